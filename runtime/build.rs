@@ -1,0 +1,16 @@
+//! Names the target properties that the source selects on, and tells dependents where the C header is.
+
+use std::env;
+
+fn main() {
+    let target = |key| env::var(format!("CARGO_CFG_TARGET_{key}")).unwrap_or_default();
+    println!("cargo::rustc-check-cfg=cfg(can_jump)");
+    if matches!(target("ARCH").as_str(), "x86_64" | "aarch64" | "riscv64")
+        && target("POINTER_WIDTH") == "64"
+    {
+        println!("cargo::rustc-cfg=can_jump");
+    }
+    let root = env::var("CARGO_MANIFEST_DIR").expect("Cargo sets this");
+    println!("cargo::metadata=include={root}/include");
+    println!("cargo::rerun-if-changed=build.rs");
+}

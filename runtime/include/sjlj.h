@@ -1,0 +1,140 @@
+/* The C interface of cranelift-sjlj's runtime. Licence: Apache-2.0 WITH LLVM-exception.
+ *
+ * A throw is a jump: the frames it leaves run nothing, as with longjmp. They must hold no lock, no
+ * memory to free and no C++ object with a destructor, unless they were compiled for SjLj exceptions
+ * and the program uses the personality model. */
+
+#ifndef CRANELIFT_SJLJ_H
+#define CRANELIFT_SJLJ_H
+
+#include <stdint.h>
+
+#ifdef __cplusplus
+#define SJLJ_NORETURN [[noreturn]]
+#define SJLJ_ALIGNED_16 alignas(16)
+extern "C" {
+#else
+#define SJLJ_NORETURN _Noreturn
+#define SJLJ_ALIGNED_16 _Alignas(16)
+#endif
+
+/* Zero is an ordinary value for all three fields. */
+typedef struct sjlj_exception {
+    uint32_t tag;
+    uintptr_t payload[2];
+} sjlj_exception;
+
+/* The frames that are inside a try. All zero bytes make an empty chain. */
+typedef struct sjlj_chain {
+    uintptr_t head;
+} sjlj_chain;
+
+/* Throws on the thread's chain, or on the global one if the runtime was emitted for that. */
+SJLJ_NORETURN void sjlj_throw(uint32_t tag, uintptr_t exn0, uintptr_t exn1);
+
+/* Calls body(argument). Returns 0 if it returns; if it throws, fills *caught and returns 1. */
+int sjlj_try(void (*body)(void *), void *argument, sjlj_exception *caught);
+
+/* The same, for a chain kept in a vmctx or behind the pinned register. */
+SJLJ_NORETURN void sjlj_throw_on(sjlj_chain *chain, uint32_t tag, uintptr_t exn0, uintptr_t exn1);
+int sjlj_try_on(sjlj_chain *chain, void (*body)(void *), void *argument, sjlj_exception *caught);
+
+/* Exchanges the current chain with *parked. Give each fiber a chain, and call this just before
+ * resuming the fiber and again when it has yielded or finished. */
+void sjlj_swap_chain(sjlj_chain *parked);
+
+/* Hooks are shared by all threads. Each setter returns the old hook; NULL is the default. A hook
+ * may throw: the new exception replaces the old one and runs the hooks again. */
+typedef void (*sjlj_throw_hook)(const sjlj_exception *exception);
+typedef void (*sjlj_jump_hook)(const sjlj_exception *exception, const void *frame);
+
+/* Runs at every throw and rethrow, with the thrower's frames still on the stack. */
+sjlj_throw_hook sjlj_set_throw_hook(sjlj_throw_hook hook);
+
+/* Runs before every jump; one throw may jump several times. `frame` is an address in the frame
+ * about to be resumed, and everything at a lower address is about to vanish. */
+sjlj_jump_hook sjlj_set_jump_hook(sjlj_jump_hook hook);
+
+/* Runs when no handler exists. If it returns, the runtime prints the tag and aborts. */
+sjlj_throw_hook sjlj_set_uncaught_hook(sjlj_throw_hook hook);
+
+/* The personality model's unwinder follows the Itanium C++ ABI, level I. These declarations stand
+ * in for <unwind.h>, whose accessors belong to another unwinder and must not be given our contexts.
+ * Define SJLJ_NO_UNWIND_ENTRY_POINTS if that header declares the _Unwind_SjLj_ functions already. */
+
+typedef enum sjlj_unwind_reason {
+    SJLJ_URC_NO_REASON = 0,
+    SJLJ_URC_FOREIGN_EXCEPTION_CAUGHT = 1,
+    SJLJ_URC_FATAL_PHASE2_ERROR = 2,
+    SJLJ_URC_FATAL_PHASE1_ERROR = 3,
+    SJLJ_URC_END_OF_STACK = 5,
+    SJLJ_URC_HANDLER_FOUND = 6,
+    SJLJ_URC_INSTALL_CONTEXT = 7,
+    SJLJ_URC_CONTINUE_UNWIND = 8
+} sjlj_unwind_reason;
+
+enum {
+    SJLJ_UA_SEARCH_PHASE = 1,
+    SJLJ_UA_CLEANUP_PHASE = 2,
+    SJLJ_UA_HANDLER_FRAME = 4,
+    SJLJ_UA_FORCE_UNWIND = 8,
+    SJLJ_UA_END_OF_STACK = 16
+};
+
+typedef struct sjlj_unwind_context sjlj_unwind_context;
+
+typedef struct sjlj_unwind_exception {
+    SJLJ_ALIGNED_16 uint64_t exception_class;
+    void (*exception_cleanup)(sjlj_unwind_reason reason, struct sjlj_unwind_exception *exception);
+    uintptr_t private_1, private_2;
+} sjlj_unwind_exception;
+
+typedef sjlj_unwind_reason (*sjlj_personality)(int version, int actions, uint64_t exception_class,
+                                               sjlj_unwind_exception *exception,
+                                               sjlj_unwind_context *context);
+
+/* `context` is NULL with SJLJ_UA_END_OF_STACK. */
+typedef sjlj_unwind_reason (*sjlj_unwind_stop)(int version, int actions, uint64_t exception_class,
+                                               sjlj_unwind_exception *exception,
+                                               sjlj_unwind_context *context, void *argument);
+
+/* A handler sees an exception of another class as this tag, a pointer to its header and this mark.
+ * Throwing the three again rethrows it; a handler that keeps it must delete it. */
+#define SJLJ_FOREIGN_TAG UINT32_MAX
+#define SJLJ_FOREIGN_MARK UINT64_C(0x534A4C4A4652474E)
+
+#ifndef SJLJ_NO_UNWIND_ENTRY_POINTS
+/* These three return only if there is no handler, or on an error. */
+sjlj_unwind_reason _Unwind_SjLj_RaiseException(sjlj_unwind_exception *exception);
+sjlj_unwind_reason _Unwind_SjLj_Resume_or_Rethrow(sjlj_unwind_exception *exception);
+sjlj_unwind_reason _Unwind_SjLj_ForcedUnwind(sjlj_unwind_exception *exception, sjlj_unwind_stop stop,
+                                             void *argument);
+/* Continues the second phase after a cleanup. */
+SJLJ_NORETURN void _Unwind_SjLj_Resume(sjlj_unwind_exception *exception);
+#endif
+
+void sjlj_unwind_delete_exception(sjlj_unwind_exception *exception);
+
+/* Fills *out with what handlers see of the exception. Returns 1 if sjlj_throw made it, else 0. */
+int sjlj_unwind_get_exception(const sjlj_unwind_exception *exception, sjlj_exception *out);
+
+/* The call site plus one: 0 for no action, 1 for terminate, n + 1 for row n of the table. */
+intptr_t sjlj_unwind_get_ip(const sjlj_unwind_context *context);
+/* Chooses the landing pad: pass the row's dispatch index plus one. */
+void sjlj_unwind_set_ip(sjlj_unwind_context *context, intptr_t ip);
+/* Register 0 is the exception's header and register 1 the selector. Set both before installing. */
+uintptr_t sjlj_unwind_get_gr(const sjlj_unwind_context *context, int index);
+void sjlj_unwind_set_gr(sjlj_unwind_context *context, int index, uintptr_t value);
+const uint8_t *sjlj_unwind_get_lsda(const sjlj_unwind_context *context);
+/* The frame's stack pointer. */
+uintptr_t sjlj_unwind_get_cfa(const sjlj_unwind_context *context);
+
+/* The default personality, for routines that wrap it. */
+sjlj_unwind_reason sjlj_v1_personality(int version, int actions, uint64_t exception_class,
+                                       sjlj_unwind_exception *exception, sjlj_unwind_context *context);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

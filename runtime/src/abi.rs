@@ -1,0 +1,188 @@
+//! Layouts and symbol names that generated code and the runtimes agree on.
+//!
+//! Object files depend on all of this, so none of it changes within an ABI version. Addresses
+//! are `u64`, which keeps the offsets right when a 32-bit host cross-compiles.
+
+use core::mem::offset_of;
+
+/// Where a jump lands. The first three words of LLVM's jump buffer.
+#[repr(C)]
+#[derive(Default)]
+pub struct JumpBuffer {
+    /// Loaded into the frame-pointer register. Only the landing code gives it a meaning.
+    pub frame_pointer: u64,
+    /// The address of the landing code.
+    pub resume: u64,
+    /// Loaded into the stack pointer.
+    pub stack_pointer: u64,
+}
+
+/// The function context of the direct model.
+#[repr(C)]
+#[derive(Default)]
+pub struct DirectContext {
+    /// The next older link of the chain.
+    pub previous: u64,
+    /// Written by the throw that lands here. The payload arrives in registers.
+    pub tag: u32,
+    /// Which call is running. Private to the function.
+    pub call_site: u32,
+    /// Where to land.
+    pub jump: JumpBuffer,
+}
+
+/// The function context of the personality model, as LLVM lays it out.
+#[repr(C)]
+pub struct LlvmContext {
+    /// The next older link of the chain.
+    pub previous: u64,
+    /// 1-based at a throw, [`NO_ACTION`] or 0 for terminate; 0-based at the landing.
+    pub call_site: i32,
+    /// The exception pointer's low half, the selector, and the pointer's high half.
+    pub data: [u32; 4],
+    /// Aligns the next field on every host.
+    pub padding: u32,
+    /// The personality routine.
+    pub personality: u64,
+    /// The function's exception tables.
+    pub lsda: u64,
+    /// Where to land.
+    pub jump: JumpBuffer,
+    /// The rest of LLVM's five-word jump buffer.
+    pub unused: [u64; 2],
+}
+
+/// An [`LlvmContext`] with the fields that functions compiled by `cranelift-sjlj` add to it.
+#[repr(C)]
+pub struct PersonalityContext {
+    /// The part that any unwinder and personality routine knows.
+    pub llvm: LlvmContext,
+    /// The exception that landed here last.
+    pub caught: ExceptionWords,
+    /// After landing in a cleanup, the link whose handler is waiting; otherwise 0.
+    pub pending_handler: u64,
+    /// The language's matcher, if any type-table entry asks for it.
+    pub matcher: u64,
+}
+
+/// The layout of [`Exception`](crate::Exception) on 64-bit targets.
+#[repr(C)]
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct ExceptionWords {
+    /// The tag.
+    pub tag: u32,
+    /// Aligns the next field on every host.
+    pub padding: u32,
+    /// The payload.
+    pub payload: [u64; 2],
+}
+
+/// The layout of the [`symbol::HOOKS`] variable. An unset hook is 0.
+#[repr(C)]
+pub struct HookWords {
+    /// Runs at each throw.
+    pub throw: u64,
+    /// Runs before each jump.
+    pub jump: u64,
+    /// Runs when no handler exists.
+    pub uncaught: u64,
+}
+
+/// Set in a link of the chain that points to an [`LlvmContext`], clear for a [`DirectContext`].
+pub const LLVM_LINK: u64 = 1;
+
+/// The call site of a call that has no handler, in the personality model.
+pub const NO_ACTION: i32 = -1;
+
+/// The index of the selector in [`LlvmContext::data`].
+pub const SELECTOR: usize = 1;
+
+const _: () = assert!(
+    offset_of!(LlvmContext, data) == 12
+        && offset_of!(LlvmContext, personality) == 32
+        && offset_of!(LlvmContext, jump) == 48
+        && size_of::<LlvmContext>() == 88
+);
+
+/// A type-table entry that stands for a tag, as opposed to a type-info address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct TagEntry {
+    /// The tag in the exception table.
+    pub tag: u32,
+    /// Whether [`PersonalityContext::matcher`] decides, rather than equality.
+    pub ask_matcher: bool,
+    /// Where in the function context the matcher's `context` argument is; 0 if there is none.
+    pub context_offset: u32,
+}
+
+impl TagEntry {
+    const IS_TAG: u64 = 1 << 63;
+    const ASK_MATCHER: u64 = 1 << 62;
+    const OFFSET_MASK: u32 = (1 << 30) - 1;
+
+    /// The entry as it stands in the table.
+    pub fn encode(self) -> u64 {
+        let matcher = if self.ask_matcher {
+            Self::ASK_MATCHER
+        } else {
+            0
+        };
+        let offset = u64::from(self.context_offset & Self::OFFSET_MASK);
+        Self::IS_TAG | matcher | offset << 32 | u64::from(self.tag)
+    }
+
+    /// Reads an entry; `None` for an address.
+    pub fn decode(word: u64) -> Option<Self> {
+        (word & Self::IS_TAG != 0).then_some(Self {
+            tag: word as u32,
+            ask_matcher: word & Self::ASK_MATCHER != 0,
+            context_offset: (word >> 32) as u32 & Self::OFFSET_MASK,
+        })
+    }
+}
+
+/// What the runtimes print before they abort. The tag follows.
+pub mod message {
+    /// No handler exists.
+    pub const UNCAUGHT: &str = "uncaught exception with tag ";
+    /// A throw in the abort model.
+    pub const ABORT_MODEL: &str =
+        "an exception was thrown in a program built without exception support, with tag ";
+    /// A runtime with no unwinder met a personality-model frame from another shared library.
+    pub const NO_UNWINDER: &str =
+        "the direct model's runtime cannot unwind a personality-model frame, for tag ";
+}
+
+/// The text of `sjlj.h`.
+pub const C_HEADER: &str = include_str!("../include/sjlj.h");
+
+/// Symbol names; `docs/abi.md` has their signatures. Those that depend on a layout say `v1`.
+#[expect(missing_docs, reason = "each is documented where it is defined")]
+pub mod symbol {
+    pub const THROW: &str = "sjlj_throw";
+    pub const THROW_ON: &str = "sjlj_throw_on";
+    pub const TRY: &str = "sjlj_try";
+    pub const TRY_ON: &str = "sjlj_try_on";
+    pub const SWAP_CHAIN: &str = "sjlj_swap_chain";
+    pub const SET_THROW_HOOK: &str = "sjlj_set_throw_hook";
+    pub const SET_JUMP_HOOK: &str = "sjlj_set_jump_hook";
+    pub const SET_UNCAUGHT_HOOK: &str = "sjlj_set_uncaught_hook";
+
+    pub const THREAD_HEAD: &str = "sjlj_v1_thread_head";
+    pub const THREAD_CHAIN: &str = "sjlj_v1_thread_chain";
+    pub const GLOBAL_HEAD: &str = "sjlj_v1_global_head";
+    pub const HOOKS: &str = "sjlj_v1_hooks";
+    pub const PASS_ON: &str = "sjlj_v1_pass_on";
+    pub const RUN_HOOKS: &str = "sjlj_v1_run_hooks";
+
+    pub const REGISTER: &str = "_Unwind_SjLj_Register";
+    pub const UNREGISTER: &str = "_Unwind_SjLj_Unregister";
+    pub const PERSONALITY: &str = "sjlj_v1_personality";
+    pub const LAND: &str = "sjlj_v1_land";
+    pub const RETHROW: &str = "sjlj_v1_rethrow";
+
+    pub const DIRECT_MODEL: &str = "sjlj_v1_runtime_for_direct_model";
+    pub const PERSONALITY_MODEL: &str = "sjlj_v1_runtime_for_personality_model";
+    pub const ABORT_MODEL: &str = "sjlj_v1_runtime_for_abort_model";
+    pub const ONE_RUNTIME: &str = "sjlj_link_only_one_runtime";
+}

@@ -1,0 +1,86 @@
+//! The list of frames that are inside a try.
+
+use core::cell::Cell;
+
+use crate::thread::thread_chain;
+
+/// The head of a list of frames that are inside a try, newest first: one word, zero when empty.
+///
+/// Every thread has one. Make your own to keep it in a `vmctx` or behind the pinned register,
+/// or to park the frames of a suspended fiber.
+///
+/// ```
+/// use cranelift_sjlj_runtime::{Chain, Exception};
+///
+/// let chain = Chain::new();
+/// let thrown = Exception::new(3, [1, 2]);
+/// // SAFETY: only this stack uses the chain, and the closure owns nothing.
+/// let result: Result<(), _> = unsafe { chain.catch(|| chain.throw(thrown)) };
+/// assert_eq!(result, Err(thrown));
+/// assert!(chain.is_empty());
+/// ```
+#[repr(transparent)]
+#[derive(Debug, Default)]
+pub struct Chain {
+    pub(crate) head: Cell<u64>,
+}
+
+#[unsafe(export_name = "sjlj_v1_global_head")]
+pub(crate) static mut GLOBAL_CHAIN: Chain = Chain::new();
+
+impl Chain {
+    /// An empty chain.
+    pub const fn new() -> Self {
+        Self { head: Cell::new(0) }
+    }
+
+    /// The chain of code compiled for a plain global.
+    ///
+    /// # Safety
+    ///
+    /// One thread at a time uses it.
+    pub unsafe fn global() -> &'static Self {
+        let chain = &raw const GLOBAL_CHAIN;
+        // SAFETY: it is only ever shared, and the caller rules out races on its cell.
+        unsafe { &*chain }
+    }
+
+    /// Whether no frame on this chain is inside a try.
+    pub fn is_empty(&self) -> bool {
+        self.head.get() == 0
+    }
+
+    /// Exchanges the frames of two chains.
+    ///
+    /// # Safety
+    ///
+    /// [Rule 2](crate#safety-rules): this goes with a switch of stacks.
+    pub unsafe fn swap(&self, other: &Self) {
+        self.head.swap(&other.head);
+    }
+}
+
+/// Exchanges the thread's chain with `parked`. Give each fiber a [`Chain`], and call this just
+/// before resuming it and again when it has yielded or finished. The fiber may then move to
+/// another thread, even from inside a try.
+///
+/// ```
+/// use cranelift_sjlj_runtime::{Chain, swap_chain};
+///
+/// fn resume(fiber_chain: &Chain, switch_to_fiber: impl FnOnce()) {
+///     // SAFETY: the fiber's chain is current exactly while its stack runs.
+///     unsafe { swap_chain(fiber_chain) };
+///     switch_to_fiber();
+///     unsafe { swap_chain(fiber_chain) };
+/// }
+/// # resume(&Chain::new(), || {});
+/// ```
+///
+/// # Safety
+///
+/// [Rule 2](crate#safety-rules): this goes with a switch of stacks.
+#[unsafe(export_name = "sjlj_swap_chain")]
+pub unsafe extern "C" fn swap_chain(parked: &Chain) {
+    // SAFETY: the reference is used at once, and the caller keeps rule 2.
+    unsafe { thread_chain().swap(parked) }
+}

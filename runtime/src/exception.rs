@@ -1,0 +1,64 @@
+//! The value that is thrown.
+
+use core::fmt;
+
+/// An exception: a tag and two words. Zero is an ordinary value for all three.
+///
+/// ```
+/// use cranelift_sjlj_runtime::Exception;
+///
+/// let out_of_range = Exception::new(7, [12, 10]);
+/// assert_eq!(out_of_range.to_string(), "exception with tag 7 (0xc, 0xa)");
+/// ```
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Exception {
+    /// What exception tables match on.
+    pub tag: u32,
+    /// What handlers receive as `exn0` and `exn1`.
+    pub payload: [usize; 2],
+}
+
+impl Exception {
+    /// An exception with this tag and payload.
+    pub const fn new(tag: u32, payload: [usize; 2]) -> Self {
+        Self { tag, payload }
+    }
+}
+
+/// Something that is not an [`Exception`] but has to cross generated code as one. It travels
+/// under the tag `u32::MAX`, which no exception table can name, with its kind as the second word.
+#[cfg(all(can_jump, feature = "std"))]
+#[derive(Clone, Copy)]
+#[repr(u64)]
+pub(crate) enum Passenger {
+    /// A Rust panic; the first word is its ticket.
+    Panic = u64::from_be_bytes(*b"SJLJPANC"),
+    /// Another language's exception; the first word points to its `_Unwind_Exception`.
+    Foreign = u64::from_be_bytes(*b"SJLJFRGN"),
+}
+
+#[cfg(all(can_jump, feature = "std"))]
+impl Passenger {
+    pub(crate) fn wrap(self, word: usize) -> Exception {
+        Exception::new(u32::MAX, [word, self as usize])
+    }
+
+    pub(crate) fn unwrap(self, exception: &Exception) -> Option<usize> {
+        let word = exception.payload[0];
+        (*exception == self.wrap(word)).then_some(word)
+    }
+}
+
+impl fmt::Display for Exception {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [first, second] = self.payload;
+        write!(
+            f,
+            "exception with tag {} ({first:#x}, {second:#x})",
+            self.tag
+        )
+    }
+}
+
+impl core::error::Error for Exception {}

@@ -1,0 +1,165 @@
+//! Functions that a program can have called during a throw.
+
+use core::mem::transmute;
+use core::sync::atomic::{AtomicUsize, Ordering};
+
+use crate::Exception;
+
+/// A hook that sees an exception while the thrower's frames are still on the stack.
+///
+/// A hook may throw. The new exception replaces the old one and runs the hooks again.
+pub type ThrowHook = unsafe extern "C" fn(exception: &Exception);
+
+/// A hook that also gets an address in the frame that is about to be resumed. Every frame at a
+/// lower address is about to vanish.
+pub type JumpHook = unsafe extern "C" fn(exception: &Exception, frame: *const u8);
+
+/// Laid out as [`HookWords`](crate::abi::HookWords).
+#[repr(C)]
+pub(crate) struct Hooks {
+    throw: AtomicUsize,
+    jump: AtomicUsize,
+    uncaught: AtomicUsize,
+}
+
+#[unsafe(export_name = "sjlj_v1_hooks")]
+pub(crate) static HOOKS: Hooks = Hooks {
+    throw: AtomicUsize::new(0),
+    jump: AtomicUsize::new(0),
+    uncaught: AtomicUsize::new(0),
+};
+
+impl Hooks {
+    /// Whether a throw that finds a handler has no hook to run.
+    #[cfg(can_jump)]
+    #[inline(always)]
+    pub(crate) fn are_idle(&self) -> bool {
+        self.throw.load(Ordering::Relaxed) | self.jump.load(Ordering::Relaxed) == 0
+    }
+
+    pub(crate) fn on_throw(&self, exception: &Exception) {
+        run(&self.throw, exception);
+    }
+
+    #[cfg(can_jump)]
+    pub(crate) fn on_uncaught(&self, exception: &Exception) {
+        run(&self.uncaught, exception);
+    }
+
+    #[cfg(can_jump)]
+    pub(crate) fn before_jump(&self, exception: &Exception, frame: *const u8) {
+        let word = self.jump.load(Ordering::Acquire);
+        // SAFETY: the word is 0 or a hook that its setter's caller vouched for.
+        unsafe {
+            if let Some(hook) = transmute::<usize, Option<JumpHook>>(word) {
+                hook(exception, frame);
+            }
+        }
+    }
+}
+
+fn run(slot: &AtomicUsize, exception: &Exception) {
+    // SAFETY: the word is 0 or a hook that its setter's caller vouched for.
+    unsafe {
+        if let Some(hook) = transmute::<usize, Option<ThrowHook>>(slot.load(Ordering::Acquire)) {
+            hook(exception);
+        }
+    }
+}
+
+fn replace(slot: &AtomicUsize, hook: Option<ThrowHook>) -> Option<ThrowHook> {
+    let old = slot.swap(hook.map_or(0, |hook| hook as usize), Ordering::AcqRel);
+    // SAFETY: the slot only ever holds what the line above puts in.
+    unsafe { transmute::<usize, Option<ThrowHook>>(old) }
+}
+
+/// Sets the hook that runs at every throw and rethrow, on any thread, and returns the old one.
+/// This is where a language captures its backtrace.
+///
+/// ```
+/// use cranelift_sjlj_runtime::{Exception, catch, set_throw_hook, throw};
+/// use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+///
+/// static SEEN: AtomicU32 = AtomicU32::new(0);
+/// extern "C" fn record(exception: &Exception) {
+///     SEEN.store(exception.tag, Relaxed);
+/// }
+///
+/// // SAFETY: `record` accepts any exception, and the closure owns nothing.
+/// unsafe {
+///     set_throw_hook(Some(record));
+///     catch::<()>(|| throw(Exception::new(5, [0, 0]))).unwrap_err();
+/// }
+/// assert_eq!(SEEN.load(Relaxed), 5);
+/// ```
+///
+/// # Safety
+///
+/// The hook must be sound to call with any exception that the process throws.
+#[unsafe(export_name = "sjlj_set_throw_hook")]
+pub unsafe extern "C" fn set_throw_hook(hook: Option<ThrowHook>) -> Option<ThrowHook> {
+    replace(&HOOKS.throw, hook)
+}
+
+/// Sets the hook that runs when no handler exists, and returns the old one. If it returns, the
+/// runtime prints the tag and aborts.
+///
+/// ```
+/// use cranelift_sjlj_runtime::{Exception, set_uncaught_hook, throw};
+///
+/// extern "C" fn exit_with_tag(exception: &Exception) {
+///     std::process::exit(exception.tag as i32);
+/// }
+///
+/// // SAFETY: the hook accepts any exception, and no frame is skipped.
+/// unsafe {
+///     set_uncaught_hook(Some(exit_with_tag));
+///     throw(Exception::new(0, [0, 0]));
+/// }
+/// ```
+///
+/// # Safety
+///
+/// As for [`set_throw_hook`].
+#[unsafe(export_name = "sjlj_set_uncaught_hook")]
+pub unsafe extern "C" fn set_uncaught_hook(hook: Option<ThrowHook>) -> Option<ThrowHook> {
+    replace(&HOOKS.uncaught, hook)
+}
+
+/// Sets the hook that runs before every jump, and returns the old one. This is where a language
+/// trims a shadow stack or releases locks. One throw may jump several times.
+///
+/// ```
+/// use cranelift_sjlj_runtime::{Exception, catch, set_jump_hook, throw};
+///
+/// extern "C" fn trim(_: &Exception, frame: *const u8) {
+///     let in_a_dying_frame = 0u8;
+///     assert!(&raw const in_a_dying_frame < frame);
+/// }
+///
+/// // SAFETY: `trim` accepts any exception, and the closure owns nothing.
+/// unsafe {
+///     set_jump_hook(Some(trim));
+///     catch::<()>(|| throw(Exception::new(5, [0, 0]))).unwrap_err();
+/// }
+/// ```
+///
+/// # Safety
+///
+/// As for [`set_throw_hook`].
+#[unsafe(export_name = "sjlj_set_jump_hook")]
+pub unsafe extern "C" fn set_jump_hook(hook: Option<JumpHook>) -> Option<JumpHook> {
+    // The abort model occupies this hook, and never jumps.
+    if crate::jit::abort_model_is_selected() {
+        return None;
+    }
+    replace_jump_hook(hook)
+}
+
+pub(crate) fn replace_jump_hook(hook: Option<JumpHook>) -> Option<JumpHook> {
+    let old = HOOKS
+        .jump
+        .swap(hook.map_or(0, |hook| hook as usize), Ordering::AcqRel);
+    // SAFETY: the slot only ever holds what the line above puts in.
+    unsafe { transmute::<usize, Option<JumpHook>>(old) }
+}

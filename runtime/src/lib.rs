@@ -1,0 +1,78 @@
+//! The runtime for code compiled with `cranelift-sjlj`, for hosts written in Rust.
+//!
+//! Call generated code inside [`catch`], and write the helpers that it calls with [`throwing`]:
+//!
+//! ```
+//! use cranelift_sjlj_runtime::{Exception, catch, throwing};
+//!
+//! const DIVISION_BY_ZERO: Exception = Exception::new(1, [0, 0]);
+//!
+//! extern "C" fn divide(a: i64, b: i64) -> i64 {
+//!     // SAFETY: this frame owns nothing, and its callers keep rule 1.
+//!     unsafe { throwing(|| a.checked_div(b).ok_or(DIVISION_BY_ZERO)) }
+//! }
+//!
+//! // SAFETY: the closures own nothing.
+//! assert_eq!(unsafe { catch(|| divide(6, 3)) }, Ok(2));
+//! assert_eq!(unsafe { catch(|| divide(6, 0)) }, Err(DIVISION_BY_ZERO));
+//! ```
+//!
+//! # Safety rules
+//!
+//! A throw is a jump. The frames between the thrower and the handler vanish without running
+//! anything, which the compiler cannot check; that is why throwing and catching are `unsafe`.
+//! The functions here cite these rules by number.
+//!
+//! 1. **No skipped Rust frame has work left.** It owns no value with a destructor and is not
+//!    inside [`catch_unwind`], a thread scope or any other function that counts on regaining
+//!    control. [`throwing`] gets a helper's own frames out of the way first.
+//! 2. **A chain belongs to one running stack.** Every context on it is in a live frame of the
+//!    stack that throws. Code that switches stacks switches chains with [`swap_chain`] or
+//!    [`Chain::swap`], and no `longjmp` or foreign unwinder leaves a frame that is inside a try.
+//! 3. **Everyone uses the same chain.** Hosts throw and catch on the chain that the generated
+//!    code was configured with: the free functions for the thread's, [`Chain`] for any other.
+//!
+//! # Features
+//!
+//! `std` (default) carries panics across generated code and adds the personality model's
+//! unwinder. Without it the crate is `no_std`, for Linux and bare metal.
+//!
+//! [`catch_unwind`]: https://doc.rust-lang.org/std/panic/fn.catch_unwind.html
+
+#![no_std]
+
+#[cfg(feature = "std")]
+extern crate std;
+
+#[doc(hidden)]
+pub mod abi;
+#[doc(hidden)]
+pub mod jit;
+#[doc(hidden)]
+pub mod lsda;
+
+mod exception;
+mod fatal;
+mod hooks;
+
+pub use exception::Exception;
+pub use hooks::{JumpHook, ThrowHook, set_jump_hook, set_throw_hook, set_uncaught_hook};
+
+// Other architectures have the abort model only, which needs none of this.
+cfg_select! {
+    can_jump => {
+        mod arch;
+        mod chain;
+        mod exports;
+        mod host;
+        mod panics;
+        mod raise;
+        mod thread;
+        #[cfg(feature = "std")]
+        mod unwind;
+
+        pub use chain::{Chain, swap_chain};
+        pub use host::{catch, throw, throwing};
+    }
+    _ => {}
+}

@@ -1,0 +1,208 @@
+//! Reads a function's exception tables (its language-specific data area) in the SjLj format.
+//!
+//! The personality routines read them from memory and the tool from a slice. `docs/abi.md` has
+//! the format.
+
+/// `DW_EH_PE_omit`: the field is absent.
+pub const OMITTED: u8 = 0xff;
+
+/// The tables end early, overflow, or use a feature that SjLj tables do not have.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Malformed;
+
+/// Where the tables' bytes come from.
+pub trait Source: Copy {
+    /// The byte at `offset` from the start, if there is one.
+    fn byte(self, offset: usize) -> Option<u8>;
+}
+
+impl Source for &[u8] {
+    fn byte(self, offset: usize) -> Option<u8> {
+        self.get(offset).copied()
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Cursor<S> {
+    source: S,
+    offset: usize,
+}
+
+impl<S: Source> Cursor<S> {
+    fn byte(&mut self) -> Result<u8, Malformed> {
+        let byte = self.source.byte(self.offset).ok_or(Malformed)?;
+        self.offset += 1;
+        Ok(byte)
+    }
+
+    /// A LEB128 number's bits, and how many there are.
+    fn leb128(&mut self) -> Result<(u64, u32), Malformed> {
+        let mut value = 0;
+        for shift in (0..63).step_by(7) {
+            let byte = self.byte()?;
+            value |= u64::from(byte & 0x7f) << shift;
+            if byte & 0x80 == 0 {
+                return Ok((value, shift + 7));
+            }
+        }
+        Err(Malformed)
+    }
+
+    fn unsigned(&mut self) -> Result<usize, Malformed> {
+        usize::try_from(self.leb128()?.0).map_err(|_| Malformed)
+    }
+
+    fn signed(&mut self) -> Result<i32, Malformed> {
+        let (value, bits) = self.leb128()?;
+        let unused = 64 - bits;
+        i32::try_from((value << unused).cast_signed() >> unused).map_err(|_| Malformed)
+    }
+
+    /// Reads a length, and returns the offset that far past it.
+    fn end_of_span(&mut self) -> Result<usize, Malformed> {
+        self.unsigned()?.checked_add(self.offset).ok_or(Malformed)
+    }
+}
+
+/// A row of the call-site table.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct CallSite {
+    /// The index that the function's dispatch block switches on.
+    pub landing_pad: usize,
+    /// The offset of the first action in the action table; `None` for a bare cleanup.
+    pub first_action: Option<usize>,
+}
+
+/// A record of the action table.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Action {
+    /// Positive: catch this type id. Negative: this filter. Zero: a cleanup.
+    pub selector: i32,
+    /// The offset of the next action to try.
+    pub next: Option<usize>,
+}
+
+/// One function's tables.
+#[derive(Clone, Copy)]
+pub struct Lsda<S> {
+    source: S,
+    type_encoding: u8,
+    /// Type entries lie before this offset and filters after it.
+    type_base: Option<usize>,
+    call_sites: usize,
+    actions: usize,
+}
+
+impl<S: Source> Lsda<S> {
+    /// Reads the header.
+    pub fn parse(source: S) -> Result<Self, Malformed> {
+        let mut cursor = Cursor { source, offset: 0 };
+        if cursor.byte()? != OMITTED {
+            return Err(Malformed);
+        }
+        let type_encoding = cursor.byte()?;
+        let type_base = (type_encoding != OMITTED)
+            .then(|| cursor.end_of_span())
+            .transpose()?;
+        // Compilers disagree on the call sites' encoding byte; the rows are always ULEB128.
+        cursor.byte()?;
+        let actions = cursor.end_of_span()?;
+        Ok(Self {
+            source,
+            type_encoding,
+            type_base,
+            call_sites: cursor.offset,
+            actions,
+        })
+    }
+
+    fn at(&self, base: usize, offset: usize) -> Result<Cursor<S>, Malformed> {
+        Ok(Cursor {
+            source: self.source,
+            offset: base.checked_add(offset).ok_or(Malformed)?,
+        })
+    }
+
+    /// The rows for call sites 1, 2 and so on. It ends after an error.
+    pub fn call_sites(&self) -> impl Iterator<Item = Result<CallSite, Malformed>> {
+        let end = self.actions;
+        let mut cursor = Cursor {
+            source: self.source,
+            offset: self.call_sites,
+        };
+        core::iter::from_fn(move || {
+            (cursor.offset < end).then(|| {
+                let row = cursor.unsigned().and_then(|landing_pad| {
+                    Ok(CallSite {
+                        landing_pad,
+                        first_action: cursor.unsigned()?.checked_sub(1),
+                    })
+                });
+                row.inspect_err(|_| cursor.offset = end)
+            })
+        })
+    }
+
+    /// The action at `offset` in the action table. Links only point backwards, so every chain ends.
+    pub fn action(&self, offset: usize) -> Result<Action, Malformed> {
+        let mut cursor = self.at(self.actions, offset)?;
+        let selector = cursor.signed()?;
+        let link = cursor.offset - self.actions;
+        let next = match cursor.signed()? {
+            0 => None,
+            distance => {
+                let next = link.checked_add_signed(distance as isize);
+                Some(next.filter(|&next| next < offset).ok_or(Malformed)?)
+            }
+        };
+        Ok(Action { selector, next })
+    }
+
+    /// The offset in the tables of the entry for a 1-based type id.
+    pub fn type_offset(&self, id: usize) -> Result<usize, Malformed> {
+        let distance = id
+            .checked_mul(self.type_size()?)
+            .filter(|&distance| distance > 0);
+        self.type_base
+            .zip(distance)
+            .and_then(|(base, distance)| base.checked_sub(distance))
+            .ok_or(Malformed)
+    }
+
+    /// The entry for a type id, as stored. Zero catches everything.
+    pub fn type_entry(&self, id: usize) -> Result<u64, Malformed> {
+        let mut cursor = self.at(self.type_offset(id)?, 0)?;
+        (0..self.type_size()?).try_fold(0, |entry, i| {
+            Ok(entry | u64::from(cursor.byte()?) << (8 * i))
+        })
+    }
+
+    fn type_size(&self) -> Result<usize, Malformed> {
+        // The low bits of a `DW_EH_PE_*` encoding: `udata4` or `sdata4`; `absptr` or an 8-byte form.
+        match self.type_encoding & 0x7 {
+            0x3 => Ok(4),
+            0x0 | 0x4 => Ok(8),
+            _ => Err(Malformed),
+        }
+    }
+
+    /// The type ids that the filter with this negative selector lets through. It ends after an error.
+    pub fn filter(&self, selector: i32) -> impl Iterator<Item = Result<usize, Malformed>> {
+        let offset = usize::try_from(!selector).ok();
+        let start = self.type_base.zip(offset).ok_or(Malformed);
+        let mut state = Some(start.and_then(|(base, offset)| self.at(base, offset)));
+        core::iter::from_fn(move || {
+            let step = state
+                .take()?
+                .and_then(|mut cursor| Ok((cursor.unsigned()?, cursor)));
+            match step {
+                Ok((0, _)) => None,
+                Ok((id, cursor)) => {
+                    state = Some(Ok(cursor));
+                    Some(Ok(id))
+                }
+                Err(error) => Some(Err(error)),
+            }
+        })
+    }
+}

@@ -1,0 +1,178 @@
+//! The unwinder's entry points; `sjlj.h` describes them.
+//!
+//! The accessors have our prefix because libgcc defines `_Unwind_GetIP` and its like for another
+//! kind of context, and Rust's own panics depend on those.
+
+use core::ffi::{c_int, c_void};
+
+use super::personality::{__gcc_personality_sj0, sjlj_v1_personality};
+use super::phases::{self, llvm_context};
+use super::record::{self, Header};
+use super::{Reason, Stop};
+use crate::Exception;
+use crate::abi::{LLVM_LINK, LlvmContext, PersonalityContext, SELECTOR};
+use crate::hooks::HOOKS;
+use crate::thread::thread_chain;
+
+#[unsafe(export_name = "sjlj_v1_runtime_for_personality_model")]
+static PERSONALITY_MODEL: u8 = 0;
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn _Unwind_SjLj_Register(context: *mut LlvmContext) {
+    // SAFETY: the module's contract.
+    unsafe { (*context).previous = thread_chain().head.replace(context as u64 | LLVM_LINK) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn _Unwind_SjLj_Unregister(context: *mut LlvmContext) {
+    // SAFETY: the module's contract.
+    unsafe { thread_chain().head.set((*context).previous) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn _Unwind_SjLj_RaiseException(header: *mut Header) -> Reason {
+    // SAFETY: the module's contract.
+    unsafe { phases::raise(thread_chain(), header, None) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn _Unwind_SjLj_Resume(mut header: *mut Header) -> ! {
+    // SAFETY: the module's contract. Clang is still registered when it resumes.
+    unsafe {
+        let chain = thread_chain();
+        if let Some(context) = llvm_context(chain.head.get())
+            && u64::from((*context).data[0]) == header as u64
+        {
+            header = (*context).exception_pointer();
+        }
+        phases::failed(phases::unwind(chain, header))
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn _Unwind_SjLj_Resume_or_Rethrow(header: *mut Header) -> Reason {
+    // SAFETY: the module's contract.
+    unsafe { phases::resume_or_raise(thread_chain(), header) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn _Unwind_SjLj_ForcedUnwind(
+    header: *mut Header,
+    stop: Stop,
+    argument: *mut c_void,
+) -> Reason {
+    // SAFETY: the module's contract.
+    unsafe {
+        (*header).stop = stop as usize as u64;
+        (*header).handler = argument as u64;
+        phases::unwind(thread_chain(), header)
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn sjlj_unwind_delete_exception(header: *mut Header) {
+    // SAFETY: the module's contract.
+    unsafe { record::delete(header) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn sjlj_unwind_get_exception(header: *const Header, out: *mut Exception) -> c_int {
+    // SAFETY: the module's contract.
+    unsafe {
+        out.write(record::view(header));
+        record::native(header).is_some().into()
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn sjlj_unwind_get_ip(context: &LlvmContext) -> isize {
+    context.call_site as isize + 1
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn sjlj_unwind_set_ip(context: &mut LlvmContext, ip: isize) {
+    context.call_site = (ip - 1) as i32;
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn sjlj_unwind_get_gr(context: &LlvmContext, index: c_int) -> usize {
+    match index {
+        0 => context.exception_pointer() as usize,
+        _ => context.data[SELECTOR].cast_signed() as usize,
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn sjlj_unwind_set_gr(context: &mut LlvmContext, index: c_int, value: usize) {
+    match index {
+        0 => context.set_exception_pointer(value as *mut Header),
+        _ => context.data[SELECTOR] = value as u32,
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn sjlj_unwind_get_lsda(context: &LlvmContext) -> *const u8 {
+    context.lsda as *const u8
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn sjlj_unwind_get_cfa(context: &LlvmContext) -> usize {
+    context.jump.stack_pointer as usize
+}
+
+/// Called on landing by a function with a personality routine of its own.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn sjlj_v1_land(context: *mut PersonalityContext) {
+    // SAFETY: the module's contract.
+    unsafe { phases::receive(context) }
+}
+
+/// `sjlj_throw` in a function that has cleanups.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn sjlj_v1_rethrow(
+    context: *const PersonalityContext,
+    tag: u32,
+    first: usize,
+    second: usize,
+) -> ! {
+    let exception = Exception::new(tag, [first, second]);
+    // SAFETY: the module's contract. `caught` is written by the time a handler is pending.
+    unsafe {
+        if (*context).pending_handler == 0 {
+            crate::throw(exception);
+        }
+        HOOKS.on_throw(&exception);
+        phases::throw(thread_chain(), exception, Some(context))
+    }
+}
+
+pub(crate) fn symbol(name: &str) -> Option<*const u8> {
+    macro_rules! by_name {
+        ($($function:ident),* $(,)?) => {
+            match name {
+                $(stringify!($function) => Some($function as *const u8),)*
+                _ => None,
+            }
+        };
+    }
+    by_name![
+        _Unwind_SjLj_Register,
+        _Unwind_SjLj_Unregister,
+        _Unwind_SjLj_RaiseException,
+        _Unwind_SjLj_Resume,
+        _Unwind_SjLj_Resume_or_Rethrow,
+        _Unwind_SjLj_ForcedUnwind,
+        __gcc_personality_sj0,
+        sjlj_unwind_delete_exception,
+        sjlj_unwind_get_exception,
+        sjlj_unwind_get_ip,
+        sjlj_unwind_set_ip,
+        sjlj_unwind_get_gr,
+        sjlj_unwind_set_gr,
+        sjlj_unwind_get_lsda,
+        sjlj_unwind_get_cfa,
+        sjlj_v1_personality,
+        sjlj_v1_land,
+        sjlj_v1_rethrow,
+    ]
+}

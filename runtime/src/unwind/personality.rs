@@ -1,0 +1,167 @@
+//! The personality routines: ours, and those that clang's C and C++ refer to.
+
+use core::ffi::c_int;
+use core::mem::transmute;
+
+use super::record::{self, Header};
+use super::{
+    Actions, CONTINUE_UNWIND, FATAL_PHASE1_ERROR, FATAL_PHASE2_ERROR, FORCE_UNWIND, HANDLER_FOUND,
+    INSTALL_CONTEXT, Reason, SEARCH_PHASE,
+};
+use crate::abi::{LlvmContext, PersonalityContext, SELECTOR, TagEntry};
+use crate::lsda::{Lsda, Malformed, Source};
+
+/// Tables in memory, which have no stated length. Made only from a function context's pointer.
+#[derive(Clone, Copy)]
+struct Memory(*const u8);
+
+impl Source for Memory {
+    fn byte(self, offset: usize) -> Option<u8> {
+        // SAFETY: a compiler wrote the tables, so the offsets in them stay inside them.
+        Some(unsafe { self.0.add(offset).read() })
+    }
+}
+
+/// What a frame wants done at its current call site.
+enum Verdict {
+    Pass,
+    /// Land here with this selector; 0 is a cleanup.
+    Land { pad: usize, selector: i32 },
+}
+
+/// Tries the actions of a call site in order. `is_a` judges a non-null type entry.
+fn judge(
+    tables: Lsda<Memory>,
+    call_site: usize,
+    forced: bool,
+    is_a: impl Fn(u64) -> bool,
+) -> Result<Verdict, Malformed> {
+    let row = tables.call_sites().nth(call_site).ok_or(Malformed)??;
+    let land = |selector| Verdict::Land { pad: row.landing_pad, selector };
+    let has_type = |id| tables.type_entry(id).map(|entry| entry == 0 || (!forced && is_a(entry)));
+
+    let mut otherwise = if row.first_action.is_none() { land(0) } else { Verdict::Pass };
+    let mut next = row.first_action;
+    while let Some(offset) = next {
+        let action = tables.action(offset)?;
+        match action.selector {
+            0 => otherwise = land(0),
+            id @ 1.. if has_type(id as usize)? => return Ok(land(id)),
+            filter @ ..0 if !forced => {
+                let mut allowed = false;
+                for id in tables.filter(filter) {
+                    allowed = allowed || has_type(id?)?;
+                }
+                if !allowed {
+                    return Ok(land(filter));
+                }
+            }
+            _ => {}
+        }
+        next = action.next;
+    }
+    Ok(otherwise)
+}
+
+unsafe fn run(
+    actions: Actions,
+    header: *mut Header,
+    context: *mut LlvmContext,
+    is_a: impl Fn(u64) -> bool,
+) -> Reason {
+    let searching = actions & SEARCH_PHASE != 0;
+    // SAFETY: the module's contract.
+    let (call_site, lsda) = unsafe { ((*context).call_site, (*context).lsda) };
+    let verdict = match call_site {
+        _ if lsda == 0 => Ok(Verdict::Pass),
+        ..0 => Ok(Verdict::Pass),
+        0 => Err(Malformed),
+        site => Lsda::parse(Memory(lsda as *const u8))
+            .and_then(|tables| judge(tables, site as usize - 1, actions & FORCE_UNWIND != 0, is_a)),
+    };
+    match verdict {
+        Err(Malformed) if searching => FATAL_PHASE1_ERROR,
+        Err(Malformed) => FATAL_PHASE2_ERROR,
+        Ok(Verdict::Pass) => CONTINUE_UNWIND,
+        Ok(Verdict::Land { selector: 0, .. }) if searching => CONTINUE_UNWIND,
+        Ok(Verdict::Land { .. }) if searching => HANDLER_FOUND,
+        Ok(Verdict::Land { pad, selector }) => {
+            // SAFETY: the module's contract.
+            let context = unsafe { &mut *context };
+            context.set_exception_pointer(header);
+            context.data[SELECTOR] = selector.cast_unsigned();
+            context.call_site = pad as i32;
+            INSTALL_CONTEXT
+        }
+    }
+}
+
+/// Whether `context` uses [`sjlj_v1_personality`], and so is a [`PersonalityContext`].
+pub(super) unsafe fn is_ours(context: *const LlvmContext) -> bool {
+    // SAFETY: the module's contract.
+    unsafe { (*context).personality == sjlj_v1_personality as *const () as u64 }
+}
+
+/// The default personality. Tags match our exceptions only; a catch-all takes any.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub(super) unsafe extern "C" fn sjlj_v1_personality(
+    _version: c_int,
+    actions: Actions,
+    _class: u64,
+    header: *mut Header,
+    context: *mut LlvmContext,
+) -> Reason {
+    type Matcher = unsafe extern "C" fn(u64, u32, u32, usize, usize) -> u8;
+
+    // SAFETY: the module's contract. An entry asks for the matcher, or gives an offset, only in a
+    // function that has stored them in its context.
+    unsafe {
+        let thrown = record::view(header);
+        run(actions, header, context, |entry| match TagEntry::decode(entry) {
+            Some(TagEntry { tag, ask_matcher: true, context_offset }) => {
+                let matcher = transmute::<u64, Matcher>((*context.cast::<PersonalityContext>()).matcher);
+                let value = match context_offset {
+                    0 => 0,
+                    offset => context.byte_add(offset as usize).cast::<u64>().read(),
+                };
+                matcher(value, tag, thrown.tag, thrown.payload[0], thrown.payload[1]) != 0
+            }
+            Some(TagEntry { tag, .. }) => tag == thrown.tag,
+            None => false,
+        })
+    }
+}
+
+/// The personality of C, which has only cleanups.
+#[unsafe(no_mangle)]
+pub(super) unsafe extern "C" fn __gcc_personality_sj0(
+    _version: c_int,
+    actions: Actions,
+    _class: u64,
+    header: *mut Header,
+    context: *mut LlvmContext,
+) -> Reason {
+    // SAFETY: the module's contract.
+    unsafe { run(actions, header, context, |_| false) }
+}
+
+/// As much of C++'s personality as a foreign exception needs: destructors and `catch (...)`.
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+#[unsafe(no_mangle)]
+unsafe extern "C" fn __gxx_personality_sj0(
+    _version: c_int,
+    actions: Actions,
+    _class: u64,
+    header: *mut Header,
+    context: *mut LlvmContext,
+) -> Reason {
+    // SAFETY: the module's contract. The unwinder takes the object's address from the context.
+    unsafe {
+        let reason = run(actions, header, context, |_| false);
+        if reason == INSTALL_CONTEXT && (*context).data[SELECTOR] != 0 {
+            (*context).set_exception_pointer(record::move_to_low_memory(header));
+        }
+        reason
+    }
+}

@@ -1,0 +1,186 @@
+//! The search for a handler, and the walk to it.
+
+use core::ffi::c_void;
+use core::mem::transmute;
+
+use super::personality::{is_ours, sjlj_v1_personality};
+use super::record::{self, Header, Record};
+use super::{
+    AT_END_OF_STACK, Actions, CLEANUP_PHASE, CONTINUE_UNWIND, END_OF_STACK, FATAL_PHASE1_ERROR,
+    FATAL_PHASE2_ERROR, FORCE_UNWIND, HANDLER_FOUND, HANDLER_FRAME, INSTALL_CONTEXT, NO_REASON,
+    Personality, Reason, SEARCH_PHASE, Stop,
+};
+use crate::abi::{ExceptionWords, LLVM_LINK, LlvmContext, PersonalityContext};
+use crate::exception::Passenger;
+use crate::fatal::fatal;
+use crate::hooks::HOOKS;
+use crate::raise::{jump_to_direct, uncaught};
+use crate::{Chain, Exception, arch};
+
+pub(super) fn llvm_context(link: u64) -> Option<*mut LlvmContext> {
+    (link & LLVM_LINK != 0).then_some((link & !LLVM_LINK) as *mut LlvmContext)
+}
+
+/// Throws on a chain whose head is a personality-model context. A cleanup that rethrows passes
+/// its own context, which remembers the last search; that keeps `n` nested cleanups linear.
+pub(crate) unsafe fn throw(
+    chain: &Chain,
+    exception: Exception,
+    rethrower: Option<*const PersonalityContext>,
+) -> ! {
+    let mut record = Record::new(exception);
+    // SAFETY: the module's contract. The record outlives the search, and `unwind` moves it if it
+    // has to outlive this frame.
+    let reason = unsafe {
+        match Passenger::Foreign.unwrap(&exception) {
+            Some(header) => resume_or_raise(chain, header as *mut Header),
+            None => {
+                let known = rethrower
+                    .filter(|&context| (*context).caught == words(exception))
+                    .map(|context| (context as u64 | LLVM_LINK, (*context).pending_handler))
+                    .filter(|&(_, handler)| handler != 0);
+                raise(chain, (&raw mut record).cast(), known)
+            }
+        }
+    };
+    if reason == END_OF_STACK {
+        uncaught(&exception);
+    }
+    failed(reason)
+}
+
+pub(super) fn failed(reason: Reason) -> ! {
+    fatal(format_args!("cannot unwind: a frame forbids it or its tables are broken (code {reason})"))
+}
+
+pub(super) unsafe fn resume_or_raise(chain: &Chain, header: *mut Header) -> Reason {
+    // SAFETY: the module's contract.
+    unsafe { if (*header).stop == 0 { raise(chain, header, None) } else { unwind(chain, header) } }
+}
+
+/// Both phases. `known` is a frame, and the handler that a search past that frame would find.
+pub(super) unsafe fn raise(chain: &Chain, header: *mut Header, known: Option<(u64, u64)>) -> Reason {
+    let mut link = chain.head.get();
+    // SAFETY: the module's contract.
+    unsafe {
+        if let Some((frame, handler)) = known
+            && link != frame
+        {
+            link = handler;
+        } else {
+            while let Some(context) = llvm_context(link) {
+                match ask(context, SEARCH_PHASE, header) {
+                    HANDLER_FOUND => break,
+                    CONTINUE_UNWIND => {}
+                    _ => return FATAL_PHASE1_ERROR,
+                }
+                if let Some((_, handler)) = known {
+                    link = handler;
+                    break;
+                }
+                link = (*context).previous;
+            }
+        }
+        if link == 0 {
+            return END_OF_STACK;
+        }
+        (*header).stop = 0;
+        (*header).handler = link;
+        unwind(chain, header)
+    }
+}
+
+/// The second phase, ordinary or forced: jumps to the next frame that has something to run.
+pub(super) unsafe fn unwind(chain: &Chain, mut header: *mut Header) -> Reason {
+    // SAFETY: the module's contract.
+    unsafe {
+        let forced = (*header).stop != 0;
+        let phase = if forced { CLEANUP_PHASE | FORCE_UNWIND } else { CLEANUP_PHASE };
+        loop {
+            let link = chain.head.get();
+            let Some(context) = llvm_context(link) else {
+                if link != 0 {
+                    jump_to_direct(chain, link, record::take(header));
+                }
+                let stopped = forced && may_go_on(core::ptr::null_mut(), phase | AT_END_OF_STACK, header);
+                return if stopped { END_OF_STACK } else { FATAL_PHASE2_ERROR };
+            };
+            if forced && !may_go_on(context, phase, header) {
+                return FATAL_PHASE2_ERROR;
+            }
+            if !is_ours(context) {
+                header = record::outlive_thrower(header);
+            }
+            let is_handler = !forced && link == (*header).handler;
+            match ask(context, if is_handler { phase | HANDLER_FRAME } else { phase }, header) {
+                INSTALL_CONTEXT => install(context),
+                CONTINUE_UNWIND if !is_handler => chain.head.set((*context).previous),
+                _ => return FATAL_PHASE2_ERROR,
+            }
+        }
+    }
+}
+
+unsafe fn ask(context: *mut LlvmContext, actions: Actions, header: *mut Header) -> Reason {
+    // SAFETY: the module's contract; a context's personality is null or such a function.
+    unsafe {
+        if is_ours(context) {
+            return sjlj_v1_personality(1, actions, (*header).class, header, context);
+        }
+        match transmute::<u64, Option<Personality>>((*context).personality) {
+            Some(personality) => personality(1, actions, (*header).class, header, context),
+            None => CONTINUE_UNWIND,
+        }
+    }
+}
+
+/// Asks the stop function of a forced unwind.
+unsafe fn may_go_on(context: *mut LlvmContext, actions: Actions, header: *mut Header) -> bool {
+    // SAFETY: the module's contract; the caller has seen that the unwind is forced.
+    unsafe {
+        let Header { class, stop, handler: argument, .. } = *header;
+        transmute::<u64, Stop>(stop)(1, actions, class, header, context, argument as *mut c_void)
+            == NO_REASON
+    }
+}
+
+/// Jumps into a frame whose personality routine has chosen a landing pad.
+unsafe fn install(context: *mut LlvmContext) -> ! {
+    // SAFETY: the module's contract.
+    unsafe {
+        if !HOOKS.are_idle() {
+            run_jump_hook(context);
+        }
+        if is_ours(context) {
+            receive(context.cast());
+        }
+        arch::jump(&raw const (*context).jump, [0, 0])
+    }
+}
+
+/// A hook that throws must find the frame at a 1-based call site, as a throw would.
+#[cold]
+unsafe fn run_jump_hook(context: *mut LlvmContext) {
+    // SAFETY: the module's contract.
+    unsafe {
+        (*context).call_site += 1;
+        HOOKS.before_jump(&record::view((*context).exception_pointer()), context.cast());
+        (*context).call_site -= 1;
+    }
+}
+
+/// Unpacks the exception that is landing into the context of a function that we compiled.
+pub(super) unsafe fn receive(context: *mut PersonalityContext) {
+    // SAFETY: the module's contract.
+    unsafe {
+        let header = (*context).llvm.exception_pointer();
+        let Header { stop, handler, .. } = *header;
+        let is_cleanup = stop == 0 && handler != context as u64 | LLVM_LINK;
+        (*context).pending_handler = if is_cleanup { handler } else { 0 };
+        (*context).caught = words(record::take(header));
+    }
+}
+
+fn words(exception: Exception) -> ExceptionWords {
+    ExceptionWords { tag: exception.tag, padding: 0, payload: exception.payload.map(|word| word as u64) }
+}

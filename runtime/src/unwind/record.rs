@@ -1,0 +1,126 @@
+//! Exception objects, and where they live.
+//!
+//! Ours start on the thrower's stack, and a frame that we compiled copies the three words out
+//! before the jump. Only a frame with another personality needs the object to outlive the
+//! thrower, so only then does it move to the heap.
+
+use std::boxed::Box;
+
+use super::{FOREIGN_EXCEPTION_CAUGHT, Reason};
+use crate::Exception;
+use crate::exception::Passenger;
+
+/// `_Unwind_Exception`.
+#[repr(C, align(16))]
+#[derive(Clone, Copy)]
+pub(super) struct Header {
+    pub(super) class: u64,
+    pub(super) cleanup: Option<unsafe extern "C" fn(Reason, *mut Header)>,
+    /// The stop function of a forced unwind, or 0.
+    pub(super) stop: u64,
+    /// The link that the search found, or the stop function's argument.
+    pub(super) handler: u64,
+}
+
+/// An [`Exception`] as the unwinder sees it.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub(super) struct Record {
+    header: Header,
+    exception: Exception,
+}
+
+const CLASS: u64 = u64::from_be_bytes(*b"CLIFSJLJ");
+
+impl Record {
+    pub(super) fn new(exception: Exception) -> Self {
+        Self { header: Header { class: CLASS, cleanup: None, stop: 0, handler: 0 }, exception }
+    }
+}
+
+/// The exception behind `header`, if it is ours.
+pub(super) unsafe fn native(header: *const Header) -> Option<Exception> {
+    // SAFETY: the class says which type the header begins.
+    unsafe { ((*header).class == CLASS).then(|| (*header.cast::<Record>()).exception) }
+}
+
+/// What handlers see of `header`.
+pub(super) unsafe fn view(header: *const Header) -> Exception {
+    // SAFETY: the module's contract.
+    unsafe { native(header) }.unwrap_or(Passenger::Foreign.wrap(header as usize))
+}
+
+/// [`view`], for a frame that takes the exception over. Ours is freed; a foreign one stays alive.
+pub(super) unsafe fn take(header: *mut Header) -> Exception {
+    // SAFETY: the module's contract; nothing else refers to our object now.
+    unsafe {
+        let exception = view(header);
+        if (*header).class == CLASS {
+            delete(header);
+        }
+        exception
+    }
+}
+
+pub(super) unsafe fn delete(header: *mut Header) {
+    // SAFETY: the module's contract.
+    unsafe {
+        if let Some(cleanup) = (*header).cleanup {
+            cleanup(FOREIGN_EXCEPTION_CAUGHT, header);
+        }
+    }
+}
+
+/// Moves our exception off the thrower's stack, if it is there.
+pub(super) unsafe fn outlive_thrower(header: *mut Header) -> *mut Header {
+    unsafe extern "C" fn free(_: Reason, header: *mut Header) {
+        // SAFETY: this is the cleanup of boxed records only, and runs once.
+        drop(unsafe { Box::from_raw(header.cast::<Record>()) });
+    }
+
+    // SAFETY: the class says which type the header begins.
+    unsafe {
+        if (*header).class != CLASS || (*header).cleanup.is_some() {
+            return header;
+        }
+        let mut record = Box::new(*header.cast::<Record>());
+        record.header.cleanup = Some(free);
+        Box::into_raw(record).cast()
+    }
+}
+
+/// Moves our exception below 4 GiB, where the 32 bits that clang hands to `__cxa_begin_catch`
+/// can reach it.
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+pub(super) unsafe fn move_to_low_memory(header: *mut Header) -> *mut Header {
+    use core::ffi::{c_int, c_void};
+
+    unsafe extern "C" {
+        fn mmap(at: *mut c_void, size: usize, prot: c_int, flags: c_int, fd: c_int, offset: i64) -> *mut c_void;
+        fn munmap(at: *mut c_void, size: usize) -> c_int;
+    }
+    const READ_WRITE: c_int = 0x1 | 0x2;
+    const PRIVATE_ANONYMOUS_32BIT: c_int = 0x02 | 0x20 | 0x40;
+    const SIZE: usize = size_of::<Record>();
+
+    unsafe extern "C" fn unmap(_: Reason, header: *mut Header) {
+        // SAFETY: this is the cleanup of mapped records only, and runs once.
+        unsafe { munmap(header.cast(), SIZE) };
+    }
+
+    // SAFETY: the class says which type the header begins, and the mapping is checked.
+    unsafe {
+        if (*header).class != CLASS {
+            return header;
+        }
+        let page = mmap(core::ptr::null_mut(), SIZE, READ_WRITE, PRIVATE_ANONYMOUS_32BIT, -1, 0);
+        if page as isize == -1 {
+            crate::fatal::fatal(format_args!("no memory below 4 GiB for an exception caught in C++"));
+        }
+        let mut record = *header.cast::<Record>();
+        delete(header);
+        record.header.cleanup = Some(unmap);
+        page.cast::<Record>().write(record);
+        page.cast()
+    }
+}
