@@ -1,0 +1,189 @@
+//! Compiling, linking and running one program in a directory of its own.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::{Arc, Mutex, OnceLock};
+
+use anyhow::{Context, Result, anyhow};
+use tempfile::TempDir;
+
+use super::{Outcome, Run, Target, WINDOWS, fixture, project_root, rustc_for, tool};
+
+/// The tool's `--model`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Model {
+    Direct,
+    Personality,
+    Abort,
+}
+
+impl Model {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Direct => "direct",
+            Self::Personality => "personality",
+            Self::Abort => "abort",
+        }
+    }
+}
+
+/// A scratch directory for one target and model. Any warning from a compiler or linker is an error.
+pub struct Build {
+    pub target: &'static Target,
+    pub model: Model,
+    directory: TempDir,
+}
+
+impl Build {
+    pub fn new(target: &'static Target, model: Model) -> Result<Self> {
+        let directory = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?;
+        Ok(Self {
+            target,
+            model,
+            directory,
+        })
+    }
+
+    /// A path in the scratch directory.
+    pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
+        self.directory.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) -> Result<PathBuf> {
+        fs::write(self.path(name), contents)?;
+        Ok(self.path(name))
+    }
+
+    /// A subcommand of the tool, set to this target and model.
+    pub fn tool(&self, subcommand: &str) -> Command {
+        let mut tool = tool();
+        tool.args([
+            subcommand,
+            "--target",
+            self.target.triple,
+            "--model",
+            self.model.name(),
+        ]);
+        tool
+    }
+
+    /// Compiles a CLIF file to an object.
+    pub fn compile(&self, clif: impl AsRef<Path>, options: &[&str]) -> Result<PathBuf> {
+        let clif = clif.as_ref();
+        let object = self
+            .path(clif.file_name().context("no file name")?)
+            .with_added_extension("o");
+        self.tool("compile")
+            .arg(clif)
+            .args(options)
+            .arg("-o")
+            .arg(&object)
+            .run()?
+            .clean()?;
+        Ok(object)
+    }
+
+    /// The model's usual runtime: the emitted object, or for the personality model the library.
+    pub fn runtime(&self) -> Result<PathBuf> {
+        if self.model == Model::Personality {
+            return runtime_library(self.target);
+        }
+        once_per_run(
+            &format!("{}-{}.o", self.target.name, self.model.name()),
+            |object| self.tool("runtime").arg("-o").arg(object).run()?.clean(),
+        )
+    }
+
+    /// Links objects, libraries and C or assembly sources into an executable.
+    pub fn link(&self, inputs: &[PathBuf], flags: &[&str]) -> Result<PathBuf> {
+        self.link_as(
+            if *self.target == WINDOWS {
+                "program.exe"
+            } else {
+                "program"
+            },
+            inputs,
+            flags,
+        )
+    }
+
+    /// Like [`Self::link`], for an output of any name.
+    pub fn link_as(&self, name: &str, inputs: &[PathBuf], flags: &[&str]) -> Result<PathBuf> {
+        self.linker(name, inputs).args(flags).run()?.clean()?;
+        Ok(self.path(name))
+    }
+
+    /// The command behind [`Self::link_as`], for links that should fail.
+    pub fn linker(&self, name: &str, inputs: &[PathBuf]) -> Command {
+        let mut cc = self.target.cc();
+        cc.args(["-O2", "-Wall", "-Wextra", "-o"])
+            .arg(self.path(name))
+            .args(inputs);
+        if self.target.is_macos() {
+            // There is no SDK here, so a list of symbols stands in for the system library.
+            cc.args(["-fuse-ld=lld", "-nostdlib"])
+                .arg(fixture("support/libSystem.tbd"));
+        }
+        cc
+    }
+
+    /// Runs an executable, in the scratch directory so that core files go with it.
+    pub fn run(&self, executable: &Path) -> Result<Outcome> {
+        self.target
+            .command(executable)
+            .current_dir(&self.directory)
+            .run()
+    }
+}
+
+/// The runtime crate as a static library, for x86-64 or aarch64 Linux.
+pub fn runtime_library(target: &Target) -> Result<PathBuf> {
+    once_per_run(&format!("libruntime-{}.a", target.name), |library| {
+        Command::new(rustc_for(target.triple).context("no Rust compiler for this target")?)
+            .arg(project_root().join("runtime/src/lib.rs"))
+            .args([
+                "--crate-name=cranelift_sjlj_runtime",
+                "--crate-type=staticlib",
+                "--edition=2024",
+            ])
+            .args([
+                "--cfg=can_jump",
+                "--cfg=feature=\"std\"",
+                "--target",
+                target.triple,
+            ])
+            // Link-time optimisation drops most of `std`, which every later link would have to read.
+            .args(["-Copt-level=2", "-Clto", "-o"])
+            .arg(library)
+            .run()?
+            .clean()
+    })
+}
+
+/// A file that the first test to want it makes, and the others share.
+fn once_per_run(name: &str, make: impl FnOnce(&Path) -> Result<Outcome>) -> Result<PathBuf> {
+    static MADE: Memo<Result<(), String>> = Memo::new();
+    let directory = Path::new(env!("CARGO_TARGET_TMPDIR")).join(env!("CARGO_CRATE_NAME"));
+    fs::create_dir_all(&directory)?;
+    let path = directory.join(name);
+    let made = MADE.get(name, || {
+        make(&path).map(drop).map_err(|error| format!("{error:#}"))
+    });
+    made.map(|()| path).map_err(|message| anyhow!(message))
+}
+
+/// Values computed once per key. Threads wait only for the key that they ask for.
+pub(super) struct Memo<T>(Mutex<BTreeMap<String, Arc<OnceLock<T>>>>);
+
+impl<T: Clone> Memo<T> {
+    pub(super) const fn new() -> Self {
+        Self(Mutex::new(BTreeMap::new()))
+    }
+
+    pub(super) fn get(&self, key: &str, compute: impl FnOnce() -> T) -> T {
+        let cell = Arc::clone(self.0.lock().unwrap().entry(key.to_owned()).or_default());
+        cell.get_or_init(compute).clone()
+    }
+}

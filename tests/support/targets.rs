@@ -1,0 +1,162 @@
+//! The targets that tests build for, and the programs that link and run their executables.
+
+use std::env;
+use std::path::Path;
+use std::process::Command;
+use std::sync::Once;
+
+use super::{Model, Need, Run};
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Target {
+    /// For the names of tests.
+    pub name: &'static str,
+    /// As the tool's `--target` takes it.
+    pub triple: &'static str,
+    /// The C compiler, which also links, and its arguments.
+    pub cc: &'static [&'static str],
+    /// What goes before an executable's path to run it; `None` where nothing can.
+    pub runner: Option<&'static [&'static str]>,
+}
+
+const HOST_IS_X86_64_LINUX: bool = cfg!(all(target_arch = "x86_64", target_os = "linux"));
+
+pub const X86_64: Target = Target {
+    name: "x86_64",
+    triple: "x86_64-unknown-linux-gnu",
+    cc: if HOST_IS_X86_64_LINUX {
+        &["cc"]
+    } else {
+        &["x86_64-linux-gnu-gcc"]
+    },
+    runner: Some(if HOST_IS_X86_64_LINUX {
+        &[]
+    } else {
+        &["qemu-x86_64", "-L", "/usr/x86_64-linux-gnu"]
+    }),
+};
+
+pub const AARCH64: Target = Target {
+    name: "aarch64",
+    triple: "aarch64-unknown-linux-gnu",
+    cc: &["aarch64-linux-gnu-gcc"],
+    // With multiarch libraries installed, the loader would otherwise pick another build's libc.
+    runner: Some(&[
+        "qemu-aarch64",
+        "-L",
+        "/usr/aarch64-linux-gnu",
+        "-E",
+        "LD_LIBRARY_PATH=/usr/aarch64-linux-gnu/lib",
+    ]),
+};
+
+pub const RISCV64: Target = Target {
+    name: "riscv64",
+    triple: "riscv64gc-unknown-linux-gnu",
+    cc: &["riscv64-linux-gnu-gcc"],
+    runner: Some(&["qemu-riscv64", "-L", "/usr/riscv64-linux-gnu"]),
+};
+
+pub const WINDOWS: Target = Target {
+    name: "windows",
+    triple: "x86_64-pc-windows-gnu",
+    cc: &["x86_64-w64-mingw32-gcc"],
+    runner: Some(&["wine"]),
+};
+
+pub const MACOS_X86_64: Target = Target {
+    name: "macos_x86_64",
+    triple: "x86_64-apple-darwin",
+    cc: &["clang-16", "--target=x86_64-apple-macos11"],
+    runner: None,
+};
+
+pub const MACOS_AARCH64: Target = Target {
+    name: "macos_aarch64",
+    triple: "aarch64-apple-darwin",
+    cc: &["clang-16", "--target=arm64-apple-macos11"],
+    runner: None,
+};
+
+pub const TARGETS: [&Target; 6] = [
+    &X86_64,
+    &AARCH64,
+    &RISCV64,
+    &WINDOWS,
+    &MACOS_X86_64,
+    &MACOS_AARCH64,
+];
+
+impl Target {
+    pub fn is_linux(&self) -> bool {
+        self.triple.contains("linux")
+    }
+
+    pub fn is_macos(&self) -> bool {
+        self.triple.contains("darwin")
+    }
+
+    /// What it takes to link a program of this model and, where possible, to run it.
+    pub fn needs(&self, model: Model) -> Vec<Need> {
+        let mut needs = vec![Need::Program(self.cc[0])];
+        needs.extend(
+            self.runner
+                .and_then(<[_]>::first)
+                .copied()
+                .map(Need::Program),
+        );
+        needs.extend(self.is_macos().then_some(Need::Program("ld64.lld-16")));
+        needs.extend((model == Model::Personality).then_some(Need::RustFor(self.triple)));
+        needs
+    }
+
+    /// The C compiler, able to find `sjlj.h`.
+    pub fn cc(&self) -> Command {
+        let mut cc = Command::new(self.cc[0]);
+        cc.args(&self.cc[1..])
+            .arg("-I")
+            .arg(super::project_root().join("runtime/include"));
+        cc
+    }
+
+    /// The command that runs `executable`.
+    pub fn command(&self, executable: &Path) -> Command {
+        let mut command = match self
+            .runner
+            .expect("this target's programs can only be linked")
+        {
+            [] => return Command::new(executable),
+            ["wine"] => wine(),
+            [emulator, arguments @ ..] => {
+                let mut command = Command::new(emulator);
+                command.args(arguments);
+                command
+            }
+        };
+        command.arg(executable);
+        command
+    }
+}
+
+/// Wine, silent, and kept out of the user's own prefix unless `WINEPREFIX` names one.
+fn wine() -> Command {
+    let wine = || {
+        let own_prefix = Path::new(env!("CARGO_TARGET_TMPDIR")).join("wine");
+        let mut wine = Command::new("wine");
+        wine.env(
+            "WINEPREFIX",
+            env::var_os("WINEPREFIX").unwrap_or(own_prefix.into()),
+        )
+        .env("WINEDEBUG", "-all")
+        // No prompts to install .NET or a browser, and no debugger waiting after a crash.
+        .env(
+            "WINEDLLOVERRIDES",
+            "mscoree,mshtml,winemenubuilder.exe,winedbg.exe=",
+        );
+        wine
+    };
+    // The first run creates the prefix, which others must not race. A failure shows in their runs.
+    static PREFIX: Once = Once::new();
+    PREFIX.call_once(|| drop(wine().args(["cmd", "/c", "exit"]).run()));
+    wine()
+}
