@@ -24,7 +24,13 @@ type Body = unsafe extern "C" fn(*mut c_void);
 #[inline(never)]
 pub(crate) unsafe extern "C" fn sjlj_throw(tag: u32, first: usize, second: usize) -> ! {
     // SAFETY: the module's contract.
-    unsafe { raise(thread_chain(), Exception::new(tag, [first, second]), Origin::Thrown) }
+    unsafe {
+        raise(
+            thread_chain(),
+            Exception::new(tag, [first, second]),
+            Origin::Thrown,
+        )
+    }
 }
 
 #[unsafe(no_mangle)]
@@ -36,7 +42,13 @@ unsafe extern "C" fn sjlj_throw_on(chain: &Chain, tag: u32, first: usize, second
 #[unsafe(no_mangle)]
 unsafe extern "C" fn sjlj_v1_pass_on(chain: &Chain, tag: u32, first: usize, second: usize) -> ! {
     // SAFETY: the module's contract.
-    unsafe { raise(chain, Exception::new(tag, [first, second]), Origin::PassedOn) }
+    unsafe {
+        raise(
+            chain,
+            Exception::new(tag, [first, second]),
+            Origin::PassedOn,
+        )
+    }
 }
 
 /// Lets the hooks see a throw that the compiler made a branch, by throwing and catching it here.
@@ -44,7 +56,10 @@ unsafe extern "C" fn sjlj_v1_pass_on(chain: &Chain, tag: u32, first: usize, seco
 unsafe extern "C" fn sjlj_v1_run_hooks(chain: &Chain, exception: *mut Exception) {
     // SAFETY: the module's contract; the closure owns nothing.
     unsafe {
-        let Exception { tag, payload: [first, second] } = *exception;
+        let Exception {
+            tag,
+            payload: [first, second],
+        } = *exception;
         let thrown = catch_exceptions(|| chain, || sjlj_throw_on(chain, tag, first, second));
         report(thrown, exception);
     }
@@ -53,7 +68,12 @@ unsafe extern "C" fn sjlj_v1_run_hooks(chain: &Chain, exception: *mut Exception)
 #[unsafe(no_mangle)]
 unsafe extern "C" fn sjlj_try(body: Body, argument: *mut c_void, caught: *mut Exception) -> c_int {
     // SAFETY: the module's contract; the closure owns nothing.
-    unsafe { report(catch_exceptions(|| thread_chain(), || body(argument)), caught) }
+    unsafe {
+        report(
+            catch_exceptions(|| thread_chain(), || body(argument)),
+            caught,
+        )
+    }
 }
 
 #[unsafe(no_mangle)]

@@ -155,10 +155,17 @@ pub(crate) unsafe fn catch_exceptions<'chain, T, F: FnOnce() -> T>(
     unsafe extern "C" fn run<T, F: FnOnce() -> T>(call: *mut u8) {
         let call = call.cast::<Call<T, F>>();
         // SAFETY: `call` is the local below, and this runs once.
-        unsafe { (*call).result.write(ManuallyDrop::take(&mut (*call).body)()) };
+        unsafe {
+            (*call)
+                .result
+                .write(ManuallyDrop::take(&mut (*call).body)())
+        };
     }
 
-    let mut call = Call { body: ManuallyDrop::new(body), result: MaybeUninit::uninit() };
+    let mut call = Call {
+        body: ManuallyDrop::new(body),
+        result: MaybeUninit::uninit(),
+    };
     let mut context = HostContext::default();
     let context = &raw mut context;
     // SAFETY: the context is on the chain only while this frame lives: a throw takes it off before

@@ -59,20 +59,25 @@ pub use exception::Exception;
 pub use hooks::{JumpHook, ThrowHook, set_jump_hook, set_throw_hook, set_uncaught_hook};
 
 // Other architectures have the abort model only, which needs none of this.
-cfg_select! {
-    can_jump => {
-        mod arch;
-        mod chain;
-        mod exports;
-        mod host;
-        mod panics;
-        mod raise;
-        mod thread;
-        #[cfg(feature = "std")]
-        mod unwind;
+#[cfg(can_jump)]
+mod arch;
+#[cfg(can_jump)]
+mod chain;
+#[cfg(can_jump)]
+mod exports;
+#[cfg(can_jump)]
+mod host;
+#[cfg(can_jump)]
+mod panics;
+#[cfg(can_jump)]
+mod raise;
+#[cfg(can_jump)]
+mod thread;
+#[cfg(all(can_jump, feature = "std"))]
+mod unwind;
 
-        pub use chain::{Chain, swap_chain};
-        pub use host::{catch, throw, throwing};
-    }
-    _ => {}
-}
+#[cfg(can_jump)]
+pub use {
+    chain::{Chain, swap_chain},
+    host::{catch, throw, throwing},
+};

@@ -20,11 +20,12 @@ use core::mem::offset_of;
 
 use crate::abi::{DirectContext, JumpBuffer};
 
-cfg_select! {
-    target_arch = "x86_64" => { mod x86_64; pub(crate) use x86_64::*; }
-    target_arch = "aarch64" => { mod aarch64; pub(crate) use aarch64::*; }
-    target_arch = "riscv64" => { mod riscv64; pub(crate) use riscv64::*; }
-}
+#[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
+#[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
+#[cfg_attr(target_arch = "riscv64", path = "riscv64.rs")]
+mod native;
+
+pub(crate) use native::*;
 
 /// The context of a catch in Rust.
 #[repr(C)]

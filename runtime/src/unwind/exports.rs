@@ -76,7 +76,10 @@ unsafe extern "C" fn sjlj_unwind_delete_exception(header: *mut Header) {
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn sjlj_unwind_get_exception(header: *const Header, out: *mut Exception) -> c_int {
+unsafe extern "C" fn sjlj_unwind_get_exception(
+    header: *const Header,
+    out: *mut Exception,
+) -> c_int {
     // SAFETY: the module's contract.
     unsafe {
         out.write(record::view(header));

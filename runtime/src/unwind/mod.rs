@@ -39,7 +39,8 @@ const FORCE_UNWIND: Actions = 8;
 const AT_END_OF_STACK: Actions = 16;
 
 /// The ABI's opaque `_Unwind_Context` is the function context itself.
-type Personality = unsafe extern "C" fn(c_int, Actions, u64, *mut Header, *mut LlvmContext) -> Reason;
+type Personality =
+    unsafe extern "C" fn(c_int, Actions, u64, *mut Header, *mut LlvmContext) -> Reason;
 
 type Stop =
     unsafe extern "C" fn(c_int, Actions, u64, *mut Header, *mut LlvmContext, *mut c_void) -> Reason;

@@ -26,7 +26,10 @@ impl Source for Memory {
 enum Verdict {
     Pass,
     /// Land here with this selector; 0 is a cleanup.
-    Land { pad: usize, selector: i32 },
+    Land {
+        pad: usize,
+        selector: i32,
+    },
 }
 
 /// Tries the actions of a call site in order. `is_a` judges a non-null type entry.
@@ -37,10 +40,21 @@ fn judge(
     is_a: impl Fn(u64) -> bool,
 ) -> Result<Verdict, Malformed> {
     let row = tables.call_sites().nth(call_site).ok_or(Malformed)??;
-    let land = |selector| Verdict::Land { pad: row.landing_pad, selector };
-    let has_type = |id| tables.type_entry(id).map(|entry| entry == 0 || (!forced && is_a(entry)));
+    let land = |selector| Verdict::Land {
+        pad: row.landing_pad,
+        selector,
+    };
+    let has_type = |id| {
+        tables
+            .type_entry(id)
+            .map(|entry| entry == 0 || (!forced && is_a(entry)))
+    };
 
-    let mut otherwise = if row.first_action.is_none() { land(0) } else { Verdict::Pass };
+    let mut otherwise = if row.first_action.is_none() {
+        land(0)
+    } else {
+        Verdict::Pass
+    };
     let mut next = row.first_action;
     while let Some(offset) = next {
         let action = tables.action(offset)?;
@@ -118,17 +132,24 @@ pub(super) unsafe extern "C" fn sjlj_v1_personality(
     // function that has stored them in its context.
     unsafe {
         let thrown = record::view(header);
-        run(actions, header, context, |entry| match TagEntry::decode(entry) {
-            Some(TagEntry { tag, ask_matcher: true, context_offset }) => {
-                let matcher = transmute::<u64, Matcher>((*context.cast::<PersonalityContext>()).matcher);
-                let value = match context_offset {
-                    0 => 0,
-                    offset => context.byte_add(offset as usize).cast::<u64>().read(),
-                };
-                matcher(value, tag, thrown.tag, thrown.payload[0], thrown.payload[1]) != 0
+        run(actions, header, context, |entry| {
+            match TagEntry::decode(entry) {
+                Some(TagEntry {
+                    tag,
+                    ask_matcher: true,
+                    context_offset,
+                }) => {
+                    let matcher =
+                        transmute::<u64, Matcher>((*context.cast::<PersonalityContext>()).matcher);
+                    let value = match context_offset {
+                        0 => 0,
+                        offset => context.byte_add(offset as usize).cast::<u64>().read(),
+                    };
+                    matcher(value, tag, thrown.tag, thrown.payload[0], thrown.payload[1]) != 0
+                }
+                Some(TagEntry { tag, .. }) => tag == thrown.tag,
+                None => false,
             }
-            Some(TagEntry { tag, .. }) => tag == thrown.tag,
-            None => false,
         })
     }
 }

@@ -50,16 +50,28 @@ pub(crate) unsafe fn throw(
 }
 
 pub(super) fn failed(reason: Reason) -> ! {
-    fatal(format_args!("cannot unwind: a frame forbids it or its tables are broken (code {reason})"))
+    fatal(format_args!(
+        "cannot unwind: a frame forbids it or its tables are broken (code {reason})"
+    ))
 }
 
 pub(super) unsafe fn resume_or_raise(chain: &Chain, header: *mut Header) -> Reason {
     // SAFETY: the module's contract.
-    unsafe { if (*header).stop == 0 { raise(chain, header, None) } else { unwind(chain, header) } }
+    unsafe {
+        if (*header).stop == 0 {
+            raise(chain, header, None)
+        } else {
+            unwind(chain, header)
+        }
+    }
 }
 
 /// Both phases. `known` is a frame, and the handler that a search past that frame would find.
-pub(super) unsafe fn raise(chain: &Chain, header: *mut Header, known: Option<(u64, u64)>) -> Reason {
+pub(super) unsafe fn raise(
+    chain: &Chain,
+    header: *mut Header,
+    known: Option<(u64, u64)>,
+) -> Reason {
     let mut link = chain.head.get();
     // SAFETY: the module's contract.
     unsafe {
@@ -95,15 +107,24 @@ pub(super) unsafe fn unwind(chain: &Chain, mut header: *mut Header) -> Reason {
     // SAFETY: the module's contract.
     unsafe {
         let forced = (*header).stop != 0;
-        let phase = if forced { CLEANUP_PHASE | FORCE_UNWIND } else { CLEANUP_PHASE };
+        let phase = if forced {
+            CLEANUP_PHASE | FORCE_UNWIND
+        } else {
+            CLEANUP_PHASE
+        };
         loop {
             let link = chain.head.get();
             let Some(context) = llvm_context(link) else {
                 if link != 0 {
                     jump_to_direct(chain, link, record::take(header));
                 }
-                let stopped = forced && may_go_on(core::ptr::null_mut(), phase | AT_END_OF_STACK, header);
-                return if stopped { END_OF_STACK } else { FATAL_PHASE2_ERROR };
+                let stopped =
+                    forced && may_go_on(core::ptr::null_mut(), phase | AT_END_OF_STACK, header);
+                return if stopped {
+                    END_OF_STACK
+                } else {
+                    FATAL_PHASE2_ERROR
+                };
             };
             if forced && !may_go_on(context, phase, header) {
                 return FATAL_PHASE2_ERROR;
@@ -112,7 +133,15 @@ pub(super) unsafe fn unwind(chain: &Chain, mut header: *mut Header) -> Reason {
                 header = record::outlive_thrower(header);
             }
             let is_handler = !forced && link == (*header).handler;
-            match ask(context, if is_handler { phase | HANDLER_FRAME } else { phase }, header) {
+            match ask(
+                context,
+                if is_handler {
+                    phase | HANDLER_FRAME
+                } else {
+                    phase
+                },
+                header,
+            ) {
                 INSTALL_CONTEXT => install(context),
                 CONTINUE_UNWIND if !is_handler => chain.head.set((*context).previous),
                 _ => return FATAL_PHASE2_ERROR,
@@ -138,7 +167,12 @@ unsafe fn ask(context: *mut LlvmContext, actions: Actions, header: *mut Header) 
 unsafe fn may_go_on(context: *mut LlvmContext, actions: Actions, header: *mut Header) -> bool {
     // SAFETY: the module's contract; the caller has seen that the unwind is forced.
     unsafe {
-        let Header { class, stop, handler: argument, .. } = *header;
+        let Header {
+            class,
+            stop,
+            handler: argument,
+            ..
+        } = *header;
         transmute::<u64, Stop>(stop)(1, actions, class, header, context, argument as *mut c_void)
             == NO_REASON
     }
@@ -164,7 +198,10 @@ unsafe fn run_jump_hook(context: *mut LlvmContext) {
     // SAFETY: the module's contract.
     unsafe {
         (*context).call_site += 1;
-        HOOKS.before_jump(&record::view((*context).exception_pointer()), context.cast());
+        HOOKS.before_jump(
+            &record::view((*context).exception_pointer()),
+            context.cast(),
+        );
         (*context).call_site -= 1;
     }
 }
@@ -182,5 +219,9 @@ pub(super) unsafe fn receive(context: *mut PersonalityContext) {
 }
 
 fn words(exception: Exception) -> ExceptionWords {
-    ExceptionWords { tag: exception.tag, padding: 0, payload: exception.payload.map(|word| word as u64) }
+    ExceptionWords {
+        tag: exception.tag,
+        padding: 0,
+        payload: exception.payload.map(|word| word as u64),
+    }
 }

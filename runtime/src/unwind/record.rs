@@ -34,7 +34,15 @@ const CLASS: u64 = u64::from_be_bytes(*b"CLIFSJLJ");
 
 impl Record {
     pub(super) fn new(exception: Exception) -> Self {
-        Self { header: Header { class: CLASS, cleanup: None, stop: 0, handler: 0 }, exception }
+        Self {
+            header: Header {
+                class: CLASS,
+                cleanup: None,
+                stop: 0,
+                handler: 0,
+            },
+            exception,
+        }
     }
 }
 
@@ -96,7 +104,14 @@ pub(super) unsafe fn move_to_low_memory(header: *mut Header) -> *mut Header {
     use core::ffi::{c_int, c_void};
 
     unsafe extern "C" {
-        fn mmap(at: *mut c_void, size: usize, prot: c_int, flags: c_int, fd: c_int, offset: i64) -> *mut c_void;
+        fn mmap(
+            at: *mut c_void,
+            size: usize,
+            prot: c_int,
+            flags: c_int,
+            fd: c_int,
+            offset: i64,
+        ) -> *mut c_void;
         fn munmap(at: *mut c_void, size: usize) -> c_int;
     }
     const READ_WRITE: c_int = 0x1 | 0x2;
@@ -113,9 +128,18 @@ pub(super) unsafe fn move_to_low_memory(header: *mut Header) -> *mut Header {
         if (*header).class != CLASS {
             return header;
         }
-        let page = mmap(core::ptr::null_mut(), SIZE, READ_WRITE, PRIVATE_ANONYMOUS_32BIT, -1, 0);
+        let page = mmap(
+            core::ptr::null_mut(),
+            SIZE,
+            READ_WRITE,
+            PRIVATE_ANONYMOUS_32BIT,
+            -1,
+            0,
+        );
         if page as isize == -1 {
-            crate::fatal::fatal(format_args!("no memory below 4 GiB for an exception caught in C++"));
+            crate::fatal::fatal(format_args!(
+                "no memory below 4 GiB for an exception caught in C++"
+            ));
         }
         let mut record = *header.cast::<Record>();
         delete(header);
