@@ -2,6 +2,8 @@
 
 use core::fmt;
 
+use crate::abi::ExceptionWords;
+
 /// An exception: a tag and two words. Zero is an ordinary value for all three.
 ///
 /// ```
@@ -47,6 +49,12 @@ impl Passenger {
     pub(crate) fn unwrap(self, exception: &Exception) -> Option<usize> {
         let word = exception.payload[0];
         (*exception == self.wrap(word)).then_some(word)
+    }
+}
+
+impl From<Exception> for ExceptionWords {
+    fn from(Exception { tag, payload }: Exception) -> Self {
+        Self { tag, padding: 0, payload: payload.map(|word| word as u64) }
     }
 }
 

@@ -47,19 +47,22 @@ unsafe extern "C" fn raise_slowly(
         HOOKS.on_throw(&exception);
     }
     let head = chain.head.get();
-    if head == 0 {
-        uncaught(&exception);
-    }
-    if head & LLVM_LINK == 0 {
+    if head != 0 && head & LLVM_LINK == 0 {
         // SAFETY: as in `raise`.
         unsafe { jump_to_direct(chain, head, exception) }
     }
     cfg_select! {
         feature = "std" => {
+            // Also for an empty chain: a forced unwind has yet to tell its stop function.
             // SAFETY: as in `raise`.
             unsafe { crate::unwind::throw(chain, exception, None) }
         }
-        _ => { fatal(format_args!("{}{tag}", message::NO_UNWINDER)) }
+        _ => {
+            if head == 0 {
+                uncaught(&exception);
+            }
+            fatal(format_args!("{}{tag}", message::NO_UNWINDER))
+        }
     }
 }
 

@@ -5,7 +5,7 @@
 
 use core::ffi::{c_int, c_void};
 
-use super::personality::{__gcc_personality_sj0, sjlj_v1_personality};
+use super::personality::{__gcc_personality_sj0, receive, sjlj_v1_personality};
 use super::phases::{self, llvm_context};
 use super::record::{self, Header};
 use super::{Reason, Stop};
@@ -52,7 +52,7 @@ unsafe extern "C" fn _Unwind_SjLj_Resume(mut header: *mut Header) -> ! {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn _Unwind_SjLj_Resume_or_Rethrow(header: *mut Header) -> Reason {
     // SAFETY: the module's contract.
-    unsafe { phases::resume_or_raise(thread_chain(), header) }
+    unsafe { phases::resume_or_raise(thread_chain(), header, None) }
 }
 
 #[unsafe(no_mangle)]
@@ -127,7 +127,7 @@ extern "C" fn sjlj_unwind_get_cfa(context: &LlvmContext) -> usize {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn sjlj_v1_land(context: *mut PersonalityContext) {
     // SAFETY: the module's contract.
-    unsafe { phases::receive(context) }
+    unsafe { receive(context) }
 }
 
 /// `sjlj_throw` in a function that has cleanups.

@@ -8,7 +8,7 @@ use super::{
     Actions, CONTINUE_UNWIND, FATAL_PHASE1_ERROR, FATAL_PHASE2_ERROR, FORCE_UNWIND, HANDLER_FOUND,
     INSTALL_CONTEXT, Reason, SEARCH_PHASE,
 };
-use crate::abi::{LlvmContext, PersonalityContext, SELECTOR, TagEntry};
+use crate::abi::{LLVM_LINK, LlvmContext, PersonalityContext, SELECTOR, TagEntry};
 use crate::lsda::{Lsda, Malformed, Source};
 
 /// Tables in memory, which have no stated length. Made only from a function context's pointer.
@@ -110,7 +110,19 @@ unsafe fn run(
     }
 }
 
-/// Whether `context` uses [`sjlj_v1_personality`], and so is a [`PersonalityContext`].
+/// Unpacks the exception that is landing into the context of a function that we compiled.
+pub(super) unsafe fn receive(context: *mut PersonalityContext) {
+    // SAFETY: the module's contract.
+    unsafe {
+        let header = (*context).llvm.exception_pointer();
+        let Header { stop, handler, .. } = *header;
+        let is_cleanup = stop == 0 && handler != context as u64 | LLVM_LINK;
+        (*context).pending_handler = if is_cleanup { handler } else { 0 };
+        (*context).caught = record::take(header).into();
+    }
+}
+
+/// Whether `context` uses this copy of [`sjlj_v1_personality`], and so is a [`PersonalityContext`].
 pub(super) unsafe fn is_ours(context: *const LlvmContext) -> bool {
     // SAFETY: the module's contract.
     unsafe { (*context).personality == sjlj_v1_personality as *const () as u64 }
@@ -132,7 +144,7 @@ pub(super) unsafe extern "C" fn sjlj_v1_personality(
     // function that has stored them in its context.
     unsafe {
         let thrown = record::view(header);
-        run(actions, header, context, |entry| {
+        let reason = run(actions, header, context, |entry| {
             match TagEntry::decode(entry) {
                 Some(TagEntry {
                     tag,
@@ -150,7 +162,12 @@ pub(super) unsafe extern "C" fn sjlj_v1_personality(
                 Some(TagEntry { tag, .. }) => tag == thrown.tag,
                 None => false,
             }
-        })
+        });
+        // Not left to the unwinder, which may be another library's and not know this routine.
+        if reason == INSTALL_CONTEXT && is_ours(context) {
+            receive(context.cast());
+        }
+        reason
     }
 }
 
@@ -177,7 +194,7 @@ unsafe extern "C" fn __gxx_personality_sj0(
     header: *mut Header,
     context: *mut LlvmContext,
 ) -> Reason {
-    // SAFETY: the module's contract. The unwinder takes the object's address from the context.
+    // SAFETY: the module's contract. The landing pad takes the object's address from the context.
     unsafe {
         let reason = run(actions, header, context, |_| false);
         if reason == INSTALL_CONTEXT && (*context).data[SELECTOR] != 0 {

@@ -1,7 +1,7 @@
 //! The search for a handler, and the walk to it.
 
 use core::ffi::c_void;
-use core::mem::transmute;
+use core::mem::{replace, transmute};
 
 use super::personality::{is_ours, sjlj_v1_personality};
 use super::record::{self, Header, Record};
@@ -10,7 +10,7 @@ use super::{
     FATAL_PHASE2_ERROR, FORCE_UNWIND, HANDLER_FOUND, HANDLER_FRAME, INSTALL_CONTEXT, NO_REASON,
     Personality, Reason, SEARCH_PHASE, Stop,
 };
-use crate::abi::{ExceptionWords, LLVM_LINK, LlvmContext, PersonalityContext};
+use crate::abi::{LLVM_LINK, LlvmContext, PersonalityContext};
 use crate::exception::Passenger;
 use crate::fatal::fatal;
 use crate::hooks::HOOKS;
@@ -21,7 +21,10 @@ pub(super) fn llvm_context(link: u64) -> Option<*mut LlvmContext> {
     (link & LLVM_LINK != 0).then_some((link & !LLVM_LINK) as *mut LlvmContext)
 }
 
-/// Throws on a chain whose head is a personality-model context. A cleanup that rethrows passes
+/// A frame, and the handler that a search past that frame would find.
+type KnownHandler = Option<(u64, u64)>;
+
+/// Throws on a chain whose head is not a direct-model context. A cleanup that rethrows passes
 /// its own context, which remembers the last search; that keeps `n` nested cleanups linear.
 pub(crate) unsafe fn throw(
     chain: &Chain,
@@ -32,16 +35,15 @@ pub(crate) unsafe fn throw(
     // SAFETY: the module's contract. The record outlives the search, and `unwind` moves it if it
     // has to outlive this frame.
     let reason = unsafe {
-        match Passenger::Foreign.unwrap(&exception) {
-            Some(header) => resume_or_raise(chain, header as *mut Header),
-            None => {
-                let known = rethrower
-                    .filter(|&context| (*context).caught == words(exception))
-                    .map(|context| (context as u64 | LLVM_LINK, (*context).pending_handler))
-                    .filter(|&(_, handler)| handler != 0);
-                raise(chain, (&raw mut record).cast(), known)
-            }
-        }
+        let known = rethrower
+            .filter(|&context| (*context).caught == exception.into())
+            .map(|context| (context as u64 | LLVM_LINK, (*context).pending_handler))
+            .filter(|&(_, handler)| handler != 0);
+        let header = match Passenger::Foreign.unwrap(&exception) {
+            Some(header) => header as *mut Header,
+            None => (&raw mut record).cast(),
+        };
+        resume_or_raise(chain, header, known)
     };
     if reason == END_OF_STACK {
         uncaught(&exception);
@@ -55,23 +57,13 @@ pub(super) fn failed(reason: Reason) -> ! {
     ))
 }
 
-pub(super) unsafe fn resume_or_raise(chain: &Chain, header: *mut Header) -> Reason {
+pub(super) unsafe fn resume_or_raise(chain: &Chain, header: *mut Header, known: KnownHandler) -> Reason {
     // SAFETY: the module's contract.
-    unsafe {
-        if (*header).stop == 0 {
-            raise(chain, header, None)
-        } else {
-            unwind(chain, header)
-        }
-    }
+    unsafe { if (*header).stop == 0 { raise(chain, header, known) } else { unwind(chain, header) } }
 }
 
-/// Both phases. `known` is a frame, and the handler that a search past that frame would find.
-pub(super) unsafe fn raise(
-    chain: &Chain,
-    header: *mut Header,
-    known: Option<(u64, u64)>,
-) -> Reason {
+/// Both phases.
+pub(super) unsafe fn raise(chain: &Chain, header: *mut Header, known: KnownHandler) -> Reason {
     let mut link = chain.head.get();
     // SAFETY: the module's contract.
     unsafe {
@@ -133,16 +125,11 @@ pub(super) unsafe fn unwind(chain: &Chain, mut header: *mut Header) -> Reason {
                 header = record::outlive_thrower(header);
             }
             let is_handler = !forced && link == (*header).handler;
-            match ask(
-                context,
-                if is_handler {
-                    phase | HANDLER_FRAME
-                } else {
-                    phase
-                },
-                header,
-            ) {
-                INSTALL_CONTEXT => install(context),
+            let actions = phase | if is_handler { HANDLER_FRAME } else { 0 };
+            // The personality routine overwrites the one and may free the other.
+            let (call_site, exception) = ((*context).call_site, record::view(header));
+            match ask(context, actions, header) {
+                INSTALL_CONTEXT => install(context, call_site, &exception),
                 CONTINUE_UNWIND if !is_handler => chain.head.set((*context).previous),
                 _ => return FATAL_PHASE2_ERROR,
             }
@@ -178,50 +165,16 @@ unsafe fn may_go_on(context: *mut LlvmContext, actions: Actions, header: *mut He
     }
 }
 
-/// Jumps into a frame whose personality routine has chosen a landing pad.
-unsafe fn install(context: *mut LlvmContext) -> ! {
+/// Jumps into a frame that was at `call_site`, and whose personality routine has chosen a pad.
+unsafe fn install(context: *mut LlvmContext, call_site: i32, exception: &Exception) -> ! {
     // SAFETY: the module's contract.
     unsafe {
         if !HOOKS.are_idle() {
-            run_jump_hook(context);
-        }
-        if is_ours(context) {
-            receive(context.cast());
+            // A hook that throws must find the frame as the first throw did.
+            let pad = replace(&mut (*context).call_site, call_site);
+            HOOKS.before_jump(exception, context.cast());
+            (*context).call_site = pad;
         }
         arch::jump(&raw const (*context).jump, [0, 0])
-    }
-}
-
-/// A hook that throws must find the frame at a 1-based call site, as a throw would.
-#[cold]
-unsafe fn run_jump_hook(context: *mut LlvmContext) {
-    // SAFETY: the module's contract.
-    unsafe {
-        (*context).call_site += 1;
-        HOOKS.before_jump(
-            &record::view((*context).exception_pointer()),
-            context.cast(),
-        );
-        (*context).call_site -= 1;
-    }
-}
-
-/// Unpacks the exception that is landing into the context of a function that we compiled.
-pub(super) unsafe fn receive(context: *mut PersonalityContext) {
-    // SAFETY: the module's contract.
-    unsafe {
-        let header = (*context).llvm.exception_pointer();
-        let Header { stop, handler, .. } = *header;
-        let is_cleanup = stop == 0 && handler != context as u64 | LLVM_LINK;
-        (*context).pending_handler = if is_cleanup { handler } else { 0 };
-        (*context).caught = words(record::take(header));
-    }
-}
-
-fn words(exception: Exception) -> ExceptionWords {
-    ExceptionWords {
-        tag: exception.tag,
-        padding: 0,
-        payload: exception.payload.map(|word| word as u64),
     }
 }

@@ -97,8 +97,8 @@ pub(super) unsafe fn outlive_thrower(header: *mut Header) -> *mut Header {
     }
 }
 
-/// Moves our exception below 4 GiB, where the 32 bits that clang hands to `__cxa_begin_catch`
-/// can reach it.
+/// Moves an exception below 4 GiB, where the 32 bits that clang hands to `__cxa_begin_catch` can
+/// reach it. A foreign one cannot move, so it gets a stand-in that owns it.
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 pub(super) unsafe fn move_to_low_memory(header: *mut Header) -> *mut Header {
     use core::ffi::{c_int, c_void};
@@ -120,14 +120,16 @@ pub(super) unsafe fn move_to_low_memory(header: *mut Header) -> *mut Header {
 
     unsafe extern "C" fn unmap(_: Reason, header: *mut Header) {
         // SAFETY: this is the cleanup of mapped records only, and runs once.
-        unsafe { munmap(header.cast(), SIZE) };
+        unsafe {
+            if let Some(foreign) = Passenger::Foreign.unwrap(&view(header)) {
+                delete(foreign as *mut Header);
+            }
+            munmap(header.cast(), SIZE);
+        }
     }
 
-    // SAFETY: the class says which type the header begins, and the mapping is checked.
+    // SAFETY: the module's contract, and the mapping is checked.
     unsafe {
-        if (*header).class != CLASS {
-            return header;
-        }
         let page = mmap(
             core::ptr::null_mut(),
             SIZE,
@@ -141,8 +143,7 @@ pub(super) unsafe fn move_to_low_memory(header: *mut Header) -> *mut Header {
                 "no memory below 4 GiB for an exception caught in C++"
             ));
         }
-        let mut record = *header.cast::<Record>();
-        delete(header);
+        let mut record = Record::new(take(header));
         record.header.cleanup = Some(unmap);
         page.cast::<Record>().write(record);
         page.cast()
