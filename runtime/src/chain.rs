@@ -2,6 +2,7 @@
 
 use core::cell::Cell;
 
+use crate::storage::GLOBAL_CHAIN;
 use crate::thread::thread_chain;
 
 /// The head of a list of frames that are inside a try, newest first: one word, zero when empty.
@@ -24,9 +25,6 @@ use crate::thread::thread_chain;
 pub struct Chain {
     pub(crate) head: Cell<u64>,
 }
-
-#[unsafe(export_name = "sjlj_v1_global_head")]
-pub(crate) static mut GLOBAL_CHAIN: Chain = Chain::new();
 
 impl Chain {
     /// An empty chain.

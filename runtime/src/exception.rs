@@ -54,7 +54,11 @@ impl Passenger {
 
 impl From<Exception> for ExceptionWords {
     fn from(Exception { tag, payload }: Exception) -> Self {
-        Self { tag, padding: 0, payload: payload.map(|word| word as u64) }
+        Self {
+            tag,
+            padding: 0,
+            payload: payload.map(|word| word as u64),
+        }
     }
 }
 

@@ -4,10 +4,9 @@
 use core::ffi::{c_int, c_void};
 
 use crate::abi::symbol;
-use crate::chain::GLOBAL_CHAIN;
-use crate::hooks::HOOKS;
 use crate::host::catch_exceptions;
 use crate::raise::{Origin, raise};
+use crate::storage::{GLOBAL_CHAIN, HOOKS};
 use crate::thread::thread_chain;
 use crate::{Chain, Exception};
 

@@ -4,6 +4,7 @@ use core::mem::transmute;
 use core::sync::atomic::{AtomicUsize, Ordering};
 
 use crate::Exception;
+use crate::storage::HOOKS;
 
 /// A hook that sees an exception while the thrower's frames are still on the stack.
 ///
@@ -21,13 +22,6 @@ pub(crate) struct Hooks {
     jump: AtomicUsize,
     uncaught: AtomicUsize,
 }
-
-#[unsafe(export_name = "sjlj_v1_hooks")]
-pub(crate) static HOOKS: Hooks = Hooks {
-    throw: AtomicUsize::new(0),
-    jump: AtomicUsize::new(0),
-    uncaught: AtomicUsize::new(0),
-};
 
 impl Hooks {
     /// Whether a throw that finds a handler has no hook to run.

@@ -5,7 +5,8 @@ use core::sync::atomic::{AtomicU8, Ordering};
 use crate::Exception;
 use crate::abi::{message, symbol};
 use crate::fatal::fatal;
-use crate::hooks::{HOOKS, replace_jump_hook};
+use crate::hooks::replace_jump_hook;
+use crate::storage::HOOKS;
 
 const UNDECIDED: u8 = 0;
 const WITH_HANDLERS: u8 = 1;

@@ -54,6 +54,7 @@ pub mod lsda;
 mod exception;
 mod fatal;
 mod hooks;
+mod storage;
 
 pub use exception::Exception;
 pub use hooks::{JumpHook, ThrowHook, set_jump_hook, set_throw_hook, set_uncaught_hook};

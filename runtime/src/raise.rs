@@ -2,7 +2,7 @@
 
 use crate::abi::{DirectContext, LLVM_LINK, message};
 use crate::fatal::fatal;
-use crate::hooks::HOOKS;
+use crate::storage::HOOKS;
 use crate::{Chain, Exception, arch};
 
 /// Whether the throw hook has yet to see an exception.

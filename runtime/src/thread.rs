@@ -15,17 +15,6 @@ pub(crate) unsafe fn thread_chain<'thread>() -> &'thread Chain {
 
 cfg_select! {
     target_os = "linux" => {
-        // Object files refer to the variable by name, and stable Rust cannot export a thread-local.
-        core::arch::global_asm!(
-            ".pushsection .tbss.sjlj_v1_thread_head, \"awT\", %nobits",
-            ".balign 8",
-            ".globl sjlj_v1_thread_head",
-            ".type sjlj_v1_thread_head, %tls_object",
-            ".size sjlj_v1_thread_head, 8",
-            "sjlj_v1_thread_head: .zero 8",
-            ".popsection",
-        );
-
         #[inline(always)]
         fn address() -> *const Chain {
             use crate::arch::{thread_head_offset, thread_pointer};
@@ -44,7 +33,7 @@ cfg_select! {
     target_os = "none" => {
         // Bare metal has no threads but those that the program switches itself, with their chains.
         fn address() -> *const Chain {
-            &raw const crate::chain::GLOBAL_CHAIN
+            &raw const crate::storage::GLOBAL_CHAIN
         }
     }
     _ => {

@@ -11,7 +11,7 @@ use super::record::{self, Header};
 use super::{Reason, Stop};
 use crate::Exception;
 use crate::abi::{LLVM_LINK, LlvmContext, PersonalityContext, SELECTOR};
-use crate::hooks::HOOKS;
+use crate::storage::HOOKS;
 use crate::thread::thread_chain;
 
 #[unsafe(export_name = "sjlj_v1_runtime_for_personality_model")]

@@ -13,8 +13,8 @@ use super::{
 use crate::abi::{LLVM_LINK, LlvmContext, PersonalityContext};
 use crate::exception::Passenger;
 use crate::fatal::fatal;
-use crate::hooks::HOOKS;
 use crate::raise::{jump_to_direct, uncaught};
+use crate::storage::HOOKS;
 use crate::{Chain, Exception, arch};
 
 pub(super) fn llvm_context(link: u64) -> Option<*mut LlvmContext> {
@@ -57,9 +57,19 @@ pub(super) fn failed(reason: Reason) -> ! {
     ))
 }
 
-pub(super) unsafe fn resume_or_raise(chain: &Chain, header: *mut Header, known: KnownHandler) -> Reason {
+pub(super) unsafe fn resume_or_raise(
+    chain: &Chain,
+    header: *mut Header,
+    known: KnownHandler,
+) -> Reason {
     // SAFETY: the module's contract.
-    unsafe { if (*header).stop == 0 { raise(chain, header, known) } else { unwind(chain, header) } }
+    unsafe {
+        if (*header).stop == 0 {
+            raise(chain, header, known)
+        } else {
+            unwind(chain, header)
+        }
+    }
 }
 
 /// Both phases.

@@ -1,0 +1,46 @@
+//! The variables that all copies of the runtime in a process have to share.
+//!
+//! On Linux they are defined in assembly, because stable Rust can neither export a thread-local
+//! nor make a symbol *unique*. The dynamic loader binds every reference to a unique symbol to one
+//! definition, even among libraries opened with `RTLD_LOCAL`; with a chain each, a throw in one
+//! would skip the other's handlers.
+
+use crate::hooks::Hooks;
+
+cfg_select! {
+    all(can_jump, target_os = "linux") => {
+        macro_rules! define_unique {
+            ($name:literal: $type:ty, $section:literal, $flags:literal, $kind:literal) => {
+                core::arch::global_asm!(
+                    concat!(".pushsection ", $section, ".", $name, ", \"", $flags, "\", %nobits"),
+                    concat!(".type ", $name, ", %", $kind),
+                    concat!(".type ", $name, ", %gnu_unique_object"),
+                    concat!(".size ", $name, ", {size}"),
+                    ".balign 8",
+                    concat!($name, ": .zero {size}"),
+                    ".popsection",
+                    size = const size_of::<$type>(),
+                );
+            };
+        }
+        define_unique!("sjlj_v1_thread_head": crate::Chain, ".tbss", "awT", "tls_object");
+        define_unique!("sjlj_v1_global_head": crate::Chain, ".bss", "aw", "object");
+        define_unique!("sjlj_v1_hooks": Hooks, ".bss", "aw", "object");
+
+        unsafe extern "C" {
+            #[link_name = "sjlj_v1_global_head"]
+            pub(crate) static mut GLOBAL_CHAIN: crate::Chain;
+            #[link_name = "sjlj_v1_hooks"]
+            pub(crate) safe static HOOKS: Hooks;
+        }
+    }
+    _ => {
+        #[cfg(can_jump)]
+        #[unsafe(export_name = "sjlj_v1_global_head")]
+        pub(crate) static mut GLOBAL_CHAIN: crate::Chain = crate::Chain::new();
+
+        #[unsafe(export_name = "sjlj_v1_hooks")]
+        // SAFETY: atomics that are zero, for no hook.
+        pub(crate) static HOOKS: Hooks = unsafe { core::mem::zeroed() };
+    }
+}
