@@ -1,1 +1,103 @@
-//! x
+//! Working, fast exceptions for languages built on Cranelift.
+//!
+//! Emit `try_call` as Cranelift defines it, throw by calling the import `sjlj_throw`, and put
+//! [`SjljModule`] where your `JITModule` or `ObjectModule` was. Each function is optimised, lowered
+//! to setjmp/longjmp-style code, checked and compiled, in that order.
+//!
+//! ```
+//! # #[cfg(feature = "jit")]
+//! # fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! use cranelift_sjlj::jit::JITBuilder;
+//! use cranelift_sjlj::module::{Linkage, Module, default_libcall_names};
+//! use cranelift_sjlj::{Config, SjljModule};
+//!
+//! let builder = JITBuilder::new(default_libcall_names())?;
+//! let mut module = SjljModule::jit(builder, Config::default())?;
+//!
+//! let mut ctx = module.make_context();
+//! ctx.func = cranelift_reader::parse_functions(
+//!     "function %answer(i64) -> i64 system_v {
+//!          sig0 = (i32, i64, i64) system_v
+//!          fn0 = %sjlj_throw sig0
+//!      block0(v0: i64):
+//!          v1 = iconst.i32 7
+//!          try_call fn0(v1, v0, v0), sig0, block1, [tag7: block2(exn0)]
+//!      block1:
+//!          trap user1
+//!      block2(v2: i64):
+//!          return v2
+//!      }",
+//! )?
+//! .remove(0);
+//! ctx.func.signature.call_conv = module.isa().default_call_conv();
+//! let id = module.declare_function("answer", Linkage::Export, &ctx.func.signature)?;
+//! module.define_function(id, &mut ctx)?;
+//! module.finalize_definitions()?;
+//!
+//! // SAFETY: this is the function's signature.
+//! let answer: extern "C" fn(i64) -> i64 =
+//!     unsafe { std::mem::transmute(module.get_finalized_function(id)) };
+//! assert_eq!(answer(42), 42);
+//! # Ok(())
+//! # }
+//! # #[cfg(not(feature = "jit"))]
+//! # fn main() {}
+//! ```
+//!
+//! # The contract
+//!
+//! - An exception is a `u32` tag and two pointer-sized words, which handlers get as `exn0` and
+//!   `exn1`. A table is read left to right and the first match wins; `default` matches everything.
+//!   With no match, and for every plain `call`, the exception goes on to the caller.
+//! - Two imports are [`Intrinsic`]s, recognised by name in any calling convention.
+//! - Callees may use any calling convention, also those that Cranelift refuses under a `try_call`.
+//! - An exception that nothing catches prints its tag and aborts, unless a hook is set.
+//!
+//! Hosts throw and catch through [`runtime`]. Without a `Module`, or on several threads, use
+//! [`Compiler`].
+
+#![deny(unsafe_code)]
+// Much of the crate serves only the two modules; the build with both is the one that is linted.
+#![cfg_attr(
+    not(all(feature = "jit", feature = "object")),
+    allow(dead_code, unused_imports)
+)]
+
+pub use cranelift_codegen as codegen;
+#[cfg(feature = "frontend")]
+pub use cranelift_frontend as frontend;
+#[cfg(feature = "jit")]
+pub use cranelift_jit as jit;
+pub use cranelift_module as module;
+#[cfg(feature = "object")]
+pub use cranelift_object as object;
+pub use cranelift_sjlj_runtime as runtime;
+
+mod analysis;
+mod check;
+mod compiled;
+mod compiler;
+mod config;
+mod emit;
+mod error;
+mod facts;
+mod ir;
+mod lower;
+mod machine;
+mod prepare;
+mod report;
+mod tag;
+mod target;
+mod wrapper;
+
+pub use compiled::{Compiled, Import, ImportKind, Part, PartKind, Relocation, RelocationTarget};
+pub use compiler::Compiler;
+pub use config::{ChainLocation, Config, Model};
+pub use error::Error;
+pub use facts::{Intrinsic, Symbol};
+pub use prepare::with_verifiable_calls;
+pub use report::{Listing, Stats};
+pub use tag::{TagKind, named_tag};
+pub use wrapper::SjljModule;
+#[cfg(feature = "object")]
+pub use wrapper::runtime_object;

@@ -1,0 +1,117 @@
+//! The control-flow graph once each protected call has a single exceptional edge, to its pad.
+
+use cranelift_codegen::dominator_tree::DominatorTree;
+use cranelift_codegen::entity::{EntityRef, EntitySet, SecondaryMap};
+use cranelift_codegen::flowgraph::ControlFlowGraph;
+use cranelift_codegen::ir::{Block, Function};
+
+pub(crate) struct Flow<'a> {
+    pub(crate) cfg: &'a ControlFlowGraph,
+    pub(crate) domtree: &'a DominatorTree,
+    pub(crate) entry: Block,
+    /// In the order of their numbers.
+    pub(crate) pads: Vec<Block>,
+    /// Each block's position in reverse postorder.
+    pub(crate) order: SecondaryMap<Block, u32>,
+    pad_numbers: SecondaryMap<Block, Option<u32>>,
+    /// Blocks from this index on hold matching code; those before it are the user's.
+    first_matching_block: usize,
+    after_landing: EntitySet<Block>,
+    normal: EntitySet<Block>,
+}
+
+impl<'a> Flow<'a> {
+    pub(crate) fn new(
+        func: &Function,
+        cfg: &'a ControlFlowGraph,
+        domtree: &'a DominatorTree,
+        pads: Vec<Block>,
+        first_matching_block: usize,
+    ) -> Self {
+        let entry = func
+            .layout
+            .entry_block()
+            .expect("a function with calls has blocks");
+        let mut order = SecondaryMap::new();
+        for (position, &block) in (0..).zip(domtree.cfg_rpo()) {
+            order[block] = position;
+        }
+        let mut pad_numbers = SecondaryMap::<Block, Option<u32>>::new();
+        for (number, &pad) in (0..).zip(&pads) {
+            pad_numbers[pad] = Some(number);
+        }
+        let after_landing = closure(pads.iter().copied(), |block| cfg.succ_iter(block));
+        let normal = closure([entry], |block| {
+            cfg.succ_iter(block)
+                .filter(|&next| pad_numbers[next].is_none())
+        });
+        Self {
+            cfg,
+            domtree,
+            entry,
+            pads,
+            order,
+            pad_numbers,
+            first_matching_block,
+            after_landing,
+            normal,
+        }
+    }
+
+    pub(crate) fn blocks(&self) -> impl Iterator<Item = Block> {
+        self.domtree.cfg_rpo().copied()
+    }
+
+    pub(crate) fn predecessors(&self, block: Block) -> impl Iterator<Item = Block> {
+        self.cfg.pred_iter(block).map(|edge| edge.block)
+    }
+
+    pub(crate) fn pad_number(&self, block: Block) -> Option<u32> {
+        self.pad_numbers[block]
+    }
+
+    pub(crate) fn is_pad(&self, block: Block) -> bool {
+        self.pad_numbers[block].is_some()
+    }
+
+    /// Whether the block is a pad, or lies between a pad and the user's handlers.
+    pub(crate) fn is_matching(&self, block: Block) -> bool {
+        block.index() >= self.first_matching_block
+    }
+
+    pub(crate) fn is_after_landing(&self, block: Block) -> bool {
+        self.after_landing.contains(block)
+    }
+
+    pub(crate) fn is_handler_only(&self, block: Block) -> bool {
+        !self.normal.contains(block)
+    }
+
+    pub(crate) fn dominator(&self, block: Block) -> Block {
+        self.domtree.idom(block).unwrap_or(self.entry)
+    }
+
+    /// The nearest block that dominates both. It costs the distance from `a`.
+    pub(crate) fn common_dominator(&self, mut a: Block, b: Block) -> Block {
+        while !self.domtree.block_dominates(a, b) {
+            a = self.dominator(a);
+        }
+        a
+    }
+}
+
+/// The roots, and every block that `next` leads to from them.
+pub(super) fn closure<Next: Iterator<Item = Block>>(
+    roots: impl IntoIterator<Item = Block>,
+    mut next: impl FnMut(Block) -> Next,
+) -> EntitySet<Block> {
+    let mut seen = EntitySet::new();
+    let mut work: Vec<Block> = roots
+        .into_iter()
+        .filter(|&root| seen.insert(root))
+        .collect();
+    while let Some(block) = work.pop() {
+        work.extend(next(block).filter(|&found| seen.insert(found)));
+    }
+    seen
+}

@@ -1,0 +1,19 @@
+//! Everything that only reads IR.
+//!
+//! A *protected call* is a `try_call` whose handlers an exception can reach by a jump. Its *pad*
+//! is the block where the matching for that call begins. A block is *after a landing* if a pad
+//! can reach it, and *handler-only* if nothing else can.
+
+mod call_sites;
+mod flow;
+mod nothrow;
+mod region;
+mod spills;
+mod survey;
+
+pub(crate) use call_sites::{CallSites, Site};
+pub(crate) use flow::Flow;
+pub(crate) use nothrow::find_nothrow;
+pub(crate) use region::{Region, Transition};
+pub(crate) use spills::{Home, Spill, StorePoint, plan_spills};
+pub(crate) use survey::{Escapes, Role, Survey};

@@ -1,0 +1,306 @@
+//! Which values must survive a landing, where to store each, and which may share a slot.
+//!
+//! A value must if it is live into a pad. Finding that out walks its live range, as register
+//! allocation will. Once a pad is found the walk has a budget, and a value that exceeds it, or would
+//! need more reloads than it has uses, lives in its slot instead. So the work that spilling adds,
+//! and its output, are linear in the number of uses.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use cranelift_codegen::entity::SecondaryMap;
+use cranelift_codegen::ir::{Block, Function, Inst, Opcode, Value, ValueDef};
+use cranelift_codegen::loop_analysis::LoopAnalysis;
+
+use super::Flow;
+use crate::target::Target;
+
+/// A value stays in a register if that takes no more pad reloads than this, or than it has uses.
+const FEW_RELOADS: usize = 4;
+/// Reloading more values than a machine has registers would only move them to other slots.
+const MOST_RELOADS_IN_A_PAD: u8 = 32;
+/// Edges to walk after the first pad: this many, and [`BUDGET_PER_USE`] for each use.
+const BUDGET: usize = 1024;
+const BUDGET_PER_USE: usize = 32;
+
+/// When a value is stored.
+#[derive(Clone, Copy)]
+pub(crate) enum StorePoint {
+    AtDefinition,
+    /// Before the terminator of this block, which dominates the calls that need the value.
+    EndOf(Block),
+}
+
+/// Where a value comes from after a landing.
+#[derive(Clone, Copy)]
+pub(crate) enum Home {
+    /// A copy of this instruction, which has no operands.
+    Rebuilt(Inst),
+    Slot {
+        offset: u32,
+        store: StorePoint,
+    },
+}
+
+pub(crate) struct Spill {
+    pub(crate) value: Value,
+    pub(crate) defined_in: Block,
+    pub(crate) home: Home,
+    /// One of the pads that need it.
+    pub(crate) needed_by: Block,
+    /// Blocks whose uses each fetch it from its home.
+    pub(crate) fetching_uses: Vec<Block>,
+    /// Blocks whose uses expect it in a register, so that pads which lead to them must reload it.
+    pub(crate) register_uses: Vec<Block>,
+}
+
+/// The spills, in the order of their values, and the size of the slot that they share.
+pub(crate) fn plan_spills(
+    func: &Function,
+    flow: &Flow<'_>,
+    loops: &LoopAnalysis,
+    target: &Target,
+) -> (Vec<Spill>, u32) {
+    let mut planner = Planner {
+        func,
+        flow,
+        loops,
+        visited: SecondaryMap::new(),
+        reloads: SecondaryMap::new(),
+        work: Default::default(),
+    };
+    let mut spills = Vec::new();
+    let mut lives = Vec::new();
+    for uses in uses_after_landing(func, flow).chunk_by(|a, b| a.0 == b.0) {
+        let Some((spill, last)) = planner.plan(uses[0].0, uses.iter().map(|&(_, block)| block))
+        else {
+            continue;
+        };
+        if let Home::Slot { store, .. } = spill.home {
+            let first = match store {
+                StorePoint::AtDefinition => spill.defined_in,
+                StorePoint::EndOf(block) => block,
+            };
+            let size = target.bytes(func.dfg.value_type(spill.value)).max(8);
+            lives.push(Life {
+                first: flow.order[first],
+                last,
+                size,
+                spill: spills.len(),
+            });
+        }
+        spills.push(spill);
+    }
+    let size = assign_offsets(lives, &mut spills);
+    (spills, size)
+}
+
+fn defining_block(func: &Function, value: Value) -> Option<Block> {
+    match func.dfg.value_def(value) {
+        ValueDef::Result(inst, _) => func.layout.inst_block(inst),
+        // The landing block is not in the layout yet, and its parameters need no saving.
+        ValueDef::Param(block, _) => {
+            Some(block).filter(|&block| func.layout.is_block_inserted(block))
+        }
+        ValueDef::Union(..) => None,
+    }
+}
+
+/// Each value with each block after a landing that uses it and does not define it, sorted.
+fn uses_after_landing(func: &Function, flow: &Flow<'_>) -> Vec<(Value, Block)> {
+    let mut uses = Vec::new();
+    for block in flow.blocks().filter(|&block| flow.is_after_landing(block)) {
+        let values = func
+            .layout
+            .block_insts(block)
+            .flat_map(|inst| func.dfg.inst_values(inst));
+        let foreign =
+            values.filter(|&value| defining_block(func, value).is_some_and(|home| home != block));
+        uses.extend(foreign.map(|value| (value, block)));
+    }
+    uses.sort_unstable();
+    uses.dedup();
+    uses
+}
+
+/// What walking a live range found.
+struct Range {
+    pads: Vec<Block>,
+    /// The last position, in reverse postorder, where the value is live; `None` if over budget.
+    last: Option<u32>,
+}
+
+struct Planner<'a> {
+    func: &'a Function,
+    flow: &'a Flow<'a>,
+    loops: &'a LoopAnalysis,
+    /// The last value found live into each block.
+    visited: SecondaryMap<Block, Option<Value>>,
+    /// How many values each pad may have to reload.
+    reloads: SecondaryMap<Block, u8>,
+    /// Blocks to visit: those after a landing, and the others, which only matter once a pad is found.
+    work: [Vec<Block>; 2],
+}
+
+impl Planner<'_> {
+    /// The spill of `value`, if it needs one, and the last position where its slot is in use.
+    fn plan(
+        &mut self,
+        value: Value,
+        uses: impl ExactSizeIterator<Item = Block> + Clone,
+    ) -> Option<(Spill, u32)> {
+        let (func, flow) = (self.func, self.flow);
+        let defined_in = defining_block(func, value)?;
+        let definition = func.dfg.value_def(value).inst();
+        let opcode = definition.map(|inst| func.dfg.insts[inst].opcode());
+        // These fold into the instruction that uses them, which a block parameter would prevent.
+        let folds = matches!(opcode, Some(Opcode::Iconst | Opcode::StackAddr));
+        let budget = if folds {
+            0
+        } else {
+            BUDGET + BUDGET_PER_USE * uses.len()
+        };
+        let Range { pads, last } = self.walk(value, defined_in, uses.clone(), budget);
+        let needed_by = *pads.first()?;
+
+        let rebuilt = definition.filter(|_| folds || opcode.is_some_and(is_constant));
+        let on_normal_path = uses.clone().any(|block| !flow.is_handler_only(block));
+        let crowded = pads.len() > FEW_RELOADS.max(uses.len())
+            || pads
+                .iter()
+                .any(|&pad| self.reloads[pad] == MOST_RELOADS_IN_A_PAD);
+        let (store, (fetching_uses, mut register_uses)): (_, (Vec<_>, Vec<_>)) =
+            if last.is_none() || (on_normal_path && crowded) {
+                (StorePoint::AtDefinition, (uses.collect(), Vec::new()))
+            } else {
+                let stored_in = if rebuilt.is_some() {
+                    defined_in
+                } else {
+                    self.latest_store(defined_in, &pads)
+                };
+                let can_fetch = |&block: &Block| {
+                    flow.is_handler_only(block)
+                        && block != stored_in
+                        && flow.domtree.block_dominates(stored_in, block)
+                };
+                (StorePoint::EndOf(stored_in), uses.partition(can_fetch))
+            };
+        if let StorePoint::EndOf(block) = store {
+            // The store is a use too, and an irreducible loop can put it after a landing.
+            register_uses
+                .extend((block != defined_in && flow.is_after_landing(block)).then_some(block));
+            if on_normal_path {
+                pads.iter().for_each(|&pad| self.reloads[pad] += 1);
+            }
+        }
+        let home = rebuilt.map_or(Home::Slot { offset: 0, store }, Home::Rebuilt);
+        Some((
+            Spill {
+                value,
+                defined_in,
+                home,
+                needed_by,
+                fetching_uses,
+                register_uses,
+            },
+            last.unwrap_or(u32::MAX),
+        ))
+    }
+
+    /// Walks backwards from the uses to the definition.
+    fn walk(
+        &mut self,
+        value: Value,
+        defined_in: Block,
+        uses: impl Iterator<Item = Block>,
+        mut budget: usize,
+    ) -> Range {
+        let flow = self.flow;
+        let mut pads = Vec::new();
+        let mut last = flow.order[defined_in];
+        self.work.iter_mut().for_each(Vec::clear);
+        self.work[0].extend(uses.inspect(|&block| self.visited[block] = Some(value)));
+        while let Some(block) = self.work[0]
+            .pop()
+            .or_else(|| self.work[1].pop().filter(|_| !pads.is_empty()))
+        {
+            last = last.max(flow.order[block]);
+            pads.extend(flow.is_pad(block).then_some(block));
+            for from in flow.predecessors(block) {
+                if !pads.is_empty() {
+                    let Some(rest) = budget.checked_sub(1) else {
+                        return Range { pads, last: None };
+                    };
+                    budget = rest;
+                }
+                if from != defined_in && self.visited[from].replace(value) != Some(value) {
+                    self.work[usize::from(!flow.is_after_landing(from))].push(from);
+                }
+            }
+        }
+        Range {
+            pads,
+            last: Some(last),
+        }
+    }
+
+    /// The last block before all the calls of these pads that is in no loop without the definition.
+    fn latest_store(&self, defined_in: Block, pads: &[Block]) -> Block {
+        let flow = self.flow;
+        let above_calls = pads.iter().map(|&pad| flow.dominator(pad));
+        let mut block = above_calls
+            .reduce(|a, b| flow.common_dominator(a, b))
+            .unwrap_or(defined_in);
+        while let Some(inner) = self
+            .loops
+            .innermost_loop(block)
+            .filter(|&inner| !self.loops.is_in_loop(defined_in, inner))
+        {
+            block = flow.dominator(self.loops.loop_header(inner));
+        }
+        block
+    }
+}
+
+fn is_constant(opcode: Opcode) -> bool {
+    use Opcode::{F16const, F32const, F64const, F128const, FuncAddr, SymbolValue, Vconst};
+    matches!(
+        opcode,
+        F16const | F32const | F64const | F128const | Vconst | FuncAddr | SymbolValue
+    )
+}
+
+/// The span of reverse postorder in which a slot holds a value. The store dominates every block
+/// where it does, so none comes before `first`.
+struct Life {
+    first: u32,
+    last: u32,
+    size: u32,
+    spill: usize,
+}
+
+/// A linear scan, for each size apart; the largest go first, which aligns them all.
+fn assign_offsets(mut lives: Vec<Life>, spills: &mut [Spill]) -> u32 {
+    lives.sort_by_key(|life| (Reverse(life.size), life.first));
+    let mut end = 0;
+    for same_size in lives.chunk_by(|a, b| a.size == b.size) {
+        let mut in_use = BinaryHeap::<Reverse<(u32, u32)>>::new();
+        for life in same_size {
+            let assigned = match in_use.peek() {
+                Some(&Reverse((last, free))) if last < life.first => {
+                    in_use.pop();
+                    free
+                }
+                _ => {
+                    end += life.size;
+                    end - life.size
+                }
+            };
+            in_use.push(Reverse((life.last, assigned)));
+            if let Home::Slot { offset, .. } = &mut spills[life.spill].home {
+                *offset = assigned;
+            }
+        }
+    }
+    end
+}

@@ -1,0 +1,125 @@
+//! One pass over the input that finds everything to do with exceptions. It runs before the
+//! verifier, so it must not trust a reference.
+
+use cranelift_codegen::entity::SecondaryMap;
+use cranelift_codegen::ir::{ExceptionTableItem, FuncRef, Function, Inst, InstructionData};
+
+use crate::facts::Callee;
+use crate::ir::direct_callee;
+use crate::{Compiler, Intrinsic, Model, Symbol};
+
+/// Why an instruction has to be rewritten.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Role {
+    /// A `try_call` of something that is not an intrinsic.
+    TryCall { callee_may_throw: bool },
+    /// A call of an intrinsic, of any kind.
+    Call(Intrinsic),
+    /// `func_addr` of an intrinsic.
+    Address(Intrinsic),
+    /// `get_exception_handler_address`.
+    HandlerAddress,
+}
+
+/// How an exception can leave a function.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Escapes {
+    /// By a throw or an indirect call.
+    pub(crate) always: bool,
+    /// If one of these throws.
+    pub(crate) through: Vec<Symbol>,
+}
+
+pub(crate) struct Survey {
+    pub(crate) sites: Vec<(Inst, Role)>,
+    /// The first call that needs a context.
+    pub(crate) first_protected_call: Option<Inst>,
+    pub(crate) escapes: Escapes,
+}
+
+impl Survey {
+    pub(crate) fn of(func: &Function, compiler: &Compiler) -> Self {
+        let mut survey = Self {
+            sites: Vec::new(),
+            first_protected_call: None,
+            escapes: Escapes::default(),
+        };
+        let mut callees = SecondaryMap::<FuncRef, Option<Callee>>::new();
+        for inst in func
+            .layout
+            .blocks()
+            .flat_map(|block| func.layout.block_insts(block))
+        {
+            match func.dfg.insts[inst] {
+                InstructionData::FuncAddr { func_ref, .. } => {
+                    if let Callee::Intrinsic(intrinsic) = compiler.facts.callee(func, func_ref) {
+                        survey.sites.push((inst, Role::Address(intrinsic)));
+                    }
+                }
+                InstructionData::ExceptionHandlerAddress { .. } => {
+                    survey.sites.push((inst, Role::HandlerAddress))
+                }
+                data if data.opcode().is_call() => {
+                    let named = direct_callee(func, inst)
+                        .filter(|&callee| func.dfg.ext_funcs.is_valid(callee));
+                    let callee = match named {
+                        Some(name) => Some(
+                            &*callees[name]
+                                .get_or_insert_with(|| compiler.facts.callee(func, name)),
+                        ),
+                        None => None,
+                    };
+                    survey.add_call(func, inst, callee, compiler.config.model);
+                }
+                _ => {}
+            }
+        }
+        survey
+    }
+
+    fn add_call(&mut self, func: &Function, inst: Inst, callee: Option<&Callee>, model: Model) {
+        let table = func.dfg.insts[inst].exception_table();
+        let items = || {
+            table
+                .and_then(|table| func.dfg.exception_tables.get(table))
+                .into_iter()
+                .flat_map(|table| table.items())
+        };
+        let may_throw = !matches!(
+            callee,
+            Some(Callee::NoThrow | Callee::Intrinsic(Intrinsic::CaughtTag))
+        );
+        match callee {
+            Some(&Callee::Intrinsic(intrinsic)) => self.sites.push((inst, Role::Call(intrinsic))),
+            _ if table.is_some() => self.sites.push((
+                inst,
+                Role::TryCall {
+                    callee_may_throw: may_throw,
+                },
+            )),
+            _ => {}
+        }
+        if !may_throw {
+            return;
+        }
+
+        let lands = match model {
+            Model::Direct => callee != Some(&Callee::Intrinsic(Intrinsic::Throw)),
+            Model::Personality => true,
+            Model::Abort => false,
+        };
+        if lands && items().any(|item| !matches!(item, ExceptionTableItem::Context(_))) {
+            self.first_protected_call.get_or_insert(inst);
+        }
+        // A personality routine of the user's may ignore even a catch-all.
+        let catches_all = model == Model::Direct
+            && items().any(|item| matches!(item, ExceptionTableItem::Default(_)));
+        if !catches_all {
+            match callee {
+                Some(Callee::MayThrow(symbol)) if self.escapes.through.last() == Some(symbol) => {}
+                Some(Callee::MayThrow(symbol)) => self.escapes.through.push(symbol.clone()),
+                _ => self.escapes.always = true,
+            }
+        }
+    }
+}

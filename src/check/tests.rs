@@ -1,0 +1,1 @@
+//! Lowered IR that the checker must reject.

@@ -1,0 +1,132 @@
+//! The result of compiling one function, for those who place code themselves.
+
+use cranelift_codegen::binemit::Reloc;
+use cranelift_codegen::ir::{KnownSymbol, LibCall, Signature, UserExternalName};
+use cranelift_codegen::isa::unwind::UnwindInfo;
+
+use crate::Stats;
+use crate::analysis::Escapes;
+
+/// A function's machine code, with the helpers and tables that it needs.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Compiled {
+    /// What to place in memory. The first part is the function's entry point.
+    pub parts: Vec<Part>,
+    /// The part that `Context::compiled_code` describes, with its stack maps, traps and source
+    /// locations. It is 0, except in a function that has both a try and an implicit return area.
+    pub body: usize,
+    /// The named symbols that the parts refer to: the runtime's, and any `%name` in the input.
+    pub imports: Vec<Import>,
+    /// What the lowering did.
+    pub stats: Stats,
+    pub(crate) assumptions: Assumptions,
+}
+
+/// What a module must know before it accepts code that was compiled elsewhere.
+#[derive(Debug)]
+pub(crate) struct Assumptions {
+    pub(crate) compiler: u64,
+    pub(crate) escapes: Escapes,
+    pub(crate) personality: Option<String>,
+}
+
+/// A piece of code or read-only data.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Part {
+    /// What it is.
+    pub kind: PartKind,
+    /// Its contents, before relocation. For the body, use these and not the context's.
+    pub bytes: Vec<u8>,
+    /// Its alignment in bytes.
+    pub alignment: u64,
+    /// The addresses to fill in.
+    pub relocations: Vec<Relocation>,
+    /// How to unwind through it, if the ISA's `unwind_info` flag is on and it has a frame.
+    pub unwind_info: Option<UnwindInfo>,
+}
+
+impl Part {
+    pub(crate) fn new(kind: PartKind, bytes: Vec<u8>) -> Self {
+        Self {
+            kind,
+            bytes,
+            alignment: 16,
+            relocations: Vec::new(),
+            unwind_info: None,
+        }
+    }
+}
+
+/// What a [`Part`] is.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum PartKind {
+    /// Code that belongs to this function.
+    Code,
+    /// Code that is the same wherever this name appears, so one copy is enough.
+    SharedCode(String),
+    /// The function's exception tables: data.
+    Tables,
+}
+
+/// An address to fill in.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Relocation {
+    /// Where in the part.
+    pub offset: u32,
+    /// In what form.
+    pub kind: Reloc,
+    /// Whose address.
+    pub target: RelocationTarget,
+    /// What to add to it.
+    pub addend: i64,
+}
+
+/// What a [`Relocation`] points to.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum RelocationTarget {
+    /// One of the front end's own names.
+    User(UserExternalName),
+    /// One of Cranelift's library routines.
+    LibCall(LibCall),
+    /// A symbol that the linker provides.
+    KnownSymbol(KnownSymbol),
+    /// An index into [`Compiled::imports`].
+    Import(usize),
+    /// An index into [`Compiled::parts`].
+    Part(usize),
+    /// An offset into the same part.
+    Offset(u32),
+}
+
+/// A symbol that is referred to by name.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Import {
+    /// The name.
+    pub name: String,
+    /// What it names.
+    pub kind: ImportKind,
+}
+
+impl Import {
+    /// The address in this process, if the runtime crate defines the symbol. A JIT resolves its
+    /// imports with this, and chooses [`ThreadLocalByCall`](crate::ChainLocation::ThreadLocalByCall).
+    pub fn runtime_address(&self) -> Option<*const u8> {
+        cranelift_sjlj_runtime::jit::symbol(&self.name)
+    }
+}
+
+/// What an [`Import`] names.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ImportKind {
+    /// A function.
+    Function(Signature),
+    /// A variable or constant.
+    Data,
+    /// A thread-local variable.
+    ThreadLocal,
+}

@@ -1,0 +1,117 @@
+//! The choices that hold for a whole program.
+
+/// How exceptions are implemented. The input IR is the same for all three.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Model {
+    /// A throw jumps to the newest context, whose own code matches the tag or passes it on.
+    #[default]
+    Direct,
+    /// LLVM's SjLj ABI: a throw searches tables for a handler, then unwinds to it.
+    Personality,
+    /// A `try_call` is a plain call, and a throw prints a message and aborts.
+    Abort,
+}
+
+/// Where the chain of contexts lives: one word, zero at first. All code that throws to and
+/// catches from each other must use the same chain.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ChainLocation {
+    /// In the runtime's thread-local storage, reached without a call where the target allows.
+    #[default]
+    ThreadLocal,
+    /// The same chain, always reached by a call, for loaders that have no TLS relocations.
+    ThreadLocalByCall,
+    /// In the structure that each function's `vmctx` parameter points to.
+    VmContext {
+        /// The field's offset in bytes.
+        offset: i32,
+    },
+    /// In the structure that the pinned register points to.
+    PinnedRegister {
+        /// The field's offset in bytes.
+        offset: i32,
+    },
+    /// In a plain global of the runtime, for programs with one thread.
+    Global,
+}
+
+impl ChainLocation {
+    pub(crate) fn is_thread_local(self) -> bool {
+        matches!(self, Self::ThreadLocal | Self::ThreadLocalByCall)
+    }
+}
+
+/// The options of the lowering. The default suits most languages.
+///
+/// ```
+/// use cranelift_sjlj::{ChainLocation, Config};
+///
+/// let config = Config::default()
+///     .chain(ChainLocation::VmContext { offset: 16 })
+///     .matcher("is_subclass");
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Config {
+    pub(crate) model: Model,
+    pub(crate) chain: ChainLocation,
+    pub(crate) matcher: Option<String>,
+    pub(crate) verify_input: bool,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            model: Model::default(),
+            chain: ChainLocation::default(),
+            matcher: None,
+            verify_input: true,
+        }
+    }
+}
+
+impl Config {
+    /// Chooses the model.
+    pub fn model(self, model: Model) -> Self {
+        Self { model, ..self }
+    }
+
+    /// Chooses where the chain lives. The personality model needs it thread-local.
+    pub fn chain(self, chain: ChainLocation) -> Self {
+        Self { chain, ..self }
+    }
+
+    /// Lets a function of yours decide whether a table's tag matches, in place of equality:
+    ///
+    /// ```
+    /// extern "C" fn matcher(
+    ///     context: usize, // The table's last `context` item before the tag, or 0.
+    ///     table_tag: u32,
+    ///     thrown_tag: u32,
+    ///     exn0: usize,
+    ///     exn1: usize,
+    /// ) -> bool {
+    ///     table_tag == thrown_tag
+    /// }
+    /// ```
+    ///
+    /// It may be asked the same question more than once and must answer alike. It must not let an
+    /// exception escape, and it is not a safepoint.
+    pub fn matcher(self, symbol: impl Into<String>) -> Self {
+        Self {
+            matcher: Some(symbol.into()),
+            ..self
+        }
+    }
+
+    /// Whether to verify input even when Cranelift's `enable_verifier` flag is off. The default is
+    /// to do so, once per function. Turn it off only for a front end that you trust.
+    pub fn verify_input(self, verify_input: bool) -> Self {
+        Self {
+            verify_input,
+            ..self
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! Rewriting calls. A call changes in place, which keeps its stack map, source location and
+//! debug tags.
+
+use cranelift_codegen::cursor::Cursor;
+use cranelift_codegen::ir::{
+    BlockArg, ExceptionTableData, FuncRef, Function, Inst, InstBuilder, InstructionData, Opcode,
+    SigRef, Value, ValueList, types,
+};
+use smallvec::SmallVec;
+
+use super::Editor;
+
+/// The function that an instruction calls by name.
+pub(crate) fn direct_callee(func: &Function, inst: Inst) -> Option<FuncRef> {
+    match func.dfg.insts[inst] {
+        InstructionData::Call { func_ref, .. } | InstructionData::TryCall { func_ref, .. } => {
+            Some(func_ref)
+        }
+        _ => None,
+    }
+}
+
+/// As `DataFlowGraph::call_signature`, but safe on IR that has not been verified.
+pub(crate) fn call_signature(func: &Function, inst: Inst) -> Option<SigRef> {
+    let signature = match func.dfg.insts[inst] {
+        InstructionData::Call { func_ref, .. } => func.dfg.ext_funcs.get(func_ref)?.signature,
+        InstructionData::CallIndirect { sig_ref, .. } => sig_ref,
+        data => func
+            .dfg
+            .exception_tables
+            .get(data.exception_table()?)?
+            .signature(),
+    };
+    func.dfg.signatures.is_valid(signature).then_some(signature)
+}
+
+impl Editor<'_> {
+    /// Turns a `try_call` into a plain call and a jump along its normal edge.
+    pub(crate) fn drop_handlers(&mut self, inst: Inst) {
+        let dfg = &mut self.pos.func.dfg;
+        let (plain, table) = match dfg.insts[inst] {
+            InstructionData::TryCall {
+                args,
+                func_ref,
+                exception,
+                ..
+            } => (
+                InstructionData::Call {
+                    opcode: Opcode::Call,
+                    args,
+                    func_ref,
+                },
+                exception,
+            ),
+            InstructionData::TryCallIndirect {
+                args, exception, ..
+            } => {
+                let sig_ref = dfg.exception_tables[exception].signature();
+                (
+                    InstructionData::CallIndirect {
+                        opcode: Opcode::CallIndirect,
+                        args,
+                        sig_ref,
+                    },
+                    exception,
+                )
+            }
+            _ => return,
+        };
+        dfg.insts[inst] = plain;
+        dfg.make_inst_results(inst, types::INVALID);
+        let normal = *dfg.exception_tables[table].normal_return();
+        let resolve = |arg| match arg {
+            BlockArg::TryCallRet(index) => BlockArg::Value(dfg.inst_results(inst)[index as usize]),
+            other => other,
+        };
+        let args: SmallVec<[BlockArg; 8]> = normal.args(&dfg.value_lists).map(resolve).collect();
+        let next = normal.block(&dfg.value_lists);
+        self.pos.use_srcloc(inst);
+        self.pos.goto_after_inst(inst);
+        self.ins().jump(next, &args);
+    }
+
+    /// Points a direct call of any kind at another function, with other arguments.
+    pub(crate) fn redirect(&mut self, inst: Inst, callee: FuncRef, new_args: &[Value]) {
+        let dfg = &mut self.pos.func.dfg;
+        let list = ValueList::from_slice(new_args, &mut dfg.value_lists);
+        if let InstructionData::Call { func_ref, args, .. }
+        | InstructionData::TryCall { func_ref, args, .. } = &mut dfg.insts[inst]
+        {
+            (*func_ref, *args) = (callee, list);
+        }
+        if let Some(table) = dfg.insts[inst].exception_table() {
+            let old = &dfg.exception_tables[table];
+            dfg.exception_tables[table] = ExceptionTableData::new(
+                dfg.ext_funcs[callee].signature,
+                *old.normal_return(),
+                old.items(),
+            );
+        }
+    }
+
+    /// Gives the call `to` the stack map and debug tags of the call `from`.
+    pub(crate) fn copy_safepoint(&mut self, from: Inst, to: Inst) {
+        let func = &mut *self.pos.func;
+        if let Some(entries) = func.dfg.user_stack_map_entries(from).map(<[_]>::to_vec) {
+            func.dfg.append_user_stack_map_entries(to, entries);
+        }
+        if func.debug_tags.has(from) {
+            func.debug_tags.clone_tags(from, to);
+        }
+    }
+
+    /// An instruction's text, for a message.
+    pub(crate) fn quote(&self, inst: Inst) -> String {
+        format!("`{}`", self.pos.func.dfg.display_inst(inst))
+    }
+}

@@ -1,0 +1,134 @@
+//! Code that takes an exception to the handler of the first clause that matches.
+
+use cranelift_codegen::cursor::Cursor;
+use cranelift_codegen::ir::{Block, BlockArg, InstBuilder, Type, Value, types};
+use smallvec::SmallVec;
+
+use super::{Clause, Context, Editor, Test};
+
+/// Where a word of the exception is.
+#[derive(Clone, Copy)]
+pub(crate) enum Source {
+    Value(Value),
+    /// At this offset in the function context.
+    Frame(i32),
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Thrown {
+    pub(crate) tag: Source,
+    pub(crate) payload: [Source; 2],
+}
+
+impl Editor<'_> {
+    fn read(&mut self, source: Source, ty: Type) -> Value {
+        match source {
+            Source::Value(value) => value,
+            Source::Frame(offset) => self.load_frame(ty, offset),
+        }
+    }
+
+    /// The tag and the payload.
+    pub(crate) fn read_exception(&mut self, thrown: Thrown) -> [Value; 3] {
+        let [first, second] = thrown.payload;
+        [
+            self.read(thrown.tag, types::I32),
+            self.read(first, self.pointer),
+            self.read(second, self.pointer),
+        ]
+    }
+
+    /// Ends the current block by trying the clauses in order. `unmatched` is asked for a block only
+    /// if an exception can get past them all.
+    pub(crate) fn match_clauses(
+        &mut self,
+        clauses: &[Clause],
+        thrown: Thrown,
+        mut unmatched: impl FnMut(&mut Self) -> Block,
+    ) {
+        let by_equality = self.compiler.config.matcher.is_none();
+        let is_plain = |clause: &Clause| by_equality && matches!(clause.test, Test::Tag(..));
+        let mut groups = clauses
+            .chunk_by(|a, b| is_plain(a) && is_plain(b))
+            .peekable();
+        while let Some(group) = groups.next() {
+            if matches!(group[0].test, Test::Any | Test::Cleanup) {
+                return self.enter_handler(&group[0], thrown);
+            }
+            let next = if groups.peek().is_some() {
+                self.new_block()
+            } else {
+                unmatched(self)
+            };
+            let mut cases = Vec::new();
+            let mut default = next;
+            for clause in group {
+                let handler = self.edge_to_handler(clause, thrown);
+                match &clause.test {
+                    Test::Outside(allowed, _) => {
+                        cases.extend(allowed.iter().map(|tag| (tag.as_u32(), next)));
+                        default = handler;
+                    }
+                    Test::Tag(tag, _) => cases.push((tag.as_u32(), handler)),
+                    Test::Any | Test::Cleanup => {
+                        unreachable!("such a clause is a group of its own")
+                    }
+                }
+            }
+            self.branch_on_tag(cases, default, group[0].context(), thrown);
+            self.pos.goto_bottom(next);
+        }
+    }
+
+    fn branch_on_tag(
+        &mut self,
+        cases: Vec<(u32, Block)>,
+        default: Block,
+        context: Option<Context>,
+        thrown: Thrown,
+    ) {
+        let Some(matcher) = &self.compiler.config.matcher else {
+            let tag = self.read(thrown.tag, types::I32);
+            return self.switch(tag, cases, default);
+        };
+        for (wanted, target) in cases {
+            let context = self.context_word(context);
+            let wanted = self.constant(types::I32, wanted);
+            let [tag, first, second] = self.read_exception(thrown);
+            let matches = self.ask(matcher, &[context, wanted, tag, first, second], types::I8);
+            let next = self.new_block();
+            self.ins().brif(matches, target, &[], next, &[]);
+            self.pos.goto_bottom(next);
+        }
+        self.ins().jump(default, &[]);
+    }
+
+    /// The matcher's first argument.
+    pub(crate) fn context_word(&mut self, context: Option<Context>) -> Value {
+        let pointer = self.pointer;
+        match context {
+            None => self.constant(pointer, 0),
+            Some(Context { value, .. }) if self.pos.func.dfg.value_type(value) == pointer => value,
+            Some(Context { value, .. }) => self.ins().uextend(pointer, value),
+        }
+    }
+
+    /// A block without parameters that leads to the clause's handler.
+    pub(crate) fn edge_to_handler(&mut self, clause: &Clause, thrown: Thrown) -> Block {
+        if clause.args.is_empty() {
+            return clause.handler;
+        }
+        self.write_block(|editor| editor.enter_handler(clause, thrown))
+    }
+
+    fn enter_handler(&mut self, clause: &Clause, thrown: Thrown) {
+        let resolve = |&arg: &BlockArg| match arg {
+            BlockArg::TryCallExn(index) => {
+                BlockArg::Value(self.read(thrown.payload[index as usize], self.pointer))
+            }
+            other => other,
+        };
+        let args: SmallVec<[BlockArg; 8]> = clause.args.iter().map(resolve).collect();
+        self.ins().jump(clause.handler, &args);
+    }
+}

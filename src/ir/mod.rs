@@ -1,0 +1,22 @@
+//! Tools for writing IR, shared by the phases before and after the optimiser.
+
+mod calls;
+mod clauses;
+mod editor;
+mod frame;
+mod matching;
+mod switch;
+
+pub(crate) use calls::{call_signature, direct_callee};
+pub(crate) use clauses::{Clause, Context, Test};
+pub(crate) use editor::{Additions, Editor};
+pub(crate) use frame::{Frame, offset};
+pub(crate) use matching::{Source, Thrown};
+
+/// Names that stand for a function's own parts, and never reach a symbol table as imports.
+pub(crate) mod local {
+    pub(crate) const BODY: &str = "sjlj_body";
+    pub(crate) const TABLES: &str = "sjlj_tables";
+    /// A call to this marks a return that is to become an indirect jump.
+    pub(crate) const RETURN_BY_JUMP: &str = "sjlj_return_by_jump";
+}

@@ -1,0 +1,199 @@
+//! Filling in the jump buffer, and giving Cranelift an edge to the dispatch block.
+//!
+//! **Inline**, the resume address is that of a handler of a `try_call` that never runs. Its `tail`
+//! callee clobbers every register, so the prologue saves the callee-saved ones and the jump has
+//! none to restore. Cranelift vouches for that address only during the call; it holds afterwards
+//! because no value is live into the handler.
+//!
+//! **By stub**, a piece of assembly saves those registers in the context and returns a second time
+//! when a jump lands. That is slower, but only the paths that link pay for it.
+
+use cranelift_codegen::cursor::Cursor;
+use cranelift_codegen::ir::{
+    AbiParam, Block, BlockArg, ExceptionTableData, ExceptionTableItem, Function, Inst, InstBuilder,
+    Signature,
+};
+use cranelift_codegen::isa::CallConv;
+use cranelift_sjlj_runtime::abi::JumpBuffer;
+
+use crate::ir::{Editor, offset};
+use crate::machine::{Arch, Stub, save_area};
+use crate::report::Report;
+
+/// On aarch64 the handler must be within 1 MiB of the `adr` that takes its address. No unit of
+/// [`weight`] comes near 512 bytes, spill code included.
+const MOST_WEIGHT_FOR_ADR: usize = 2048;
+
+pub(super) enum Setjmp {
+    /// The block with the `try_call`, once there is one.
+    Inline { never_run: Option<Block> },
+    Stub {
+        stub: Stub,
+        save_area: i32,
+        landing: Option<Block>,
+    },
+}
+
+impl Setjmp {
+    pub(super) fn choose(
+        editor: &mut Editor<'_>,
+        has_early_exit: bool,
+        report: &mut Report<'_>,
+    ) -> Self {
+        let (func, target) = (&*editor.pos.func, &editor.compiler.target);
+        let arch = target
+            .arch
+            .expect("the model was checked against the target");
+        let convention = func.signature.call_conv;
+        let reason = match arch {
+            Arch::Riscv64 => "Cranelift does not save fs1 on riscv64",
+            Arch::Aarch64
+                if weight(func) > MOST_WEIGHT_FOR_ADR
+                    || target.isa.flags().bb_padding_log2_minus_one() > 0 =>
+            {
+                "the function may be too long for `adr` to reach the landing"
+            }
+            // Winch has nothing to save, and `preserve_all` far more than the stub knows.
+            _ if has_early_exit
+                && !matches!(convention, CallConv::Winch | CallConv::PreserveAll) =>
+            {
+                "it can return without a context"
+            }
+            _ => return Self::Inline { never_run: None },
+        };
+        report.note("lower", || {
+            format!("a stub saves the registers, not the prologue: {reason}")
+        });
+        let stub = if arch == Arch::X86_64 && convention == CallConv::WindowsFastcall {
+            Stub::SetjmpFastcall
+        } else {
+            Stub::Setjmp
+        };
+        Self::Stub {
+            stub,
+            save_area: editor.reserve(arch.save_area_words(stub)),
+            landing: None,
+        }
+    }
+
+    /// Writes a setjmp at the cursor, and splits the block so that `before` follows it.
+    pub(super) fn insert(&mut self, editor: &mut Editor<'_>, before: Inst, dispatch: Block) {
+        let (pointer, buffer) = (editor.pointer, editor.frame().jump_buffer);
+        let words = editor.pos.func.dfg.num_block_params(dispatch);
+        let layout = &editor.pos.func.layout;
+        let block = layout.inst_block(before).expect("it is in the layout");
+        let is_cold = layout.is_cold(block);
+        let onward = editor.pos.func.dfg.make_block();
+        editor.pos.func.layout.split_block(onward, before);
+        if is_cold {
+            editor.pos.func.layout.set_cold(onward);
+        }
+        editor.pos.goto_bottom(block);
+
+        // `onward` is on the then edge, which Cranelift's walk of the graph takes first. The user's
+        // blocks therefore come out in the order they would have had without any handlers.
+        match self {
+            Self::Inline { never_run } => {
+                let is_first = never_run.is_none();
+                let never_run =
+                    *never_run.get_or_insert_with(|| write_never_run_call(editor, dispatch, words));
+                let resume = editor
+                    .ins()
+                    .get_exception_handler_address(pointer, never_run, 0);
+                editor.store_frame(resume, buffer + offset!(JumpBuffer, resume));
+                let frame_pointer = editor.ins().get_frame_pointer(pointer);
+                editor.store_frame(frame_pointer, buffer + offset!(JumpBuffer, frame_pointer));
+                let stack_pointer = editor.ins().get_stack_pointer(pointer);
+                editor.store_frame(stack_pointer, buffer + offset!(JumpBuffer, stack_pointer));
+                if is_first {
+                    editor
+                        .ins()
+                        .brif(stack_pointer, onward, &[], never_run, &[]);
+                } else {
+                    editor.ins().jump(onward, &[]);
+                }
+            }
+            Self::Stub {
+                stub,
+                save_area,
+                landing,
+            } => {
+                let area = *save_area;
+                let landing = *landing.get_or_insert_with(|| {
+                    cold_block(editor, |editor| {
+                        let payload = (0..words as i32).map(|word| {
+                            editor
+                                .load_frame(pointer, area + save_area::PAYLOAD + 8 * word)
+                                .into()
+                        });
+                        let payload: Vec<BlockArg> = payload.collect();
+                        editor.ins().jump(dispatch, &payload);
+                    })
+                });
+                let signature = stub_signature(editor);
+                let callee = editor.import(stub.name(), true, || signature);
+                let args = [editor.frame_address(buffer), editor.frame_address(area)];
+                editor.ins().call(callee, &args);
+                let first_return = editor.load_frame(pointer, area + save_area::FIRST_RETURN);
+                editor.ins().brif(first_return, onward, &[], landing, &[]);
+            }
+        }
+    }
+}
+
+/// The stub disturbs no register. But it restores only the platform's callee-saved ones, so a
+/// function that must preserve more calls it as a C function, which makes its prologue save the rest.
+fn stub_signature(editor: &Editor<'_>) -> Signature {
+    let own = &editor.pos.func.signature;
+    let preserves_more = own.call_conv == CallConv::PreserveAll
+        || own
+            .params
+            .iter()
+            .any(|param| param.value_type.is_dynamic_vector());
+    let call_conv = if preserves_more {
+        CallConv::SystemV
+    } else {
+        CallConv::PreserveAll
+    };
+    Signature {
+        params: vec![AbiParam::new(editor.pointer); 2],
+        returns: Vec::new(),
+        call_conv,
+    }
+}
+
+fn write_never_run_call(editor: &mut Editor<'_>, dispatch: Block, words: usize) -> Block {
+    let returned = cold_block(editor, Editor::never_reached);
+    cold_block(editor, |editor| {
+        let callee = editor.constant(editor.pointer, 0);
+        let signature = editor
+            .pos
+            .func
+            .import_signature(Signature::new(CallConv::Tail));
+        let dfg = &mut editor.pos.func.dfg;
+        let payload: Vec<BlockArg> = (0..words as u32).map(BlockArg::TryCallExn).collect();
+        let handler = ExceptionTableItem::Default(dfg.block_call(dispatch, &payload));
+        let table = ExceptionTableData::new(signature, dfg.block_call(returned, &[]), [handler]);
+        let table = dfg.exception_tables.push(table);
+        editor.ins().try_call_indirect(callee, &[], table);
+    })
+}
+
+fn cold_block<'a>(editor: &mut Editor<'a>, write: impl FnOnce(&mut Editor<'a>)) -> Block {
+    let block = editor.write_block(write);
+    editor.pos.func.layout.set_cold(block);
+    block
+}
+
+/// Instructions, operands and branch targets: what the size of the machine code grows with.
+fn weight(func: &Function) -> usize {
+    let of_block = |block| {
+        let operands: usize = func
+            .layout
+            .block_insts(block)
+            .map(|inst| 1 + func.dfg.inst_values(inst).count() + func.dfg.inst_results(inst).len())
+            .sum();
+        operands + func.dfg.num_block_params(block) + func.block_successors(block).count()
+    };
+    func.layout.blocks().map(of_block).sum()
+}

@@ -1,0 +1,266 @@
+//! Carrying out the spills: stores, reloads, and block parameters where a reloaded value meets
+//! the original. All edits are collected first and made in one pass, so an instruction with
+//! thousands of operands is rewritten once.
+
+use cranelift_codegen::FxHashMap;
+use cranelift_codegen::cursor::Cursor;
+use cranelift_codegen::entity::SecondaryMap;
+use cranelift_codegen::ir::{Block, StackSlot, Value, ValueDef};
+use smallvec::SmallVec;
+
+use crate::analysis::{Flow, Home, Spill, StorePoint};
+use crate::error::Fault;
+use crate::ir::Editor;
+use crate::report::Report;
+
+/// Cranelift numbers a block's parameters in 16 bits.
+const MOST_BLOCK_PARAMS: usize = u16::MAX as usize;
+
+/// What a use of a spilled value becomes in some block.
+#[derive(Clone, Copy)]
+enum Replacement {
+    Value(Value),
+    Fetch(Home),
+}
+
+struct Rewriter<'a, 'e> {
+    editor: &'a mut Editor<'e>,
+    flow: &'a Flow<'a>,
+    slot: Option<StackSlot>,
+    replacements: FxHashMap<(Block, Value), Replacement>,
+    /// The arguments to add to the edges from one block to another.
+    new_args: FxHashMap<(Block, Block), SmallVec<[Value; 2]>>,
+    /// Blocks that have a replacement or a new argument.
+    changed: Vec<Block>,
+    /// For the last value found live into a block, what stands for it there once that is known.
+    live_in: SecondaryMap<Block, Option<(Value, Option<Value>)>>,
+}
+
+pub(super) fn apply(
+    editor: &mut Editor<'_>,
+    flow: &Flow<'_>,
+    spills: &[Spill],
+    bytes: u32,
+    report: &mut Report<'_>,
+) -> Result<(), Fault> {
+    let slot = (bytes > 0).then(|| editor.new_slot(bytes, 4));
+    let mut rewriter = Rewriter {
+        editor,
+        flow,
+        slot,
+        replacements: FxHashMap::default(),
+        new_args: FxHashMap::default(),
+        changed: Vec::new(),
+        live_in: SecondaryMap::new(),
+    };
+    for spill in spills {
+        let Spill {
+            value, needed_by, ..
+        } = *spill;
+        let call = flow
+            .predecessors(needed_by)
+            .next()
+            .map(|block| rewriter.editor.terminator(block))
+            .expect("a pad has a call");
+        if let Home::Slot { offset, store } = spill.home {
+            let block = rewriter.store(spill, offset, store);
+            report.stats.values_spilled += 1;
+            report.note("spill", || {
+                format!(
+                    "{value} is spilled in {block}: a handler of {} leads to a use of it",
+                    rewriter.editor.quote(call)
+                )
+            });
+        } else {
+            report.note("spill", || {
+                format!("{value} is a constant, rebuilt after a landing")
+            });
+        }
+        rewriter.changed.extend(&spill.fetching_uses);
+        rewriter.replacements.extend(
+            spill
+                .fetching_uses
+                .iter()
+                .map(|&block| ((block, value), Replacement::Fetch(spill.home))),
+        );
+        rewriter.reload_in_pads(spill)?;
+    }
+    rewriter.rewrite_blocks();
+    Ok(())
+}
+
+impl Rewriter<'_, '_> {
+    fn store(&mut self, spill: &Spill, offset: u32, point: StorePoint) -> Block {
+        let editor = &mut *self.editor;
+        match (point, editor.pos.func.dfg.value_def(spill.value)) {
+            (StorePoint::EndOf(block), _) => editor.goto(editor.terminator(block)),
+            (StorePoint::AtDefinition, ValueDef::Result(inst, _)) => {
+                editor.pos.use_srcloc(inst);
+                editor.pos.goto_after_inst(inst);
+            }
+            (StorePoint::AtDefinition, _) => editor.goto_top(spill.defined_in),
+        }
+        editor.store_slot(
+            spill.value,
+            self.slot.expect("it has an offset"),
+            offset as i32,
+        );
+        editor
+            .pos
+            .current_block()
+            .expect("the cursor is in a block")
+    }
+
+    /// Gets the value back, at the cursor.
+    fn fetch(&mut self, value: Value, home: Home) -> Value {
+        let editor = &mut *self.editor;
+        match home {
+            Home::Slot { offset, .. } => editor.load_slot(
+                editor.pos.func.dfg.value_type(value),
+                self.slot.expect("it has an offset"),
+                offset as i32,
+            ),
+            Home::Rebuilt(original) => {
+                let copy = editor.pos.func.dfg.clone_inst(original);
+                editor.pos.insert_inst(copy);
+                editor.pos.func.dfg.first_result(copy)
+            }
+        }
+    }
+
+    /// The blocks after a landing that the value is live into for its register uses, in reverse
+    /// postorder. Pads define it anew, so the walk stops there.
+    fn live_blocks(&mut self, spill: &Spill) -> Vec<Block> {
+        let flow = self.flow;
+        let mut blocks = Vec::new();
+        let mut work = spill.register_uses.clone();
+        while let Some(block) = work.pop() {
+            if self.live_in[block].is_some_and(|(value, _)| value == spill.value) {
+                continue;
+            }
+            self.live_in[block] = Some((spill.value, None));
+            blocks.push(block);
+            if !flow.is_pad(block) {
+                work.extend(
+                    flow.predecessors(block)
+                        .filter(|&from| from != spill.defined_in && flow.is_after_landing(from)),
+                );
+            }
+        }
+        blocks.sort_unstable_by_key(|&block| flow.order[block]);
+        blocks
+    }
+
+    /// What stands for the value at the end of a block; `None` if that is not known yet.
+    fn live_out(&self, block: Block, original: Value) -> Option<Value> {
+        match self.live_in[block] {
+            Some((value, current)) if value == original => current,
+            _ => Some(original),
+        }
+    }
+
+    /// Repairs SSA form in one pass. A block gets a parameter unless all its predecessors are known
+    /// to agree; the back end removes the few that turn out to have a single value.
+    fn reload_in_pads(&mut self, spill: &Spill) -> Result<(), Fault> {
+        let (flow, value) = (self.flow, spill.value);
+        let blocks = self.live_blocks(spill);
+        if !blocks.iter().any(|&block| flow.is_pad(block)) {
+            return Ok(());
+        }
+        let mut joins = Vec::new();
+        for block in blocks {
+            let incoming = flow
+                .predecessors(block)
+                .map(|from| self.live_out(from, value));
+            let agreed = incoming
+                .take_while(|_| !flow.is_pad(block))
+                .reduce(|a, b| a.filter(|_| a == b))
+                .flatten();
+            let current = if flow.is_pad(block) {
+                self.editor.goto_top(block);
+                self.fetch(value, spill.home)
+            } else if let Some(agreed) = agreed {
+                agreed
+            } else {
+                let dfg = &mut self.editor.pos.func.dfg;
+                if dfg.num_block_params(block) >= MOST_BLOCK_PARAMS {
+                    return Err(Fault::new(format!(
+                        "{block} would need more than {MOST_BLOCK_PARAMS} parameters"
+                    )));
+                }
+                joins.push(block);
+                let param = dfg.append_block_param(block, dfg.value_type(value));
+                // A debugger then finds the variable in its new place.
+                dfg.add_value_label_alias(param, Default::default(), value);
+                param
+            };
+            self.live_in[block] = Some((value, Some(current)));
+        }
+        for &block in &spill.register_uses {
+            let current = self
+                .live_out(block, value)
+                .expect("every live block has been visited");
+            self.replacements
+                .insert((block, value), Replacement::Value(current));
+            self.changed.push(block);
+        }
+        for (from, join) in joins
+            .into_iter()
+            .flat_map(|join| flow.predecessors(join).map(move |from| (from, join)))
+        {
+            let arg = self
+                .live_out(from, value)
+                .expect("every live block has been visited");
+            self.new_args.entry((from, join)).or_default().push(arg);
+            self.changed.push(from);
+        }
+        Ok(())
+    }
+
+    fn rewrite_blocks(&mut self) {
+        let mut blocks = std::mem::take(&mut self.changed);
+        blocks.sort_unstable();
+        blocks.dedup();
+        let mut operands = Vec::new();
+        let mut fetched = FxHashMap::default();
+        for block in blocks {
+            let mut next = self.editor.pos.func.layout.first_inst(block);
+            while let Some(inst) = next {
+                next = self.editor.pos.func.layout.next_inst(inst);
+                operands.clear();
+                operands.extend(self.editor.pos.func.dfg.inst_values(inst));
+                if !operands
+                    .iter()
+                    .any(|&operand| self.replacements.contains_key(&(block, operand)))
+                {
+                    continue;
+                }
+                self.editor.goto(inst);
+                fetched.clear();
+                for &operand in &operands {
+                    if let Some(&replacement) = self.replacements.get(&(block, operand)) {
+                        fetched.entry(operand).or_insert_with(|| match replacement {
+                            Replacement::Value(value) => value,
+                            Replacement::Fetch(home) => self.fetch(operand, home),
+                        });
+                    }
+                }
+                self.editor.pos.func.dfg.map_inst_values(inst, |operand| {
+                    fetched.get(&operand).copied().unwrap_or(operand)
+                });
+            }
+
+            let branch = self.editor.terminator(block);
+            let dfg = &mut self.editor.pos.func.stencil.dfg;
+            for edge in dfg.insts[branch]
+                .branch_destination_mut(&mut dfg.jump_tables, &mut dfg.exception_tables)
+            {
+                if let Some(args) = self.new_args.get(&(block, edge.block(&dfg.value_lists))) {
+                    // The optimiser lets removed instructions share lists with live ones.
+                    *edge = edge.deep_clone(&mut dfg.value_lists);
+                    edge.extend(args.iter().copied(), &mut dfg.value_lists);
+                }
+            }
+        }
+    }
+}

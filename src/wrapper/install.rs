@@ -1,0 +1,275 @@
+//! Putting compiled parts into the inner module.
+
+use cranelift_codegen::binemit::Reloc;
+use cranelift_codegen::ir::Signature;
+use cranelift_codegen::{Context, control::ControlPlane};
+use cranelift_module::{
+    DataDescription, DataId, FuncId, FuncOrDataId, Linkage, Module, ModuleReloc, ModuleRelocTarget,
+    ModuleResult,
+};
+use cranelift_sjlj_runtime::abi::symbol;
+
+use super::{SjljModule, user_name};
+use crate::ir::Additions;
+use crate::{Compiled, Error, Import, ImportKind, Part, PartKind, RelocationTarget, emit, prepare};
+
+impl<M: Module> SjljModule<M> {
+    pub(super) fn install(&mut self, function: FuncId, compiled: Compiled) -> ModuleResult<()> {
+        self.install_parts(function, compiled.parts, compiled.body, &compiled.imports)
+    }
+
+    fn install_parts(
+        &mut self,
+        function: FuncId,
+        mut parts: Vec<Part>,
+        body: usize,
+        imports: &[Import],
+    ) -> ModuleResult<()> {
+        // 1. Everything that can fail because of the input, before anything is defined.
+        let head = imports
+            .iter()
+            .position(|import| import.name == symbol::THREAD_HEAD);
+        let resolved_head = self
+            .thread_head_offset
+            .zip(head)
+            .zip(self.compiler.target.arch);
+        if let Some(((offset, head), arch)) = resolved_head {
+            for part in &mut parts {
+                arch.resolve_thread_head(part, offset, |relocation| {
+                    relocation.target == RelocationTarget::Import(head)
+                });
+            }
+        }
+        let mut imported = Vec::new();
+        for (index, import) in imports.iter().enumerate() {
+            let is_resolved = resolved_head.is_some() && head == Some(index);
+            imported.push(if is_resolved {
+                None
+            } else {
+                Some(self.import(import)?)
+            });
+        }
+
+        // 2. Name the parts. The module does not look at a signature, so the helpers get an empty one.
+        let mut ids = vec![FuncOrDataId::Func(function)];
+        let own_name = |module: &Self, suffix| {
+            format!(
+                "{}.{suffix}",
+                module.describe_symbol(FuncOrDataId::Func(function)).0
+            )
+        };
+        for part in &parts[1..] {
+            let unknown = Signature::new(self.isa().default_call_conv());
+            ids.push(match &part.kind {
+                PartKind::Tables => FuncOrDataId::Data(self.inner.declare_data(
+                    &own_name(self, "sjlj_tables"),
+                    Linkage::Local,
+                    false,
+                    false,
+                )?),
+                PartKind::Code => FuncOrDataId::Func(self.inner.declare_function(
+                    &own_name(self, "sjlj_body"),
+                    Linkage::Local,
+                    &unknown,
+                )?),
+                PartKind::SharedCode(name) => FuncOrDataId::Func(self.inner.declare_function(
+                    name,
+                    Linkage::Local,
+                    &unknown,
+                )?),
+            });
+        }
+
+        // 3. Define them.
+        for (part, &id) in parts.into_iter().zip(&ids) {
+            let target_of = |target: &RelocationTarget| match (target, id) {
+                (RelocationTarget::User(name), _) => {
+                    ModuleRelocTarget::user(name.namespace, name.index)
+                }
+                (RelocationTarget::LibCall(call), _) => ModuleRelocTarget::LibCall(*call),
+                (RelocationTarget::KnownSymbol(symbol), _) => {
+                    ModuleRelocTarget::KnownSymbol(*symbol)
+                }
+                (RelocationTarget::Import(index), _) => imported[*index]
+                    .expect("a resolved import has no relocations")
+                    .into(),
+                (RelocationTarget::Part(index), _) => ids[*index].into(),
+                (RelocationTarget::Offset(offset), FuncOrDataId::Func(own)) => {
+                    ModuleRelocTarget::FunctionOffset(own, *offset)
+                }
+                (RelocationTarget::Offset(_), FuncOrDataId::Data(_)) => {
+                    unreachable!("tables refer only to type info")
+                }
+            };
+            let relocs = part.relocations.iter().map(|reloc| ModuleReloc {
+                offset: reloc.offset,
+                kind: reloc.kind,
+                name: target_of(&reloc.target),
+                addend: reloc.addend,
+            });
+            match id {
+                FuncOrDataId::Func(id) if self.defined.contains(id) => {}
+                FuncOrDataId::Func(id) => {
+                    self.define_bytes(
+                        id,
+                        part.alignment,
+                        &part.bytes,
+                        &relocs.collect::<Vec<_>>(),
+                    )?;
+                    self.unwind_info
+                        .extend(part.unwind_info.map(|info| (id, info)));
+                }
+                FuncOrDataId::Data(id) => {
+                    let data = constant_data(
+                        part.bytes.clone(),
+                        relocs.map(|reloc| (reloc.offset, reloc.name)),
+                    );
+                    self.define_contents(id, &data)?;
+                }
+            }
+        }
+        if let (1.., FuncOrDataId::Func(id)) = (body, ids[body]) {
+            self.bodies.insert(function, id);
+        }
+        Ok(())
+    }
+
+    /// A relocation needs only an address, so any declaration of the name will do.
+    fn import(&mut self, import: &Import) -> ModuleResult<FuncOrDataId> {
+        if let Some(declared) = self.inner.get_name(&import.name) {
+            return Ok(declared);
+        }
+        Ok(match &import.kind {
+            ImportKind::Function(signature) => FuncOrDataId::Func(self.declare_function(
+                &import.name,
+                Linkage::Import,
+                signature,
+            )?),
+            kind => FuncOrDataId::Data(self.declare_data(
+                &import.name,
+                Linkage::Import,
+                false,
+                *kind == ImportKind::ThreadLocal,
+            )?),
+        })
+    }
+
+    pub(super) fn define_bytes(
+        &mut self,
+        function: FuncId,
+        alignment: u64,
+        bytes: &[u8],
+        relocs: &[ModuleReloc],
+    ) -> ModuleResult<()> {
+        let targets = self.declared_targets(
+            relocs.iter().map(|reloc| &reloc.name),
+            FuncOrDataId::Func(function),
+        )?;
+        // `cranelift-object` panics on a relocation that the file format lacks.
+        crate::error::contain_panic(|| {
+            self.inner
+                .define_function_bytes(function, alignment, bytes, relocs)
+        })
+        .map_err(|reason| {
+            Error::symbol(self.describe_symbol(FuncOrDataId::Func(function)).0, reason)
+        })??;
+        self.defined.insert(function);
+        self.referenced.extend(targets);
+        Ok(())
+    }
+
+    pub(super) fn define_contents(
+        &mut self,
+        id: DataId,
+        data: &DataDescription,
+    ) -> ModuleResult<()> {
+        let relocs: Vec<ModuleReloc> = data.all_relocs(Reloc::Abs8).collect();
+        let targets = self.declared_targets(
+            relocs.iter().map(|reloc| &reloc.name),
+            FuncOrDataId::Data(id),
+        )?;
+        self.inner.define_data(id, data)?;
+        self.defined_data.insert(id);
+        self.referenced.extend(targets);
+        Ok(())
+    }
+
+    /// The functions and data among `targets`. The inner module would panic later on an unknown one.
+    fn declared_targets<'a>(
+        &self,
+        targets: impl Iterator<Item = &'a ModuleRelocTarget>,
+        user: FuncOrDataId,
+    ) -> Result<Vec<FuncOrDataId>, Error> {
+        let declarations = self.inner.declarations();
+        let (functions, data) = (
+            declarations.get_functions().size_hint().0,
+            declarations.get_data_objects().size_hint().0,
+        );
+        let declared = |target: &ModuleRelocTarget| match *target {
+            ModuleRelocTarget::User {
+                namespace: 0,
+                index,
+            } if (index as usize) < functions => {
+                Some(Ok(FuncOrDataId::Func(FuncId::from_u32(index))))
+            }
+            ModuleRelocTarget::User {
+                namespace: 1,
+                index,
+            } if (index as usize) < data => Some(Ok(FuncOrDataId::Data(DataId::from_u32(index)))),
+            ModuleRelocTarget::User { .. } => Some(Err(Error::symbol(
+                self.describe_symbol(user).0,
+                format!("it refers to {target}, which is not declared"),
+            ))),
+            _ => None,
+        };
+        targets.filter_map(declared).collect()
+    }
+
+    /// Where data or raw code refers to `sjlj_throw`, points it at code in the declared convention.
+    pub(super) fn replace_intrinsic(&mut self, target: &mut ModuleRelocTarget) -> ModuleResult<()> {
+        let ModuleRelocTarget::User {
+            namespace: 0,
+            index,
+        } = *target
+        else {
+            return Ok(());
+        };
+        let id = FuncId::from_u32(index);
+        let Some(&intrinsic) = self.compiler.facts.intrinsics.get(&user_name(id)) else {
+            return Ok(());
+        };
+        let declared = &self.inner.declarations().get_function_decl(id).signature;
+        let refuse = |reason| Error::symbol(intrinsic.name(), reason);
+        prepare::intrinsic_address(intrinsic, declared, &self.compiler).map_err(refuse)?;
+        if prepare::needs_thunk(declared, &self.compiler) {
+            let (name, func) = prepare::thunk(declared, &self.compiler);
+            let mut ctx = Context::for_function(func);
+            ctx.compile(&*self.compiler.target.isa, &mut ControlPlane::default())?;
+            let (parts, body, imports) = emit::assemble(&self.compiler, &ctx, Additions::default())
+                .map_err(|fault| refuse(fault.reason))?;
+            let thunk = self.inner.declare_function(
+                &name,
+                Linkage::Local,
+                &Signature::new(self.isa().default_call_conv()),
+            )?;
+            self.install_parts(thunk, parts, body, &imports)?;
+            *target = thunk.into();
+        }
+        Ok(())
+    }
+}
+
+/// Word-aligned data, with the addresses of other data at some offsets.
+pub(super) fn constant_data(
+    bytes: Vec<u8>,
+    addresses: impl IntoIterator<Item = (u32, ModuleRelocTarget)>,
+) -> DataDescription {
+    let mut data = DataDescription::new();
+    data.define(bytes.into());
+    data.set_align(8);
+    for (offset, target) in addresses {
+        let target = data.import_global_value(target);
+        data.write_data_addr(offset, target, 0);
+    }
+    data
+}

@@ -1,0 +1,86 @@
+//! What a module knows about functions that cannot throw.
+
+use cranelift_codegen::FxHashMap;
+use cranelift_codegen::ir::Function;
+use cranelift_module::{FuncId, Module};
+
+use super::SjljModule;
+use crate::Symbol;
+use crate::analysis::{Escapes, Survey, find_nothrow};
+
+impl<M: Module> SjljModule<M> {
+    /// Promises that a function, usually an import, never throws. Its `try_call`s become plain calls,
+    /// and its plain calls need no call-site store. If it does throw, the behaviour is undefined.
+    pub fn assume_nothrow(&mut self, function: FuncId) {
+        self.compiler.facts.nothrow.extend(self.symbols(function));
+    }
+
+    /// Finds which of these functions cannot throw, before they are defined, and returns them.
+    ///
+    /// Without this, the module still learns that of each function as it is defined, which covers
+    /// callees defined before their callers, and self-recursion. This covers any order and any
+    /// recursion. `Preemptible` functions are never inferred, and a later definition that can throw
+    /// after all is refused.
+    pub fn infer_nothrow<'a>(
+        &mut self,
+        functions: impl IntoIterator<Item = (FuncId, &'a Function)>,
+    ) -> Vec<FuncId> {
+        let functions = functions.into_iter().filter(|&(id, _)| self.is_final(id));
+        let (ids, escapes): (Vec<FuncId>, Vec<Escapes>) = functions
+            .map(|(id, func)| (id, Survey::of(func, &self.compiler).escapes))
+            .unzip();
+        let indices: FxHashMap<Symbol, usize> = ids
+            .iter()
+            .enumerate()
+            .flat_map(|(index, &id)| self.symbols(id).map(move |symbol| (symbol, index)))
+            .collect();
+        let nothrow = find_nothrow(&escapes, |symbol| indices.get(symbol).copied());
+        let found: Vec<FuncId> = ids
+            .into_iter()
+            .zip(nothrow)
+            .filter_map(|(id, nothrow)| nothrow.then_some(id))
+            .collect();
+        found.iter().for_each(|&id| self.infer(id));
+        found
+    }
+
+    fn is_final(&self, function: FuncId) -> bool {
+        self.inner
+            .declarations()
+            .get_function_decl(function)
+            .linkage
+            .is_final()
+    }
+
+    pub(super) fn infer(&mut self, function: FuncId) {
+        log::debug!(
+            "{}: nothrow: it cannot throw",
+            self.inner
+                .declarations()
+                .get_function_decl(function)
+                .linkage_name(function)
+        );
+        self.inferred.insert(function);
+        self.assume_nothrow(function);
+    }
+
+    pub(super) fn cannot_throw(&self, function: FuncId, escapes: &Escapes) -> bool {
+        let is_harmless = |callee: &Symbol| {
+            self.compiler.facts.nothrow.contains(callee)
+                || self.symbols(function).any(|own| own == *callee)
+        };
+        self.is_final(function) && !escapes.always && escapes.through.iter().all(is_harmless)
+    }
+
+    /// Adds a function with a try to the facts if it cannot throw, and returns what was added.
+    pub(super) fn suppose_nothrow(&mut self, function: FuncId, func: &Function) -> Vec<Symbol> {
+        if func.dfg.exception_tables.is_empty()
+            || !self.cannot_throw(function, &Survey::of(func, &self.compiler).escapes)
+        {
+            return Vec::new();
+        }
+        self.symbols(function)
+            .filter(|symbol| self.compiler.facts.nothrow.insert(symbol.clone()))
+            .collect()
+    }
+}
