@@ -1,0 +1,114 @@
+//! The `run` command.
+
+use anyhow::{Context, Result, bail};
+use cranelift_reader::Comparison;
+use cranelift_sjlj::codegen::data_value::{DataValue, DisplayDataValues};
+use cranelift_sjlj::codegen::ir::Signature;
+use cranelift_sjlj::jit::JITBuilder;
+use cranelift_sjlj::module::default_libcall_names;
+use cranelift_sjlj::runtime::{Chain, Exception, catch};
+use cranelift_sjlj::{ChainLocation, SjljModule};
+
+use crate::args::Input;
+use crate::expectation::expectations;
+use crate::harness::{STRIDE, define_caller};
+use crate::header::Purpose;
+use crate::program::{Program, plain, text_name};
+use crate::{print, traps};
+
+pub fn run(input: &Input) -> Result<()> {
+    let mut program = Program::read(input, &Purpose::Jit)?;
+    let expectations = expectations(&program)?;
+    // A linker would bring an import within reach of a near call; the JIT does not.
+    for callee in program
+        .functions
+        .iter_mut()
+        .flat_map(|definition| definition.func.dfg.ext_funcs.values_mut())
+    {
+        callee.colocated &=
+            text_name(&callee.name).is_some_and(|name| program.by_name.contains_key(&name));
+    }
+
+    let mut module = SjljModule::jit(
+        JITBuilder::with_isa(program.isa.clone(), default_libcall_names()),
+        input.config(),
+    )?;
+    let ids = program.define(&mut module, input)?;
+    let callers = expectations.iter().map(|line| {
+        define_caller(&mut module, ids[line.function], line).context(line.place.clone())
+    });
+    let callers: Vec<_> = callers.collect::<Result<_>>()?;
+    module
+        .finalize_definitions()
+        .map_err(plain)
+        .context(program.path.clone())?;
+
+    let mut failures = 0;
+    for (line, caller) in expectations.iter().zip(callers) {
+        let (place, invocation) = (&line.place, &line.invocation);
+        let signature = &program.functions[line.function].func.signature;
+        let code = module.get_finalized_function(caller);
+        let outcome = traps::reporting(format!("error: {place}: {invocation} trapped\n"), || {
+            call(code, signature, input.options.chain)
+        });
+        let failure = match (outcome, &line.check) {
+            (Err(exception), _) => format!("threw an uncaught {exception}"),
+            (Ok(results), None) => {
+                print(&format!(
+                    "{invocation} -> {}\n",
+                    DisplayDataValues(&results)
+                ))?;
+                continue;
+            }
+            (Ok(results), Some((comparison, expected))) => {
+                let equal = results.len() == expected.len()
+                    && results
+                        .iter()
+                        .zip(expected)
+                        .all(|(found, expected)| found.bitwise_eq(expected));
+                if equal == (*comparison == Comparison::Equals) {
+                    continue;
+                }
+                format!(
+                    "gave {}; expected {comparison} {}",
+                    DisplayDataValues(&results),
+                    DisplayDataValues(expected)
+                )
+            }
+        };
+        eprintln!("{place}: {invocation} {failure}");
+        failures += 1;
+    }
+    if failures > 0 {
+        bail!(
+            "{}: {failures} of {} lines failed",
+            program.path,
+            expectations.len()
+        );
+    }
+    Ok(())
+}
+
+fn call(
+    caller: *const u8,
+    signature: &Signature,
+    chain: ChainLocation,
+) -> Result<Vec<DataValue>, Exception> {
+    let mut results = vec![0_u128; signature.returns.len()];
+    let buffer = results.as_mut_ptr();
+    // SAFETY: `define_caller` made the function with this signature, and the buffer has room for each
+    // result. The closures own nothing, there is one thread, and running the file is what was asked.
+    unsafe {
+        let caller: extern "C" fn(*mut u128) = std::mem::transmute(caller);
+        match chain {
+            ChainLocation::Global => Chain::global().catch(|| caller(buffer))?,
+            _ => catch(|| caller(buffer))?,
+        }
+    }
+    const _: () = assert!(STRIDE == size_of::<u128>());
+    Ok(results
+        .iter()
+        .zip(&signature.returns)
+        .map(|(bits, result)| DataValue::read_from_slice_ne(&bits.to_ne_bytes(), result.value_type))
+        .collect())
+}
