@@ -221,7 +221,8 @@ impl Checker<'_> {
                         lands_linked |= dfg.insts[inst].opcode() == Opcode::Call;
                     }
                     None if linked && dfg.insts[inst].opcode().is_return() => {
-                        return self.fault(inst, "the function exits with its context on the chain");
+                        return self
+                            .fault(inst, "the function exits with its context on the chain");
                     }
                     None => {}
                 }

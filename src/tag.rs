@@ -16,6 +16,12 @@ pub enum TagKind {
     TypeInfo(String),
 }
 
+/// The one tag that is a [`TagKind::Cleanup`] without being described, `0xc1ea_0000`. A `finally`
+/// from the `builder` module uses it.
+pub fn cleanup_tag() -> ExceptionTag {
+    ExceptionTag::from_u32(0xc1ea_0000)
+}
+
 /// The tag for a name, the same in every object and every release.
 ///
 /// It is the name's 32-bit FNV-1a hash with the top bits set to `10`, which keeps it clear of

@@ -16,7 +16,7 @@ use crate::emit::Tables;
 use crate::{ChainLocation, Compiler};
 
 /// The code of the traps after calls that never return. None of them can run.
-const NEVER_REACHED: TrapCode = TrapCode::unwrap_user(1);
+pub(crate) const NEVER_REACHED: TrapCode = TrapCode::unwrap_user(1);
 
 /// What the phases have added to a function so far, inside it and beside it.
 #[derive(Default)]

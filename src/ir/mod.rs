@@ -9,7 +9,7 @@ mod switch;
 
 pub(crate) use calls::{call_signature, direct_callee};
 pub(crate) use clauses::{Clause, Context, Test};
-pub(crate) use editor::{Additions, Editor};
+pub(crate) use editor::{Additions, Editor, NEVER_REACHED};
 pub(crate) use frame::{Frame, offset};
 pub(crate) use matching::{Source, Thrown};
 

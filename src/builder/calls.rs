@@ -1,0 +1,166 @@
+//! Calls and throws, with the exception table that the open statements give them.
+
+use std::collections::HashSet;
+
+use cranelift_codegen::ir::{
+    Block, BlockArg, BlockCall, ExceptionTable, ExceptionTableData, ExceptionTableItem, FuncRef,
+    InstBuilder, SigRef, Type, Value,
+};
+use cranelift_frontend::FunctionBuilder;
+
+use super::statement::{Catch, Try};
+use super::{Caught, Result, ScopeError, Scopes};
+use super::{create_block_with, enter, open_block};
+use crate::cleanup_tag;
+use crate::ir::NEVER_REACHED;
+
+#[derive(Clone, Copy)]
+enum Callee {
+    Direct(FuncRef),
+    Indirect(SigRef, Value),
+}
+
+impl Scopes {
+    /// Calls a function that may throw, and returns its results. This is a `try_call` where some
+    /// clause applies, and a plain `call` elsewhere.
+    pub fn call(
+        &mut self,
+        builder: &mut FunctionBuilder,
+        callee: FuncRef,
+        args: &[Value],
+    ) -> Result<Vec<Value>> {
+        open_block(builder)?;
+        Ok(self.emit_call(builder, Callee::Direct(callee), args))
+    }
+
+    /// [`call`](Self::call) through a function pointer.
+    pub fn call_indirect(
+        &mut self,
+        builder: &mut FunctionBuilder,
+        signature: SigRef,
+        callee: Value,
+        args: &[Value],
+    ) -> Result<Vec<Value>> {
+        open_block(builder)?;
+        Ok(self.emit_call(builder, Callee::Indirect(signature, callee), args))
+    }
+
+    /// Throws an `i32` tag and two pointer-sized words.
+    pub fn throw(
+        &mut self,
+        builder: &mut FunctionBuilder,
+        tag: Value,
+        payload: [Value; 2],
+    ) -> Result {
+        open_block(builder)?;
+        self.emit_throw(builder, &[tag, payload[0], payload[1]]);
+        Ok(())
+    }
+
+    /// Throws again what the innermost open `catch` received.
+    pub fn rethrow(&mut self, builder: &mut FunctionBuilder) -> Result {
+        let caught = self.open.iter().rev().find_map(Try::caught);
+        let Caught { tag, payload } = caught.ok_or(ScopeError::NothingCaught)?;
+        self.throw(builder, tag, payload)
+    }
+
+    pub(super) fn emit_throw(&self, builder: &mut FunctionBuilder, exception: &[Value]) {
+        self.emit_call(builder, Callee::Direct(self.throw), exception);
+        builder.ins().trap(NEVER_REACHED);
+    }
+
+    fn emit_call(
+        &self,
+        builder: &mut FunctionBuilder,
+        callee: Callee,
+        args: &[Value],
+    ) -> Vec<Value> {
+        let clauses = self.clauses();
+        if clauses.is_empty() {
+            let call = match callee {
+                Callee::Direct(function) => builder.ins().call(function, args),
+                Callee::Indirect(sig, address) => builder.ins().call_indirect(sig, address, args),
+            };
+            return builder.inst_results(call).to_vec();
+        }
+
+        let signature = match callee {
+            Callee::Direct(function) => builder.func.dfg.ext_funcs[function].signature,
+            Callee::Indirect(signature, _) => signature,
+        };
+        let (table, returned) = exception_table(builder, self.word, signature, &clauses);
+        match callee {
+            Callee::Direct(function) => builder.ins().try_call(function, args, table),
+            Callee::Indirect(_, address) => builder.ins().try_call_indirect(address, args, table),
+        };
+        enter(builder, returned)
+    }
+
+    /// The clauses that an exception thrown here meets in this function, without those that an
+    /// earlier one hides.
+    ///
+    /// A `finally` takes everything. The clauses beyond it are listed all the same, so that the
+    /// personality model's search knows that this function has a handler. They lead to the
+    /// `finally` too, which keeps what only their own code needs from being live at the call.
+    fn clauses(&self) -> Vec<Catch> {
+        let mut clauses = Vec::new();
+        let mut seen = HashSet::new();
+        let mut first_finally = None;
+        for statement in self.open.iter().rev() {
+            for &catch in statement.active_catches() {
+                if seen.insert((catch.tag, catch.context)) {
+                    let handler = first_finally.unwrap_or(catch.handler);
+                    clauses.push(Catch { handler, ..catch });
+                }
+                if catch.tag.is_none() {
+                    return clauses;
+                }
+            }
+            if let (Some(finally), None) = (&statement.finally, first_finally) {
+                let handler = finally.handler;
+                clauses.push(Catch {
+                    tag: Some(cleanup_tag()),
+                    context: None,
+                    handler,
+                });
+                first_finally = Some(handler);
+            }
+        }
+        clauses
+    }
+}
+
+/// A table for one call, and the new block that takes the call's results.
+fn exception_table(
+    builder: &mut FunctionBuilder,
+    word: Type,
+    signature: SigRef,
+    clauses: &[Catch],
+) -> (ExceptionTable, Block) {
+    let mut items = Vec::new();
+    let mut context = None;
+    for clause in clauses {
+        let asks_matcher = clause.tag.is_some_and(|tag| tag != cleanup_tag());
+        if asks_matcher && clause.context != context {
+            // A context lasts until the next one, so a clause that has none resets it.
+            context = clause.context;
+            let value = context.unwrap_or_else(|| builder.ins().iconst(word, 0));
+            items.push(ExceptionTableItem::Context(value));
+        }
+        let payload = [0, 1].map(BlockArg::TryCallExn);
+        let edge = BlockCall::new(clause.handler, payload, &mut builder.func.dfg.value_lists);
+        items.push(match clause.tag {
+            Some(tag) => ExceptionTableItem::Tag(tag, edge),
+            None => ExceptionTableItem::Default(edge),
+        });
+    }
+
+    let returns = &builder.func.dfg.signatures[signature].returns;
+    let types: Vec<_> = returns.iter().map(|result| result.value_type).collect();
+    let returned = create_block_with(builder, &types);
+    let results = (0..).take(types.len()).map(BlockArg::TryCallRet);
+    let dfg = &mut builder.func.dfg;
+    let edge = BlockCall::new(returned, results, &mut dfg.value_lists);
+    let table = ExceptionTableData::new(signature, edge, items);
+    (dfg.exception_tables.push(table), returned)
+}
