@@ -1,0 +1,81 @@
+//! What the compiler tells the runtime about a program. `compiler/tables.rs` writes these.
+
+use std::ops::Deref;
+
+#[repr(C)]
+pub struct Program {
+    pub main: unsafe extern "C" fn() -> i64,
+    pub path: Text,
+    pub source: Text,
+    /// Indexed by tag.
+    pub classes: Slice<Class>,
+    /// In source order.
+    pub functions: Slice<Function>,
+}
+
+#[repr(C)]
+pub struct Class {
+    pub name: Text,
+    /// The root is its own parent.
+    pub parent: usize,
+}
+
+#[repr(C)]
+pub struct Function {
+    pub code: usize,
+    pub position: usize,
+    pub name: Text,
+    /// In address order.
+    pub calls: Slice<Call>,
+}
+
+#[repr(C)]
+pub struct Call {
+    pub return_offset: usize,
+    pub position: usize,
+}
+
+impl Program {
+    /// The position in the source of the call that returns to `address`, if it is one of ours.
+    pub fn call_returning_to(&self, address: usize) -> Option<usize> {
+        self.functions.iter().find_map(|function| {
+            let offset = address.checked_sub(function.code)?;
+            let index = function
+                .calls
+                .binary_search_by_key(&offset, |call| call.return_offset);
+            Some(function.calls[index.ok()?].position)
+        })
+    }
+
+    pub fn function_at(&self, position: usize) -> &Function {
+        &self.functions[self.functions.partition_point(|f| f.position <= position) - 1]
+    }
+}
+
+#[repr(C)]
+pub struct Slice<T> {
+    start: *const T,
+    bytes: usize,
+}
+
+impl<T> Deref for Slice<T> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        if self.bytes == 0 {
+            return &[];
+        }
+        // SAFETY: only the compiler makes slices, over constant data that lives as long as they do.
+        unsafe { std::slice::from_raw_parts(self.start, self.bytes / size_of::<T>()) }
+    }
+}
+
+#[repr(transparent)]
+pub struct Text(Slice<u8>);
+
+impl Text {
+    pub fn as_str(&self) -> &str {
+        // SAFETY: the compiler copied it from a `str`.
+        unsafe { str::from_utf8_unchecked(&self.0) }
+    }
+}
