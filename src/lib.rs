@@ -104,3 +104,7 @@ pub use tag::{TagKind, cleanup_tag, named_tag};
 pub use wrapper::SjljModule;
 #[cfg(feature = "object")]
 pub use wrapper::runtime_object;
+
+#[cfg(all(doctest, feature = "frontend", feature = "jit"))]
+#[doc = include_str!("../docs/guide.md")]
+mod guide {}
