@@ -62,13 +62,9 @@ impl Survey {
                 data if data.opcode().is_call() => {
                     let named = direct_callee(func, inst)
                         .filter(|&callee| func.dfg.ext_funcs.is_valid(callee));
-                    let callee = match named {
-                        Some(name) => Some(
-                            &*callees[name]
-                                .get_or_insert_with(|| compiler.facts.callee(func, name)),
-                        ),
-                        None => None,
-                    };
+                    let callee = named.map(|name| {
+                        &*callees[name].get_or_insert_with(|| compiler.facts.callee(func, name))
+                    });
                     survey.add_call(func, inst, callee, compiler.config.model);
                 }
                 _ => {}
