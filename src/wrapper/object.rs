@@ -4,7 +4,7 @@ use cranelift_codegen::isa::TargetIsa;
 use cranelift_module::{FuncOrDataId, Linkage, Module, ModuleResult, default_libcall_names};
 use cranelift_object::object::write::{Comdat, Object, StandardSection, Symbol, SymbolSection};
 use cranelift_object::object::{
-    BinaryFormat, ComdatKind, FileFlags, SymbolFlags, SymbolKind, SymbolScope, elf,
+    BinaryFormat, ComdatKind, FileFlags, SectionFlags, SymbolFlags, SymbolKind, SymbolScope, elf,
 };
 use cranelift_object::{ObjectBuilder, ObjectModule, ObjectProduct};
 use cranelift_sjlj_runtime::abi::symbol;
@@ -234,6 +234,9 @@ fn share_state_between_libraries(object: &mut Object<'_>) {
 fn record_tag(object: &mut Object<'_>, tag: u32, name: &str) {
     let section = object.add_subsection(StandardSection::ReadOnlyData, b"sjlj_tag");
     object.append_section_data(section, name.as_bytes(), 1);
+    // `add_comdat` does not mark the members of a group.
+    let sh_flags = (elf::SHF_ALLOC | elf::SHF_GROUP).into();
+    object.section_mut(section).flags = SectionFlags::Elf { sh_flags };
     let mut define = |name: String, scope| {
         let section = SymbolSection::Section(section);
         object.add_symbol(Symbol {
