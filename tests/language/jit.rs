@@ -94,10 +94,14 @@ pub struct Entry(*const u8);
 
 impl Entry {
     pub fn call(&self, x: usize, y: usize) -> Result<usize, Exception> {
+        // SAFETY: the closure owns nothing.
+        unsafe { catch(|| self.call_with_no_handler(x, y)) }
+    }
+
+    pub fn call_with_no_handler(&self, x: usize, y: usize) -> usize {
         type Code = extern "C" fn(usize, usize) -> usize;
-        // SAFETY: `Jit::entry` gave it this signature, its memory is never freed, and the closure
-        // owns nothing.
-        unsafe { catch(|| std::mem::transmute::<*const u8, Code>(self.0)(x, y)) }
+        // SAFETY: `Jit::entry` gave it this signature, and its memory is never freed.
+        unsafe { std::mem::transmute::<*const u8, Code>(self.0)(x, y) }
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use anyhow::Result;
 use cranelift_sjlj::builder::Clause;
@@ -9,7 +10,7 @@ use cranelift_sjlj::codegen::ir::condcodes::IntCC;
 use cranelift_sjlj::codegen::ir::types::{F32, F64, I8, I32X4, I64, I128};
 use cranelift_sjlj::codegen::ir::{ExceptionTag, InstBuilder, MemFlagsData, SourceLoc, Value};
 use cranelift_sjlj::module::FuncId;
-use cranelift_sjlj::runtime::{Exception, throwing};
+use cranelift_sjlj::runtime::{Exception, set_uncaught_hook, throw, throwing};
 use cranelift_sjlj::{Config, Model};
 use libtest_mimic::Trial;
 
@@ -46,7 +47,16 @@ pub fn trials() -> Vec<Trial> {
             trial(format!("scopes::{name}::{label}"), &[], move || test(model))
         })
     };
-    tests.into_iter().flat_map(in_each_model).collect()
+    let search = trial(
+        "scopes::the_search_looks_past_a_finally",
+        &[],
+        the_search_looks_past_a_finally,
+    );
+    tests
+        .into_iter()
+        .flat_map(in_each_model)
+        .chain([search])
+        .collect()
 }
 
 /// Throws `tag` unless it is 0, and panics if it is 99.
@@ -304,5 +314,33 @@ fn statements_nest_deeply(model: Model) -> Result<()> {
         (found, runs),
         ([Ok(0), Err(Exception::new(3, [7, 8]))], 2 * DEPTH)
     );
+    Ok(())
+}
+
+/// In the personality model a `finally` is no handler, and hides none.
+fn the_search_looks_past_a_finally() -> Result<()> {
+    static RUNS: AtomicUsize = AtomicUsize::new(0);
+    unsafe extern "C" fn replace(_: &Exception) {
+        // SAFETY: only this test has no handler, and its frames own nothing.
+        unsafe { throw(Exception::new(5, [100 + RUNS.load(Relaxed), 0])) }
+    }
+    let (mut jit, fail) = jit_with_fail(Config::default().model(Model::Personality), &[])?;
+    let entry = jit.entry(|f| {
+        f.scopes.begin_try(&mut f.b, &[Clause::Catch(tag(5))])?;
+        f.scopes.begin_try(&mut f.b, &[Clause::Finally])?;
+        f.call(fail, &[f.params[0]])?;
+        f.scopes.begin_finally(&mut f.b)?;
+        add_to_memory(f, 1);
+        f.scopes.end_try(&mut f.b)?;
+        f.return_(f.params[0])?;
+        let [word, _] = f.scopes.begin_catch(&mut f.b)?.payload;
+        f.return_(word)?;
+        Ok(f.scopes.end_try(&mut f.b)?)
+    })?;
+    // SAFETY: see the hook.
+    unsafe { set_uncaught_hook(Some(replace)) };
+    // Tag 3 reaches the hook before any `finally` has run, and tag 5 never does.
+    let found = [3, 5].map(|tag| entry.call_with_no_handler(tag, RUNS.as_ptr() as usize));
+    assert_eq!((found, RUNS.load(Relaxed)), ([100, 7], 2));
     Ok(())
 }

@@ -73,7 +73,10 @@ const BAD_SOURCES: &[(&str, &str)] = &[
 pub fn trials() -> Vec<Trial> {
     let samples = SAMPLES.map(|name| (name, format!("examples/toss/programs/{name}.toss")));
     let cases = CASES.map(|name| (name, format!("tests/language/toss/{name}.toss")));
-    let mut trials = vec![trial("toss::bad_source", &[], bad_source)];
+    let mut trials = vec![
+        trial("toss::bad_source", &[], bad_source),
+        trial("toss::long_backtrace", &[], long_backtrace),
+    ];
     for (name, path) in samples.into_iter().chain(cases) {
         for (model, options) in [("direct", &[][..]), ("personality", &["--personality"])] {
             let source = path.clone();
@@ -125,11 +128,14 @@ fn expect(name: &str, outcome: Outcome) -> Result<()> {
 }
 
 fn bad_source() -> Result<()> {
-    let too_deep =
-        ["(", "-", "1 + ", "if 1 {"].map(|text| format!("fn main() {{{}", text.repeat(100_000)));
-    let too_deep = too_deep
-        .iter()
-        .map(|source| (source.as_str(), "1: this is nested too deeply"));
+    let endless = |text: &str| format!("fn main() {{{}", text.repeat(100_000));
+    let too_deep = "1: this is nested too deeply";
+    let too_large = [
+        (&*endless("("), too_deep),
+        (&*endless("-"), too_deep),
+        (&*endless("if 1 {"), too_deep),
+        (&*endless("1 + "), "1: this statement is too long"),
+    ];
     let directory = tempfile::tempdir()?;
     let run = || {
         example("toss")?
@@ -139,9 +145,22 @@ fn bad_source() -> Result<()> {
             .exits_with(1)
     };
     run()?.stderr_has("cannot read bad.toss")?;
-    for (source, message) in BAD_SOURCES.iter().copied().chain(too_deep) {
+    for (source, message) in BAD_SOURCES.iter().copied().chain(too_large) {
         fs::write(directory.path().join("bad.toss"), source)?;
         assert_eq!(run()?.stderr, format!("bad.toss:{message}\n"));
     }
+    Ok(())
+}
+
+fn long_backtrace() -> Result<()> {
+    let source = tempfile::NamedTempFile::new()?;
+    fs::write(
+        &source,
+        "fn f(n) { return 1 / n + f(n - 1); } fn main() { f(1000); }",
+    )?;
+    let outcome = example("toss")?.arg("run").arg(source.path()).run()?;
+    let report = outcome.exits_with(1)?.stderr;
+    assert_eq!(report.matches("  in f at ").count(), 32, "{report}");
+    assert!(report.ends_with("\n  ...\n"), "{report}");
     Ok(())
 }

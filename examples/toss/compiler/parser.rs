@@ -4,8 +4,9 @@ use super::ast::*;
 use super::lexer::{Kind, Token, tokenize};
 use super::{Error, Result};
 
-/// Bounds the height of the tree, and so the recursion here and in the code generator.
+// These bound the height of the tree, and so the recursion here and in the code generator.
 const MAX_DEPTH: u32 = 200;
+const MAX_OPERATORS: u32 = 500;
 
 /// Binary operators, loosest first.
 const PRECEDENCE: &[&[(&str, Operator)]] = {
@@ -33,6 +34,7 @@ pub fn parse(source: &str) -> Result<Program<'_>> {
         tokens: tokenize(source)?,
         next: 0,
         depth: 0,
+        operators: 0,
     };
     let mut program = Program::default();
     while parser.peek().kind != Kind::End {
@@ -51,6 +53,8 @@ struct Parser<'s> {
     tokens: Vec<Token<'s>>,
     next: usize,
     depth: u32,
+    /// In the current statement.
+    operators: u32,
 }
 
 impl<'s> Parser<'s> {
@@ -87,6 +91,7 @@ impl<'s> Parser<'s> {
 
     fn statement(&mut self) -> Result<Node<Statement<'s>>> {
         let at = self.peek().at;
+        self.operators = 0;
         let kind = if self.eat("if") {
             let (condition, then) = (self.expression()?, self.body()?);
             let otherwise = match (self.eat("else"), self.peek().text) {
@@ -186,11 +191,14 @@ impl<'s> Parser<'s> {
 
     /// An expression whose operators are all at `loosest` or later in [`PRECEDENCE`].
     fn binary(&mut self, loosest: usize) -> Result<Operand<'s>> {
-        let mut left = self.nested(Self::unary)?;
+        let mut left = self.unary()?;
         while let Some((level, operator)) = self.operator().filter(|&(level, _)| level >= loosest) {
             let at = self.peek().at;
             self.next += 1;
-            self.deepen()?;
+            self.operators += 1;
+            if self.operators > MAX_OPERATORS {
+                return Err(Error::at(at, "this statement is too long"));
+            }
             let right = self.nested(|parser| parser.binary(level + 1))?;
             left = node(at, Expression::Binary(operator, left, right));
         }
@@ -265,19 +273,13 @@ impl<'s> Parser<'s> {
     }
 
     fn nested<T>(&mut self, rule: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        let outer = self.depth;
-        self.deepen()?;
-        let parsed = rule(self);
-        self.depth = outer;
-        parsed
-    }
-
-    fn deepen(&mut self) -> Result {
-        self.depth += 1;
-        if self.depth > MAX_DEPTH {
+        if self.depth == MAX_DEPTH {
             return Err(Error::at(self.peek().at, "this is nested too deeply"));
         }
-        Ok(())
+        self.depth += 1;
+        let parsed = rule(self);
+        self.depth -= 1;
+        parsed
     }
 
     fn name(&mut self) -> Result<Name<'s>> {
