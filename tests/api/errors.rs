@@ -90,11 +90,12 @@ fn what_cannot_be_lowered() {
         guard_with("[tag7", "[context v0, tag7"),
         &["inst0", "needs a matcher"],
     );
-    let address = "v3 = get_exception_handler_address.i64 block0, 0";
+    let address =
+        "jump block3\nblock3:\nv9 = get_exception_handler_address.i64 block3, 0\ntry_call";
     assert_refused(
         jit(),
-        guard_with("v3 = iadd v0, v2", address),
-        &["inst2", "a handler has no address"],
+        guard_with("try_call", address),
+        &["inst1", "a handler has no address"],
     );
 }
 

@@ -14,7 +14,7 @@ function %annotated(i64) -> i64 {
     fn0 = %risky sig0
 block0(v0: i64):
 @0010 trapz v0, user42
-@0020 <77> try_call fn0(v0), sig0, block1(ret0), [default: block2], stack_map=[i64 @ ss0+0]
+<77> @0020 try_call fn0(v0), sig0, block1(ret0), [default: block2], stack_map=[i64 @ ss0+0]
 block1(v1: i64):
     return v1
 block2:
