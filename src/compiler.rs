@@ -21,7 +21,8 @@ use crate::ir::{Additions, Editor};
 use crate::report::Report;
 use crate::target::Target;
 use crate::{
-    Compiled, Config, Error, Intrinsic, Listing, Symbol, TagKind, check, emit, lower, prepare,
+    Compiled, Config, Error, Intrinsic, Listing, Stats, Symbol, TagKind, check, emit, lower,
+    prepare,
 };
 
 /// Compiles functions one at a time, with no `Module`. Any number of threads may share one.
@@ -173,6 +174,15 @@ impl Compiler {
             explanation: report.notes.unwrap_or_default(),
             stats: report.stats,
         })
+    }
+
+    /// [`compile`](Self::compile) without the back end, so that the benchmarks can measure the rest.
+    #[doc(hidden)]
+    pub fn lower_only(&self, ctx: &mut Context) -> Result<Stats, Error> {
+        let identity = Identity::of(&ctx.func);
+        let mut report = Report::new(&identity.name, false);
+        identity.guard(|| self.lower(&identity, ctx, &mut ControlPlane::default(), &mut report))?;
+        Ok(report.stats)
     }
 
     pub(crate) fn compile_as(
