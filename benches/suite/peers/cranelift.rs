@@ -1,0 +1,113 @@
+//! Compiles the generated workloads, in the JIT and to objects.
+
+use std::path::Path;
+
+use anyhow::{Result, bail, ensure};
+use cranelift_codegen::isa;
+use cranelift_jit::{JITBuilder, JITModule};
+use cranelift_module::{FuncId, FuncOrDataId, Linkage, Module, default_libcall_names};
+use cranelift_object::ObjectBuilder;
+use cranelift_sjlj::{Config, Model, SjljModule, Stats, runtime_object};
+
+use super::runner::InProcess;
+use super::{floor, tables};
+use crate::generate::{self, Handling, Program};
+use crate::workload::{EntryPoint, Workload};
+
+pub fn jit_builder() -> Result<JITBuilder> {
+    let isa = generate::isa(generate::host()?, &[])?;
+    Ok(JITBuilder::with_isa(isa, default_libcall_names()))
+}
+
+pub fn object_builder(target: isa::Builder, settings: &[(&str, &str)]) -> Result<ObjectBuilder> {
+    let isa = generate::isa(target, &[&[("is_pic", "true")], settings].concat())?;
+    Ok(ObjectBuilder::new(
+        isa,
+        "workloads",
+        default_libcall_names(),
+    )?)
+}
+
+/// The workloads in the JIT without this crate.
+pub fn plain_jit(handling: Handling) -> Result<InProcess> {
+    let mut module = match handling {
+        Handling::Tables => tables::module(jit_builder()?)?,
+        _ => JITModule::new(jit_builder()?),
+    };
+    Program::workloads(&mut module, handling, None)?.define(&mut module)?;
+    module.finalize_definitions()?;
+    let module = &*Box::leak(Box::new(module));
+    let mut runner = entry_points(module, |id| module.get_finalized_function(id))?;
+    runner.tables = (handling == Handling::Tables).then_some(module);
+    Ok(runner)
+}
+
+/// The workloads in the JIT through this crate, with the assembled `floor` if there is one.
+pub fn sjlj_jit(handling: Handling, model: Model, floor: Option<&Path>) -> Result<InProcess> {
+    let mut module = SjljModule::jit(jit_builder()?, Config::default().model(model))?;
+    let program = Program::workloads(&mut module, handling, floor.map(|_| Linkage::Local))?;
+    program.define(&mut module)?;
+    check_contexts(&program, module.stats())?;
+    if let Some(object) = floor {
+        floor::define(&mut module, object)?;
+    }
+    module.finalize_definitions()?;
+    let module = &*Box::leak(Box::new(module));
+    entry_points(module, |id| module.get_finalized_function(id))
+}
+
+/// The workloads as an object file. With `floor`, it imports the function that `floor.s` defines.
+pub fn object(
+    target: isa::Builder,
+    handling: Handling,
+    model: Model,
+    floor: bool,
+) -> Result<Vec<u8>> {
+    let builder = object_builder(target, &[])?;
+    let mut module = SjljModule::object(builder, Config::default().model(model))?;
+    let program = Program::workloads(&mut module, handling, floor.then_some(Linkage::Import))?;
+    program.define(&mut module)?;
+    check_contexts(&program, module.stats())?;
+    Ok(module.finish()?.emit()?)
+}
+
+/// The runtime that the crate emits for the direct model.
+pub fn runtime(target: isa::Builder) -> Result<Vec<u8>> {
+    let isa = generate::isa(target, &[("is_pic", "true")])?;
+    Ok(runtime_object(&*isa, &Config::default())?)
+}
+
+/// A try that the compiler had proved needless would make the figures meaningless.
+pub fn check_contexts(program: &Program, stats: Stats) -> Result<()> {
+    let (wanted, contexts) = (program.functions_with_a_try, stats.contexts);
+    ensure!(
+        contexts == wanted,
+        "{wanted} functions have a try, but {contexts} have a context"
+    );
+    Ok(())
+}
+
+pub fn function_id(module: &dyn Module, name: &str) -> Result<FuncId> {
+    match module.get_name(name) {
+        Some(FuncOrDataId::Func(id)) => Ok(id),
+        _ => bail!("no function is named `{name}`"),
+    }
+}
+
+/// `module` is never freed, so the addresses stay good.
+fn entry_points(
+    module: &'static dyn Module,
+    address: impl Fn(FuncId) -> *const u8,
+) -> Result<InProcess> {
+    let entries = Workload::ALL.into_iter().map(|workload| {
+        let code = address(function_id(module, workload.symbol())?);
+        // SAFETY: the generator gives every entry point this signature.
+        Ok((workload, unsafe {
+            std::mem::transmute::<*const u8, EntryPoint>(code)
+        }))
+    });
+    Ok(InProcess {
+        entries: entries.collect::<Result<_>>()?,
+        tables: None,
+    })
+}

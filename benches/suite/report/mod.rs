@@ -1,0 +1,137 @@
+//! The Markdown that the suite prints.
+
+pub mod chart;
+
+use std::fmt::Display;
+
+use anyhow::{Context, Result};
+
+use chart::Panel;
+
+const BLOCK_START: &str = "<!-- figures: start -->\n";
+const BLOCK_END: &str = "<!-- figures: end -->";
+
+/// What a ratio should be.
+#[derive(Clone, Copy)]
+pub enum Bound {
+    AtMost(f64),
+    AtLeast(f64),
+}
+
+/// A row's name, then its cells.
+pub type Row = Vec<String>;
+
+#[derive(Default)]
+pub struct Report {
+    sections: String,
+    targets: Vec<Row>,
+    gaps: Vec<String>,
+    pub panels: Vec<Panel>,
+}
+
+impl Report {
+    /// Adds a table, and prints it at once.
+    pub fn table(&mut self, title: &str, caption: &str, header: &[impl AsRef<str>], rows: &[Row]) {
+        let text = format!(
+            "### {title}\n\n{caption}\n\n{}\n",
+            markdown_table(header, rows)
+        );
+        print!("{text}");
+        self.sections += &text;
+    }
+
+    /// Records a ratio against its target. It is `None` if a peer that it needs is missing.
+    pub fn target(&mut self, measure: impl Display, bound: Bound, ratio: Option<f64>) {
+        // Judged as printed, so that the table never contradicts itself.
+        let ratio = ratio.map(|ratio| (ratio * 100.0).round() / 100.0);
+        let (wanted, met) = match bound {
+            Bound::AtMost(limit) => (format!("≤ {limit}"), ratio.map(|ratio| ratio <= limit)),
+            Bound::AtLeast(limit) => (format!("≥ {limit}"), ratio.map(|ratio| ratio >= limit)),
+        };
+        let verdict = match met {
+            Some(true) => "met",
+            Some(false) => "**missed**",
+            None => "not measured",
+        };
+        self.targets.push(vec![
+            measure.to_string(),
+            wanted,
+            two_places(ratio),
+            verdict.into(),
+        ]);
+    }
+
+    pub fn not_measured(&mut self, what: &str, why: impl Display) {
+        self.gaps.push(format!("- Not measured: {what} ({why}).\n"));
+    }
+
+    pub fn targets(&self) -> String {
+        let table = markdown_table(&["Ratio", "Target", "Measured", ""], &self.targets);
+        let gaps = if self.gaps.is_empty() {
+            String::new()
+        } else {
+            self.gaps.concat() + "\n"
+        };
+        format!("### Targets\n\n{table}\n{gaps}")
+    }
+
+    /// `page` with its block of figures replaced.
+    pub fn insert_into(&self, page: &str, machine: &str) -> Result<String> {
+        let (before, rest) = page
+            .split_once(BLOCK_START)
+            .context("the figures have no start")?;
+        let (_, after) = rest
+            .split_once(BLOCK_END)
+            .context("the figures have no end")?;
+        let (targets, sections) = (self.targets(), &self.sections);
+        Ok(format!(
+            "{before}{BLOCK_START}\n{machine}\n\n{targets}{sections}{BLOCK_END}{after}"
+        ))
+    }
+}
+
+/// Padded, to be as readable in a terminal as when rendered.
+fn markdown_table(header: &[impl AsRef<str>], rows: &[Row]) -> String {
+    let header: Row = header.iter().map(|name| name.as_ref().into()).collect();
+    let width = |column: usize| {
+        let cells = rows
+            .iter()
+            .chain([&header])
+            .map(|row| row[column].chars().count());
+        cells.fold(3, usize::max)
+    };
+    let widths: Vec<_> = (0..header.len()).map(width).collect();
+    let mut rule: Row = widths
+        .iter()
+        .map(|width| "-".repeat(width - 1) + ":")
+        .collect();
+    rule[0] = "-".repeat(widths[0]);
+    let line = |row: &Row| {
+        let cells = row
+            .iter()
+            .zip(&widths)
+            .enumerate()
+            .map(|(column, (cell, &width))| {
+                if column == 0 {
+                    format!("| {cell:<width$} ")
+                } else {
+                    format!("| {cell:>width$} ")
+                }
+            });
+        cells.collect::<String>() + "|\n"
+    };
+    [&header, &rule].into_iter().chain(rows).map(line).collect()
+}
+
+/// Three significant digits or a whole number; a dash for what was not measured.
+pub fn figure(value: Option<f64>) -> String {
+    match value {
+        Some(value) if value.abs() >= 100.0 => format!("{value:.0}"),
+        Some(value) if value.abs() >= 10.0 => format!("{value:.1}"),
+        _ => two_places(value),
+    }
+}
+
+pub fn two_places(value: Option<f64>) -> String {
+    value.map_or("–".into(), |value| format!("{value:.2}"))
+}

@@ -1,0 +1,29 @@
+//! Tables that set each model beside Cranelift without this crate.
+
+use cranelift_sjlj::Model;
+
+use crate::report::Bound::AtMost;
+use crate::report::{Report, Row, figure, two_places};
+
+/// `None` is Cranelift alone.
+pub const COMPILERS: [Option<Model>; 3] = [None, Some(Model::Direct), Some(Model::Personality)];
+
+pub fn header(baseline: &str) -> [&str; 6] {
+    ["", baseline, "direct", "ratio", "personality", "ratio"]
+}
+
+/// Takes a figure for each of [`COMPILERS`], and records the direct model's ratio as a target.
+pub fn row(report: &mut Report, measure: &str, name: &str, figures: [f64; 3], limit: f64) -> Row {
+    let [alone, direct, personality] = figures;
+    report.target(
+        format!("{measure}: {name}"),
+        AtMost(limit),
+        Some(direct / alone),
+    );
+    let ours = [direct, personality].map(|x| [figure(Some(x)), two_places(Some(x / alone))]);
+    [[name.into(), figure(Some(alone))]]
+        .into_iter()
+        .chain(ours)
+        .flatten()
+        .collect()
+}

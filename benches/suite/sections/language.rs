@@ -1,0 +1,95 @@
+//! Programs in the example language that throw nothing, against the same on Cranelift's tables.
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use cranelift_codegen::isa::CallConv;
+use cranelift_jit::JITModule;
+use cranelift_sjlj::{Config, Model, SjljModule};
+
+use super::comparison::{self, COMPILERS};
+use crate::measure::best_of;
+use crate::peers::COPIES;
+use crate::peers::cranelift::jit_builder;
+use crate::report::Report;
+use crate::toss::compiler::compile;
+use crate::toss::runtime::{Program, helpers};
+
+pub fn run(report: &mut Report, budget: Duration) -> Result<()> {
+    let programs = [
+        ("collatz", 26_623),
+        ("queens", 724),
+        ("quicksort", median()),
+        ("sieve", 20 * 9592),
+    ];
+    let mut loaded = Vec::new();
+    for (name, answer) in programs {
+        for model in COMPILERS {
+            let copies = (0..COPIES)
+                .map(|_| load(name, model))
+                .collect::<Result<Vec<_>>>()?;
+            loaded.push((name, answer, copies));
+        }
+    }
+    let best = best_of(budget, loaded.len(), |index, round| {
+        let (name, right, copies) = &loaded[index];
+        let start = Instant::now();
+        let answer = copies[round % COPIES].run();
+        let time = start.elapsed();
+        ensure!(
+            answer == Ok(*right),
+            "{name} answers {answer:?}, not {right}"
+        );
+        Ok(time.as_secs_f64() * 1e3)
+    })?;
+    let rows = programs
+        .iter()
+        .zip(best.values.as_chunks().0)
+        .map(|((name, _), &times)| {
+            comparison::row(report, "example program / tables", name, times, 1.02)
+        });
+    let rows: Vec<_> = rows.collect();
+    let caption = format!("Milliseconds in the JIT. {}", best.summary);
+    report.table(
+        "Programs in the example language",
+        &caption,
+        &comparison::header("tables"),
+        &rows,
+    );
+    Ok(())
+}
+
+/// What `quicksort.toss` looks for.
+fn median() -> i64 {
+    let numbers = std::iter::successors(Some(1), |seed| Some(seed * 48_271 % 2_147_483_647));
+    let mut numbers: Vec<i64> = numbers.skip(1).take(100_000).collect();
+    *numbers.select_nth_unstable(50_000).1
+}
+
+fn load(name: &str, model: Option<Model>) -> Result<&'static Program> {
+    extern "C" fn never_called() {
+        unreachable!("these programs throw nothing");
+    }
+
+    let programs = Path::new(env!("CARGO_MANIFEST_DIR")).join("examples/toss/programs");
+    let source = std::fs::read_to_string(programs.join(name).with_extension("toss"))?;
+    let mut builder = jit_builder()?;
+    builder.symbols(helpers::symbols());
+    let (program, _size) = if let Some(model) = model {
+        let config = Config::default().model(model).matcher(helpers::MATCHER);
+        let mut module = SjljModule::jit(builder, config)?;
+        let program = compile(&mut module, CallConv::Fast, name, &source)?;
+        ensure!(module.stats().contexts > 0, "{name} has lost its try");
+        module.finalize_definitions()?;
+        module.get_finalized_data(program)
+    } else {
+        builder.symbols(["sjlj_throw", "sjlj_caught_tag"].map(|name| (name, never_called as _)));
+        let mut module = JITModule::new(builder);
+        let program = compile(&mut module, CallConv::Tail, name, &source)?;
+        module.finalize_definitions()?;
+        module.get_finalized_data(program)
+    };
+    // SAFETY: the compiler laid the data out as a `Program`, and the module's memory is never freed.
+    Ok(unsafe { &*program.cast() })
+}
