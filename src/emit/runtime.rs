@@ -69,6 +69,7 @@ impl Runtime {
                 ("tls_model", tls_model),
                 ("is_pic", is_pic),
                 ("preserve_frame_pointers", "true"),
+                ("log2_min_function_alignment", "5"),
             ],
         )?;
         let own_chain = match config.chain {

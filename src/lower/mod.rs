@@ -32,6 +32,7 @@ pub(crate) fn run(
     let two_phase = compiler.config.model == Model::Personality;
 
     // 1. Give the calls that have the same handlers one pad, which holds the matching code.
+    ctx.eliminate_unreachable_code(&*compiler.target.back_end_isa)?;
     let groups = pads::group_calls(&ctx.func, compiler);
     let Some(first) = groups.first() else {
         report.note("lower", || {

@@ -137,6 +137,21 @@ impl SjljModule<ObjectModule> {
             functions,
             ..
         } = Runtime::build(self.isa(), &self.compiler.config)?;
+        let mut from_libc = functions
+            .iter()
+            .flat_map(|(.., compiled)| &compiled.imports);
+        let is_shadowed = |name: &str| match self.get_name(name) {
+            Some(FuncOrDataId::Func(id)) => {
+                self.declarations().get_function_decl(id).linkage != Linkage::Import
+            }
+            other => other.is_some(),
+        };
+        if let Some(import) =
+            from_libc.find(|import| !import.name.starts_with("sjlj_") && is_shadowed(&import.name))
+        {
+            let reason = "the runtime needs the C library's; rename yours, or use runtime_object";
+            return Err(Error::symbol(&import.name, reason).into());
+        }
         for Variable {
             name,
             linkage,

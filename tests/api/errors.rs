@@ -203,6 +203,17 @@ fn misuse_of_an_intrinsic_as_a_symbol() {
 }
 
 #[test]
+fn a_function_that_would_capture_the_runtimes_call() {
+    let mut module = object(isa(X86_64, &[]), Config::default());
+    define(&mut module, &RISKY.replace("%risky", "%write")).unwrap();
+    assert!(
+        module
+            .finish_with_runtime()
+            .is_err_and(|error| error.to_string().contains("symbol write"))
+    );
+}
+
+#[test]
 fn targets_and_options_that_do_not_go_together() {
     let refusal = |triple, config| {
         Compiler::new(&*isa(triple, &[]), config)
