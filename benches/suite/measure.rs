@@ -56,6 +56,23 @@ pub fn best_of(
     })
 }
 
+/// The result of `work`, and this thread's CPU time for it. Unlike the clock on the wall, that
+/// stays useful for work that is too long to run without being preempted.
+pub fn cpu_time<T>(work: impl FnOnce() -> T) -> (T, Duration) {
+    let now = || {
+        let mut time = libc::timespec {
+            tv_sec: 0,
+            tv_nsec: 0,
+        };
+        // SAFETY: it writes `time` and nothing else.
+        let status = unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &mut time) };
+        assert_eq!(status, 0);
+        Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+    };
+    let start = now();
+    (work(), now() - start)
+}
+
 /// Nanoseconds per iteration.
 pub struct Timings {
     times: HashMap<(Peer, Case), f64>,

@@ -4,7 +4,7 @@ mod emitter;
 mod shapes;
 mod workloads;
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
 use cranelift_codegen::Context;
@@ -17,6 +17,7 @@ use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext};
 use cranelift_module::{FuncId, Linkage, Module};
 use cranelift_sjlj::runtime::abi::symbol;
 
+use crate::measure::cpu_time;
 use emitter::Emitter;
 pub use shapes::Shape;
 pub use workloads::{GUARDED, LEAF};
@@ -81,10 +82,11 @@ impl Program {
     pub fn shapes(
         module: &mut dyn Module,
         shape: Shape,
+        handling: Handling,
         functions: usize,
         calls: usize,
     ) -> Result<Self> {
-        let mut generator = Generator::new(module, Handling::TryCall)?;
+        let mut generator = Generator::new(module, handling)?;
         shapes::generate(&mut generator, shape, functions, calls)?;
         Ok(generator.program)
     }
@@ -95,9 +97,9 @@ impl Program {
         for (id, function) in &self.functions {
             context.clear();
             context.func.clone_from(function);
-            let start = Instant::now();
-            module.define_function(*id, &mut context)?;
-            time += start.elapsed();
+            let (result, spent) = cpu_time(|| module.define_function(*id, &mut context));
+            result?;
+            time += spent;
         }
         Ok(time)
     }

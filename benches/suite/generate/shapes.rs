@@ -19,6 +19,16 @@ pub enum Shape {
     NoTry,
 }
 
+impl Shape {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Catches => "a catch for each call",
+            Self::Cleanups => "a cleanup for every 8 calls",
+            Self::NoTry => "no try",
+        }
+    }
+}
+
 const CALLS_PER_CLEANUP: usize = 8;
 
 pub(super) fn generate(

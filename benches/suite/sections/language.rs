@@ -1,7 +1,7 @@
 //! Programs in the example language that throw nothing, against the same on Cranelift's tables.
 
 use std::path::Path;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use cranelift_codegen::isa::CallConv;
@@ -9,7 +9,7 @@ use cranelift_jit::JITModule;
 use cranelift_sjlj::{Config, Model, SjljModule};
 
 use super::comparison::{self, COMPILERS};
-use crate::measure::best_of;
+use crate::measure::{best_of, cpu_time};
 use crate::peers::COPIES;
 use crate::peers::cranelift::jit_builder;
 use crate::report::Report;
@@ -34,9 +34,7 @@ pub fn run(report: &mut Report, budget: Duration) -> Result<()> {
     }
     let best = best_of(budget, loaded.len(), |index, round| {
         let (name, right, copies) = &loaded[index];
-        let start = Instant::now();
-        let answer = copies[round % COPIES].run();
-        let time = start.elapsed();
+        let (answer, time) = cpu_time(|| copies[round % COPIES].run());
         ensure!(
             answer == Ok(*right),
             "{name} answers {answer:?}, not {right}"

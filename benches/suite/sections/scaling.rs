@@ -1,6 +1,6 @@
 //! How the pass's own time and memory grow with the number of call sites.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
 use cranelift_codegen::Context;
@@ -10,38 +10,33 @@ use cranelift_object::ObjectModule;
 use cranelift_sjlj::runtime::abi::symbol;
 use cranelift_sjlj::{Compiler, Config, Intrinsic};
 
-use super::compiling::SHAPES;
-use crate::generate::{self, Program, Shape};
+use crate::generate::{self, Handling, Program, Shape};
 use crate::heap::with_peak;
-use crate::measure::best_of;
+use crate::measure::{best_of, cpu_time};
 use crate::peers::cranelift::{check_contexts, function_id, object_builder};
 use crate::report::Bound::AtMost;
 use crate::report::{Report, figure};
 
+const SHAPES: [Shape; 2] = [Shape::Catches, Shape::Cleanups];
 const SIZES: [usize; 2] = [2_000, 20_000];
 
 pub fn run(report: &mut Report, budget: Duration) -> Result<()> {
-    let shapes = SHAPES
+    let inputs = SHAPES
         .into_iter()
-        .filter(|&(_, shape)| shape != Shape::NoTry);
-    let inputs = shapes
-        .clone()
-        .flat_map(|(_, shape)| SIZES.map(|calls| input(shape, calls)));
+        .flat_map(|shape| SIZES.map(|calls| input(shape, calls)));
     let inputs = inputs.collect::<Result<Vec<_>>>()?;
     let mut megabytes = vec![0.0; inputs.len()];
     let best = best_of(budget, inputs.len(), |index, _| {
         let (compiler, program) = &inputs[index];
         let mut context = Context::for_function(program.functions[0].1.clone());
-        let start = Instant::now();
-        let (stats, peak) = with_peak(|| compiler.lower_only(&mut context));
-        let time = start.elapsed();
+        let ((stats, peak), time) = cpu_time(|| with_peak(|| compiler.lower_only(&mut context)));
         check_contexts(program, stats?)?;
         megabytes[index] = peak as f64 / 1e6;
         Ok(time.as_secs_f64() * 1e3)
     })?;
 
     let mut rows = Vec::new();
-    for (index, (name, _)) in shapes.enumerate() {
+    for (index, name) in SHAPES.map(Shape::name).into_iter().enumerate() {
         let mut row = vec![name.to_owned()];
         for (measure, figures) in [("time", &best.values), ("memory", &megabytes)] {
             let [small, large] = figures.as_chunks().0[index];
@@ -72,7 +67,7 @@ pub fn run(report: &mut Report, budget: Duration) -> Result<()> {
 fn input(shape: Shape, calls: usize) -> Result<(Compiler, Program)> {
     let settings = [("opt_level", "none"), ("enable_verifier", "off")];
     let mut module = ObjectModule::new(object_builder(generate::host()?, &settings)?);
-    let program = Program::shapes(&mut module, shape, 1, calls)?;
+    let program = Program::shapes(&mut module, shape, Handling::TryCall, 1, calls)?;
     let mut compiler = Compiler::new(module.isa(), Config::default())?;
     let throw = function_id(&module, symbol::THROW)?.as_u32();
     compiler.declare_intrinsic(UserExternalName::new(0, throw), Intrinsic::Throw);
