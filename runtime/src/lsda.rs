@@ -36,9 +36,16 @@ impl<S: Source> Cursor<S> {
     }
 
     /// A LEB128 number's bits, and how many there are.
+    #[inline(always)]
     fn leb128(&mut self) -> Result<(u64, u32), Malformed> {
-        let mut value = 0;
-        for shift in (0..63).step_by(7) {
+        let mut value = u64::from(self.byte()?);
+        // Nearly all are one byte, and a throw reads eight of them.
+        if value < 0x80 {
+            return Ok((value, 7));
+        }
+        core::hint::cold_path();
+        value &= 0x7f;
+        for shift in (7..63).step_by(7) {
             let byte = self.byte()?;
             value |= u64::from(byte & 0x7f) << shift;
             if byte & 0x80 == 0 {
@@ -48,17 +55,34 @@ impl<S: Source> Cursor<S> {
         Err(Malformed)
     }
 
+    /// A little-endian number of `N` bytes.
+    #[inline(always)]
+    fn fixed<const N: usize>(&mut self) -> Result<u64, Malformed> {
+        (0..N).try_fold(0, |value, i| Ok(value | u64::from(self.byte()?) << (8 * i)))
+    }
+
+    #[inline(always)]
     fn unsigned(&mut self) -> Result<usize, Malformed> {
         usize::try_from(self.leb128()?.0).map_err(|_| Malformed)
     }
 
+    #[inline(always)]
     fn signed(&mut self) -> Result<i32, Malformed> {
         let (value, bits) = self.leb128()?;
         let unused = 64 - bits;
         i32::try_from((value << unused).cast_signed() >> unused).map_err(|_| Malformed)
     }
 
+    #[inline(always)]
+    fn call_site(&mut self) -> Result<CallSite, Malformed> {
+        Ok(CallSite {
+            landing_pad: self.unsigned()?,
+            first_action: self.unsigned()?.checked_sub(1),
+        })
+    }
+
     /// Reads a length, and returns the offset that far past it.
+    #[inline(always)]
     fn end_of_span(&mut self) -> Result<usize, Malformed> {
         self.unsigned()?.checked_add(self.offset).ok_or(Malformed)
     }
@@ -95,6 +119,7 @@ pub struct Lsda<S> {
 
 impl<S: Source> Lsda<S> {
     /// Reads the header.
+    #[inline(always)]
     pub fn parse(source: S) -> Result<Self, Malformed> {
         let mut cursor = Cursor { source, offset: 0 };
         if cursor.byte()? != OMITTED {
@@ -131,19 +156,15 @@ impl<S: Source> Lsda<S> {
             offset: self.call_sites,
         };
         core::iter::from_fn(move || {
-            (cursor.offset < end).then(|| {
-                let row = cursor.unsigned().and_then(|landing_pad| {
-                    Ok(CallSite {
-                        landing_pad,
-                        first_action: cursor.unsigned()?.checked_sub(1),
-                    })
-                });
-                row.inspect_err(|_| cursor.offset = end)
-            })
+            if cursor.offset >= end {
+                return None;
+            }
+            Some(cursor.call_site().inspect_err(|_| cursor.offset = end))
         })
     }
 
     /// The action at `offset` in the action table. Links only point backwards, so every chain ends.
+    #[inline(always)]
     pub fn action(&self, offset: usize) -> Result<Action, Malformed> {
         let mut cursor = self.at(self.actions, offset)?;
         let selector = cursor.signed()?;
@@ -170,11 +191,13 @@ impl<S: Source> Lsda<S> {
     }
 
     /// The entry for a type id, as stored. Zero catches everything.
+    #[inline(always)]
     pub fn type_entry(&self, id: usize) -> Result<u64, Malformed> {
         let mut cursor = self.at(self.type_offset(id)?, 0)?;
-        (0..self.type_size()?).try_fold(0, |entry, i| {
-            Ok(entry | u64::from(cursor.byte()?) << (8 * i))
-        })
+        match self.type_size()? {
+            4 => cursor.fixed::<4>(),
+            _ => cursor.fixed::<8>(),
+        }
     }
 
     fn type_size(&self) -> Result<usize, Malformed> {

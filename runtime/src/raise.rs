@@ -55,7 +55,7 @@ unsafe extern "C" fn raise_slowly(
         feature = "std" => {
             // Also for an empty chain: a forced unwind has yet to tell its stop function.
             // SAFETY: as in `raise`.
-            unsafe { crate::unwind::throw(chain, exception, None) }
+            unsafe { crate::unwind::throw(chain, &exception, None) }
         }
         _ => {
             if head == 0 {

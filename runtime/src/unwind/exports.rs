@@ -145,7 +145,7 @@ unsafe extern "C" fn sjlj_v1_rethrow(
             crate::throw(exception);
         }
         HOOKS.on_throw(&exception);
-        phases::throw(thread_chain(), exception, Some(context))
+        phases::throw(thread_chain(), &exception, Some(context))
     }
 }
 

@@ -8,6 +8,7 @@ use super::{
     Actions, CONTINUE_UNWIND, FATAL_PHASE1_ERROR, FATAL_PHASE2_ERROR, FORCE_UNWIND, HANDLER_FOUND,
     INSTALL_CONTEXT, Reason, SEARCH_PHASE,
 };
+use crate::Exception;
 use crate::abi::{LLVM_LINK, LlvmContext, PersonalityContext, SELECTOR, TagEntry};
 use crate::lsda::{Lsda, Malformed, Source};
 
@@ -23,7 +24,8 @@ impl Source for Memory {
 }
 
 /// What a frame wants done at its current call site.
-enum Verdict {
+#[derive(Clone, Copy)]
+pub(super) enum Verdict {
     Pass,
     /// Land here with this selector; 0 is a cleanup.
     Land {
@@ -33,6 +35,7 @@ enum Verdict {
 }
 
 /// Tries the actions of a call site in order. `is_a` judges a non-null type entry.
+#[inline(always)]
 fn judge(
     tables: Lsda<Memory>,
     call_site: usize,
@@ -77,6 +80,67 @@ fn judge(
     Ok(otherwise)
 }
 
+/// What the tables of `context` say about its current call site.
+#[inline(always)]
+unsafe fn consult(
+    context: *const LlvmContext,
+    forced: bool,
+    is_a: impl Fn(u64) -> bool,
+) -> Result<Verdict, Malformed> {
+    // SAFETY: the module's contract.
+    let (call_site, lsda) = unsafe { ((*context).call_site, (*context).lsda) };
+    match call_site {
+        _ if lsda == 0 => Ok(Verdict::Pass),
+        ..0 => Ok(Verdict::Pass),
+        0 => Err(Malformed),
+        site => judge(
+            Lsda::parse(Memory(lsda as *const u8))?,
+            site as usize - 1,
+            forced,
+            is_a,
+        ),
+    }
+}
+
+/// What [`sjlj_v1_personality`] would decide for a frame that uses it.
+#[inline(always)]
+pub(super) unsafe fn our_verdict(
+    context: *const LlvmContext,
+    thrown: &Exception,
+) -> Result<Verdict, Malformed> {
+    // SAFETY: the module's contract.
+    unsafe { consult(context, false, |entry| has_tag(context, entry, thrown)) }
+}
+
+/// Whether a type entry in the tables of `context` is a tag that takes `thrown`.
+#[inline(always)]
+unsafe fn has_tag(context: *const LlvmContext, entry: u64, thrown: &Exception) -> bool {
+    type Matcher = unsafe extern "C" fn(u64, u32, u32, usize, usize) -> u8;
+
+    let Some(entry) = TagEntry::decode(entry) else {
+        return false;
+    };
+    if !entry.ask_matcher {
+        return entry.tag == thrown.tag;
+    }
+    // SAFETY: the module's contract. An entry asks for the matcher, or gives an offset, only in a
+    // function that has stored them in its context.
+    unsafe {
+        let matcher = transmute::<u64, Matcher>((*context.cast::<PersonalityContext>()).matcher);
+        let value = match entry.context_offset {
+            0 => 0,
+            offset => context.byte_add(offset as usize).cast::<u64>().read(),
+        };
+        matcher(
+            value,
+            entry.tag,
+            thrown.tag,
+            thrown.payload[0],
+            thrown.payload[1],
+        ) != 0
+    }
+}
+
 unsafe fn run(
     actions: Actions,
     header: *mut Header,
@@ -85,14 +149,7 @@ unsafe fn run(
 ) -> Reason {
     let searching = actions & SEARCH_PHASE != 0;
     // SAFETY: the module's contract.
-    let (call_site, lsda) = unsafe { ((*context).call_site, (*context).lsda) };
-    let verdict = match call_site {
-        _ if lsda == 0 => Ok(Verdict::Pass),
-        ..0 => Ok(Verdict::Pass),
-        0 => Err(Malformed),
-        site => Lsda::parse(Memory(lsda as *const u8))
-            .and_then(|tables| judge(tables, site as usize - 1, actions & FORCE_UNWIND != 0, is_a)),
-    };
+    let verdict = unsafe { consult(context, actions & FORCE_UNWIND != 0, is_a) };
     match verdict {
         Err(Malformed) if searching => FATAL_PHASE1_ERROR,
         Err(Malformed) => FATAL_PHASE2_ERROR,
@@ -138,30 +195,11 @@ pub(super) unsafe extern "C" fn sjlj_v1_personality(
     header: *mut Header,
     context: *mut LlvmContext,
 ) -> Reason {
-    type Matcher = unsafe extern "C" fn(u64, u32, u32, usize, usize) -> u8;
-
-    // SAFETY: the module's contract. An entry asks for the matcher, or gives an offset, only in a
-    // function that has stored them in its context.
+    // SAFETY: the module's contract.
     unsafe {
         let thrown = record::view(header);
         let reason = run(actions, header, context, |entry| {
-            match TagEntry::decode(entry) {
-                Some(TagEntry {
-                    tag,
-                    ask_matcher: true,
-                    context_offset,
-                }) => {
-                    let matcher =
-                        transmute::<u64, Matcher>((*context.cast::<PersonalityContext>()).matcher);
-                    let value = match context_offset {
-                        0 => 0,
-                        offset => context.byte_add(offset as usize).cast::<u64>().read(),
-                    };
-                    matcher(value, tag, thrown.tag, thrown.payload[0], thrown.payload[1]) != 0
-                }
-                Some(TagEntry { tag, .. }) => tag == thrown.tag,
-                None => false,
-            }
+            has_tag(context, entry, &thrown)
         });
         // Not left to the unwinder, which may be another library's and not know this routine.
         if reason == INSTALL_CONTEXT && is_ours(context) {

@@ -3,14 +3,14 @@
 use core::ffi::c_void;
 use core::mem::{replace, transmute};
 
-use super::personality::{is_ours, sjlj_v1_personality};
+use super::personality::{Verdict, is_ours, our_verdict, sjlj_v1_personality};
 use super::record::{self, Header, Record};
 use super::{
     AT_END_OF_STACK, Actions, CLEANUP_PHASE, CONTINUE_UNWIND, END_OF_STACK, FATAL_PHASE1_ERROR,
     FATAL_PHASE2_ERROR, FORCE_UNWIND, HANDLER_FOUND, HANDLER_FRAME, INSTALL_CONTEXT, NO_REASON,
     Personality, Reason, SEARCH_PHASE, Stop,
 };
-use crate::abi::{LLVM_LINK, LlvmContext, PersonalityContext};
+use crate::abi::{LLVM_LINK, LlvmContext, PersonalityContext, SELECTOR};
 use crate::exception::Passenger;
 use crate::fatal::fatal;
 use crate::raise::{jump_to_direct, uncaught};
@@ -28,27 +28,72 @@ type KnownHandler = Option<(u64, u64)>;
 /// its own context, which remembers the last search; that keeps `n` nested cleanups linear.
 pub(crate) unsafe fn throw(
     chain: &Chain,
-    exception: Exception,
+    exception: &Exception,
     rethrower: Option<*const PersonalityContext>,
 ) -> ! {
-    let mut record = Record::new(exception);
+    let mut record;
     // SAFETY: the module's contract. The record outlives the search, and `unwind` moves it if it
     // has to outlive this frame.
     let reason = unsafe {
         let known = rethrower
-            .filter(|&context| (*context).caught == exception.into())
+            .filter(|&context| (*context).caught == (*exception).into())
             .map(|context| (context as u64 | LLVM_LINK, (*context).pending_handler))
             .filter(|&(_, handler)| handler != 0);
-        let header = match Passenger::Foreign.unwrap(&exception) {
+        let header = match Passenger::Foreign.unwrap(exception) {
             Some(header) => header as *mut Header,
-            None => (&raw mut record).cast(),
+            None => {
+                land_in_one_pass(chain, exception, known.map(|(_, handler)| handler));
+                record = Record::new(*exception);
+                (&raw mut record).cast()
+            }
         };
         resume_or_raise(chain, header, known)
     };
     if reason == END_OF_STACK {
-        uncaught(&exception);
+        uncaught(exception);
     }
     failed(reason)
+}
+
+/// Both phases in one walk, for frames with our personality: it has no effects, so the search can
+/// remember where the second phase would stop. Returns, with nothing changed, if the walk meets
+/// another personality, broken tables or the end of the chain.
+#[inline(always)]
+unsafe fn land_in_one_pass(chain: &Chain, exception: &Exception, known_handler: Option<u64>) {
+    let (mut link, mut first_landing) = (chain.head.get(), None);
+    // SAFETY: the module's contract; a context with our personality is a `PersonalityContext`.
+    unsafe {
+        while let Some(context) = llvm_context(link) {
+            if !is_ours(context) {
+                return;
+            }
+            let Ok(verdict) = our_verdict(context, exception) else {
+                return;
+            };
+            if let Verdict::Land { pad, selector } = verdict {
+                first_landing.get_or_insert((context, pad, selector));
+                if let Some(handler) = (selector != 0).then_some(link).or(known_handler) {
+                    link = handler;
+                    break;
+                }
+            }
+            link = (*context).previous;
+        }
+        if link == 0 {
+            return;
+        }
+        let Some((context, pad, selector)) = first_landing else {
+            chain.head.set(link);
+            jump_to_direct(chain, link, *exception)
+        };
+        chain.head.set(context as u64 | LLVM_LINK);
+        let frame = &mut *context.cast::<PersonalityContext>();
+        frame.caught = (*exception).into();
+        frame.pending_handler = if selector == 0 { link } else { 0 };
+        frame.llvm.data[SELECTOR] = selector.cast_unsigned();
+        let call_site = replace(&mut frame.llvm.call_site, pad as i32);
+        install(context, call_site, exception)
+    }
 }
 
 pub(super) fn failed(reason: Reason) -> ! {
