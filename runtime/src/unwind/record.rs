@@ -116,7 +116,9 @@ pub(super) unsafe fn move_to_low_memory(header: *mut Header) -> *mut Header {
     }
     const READ_WRITE: c_int = 0x1 | 0x2;
     const PRIVATE_ANONYMOUS_32BIT: c_int = 0x02 | 0x20 | 0x40;
-    const SIZE: usize = size_of::<Record>();
+    /// Zeros where a C++ exception has its type, which libstdc++ reads in `std::terminate`.
+    const MARGIN: usize = 256;
+    const SIZE: usize = MARGIN + size_of::<Record>();
 
     unsafe extern "C" fn unmap(_: Reason, header: *mut Header) {
         // SAFETY: this is the cleanup of mapped records only, and runs once.
@@ -124,7 +126,7 @@ pub(super) unsafe fn move_to_low_memory(header: *mut Header) -> *mut Header {
             if let Some(foreign) = Passenger::Foreign.unwrap(&view(header)) {
                 delete(foreign as *mut Header);
             }
-            munmap(header.cast(), SIZE);
+            munmap(header.byte_sub(MARGIN).cast(), SIZE);
         }
     }
 
@@ -145,7 +147,8 @@ pub(super) unsafe fn move_to_low_memory(header: *mut Header) -> *mut Header {
         }
         let mut record = Record::new(take(header));
         record.header.cleanup = Some(unmap);
-        page.cast::<Record>().write(record);
-        page.cast()
+        let moved = page.byte_add(MARGIN).cast::<Record>();
+        moved.write(record);
+        moved.cast()
     }
 }
