@@ -5,7 +5,7 @@
 
 use core::ffi::{c_int, c_void};
 
-use super::personality::{__gcc_personality_sj0, receive, sjlj_v1_personality};
+use super::personality::{__gcc_personality_sj0, is_ours, receive, sjlj_v1_personality};
 use super::phases::{self, llvm_context};
 use super::record::{self, Header};
 use super::{Reason, Stop};
@@ -127,7 +127,12 @@ extern "C" fn sjlj_unwind_get_cfa(context: &LlvmContext) -> usize {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn sjlj_v1_land(context: *mut PersonalityContext) {
     // SAFETY: the module's contract.
-    unsafe { receive(context) }
+    unsafe {
+        // The routine that the function names may be the default, which has done this already.
+        if !is_ours(context.cast()) {
+            receive(context);
+        }
+    }
 }
 
 /// `sjlj_throw` in a function that has cleanups.
