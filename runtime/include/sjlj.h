@@ -39,6 +39,9 @@ int sjlj_try(void (*body)(void *), void *argument, sjlj_exception *caught);
 SJLJ_NORETURN void sjlj_throw_on(sjlj_chain *chain, uint32_t tag, uintptr_t exn0, uintptr_t exn1);
 int sjlj_try_on(sjlj_chain *chain, void (*body)(void *), void *argument, sjlj_exception *caught);
 
+/* The chain of code compiled for a plain global. An emitted runtime has it if emitted for that. */
+extern sjlj_chain sjlj_v1_global_head;
+
 /* Exchanges the current chain with *parked. Give each fiber a chain, and call this just before
  * resuming the fiber and again when it has yielded or finished. */
 void sjlj_swap_chain(sjlj_chain *parked);
@@ -93,7 +96,8 @@ typedef sjlj_unwind_reason (*sjlj_personality)(int version, int actions, uint64_
                                                sjlj_unwind_exception *exception,
                                                sjlj_unwind_context *context);
 
-/* `context` is NULL with SJLJ_UA_END_OF_STACK. */
+/* `context` is NULL with SJLJ_UA_END_OF_STACK. The function is not asked about direct-model frames
+ * or sjlj_try, which see a forced unwind as a foreign exception. */
 typedef sjlj_unwind_reason (*sjlj_unwind_stop)(int version, int actions, uint64_t exception_class,
                                                sjlj_unwind_exception *exception,
                                                sjlj_unwind_context *context, void *argument);

@@ -37,7 +37,8 @@ pub unsafe fn catch<T>(body: impl FnOnce() -> T) -> Result<T, Exception> {
 /// returned and dropped its values. Write helpers this way: with `Result` and `?`.
 ///
 /// A panic in `body` crosses the generated frames as an exception with the tag `u32::MAX`, so
-/// their `finally` blocks run, and continues as a panic from the nearest [`catch`].
+/// their `finally` blocks run, and continues as a panic from the nearest [`catch`]. A catch-all
+/// handler on the way ends the panic, and leaks its payload unless it rethrows.
 ///
 /// ```
 /// use cranelift_sjlj_runtime::{Exception, catch, throwing};
