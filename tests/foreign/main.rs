@@ -1,0 +1,24 @@
+//! Linked programs in which generated code meets C, C++, other runtimes and a debugger.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod debugger;
+mod header;
+mod libraries;
+mod personality;
+mod portability;
+mod runtimes;
+mod tables;
+
+fn main() {
+    let modules = [
+        debugger::trials,
+        header::trials,
+        libraries::trials,
+        personality::trials,
+        portability::trials,
+        tables::trials,
+    ];
+    support::run_trials(modules.into_iter().flat_map(|trials| trials()))
+}

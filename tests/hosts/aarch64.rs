@@ -1,0 +1,82 @@
+//! The aarch64 JIT with the Rust runtime, under an emulator.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::Mutex;
+
+use anyhow::Context;
+use libtest_mimic::Trial;
+
+use crate::jit::ISA_FLAGS;
+use crate::support::{AARCH64, Model, Result, Run, fixture, project_root, rustc_for, trial};
+
+pub fn trials() -> [Trial; 2] {
+    [
+        ("aarch64::jit", ""),
+        (
+            "aarch64::jit_with_bti_and_signed_returns",
+            "use_bti,has_pauth,sign_return_address,sign_return_address_all",
+        ),
+    ]
+    .map(|(name, flags)| {
+        trial(name, &AARCH64.needs(Model::Personality), move || {
+            let ran = AARCH64
+                .command(&cross_compile()?)
+                .env(ISA_FLAGS, flags)
+                .current_dir(env!("CARGO_TARGET_TMPDIR"))
+                .run()?;
+            ran.success()?.stdout_has("::personality").map(drop)
+        })
+    })
+}
+
+/// Builds `emulated.rs` as a package of its own, which spares it the other tests' dependencies.
+/// Nothing is optimised, and later runs reuse the directory.
+fn cross_compile() -> Result<PathBuf> {
+    static PACKAGE: Mutex<()> = Mutex::new(());
+    let _writing = PACKAGE.lock();
+    let directory = Path::new(env!("CARGO_TARGET_TMPDIR")).join("aarch64-jit");
+    let (root, main) = (project_root(), fixture("hosts/emulated.rs"));
+    let manifest = format!(
+        r#"
+        workspace = {{}}
+        package = {{ name = "emulated", edition = "2024" }}
+        bin = [{{ name = "emulated", path = {main:?} }}]
+        profile.dev = {{ debug = false, incremental = false }}
+
+        [dependencies]
+        cranelift-sjlj = {{ path = {root:?}, default-features = false, features = ["frontend", "jit"] }}
+        # The copied lock file chooses the versions.
+        corosensei = "*"
+        cranelift-native = "*"
+        cranelift-reader = "*"
+        "#
+    );
+    fs::create_dir_all(&directory)?;
+    fs::write(directory.join("Cargo.toml"), manifest)?;
+    fs::copy(root.join("Cargo.lock"), directory.join("Cargo.lock"))?;
+    Command::new(env!("CARGO"))
+        .args([
+            "build",
+            "--target",
+            AARCH64.triple,
+            "--target-dir",
+            "target",
+        ])
+        .current_dir(&directory)
+        .env(
+            "RUSTC",
+            rustc_for(AARCH64.triple).context("no Rust compiler")?,
+        )
+        .env(
+            "CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER",
+            AARCH64.cc[0],
+        )
+        .run()?
+        .success()?;
+    Ok(directory
+        .join("target")
+        .join(AARCH64.triple)
+        .join("debug/emulated"))
+}

@@ -1,0 +1,33 @@
+//! The program that `aarch64.rs` cross-compiles: the tests that are quick under an emulator, one
+//! after another. It is not a module of `main.rs`.
+
+#![allow(dead_code, reason = "the modules are shared with `main.rs`")]
+
+#[macro_use]
+mod cases;
+
+mod catching;
+mod chains;
+mod collector;
+mod fibers;
+mod frames;
+mod hooks;
+mod jit;
+mod matcher;
+
+fn main() {
+    let cases = [
+        catching::CASES,
+        chains::CASES,
+        collector::CASES,
+        fibers::CASES,
+        hooks::CASES,
+        matcher::CASES,
+    ];
+    for case in cases.into_iter().flatten() {
+        for &model in case.models {
+            println!("{}", case.name(model));
+            (case.run)(model);
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! A Rust host with the JIT. Hooks belong to a process and some tests end theirs, so each test runs
+//! in a child process.
+
+#[macro_use]
+mod cases;
+#[path = "../support/mod.rs"]
+mod support;
+
+mod aarch64;
+mod catching;
+mod chains;
+mod collector;
+mod fibers;
+mod frames;
+mod hooks;
+mod jit;
+#[cfg(target_os = "linux")]
+mod load;
+mod matcher;
+
+use std::env;
+use std::process::{self, Command};
+
+use anyhow::ensure;
+use cranelift_sjlj::Model;
+use libtest_mimic::Trial;
+
+use cases::{Case, JUMPING_MODELS};
+use support::{Outcome, Result, Run, run_trials, trial};
+
+/// In a child process, the name of its test.
+const CHILD: &str = "SJLJ_TEST_CHILD";
+
+fn main() {
+    let modules = [
+        catching::CASES,
+        chains::CASES,
+        collector::CASES,
+        fibers::CASES,
+        hooks::CASES,
+        #[cfg(target_os = "linux")]
+        load::CASES,
+        matcher::CASES,
+    ];
+    let uncaught = Case {
+        path: "hosts::hooks::nothing_catches",
+        models: JUMPING_MODELS,
+        run: hooks::nothing_catches,
+    };
+    let mut trials = Vec::from(aarch64::trials());
+    for case in modules.into_iter().flatten() {
+        trials.extend(isolated(case, |_, child| {
+            child.success()?.stdout_has("finished")
+        }));
+    }
+    trials.extend(isolated(&uncaught, |model, child| {
+        let cleanup = if model == Model::Direct {
+            "cleanup\n"
+        } else {
+            ""
+        };
+        ensure!(
+            child.stdout == format!("{cleanup}hook: 2\nhook: 77\n"),
+            "{child}"
+        );
+        child.aborts()?.stderr_has("uncaught exception with tag 77")
+    }));
+    run_trials(trials)
+}
+
+/// A trial per model that judges a child process. In that child, this runs the case and exits.
+fn isolated(
+    case: &Case,
+    judge: fn(Model, Outcome) -> Result<Outcome>,
+) -> impl Iterator<Item = Trial> {
+    case.models.iter().map(move |&model| {
+        let name = case.name(model);
+        if env::var(CHILD).is_ok_and(|wanted| wanted == name) {
+            (case.run)(model);
+            println!("finished");
+            process::exit(0);
+        }
+        trial(name.clone(), &[], move || {
+            let mut child = Command::new(env::current_exe()?);
+            child
+                .env(CHILD, name)
+                .current_dir(env!("CARGO_TARGET_TMPDIR"));
+            judge(model, child.run()?).map(drop)
+        })
+    })
+}
