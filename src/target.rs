@@ -99,6 +99,24 @@ impl Target {
         }
     }
 
+    /// How many integer and how many float registers a call in the platform's convention leaves
+    /// alone, as the register allocator sees it.
+    pub(crate) fn preserved_registers(&self) -> [u8; 2] {
+        let [integers, floats] = match self.arch {
+            Some(Arch::X86_64) if self.isa.default_call_conv() == CallConv::WindowsFastcall => {
+                [7, 10]
+            }
+            Some(Arch::X86_64) => [5, 0],
+            // Only the low halves of v8 to v15 survive, so Cranelift counts them as clobbered.
+            Some(Arch::Aarch64) => [10, 0],
+            Some(Arch::Riscv64) | None => [11, 11],
+        };
+        [
+            integers - u8::from(self.isa.flags().enable_pinned_reg()),
+            floats,
+        ]
+    }
+
     /// The signature of a C function.
     pub(crate) fn c_signature(&self, params: &[Type], returns: &[Type]) -> Signature {
         let param = |&ty: &Type| match self.isa.triple().architecture {

@@ -18,7 +18,7 @@ use crate::target::Target;
 /// A value stays in a register if that takes no more pad reloads than this, or than it has uses.
 const FEW_RELOADS: usize = 4;
 /// Reloading more values than a machine has registers would only move them to other slots.
-const MOST_RELOADS_IN_A_PAD: u8 = 32;
+const MOST_COMPETITORS: u8 = 32;
 /// Edges to walk after the first pad: this many, and [`BUDGET_PER_USE`] for each use.
 const BUDGET: usize = 1024;
 const BUDGET_PER_USE: usize = 32;
@@ -54,7 +54,7 @@ pub(crate) struct Spill {
     pub(crate) register_uses: Vec<Block>,
 }
 
-/// The spills, in the order of their values, and the size of the slot that they share.
+/// The spills, and the size of the slot that they share.
 pub(crate) fn plan_spills(
     func: &Function,
     flow: &Flow<'_>,
@@ -66,12 +66,19 @@ pub(crate) fn plan_spills(
         flow,
         loops,
         visited: SecondaryMap::new(),
-        reloads: SecondaryMap::new(),
+        competitors: SecondaryMap::new(),
+        preserved_registers: target.preserved_registers(),
         work: Default::default(),
     };
     let mut spills = Vec::new();
     let mut lives = Vec::new();
-    for uses in uses_after_landing(func, flow).chunk_by(|a, b| a.0 == b.0) {
+    let uses = uses_after_landing(func, flow);
+    let mut by_value: Vec<_> = uses.chunk_by(|a, b| a.0 == b.0).collect();
+    // Values that change in a loop get registers first: a load would lengthen their chain.
+    by_value.sort_by_cached_key(|uses| {
+        Reverse(defining_block(func, uses[0].0).map(|block| loops.loop_level(block)))
+    });
+    for uses in by_value {
         let Some((spill, last)) = planner.plan(uses[0].0, uses.iter().map(|&(_, block)| block))
         else {
             continue;
@@ -136,8 +143,10 @@ struct Planner<'a> {
     loops: &'a LoopAnalysis,
     /// The last value found live into each block.
     visited: SecondaryMap<Block, Option<Value>>,
-    /// How many values each pad may have to reload.
-    reloads: SecondaryMap<Block, u8>,
+    /// For each pad, how many of its values the normal path keeps in registers: integers, and others.
+    competitors: SecondaryMap<Block, [u8; 2]>,
+    /// How many of each survive a call.
+    preserved_registers: [u8; 2],
     /// Blocks to visit: those after a landing, and the others, which only matter once a pad is found.
     work: [Vec<Block>; 2],
 }
@@ -165,34 +174,36 @@ impl Planner<'_> {
 
         let rebuilt = definition.filter(|_| folds || opcode.is_some_and(is_constant));
         let on_normal_path = uses.clone().any(|block| !flow.is_handler_only(block));
-        let crowded = pads.len() > FEW_RELOADS.max(uses.len())
-            || pads
-                .iter()
-                .any(|&pad| self.reloads[pad] == MOST_RELOADS_IN_A_PAD);
-        let (store, (fetching_uses, mut register_uses)): (_, (Vec<_>, Vec<_>)) =
-            if last.is_none() || (on_normal_path && crowded) {
-                (StorePoint::AtDefinition, (uses.collect(), Vec::new()))
-            } else {
-                let stored_in = if rebuilt.is_some() {
-                    defined_in
-                } else {
-                    self.latest_store(defined_in, &pads)
-                };
-                let can_fetch = |&block: &Block| {
-                    flow.is_handler_only(block)
-                        && block != stored_in
-                        && flow.domtree.block_dominates(stored_in, block)
-                };
-                (StorePoint::EndOf(stored_in), uses.partition(can_fetch))
+        let class = usize::from(!func.dfg.value_type(value).is_int());
+        let competitors = pads.iter().map(|&pad| self.competitors[pad][class]).max();
+        let competitors = competitors.unwrap_or_default();
+        let crowded = pads.len() > FEW_RELOADS.max(uses.len()) || competitors == MOST_COMPETITORS;
+        let (store, fetching_uses, register_uses) = if last.is_none() || on_normal_path && crowded {
+            (StorePoint::AtDefinition, uses.collect(), Vec::new())
+        } else {
+            let stored_in = match rebuilt {
+                Some(_) => defined_in,
+                None => self.latest_store(defined_in, &pads),
             };
-        if let StorePoint::EndOf(block) = store {
-            // The store is a use too, and an irreducible loop can put it after a landing.
-            register_uses
-                .extend((block != defined_in && flow.is_after_landing(block)).then_some(block));
-            if on_normal_path {
-                pads.iter().for_each(|&pad| self.reloads[pad] += 1);
+            // With no register left to cross the call in, it would be stored a second time.
+            let has_no_register = competitors >= self.preserved_registers[class];
+            let call_level = self.loops.loop_level(flow.dominator(needed_by));
+            let (fetching, mut in_register): (Vec<_>, Vec<_>) = uses.partition(|&block| {
+                let is_cheap = has_no_register && self.loops.loop_level(block) <= call_level;
+                (is_cheap || flow.is_handler_only(block))
+                    && block != stored_in
+                    && flow.domtree.block_dominates(stored_in, block)
+            });
+            if !in_register.is_empty() {
+                pads.iter()
+                    .for_each(|&pad| self.competitors[pad][class] += u8::from(on_normal_path));
             }
-        }
+            // The store is a use too, and an irreducible loop can put it after a landing.
+            if stored_in != defined_in && flow.is_after_landing(stored_in) {
+                in_register.push(stored_in);
+            }
+            (StorePoint::EndOf(stored_in), fetching, in_register)
+        };
         let home = rebuilt.map_or(Home::Slot { offset: 0, store }, Home::Rebuilt);
         Some((
             Spill {

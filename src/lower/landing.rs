@@ -1,7 +1,9 @@
 //! From the landing to the pads, and on to the next context if nothing matches.
 
 use cranelift_codegen::cursor::Cursor;
-use cranelift_codegen::ir::{Block, Function, InstBuilder, SourceLoc, types};
+use cranelift_codegen::ir::{
+    Block, ExceptionTag, Function, InstBuilder, SourceLoc, Type, Value, types,
+};
 use cranelift_sjlj_runtime::abi::{NO_ACTION, PersonalityContext, symbol};
 
 use super::link::Linker;
@@ -11,13 +13,15 @@ use crate::analysis::Site;
 use crate::ir::{Editor, Source, Thrown, offset};
 
 /// With more pads than this, the payload waits in the context, so it is not live into them all.
-const MOST_PADS_FOR_REGISTERS: usize = 16;
+const MOST_PADS_FOR_REGISTERS: usize = 256;
 
 /// The numbers that stand for call sites. A landing finds pad `n` as `n` in both models, because a
 /// personality routine writes the 0-based index back.
 pub(super) struct Numbering {
     first_pad: u32,
     no_action: u32,
+    /// The field is private in the direct model, and a byte makes for a shorter store.
+    ty: Type,
 }
 
 impl Numbering {
@@ -26,10 +30,16 @@ impl Numbering {
             Model::Personality => Self {
                 first_pad: 1,
                 no_action: NO_ACTION.cast_unsigned(),
+                ty: types::I32,
             },
             Model::Direct | Model::Abort => Self {
                 first_pad: 0,
                 no_action: pads as u32,
+                ty: if u8::try_from(pads).is_ok() {
+                    types::I8
+                } else {
+                    types::I32
+                },
             },
         }
     }
@@ -39,11 +49,18 @@ impl Numbering {
             Site::Pad(index) => self.first_pad + index,
             Site::NoAction => self.no_action,
         };
-        let (number, field) = (
-            editor.constant(types::I32, number),
-            editor.frame().call_site,
-        );
+        let (number, field) = (editor.constant(self.ty, number), editor.frame().call_site);
         editor.store_frame(number, field);
+    }
+
+    fn load(&self, editor: &mut Editor<'_>) -> Value {
+        let field = editor.frame().call_site;
+        let number = editor.load_frame(self.ty, field);
+        if self.ty == types::I32 {
+            number
+        } else {
+            editor.ins().uextend(types::I32, number)
+        }
     }
 }
 
@@ -52,6 +69,8 @@ pub(super) struct Landing {
     pub(super) dispatch: Block,
     /// Where pads find the exception.
     pub(super) thrown: Thrown,
+    /// The only tag that any pad catches, if the dispatch tests for it on their behalf.
+    pub(super) common_tag: Option<ExceptionTag>,
     pass_on: Option<Block>,
 }
 
@@ -81,6 +100,7 @@ impl Landing {
                 tag: Source::Frame(editor.frame().tag),
                 payload,
             },
+            common_tag: None,
             pass_on: None,
         }
     }
@@ -135,15 +155,27 @@ impl Landing {
                 editor.call_nothrow(symbol::LAND, &[context], &[]);
             }
         } else {
+            let mut pass_on = None;
+            let mut pass_on = |editor: &mut Editor<'_>| {
+                *pass_on.get_or_insert_with(|| write_pass_on(editor, linker, self.thrown))
+            };
+            if let Some(tag) = self.common_tag {
+                let (matched, unmatched) = (editor.new_block(), pass_on(editor));
+                let field = editor.frame().tag;
+                let thrown = editor.load_frame(types::I32, field);
+                editor.switch(thrown, vec![(tag.as_u32(), matched)], unmatched);
+                editor.pos.goto_bottom(matched);
+            }
             if pads_are_linked {
                 linker.relink(editor);
             }
             no_action = has_no_action.then(|| {
+                let pass_on = pass_on(editor);
+                if !pads_are_linked {
+                    return pass_on;
+                }
                 editor.write_block(|editor| {
-                    if pads_are_linked {
-                        linker.unlink(editor);
-                    }
-                    let pass_on = write_pass_on(editor, linker, self.thrown);
+                    linker.unlink(editor);
                     editor.ins().jump(pass_on, &[]);
                 })
             });
@@ -155,8 +187,7 @@ impl Landing {
         if cases.is_empty() {
             editor.ins().jump(default, &[]);
         } else {
-            let field = editor.frame().call_site;
-            let number = editor.load_frame(types::I32, field);
+            let number = Numbering::new(editor.compiler.config.model, pads.len()).load(editor);
             editor.switch(number, cases, default);
         }
         let func = &mut *editor.pos.func;

@@ -1,7 +1,9 @@
 //! Landing pads: one for each distinct list of clauses.
 
 use cranelift_codegen::FxHashMap;
-use cranelift_codegen::ir::{Block, ExceptionTableData, ExceptionTableItem, Function, Inst, types};
+use cranelift_codegen::ir::{
+    Block, ExceptionTableData, ExceptionTableItem, ExceptionTag, Function, Inst, types,
+};
 use cranelift_sjlj_runtime::abi::{LlvmContext, SELECTOR, TagEntry};
 
 use super::landing::Landing;
@@ -49,7 +51,7 @@ pub(super) fn group_calls(func: &Function, compiler: &Compiler) -> Vec<Group> {
 /// Writes the pads, and leaves each call with its pad as its only handler.
 pub(super) fn write(
     editor: &mut Editor<'_>,
-    groups: Vec<Group>,
+    mut groups: Vec<Group>,
     landing: &mut Landing,
     linker: &Linker<'_>,
 ) -> Vec<Pad> {
@@ -69,6 +71,10 @@ pub(super) fn write(
         first_context,
         names_types: linker.has_own_personality(),
     });
+
+    if !two_phase && editor.compiler.config.matcher.is_none() {
+        landing.common_tag = take_common_tag(&mut groups);
+    }
 
     let mut pads = Vec::new();
     for Group { clauses, calls } in groups {
@@ -107,6 +113,25 @@ pub(super) fn write(
     }
     editor.additions.tables = tables.map(|writer| writer.tables);
     pads
+}
+
+/// If every pad would test for one and the same tag, relieves them of that and returns it.
+fn take_common_tag(groups: &mut [Group]) -> Option<ExceptionTag> {
+    let only_tag = |group: &Group| match group.clauses[..] {
+        [
+            Clause {
+                test: Test::Tag(tag, _),
+                ..
+            },
+        ] => Some(tag),
+        _ => None,
+    };
+    let tag = only_tag(groups.first()?)
+        .filter(|&tag| groups.iter().all(|group| only_tag(group) == Some(tag)))?;
+    groups
+        .iter_mut()
+        .for_each(|group| group.clauses[0].test = Test::Any);
+    Some(tag)
 }
 
 fn context_offset(first_context: i32, context: Context) -> i32 {
@@ -161,7 +186,7 @@ impl TableWriter {
                     TypeEntry::Symbol(symbol.clone())
                 }
                 _ => TypeEntry::Tag(TagEntry {
-                    tag: cranelift_codegen::ir::ExceptionTag::as_u32(tag),
+                    tag: ExceptionTag::as_u32(tag),
                     ask_matcher: compiler.config.matcher.is_some(),
                     context_offset: clause.context().map_or(0, |context| {
                         context_offset(self.first_context, context) as u32
