@@ -102,12 +102,10 @@ impl Compiler {
     pub fn new(isa: &dyn TargetIsa, config: Config) -> Result<Self, Error> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
-        let mut facts = Facts::default();
-        facts.tags.insert(crate::cleanup_tag(), TagKind::Cleanup);
         Ok(Self {
             target: Target::new(isa, &config)?,
             config,
-            facts,
+            facts: Facts::default(),
             id,
             wants_unwind_info: isa.flags().unwind_info(),
         })

@@ -100,7 +100,7 @@ pub use error::Error;
 pub use facts::{Intrinsic, Symbol};
 pub use prepare::with_verifiable_calls;
 pub use report::{Listing, Stats};
-pub use tag::{TagKind, cleanup_tag, named_tag};
+pub use tag::{TagKind, named_tag};
 pub use wrapper::SjljModule;
 #[cfg(feature = "object")]
 pub use wrapper::runtime_object;

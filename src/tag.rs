@@ -16,10 +16,38 @@ pub enum TagKind {
     TypeInfo(String),
 }
 
-/// The one tag that is a [`TagKind::Cleanup`] without being described, `0xc1ea_0000`. A `finally`
-/// from the `builder` module uses it.
-pub fn cleanup_tag() -> ExceptionTag {
-    ExceptionTag::from_u32(0xc1ea_0000)
+/// The tag of a `finally` from the builder helpers, which have no module to describe it to. It is a
+/// cleanup only in a function that they have marked, so that elsewhere every tag is ordinary.
+pub(crate) mod finally {
+    use cranelift_codegen::ir::{
+        ExceptionTag, Function, StackSlotData, StackSlotKey, StackSlotKind,
+    };
+
+    /// The mark is an empty stack slot, which costs nothing and survives inlining.
+    fn the_mark() -> StackSlotData {
+        let key = StackSlotKey::new(u64::from_be_bytes(*b"sjlj_fin"));
+        StackSlotData::new_with_key(StackSlotKind::ExplicitSlot, 0, 0, key)
+    }
+
+    fn is_marked(func: &Function) -> bool {
+        func.sized_stack_slots
+            .values()
+            .any(|slot| *slot == the_mark())
+    }
+
+    pub(crate) fn tag() -> ExceptionTag {
+        ExceptionTag::from_u32(0xc1ea_0000)
+    }
+
+    pub(crate) fn mark(func: &mut Function) {
+        if !is_marked(func) {
+            func.create_sized_stack_slot(the_mark());
+        }
+    }
+
+    pub(crate) fn is_tag_of(func: &Function, candidate: ExceptionTag) -> bool {
+        candidate == tag() && is_marked(func)
+    }
 }
 
 /// The tag for a name, the same in every object and every release.

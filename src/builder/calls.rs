@@ -11,8 +11,8 @@ use cranelift_frontend::FunctionBuilder;
 use super::statement::{Catch, Try};
 use super::{Caught, Result, ScopeError, Scopes};
 use super::{create_block_with, enter, open_block};
-use crate::cleanup_tag;
 use crate::ir::NEVER_REACHED;
+use crate::tag::finally;
 
 #[derive(Clone, Copy)]
 enum Callee {
@@ -116,10 +116,10 @@ impl Scopes {
                     return clauses;
                 }
             }
-            if let (Some(finally), None) = (&statement.finally, first_finally) {
-                let handler = finally.handler;
+            if let (Some(part), None) = (&statement.finally, first_finally) {
+                let handler = part.handler;
                 clauses.push(Catch {
-                    tag: Some(cleanup_tag()),
+                    tag: Some(finally::tag()),
                     context: None,
                     handler,
                 });
@@ -140,7 +140,11 @@ fn exception_table(
     let mut items = Vec::new();
     let mut context = None;
     for clause in clauses {
-        let asks_matcher = clause.tag.is_some_and(|tag| tag != cleanup_tag());
+        let is_finally = clause.tag == Some(finally::tag());
+        if is_finally {
+            finally::mark(builder.func);
+        }
+        let asks_matcher = clause.tag.is_some() && !is_finally;
         if asks_matcher && clause.context != context {
             // A context lasts until the next one, so a clause that has none resets it.
             context = clause.context;

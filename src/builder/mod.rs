@@ -90,7 +90,8 @@ pub enum Clause {
     CatchWithContext(ExceptionTag, Value),
     /// Catches everything, Rust panics included.
     CatchAll,
-    /// Runs however control leaves the other parts. It comes last.
+    /// Runs however control leaves the other parts. It comes last. In a function that has one, the
+    /// tag `0xc1ea_0000` stands for it, and cannot be caught by number.
     Finally,
 }
 

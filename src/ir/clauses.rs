@@ -6,6 +6,7 @@ use cranelift_codegen::ir::{
 };
 use smallvec::SmallVec;
 
+use crate::tag::finally;
 use crate::{Compiler, Model, TagKind};
 
 /// A `context` item of a table.
@@ -51,6 +52,9 @@ impl Clause {
                     continue;
                 }
                 ExceptionTableItem::Default(edge) => (Test::Any, edge),
+                ExceptionTableItem::Tag(tag, edge) if finally::is_tag_of(func, tag) => {
+                    (Test::Cleanup, edge)
+                }
                 ExceptionTableItem::Tag(tag, edge) => match compiler.facts.tags.get(&tag) {
                     Some(TagKind::Cleanup) => (Test::Cleanup, edge),
                     Some(TagKind::Filter(allowed)) => {

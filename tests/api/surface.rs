@@ -110,6 +110,18 @@ fn named_tags_never_change() {
 }
 
 #[test]
+fn the_builders_finally_tag_is_ordinary_elsewhere() {
+    let mut module = jit();
+    define(&mut module, RISKY).unwrap();
+    let id = define(
+        &mut module,
+        &GUARD.replace("tag7", &format!("tag{}", 0xc1ea_0000_u32)),
+    )
+    .unwrap();
+    assert_eq!(run(&mut module, id, 1), Err(Exception::new(7, [1, 1])));
+}
+
+#[test]
 fn the_runtime_is_the_same_every_time() {
     let emit = || runtime_object(&*isa(X86_64, &[]), &Config::default()).unwrap();
     assert_eq!(emit(), emit());
