@@ -3,7 +3,7 @@
 use cranelift_codegen::binemit::Reloc;
 use cranelift_codegen::control::ControlPlane;
 use cranelift_codegen::ir::{ExternalName, Function, GlobalValueData};
-use cranelift_codegen::{Context, FinalizedRelocTarget, FxHashMap};
+use cranelift_codegen::{CodegenError, Context, FinalizedRelocTarget, FxHashMap};
 
 use crate::error::Fault;
 use crate::ir::{Additions, local};
@@ -102,7 +102,12 @@ impl Assembler<'_> {
         let mut part = Part::new(kind, compiled.code_buffer().to_vec());
         part.alignment = compiled.buffer.alignment.into();
         if self.compiler.wants_unwind_info {
-            part.unwind_info = compiled.create_unwind_info(&*self.compiler.target.isa)?;
+            part.unwind_info = match compiled.create_unwind_info(&*self.compiler.target.isa) {
+                // Windows cannot describe a prologue of over 255 bytes, such as `preserve_all` has.
+                // The code is sound, and only a stack walk needs the description.
+                Err(CodegenError::CodeTooLarge) => None,
+                info => info?,
+            };
         }
 
         let mut kinds = None;
