@@ -1,0 +1,256 @@
+//! One program with its configuration and its expected outcomes, and how to check it in the JIT.
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::fmt;
+
+use anyhow::{Context as _, Result, ensure};
+use arbitrary::Unstructured;
+use cranelift_sjlj::codegen::Context;
+use cranelift_sjlj::codegen::ir::{ExceptionTag, Function};
+use cranelift_sjlj::codegen::isa::OwnedTargetIsa;
+use cranelift_sjlj::codegen::settings::{self, Configurable, OptLevel};
+use cranelift_sjlj::jit::JITBuilder;
+use cranelift_sjlj::module::{Linkage, Module, default_libcall_names};
+use cranelift_sjlj::runtime::{self, Exception};
+use cranelift_sjlj::{ChainLocation, Config, Model, SjljModule, Stats, TagKind};
+use target_lexicon::Triple;
+
+use crate::generate::{
+    self, CLEANUP_TAG, Chain, Dialect, FILTERS, MATCHER, Program, memory, name_of,
+};
+use crate::isolate::isolated;
+use crate::oracle::{Oracle, Outcome};
+
+/// Each input sends a program down other paths.
+pub const INPUTS: [u64; 6] = [0, 1, 2, 0xdead_beef, 1 << 63, u64::MAX];
+
+/// How the module learns which functions cannot throw.
+#[derive(Clone, Copy, Debug)]
+pub enum Nothrow {
+    /// It does not: callers come first.
+    Unknown,
+    CalleesFirst,
+    CallGraph,
+    Assumed,
+}
+
+pub struct Case {
+    pub dialect: Dialect,
+    pub program: Program,
+    pub matcher: Option<Function>,
+    starter: Function,
+    pub nothrow: Nothrow,
+    /// By input, for those on which the oracle finished.
+    pub expected: Vec<(u64, Outcome)>,
+    pub events: BTreeSet<String>,
+}
+
+impl Case {
+    pub fn generate(mut bytes: Unstructured) -> arbitrary::Result<Self> {
+        use Nothrow::*;
+        let chains = [&[Chain::ThreadLocal; 2][..], &Chain::ALL].concat();
+        let dialect = Dialect {
+            triple: Triple::host(),
+            chain: *bytes.choose(&chains)?,
+            has_matcher: bytes.ratio(1, 3)?,
+            intrinsic_convention: *bytes.choose(&generate::conventions(&Triple::host()))?,
+        };
+        let nothrow = *bytes.choose(&[Unknown, CalleesFirst, CallGraph, Assumed])?;
+        let program = Program::generate(bytes, &dialect, "");
+        let matcher = dialect.has_matcher.then(|| generate::matcher(&dialect));
+        let mut oracle = Oracle::new(program.functions.iter().chain(&matcher));
+        let outcome = |input| Some((input, oracle.outcome(&program.functions[0], input)?));
+        let expected = INPUTS.into_iter().filter_map(outcome).collect();
+        let events = oracle.events;
+        let starter = generate::starter(&program, &dialect);
+        Ok(Self {
+            dialect,
+            program,
+            matcher,
+            starter,
+            nothrow,
+            expected,
+            events,
+        })
+    }
+
+    /// Everything to compile. The first is the one to call.
+    pub fn functions(&self) -> impl Iterator<Item = &Function> {
+        [&self.starter]
+            .into_iter()
+            .chain(&self.program.functions)
+            .chain(&self.matcher)
+    }
+
+    /// Checks the program at both optimisation levels, in each model that its chain allows.
+    pub fn check(&self) -> Result<()> {
+        for model in [Model::Direct, Model::Personality] {
+            if model == Model::Direct || self.dialect.has_thread_chain() {
+                for level in [OptLevel::None, OptLevel::Speed] {
+                    self.check_in(model, level, self.nothrow)
+                        .with_context(|| format!("{model:?} model, opt_level={level}"))?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub fn isa(&self, level: OptLevel) -> Result<OwnedTargetIsa> {
+        let mut flags = settings::builder();
+        flags.set("opt_level", &level.to_string())?;
+        for flag in self.dialect.flags() {
+            flags.enable(flag)?;
+        }
+        let isa = cranelift_native::builder().map_err(anyhow::Error::msg)?;
+        Ok(isa.finish(settings::Flags::new(flags))?)
+    }
+
+    pub fn config(&self, model: Model) -> Config {
+        let offset = memory::CHAIN;
+        let config = Config::default()
+            .model(model)
+            .chain(match self.dialect.chain {
+                Chain::ThreadLocal => ChainLocation::ThreadLocal,
+                Chain::ThreadLocalByCall => ChainLocation::ThreadLocalByCall,
+                Chain::Global => ChainLocation::Global,
+                Chain::VmContext => ChainLocation::VmContext { offset },
+                Chain::PinnedRegister => ChainLocation::PinnedRegister { offset },
+            });
+        if self.dialect.has_matcher {
+            config.matcher(MATCHER)
+        } else {
+            config
+        }
+    }
+
+    pub fn check_in(&self, model: Model, level: OptLevel, nothrow: Nothrow) -> Result<Stats> {
+        let builder = JITBuilder::with_isa(self.isa(level)?, default_libcall_names());
+        let mut module = SjljModule::jit(builder, self.config(model))?;
+        for (tag, kind) in special_tags() {
+            module.describe_tag(tag, kind);
+        }
+        let mut functions = Vec::new();
+        for function in self.functions() {
+            let name = name_of(function);
+            let id = module.declare_function(&name, Linkage::Local, &function.signature)?;
+            if matches!(nothrow, Nothrow::Assumed) && self.program.nothrow.contains(&name) {
+                module.assume_nothrow(id);
+            }
+            functions.push((id, function));
+        }
+        let start = functions[0].0;
+        match nothrow {
+            Nothrow::CalleesFirst => functions.reverse(),
+            Nothrow::CallGraph => drop(module.infer_nothrow(functions.iter().copied())),
+            Nothrow::Unknown | Nothrow::Assumed => {}
+        }
+        for (id, function) in functions {
+            module.define_function(id, &mut Context::for_function(function.clone()))?;
+        }
+        module.finalize_definitions()?;
+        let stats = module.stats();
+        // SAFETY: the code is the starter's, and nothing uses it once it is freed.
+        unsafe {
+            let result = self.compare(module.get_finalized_function(start));
+            module.free_memory();
+            result.map(|()| stats)
+        }
+    }
+
+    /// Runs compiled code on every input, without hooks and then with them.
+    ///
+    /// # Safety
+    ///
+    /// `code` is this program's [`generate::starter`].
+    pub unsafe fn compare(&self, code: *const u8) -> Result<()> {
+        let check = || {
+            for hooked in [false, true] {
+                for (input, expected) in &self.expected {
+                    // SAFETY: the caller's contract, and this process is ours alone.
+                    let mut actual = unsafe { self.run(code, *input, hooked) };
+                    if !hooked {
+                        actual.throws.clone_from(&expected.throws);
+                    }
+                    ensure!(
+                        actual == *expected,
+                        "input {input:#x}, hooks {hooked}\nexpected {expected:x?}\n  actual {actual:x?}"
+                    );
+                }
+            }
+            Ok(())
+        };
+        // SAFETY: neither generated code nor the runtime takes a lock.
+        unsafe { isolated(check) }
+    }
+
+    unsafe fn run(&self, code: *const u8, input: u64, hooked: bool) -> Outcome {
+        let mut memory = memory::initial();
+        let base = memory.as_mut_ptr();
+        // SAFETY: the contract of `compare`. Each chain is the one that the code was compiled
+        // for, the closure owns nothing, and the hooks accept any exception.
+        let result = unsafe {
+            runtime::set_throw_hook(hooked.then_some(record_throw));
+            runtime::set_jump_hook(hooked.then_some(check_jump));
+            let start = std::mem::transmute::<*const u8, extern "C" fn(*mut u64, u64)>(code);
+            let body = || start(base, input);
+            match self.dialect.chain {
+                Chain::ThreadLocal | Chain::ThreadLocalByCall => runtime::catch(body),
+                Chain::Global => runtime::Chain::global().catch(body),
+                Chain::VmContext | Chain::PinnedRegister => {
+                    let chain = base
+                        .byte_offset(memory::CHAIN as isize)
+                        .cast::<runtime::Chain>();
+                    (*chain).catch(body)
+                }
+            }
+        };
+        Outcome {
+            memory,
+            escaped: result.err(),
+            throws: THROWS.take(),
+        }
+    }
+}
+
+thread_local!(static THROWS: RefCell<Vec<Exception>> = const { RefCell::new(Vec::new()) });
+
+extern "C" fn record_throw(exception: &Exception) {
+    THROWS.with_borrow_mut(|throws| throws.push(*exception));
+}
+
+extern "C" fn check_jump(exception: &Exception, _frame: *const u8) {
+    if THROWS.with_borrow(|throws| throws.last() != Some(exception)) {
+        // No outcome has this, so the comparison fails.
+        record_throw(&Exception::new(0xbad, exception.payload));
+    }
+}
+
+pub fn special_tags() -> impl Iterator<Item = (ExceptionTag, TagKind)> {
+    let filters = FILTERS.map(|(tag, allowed)| {
+        (
+            tag,
+            TagKind::Filter(
+                allowed
+                    .iter()
+                    .copied()
+                    .map(ExceptionTag::from_u32)
+                    .collect(),
+            ),
+        )
+    });
+    let tags = [(CLEANUP_TAG, TagKind::Cleanup)].into_iter().chain(filters);
+    tags.map(|(tag, kind)| (ExceptionTag::from_u32(tag), kind))
+}
+
+impl fmt::Display for Case {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        writeln!(
+            f,
+            "; {:?} chain, nothrow: {:?}",
+            self.dialect.chain, self.nothrow
+        )?;
+        self.functions()
+            .try_for_each(|function| writeln!(f, "{function}"))
+    }
+}

@@ -1,0 +1,56 @@
+//! Runs machine code that may be wrong without risking the test process.
+
+use std::io::{self, Read, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+
+use anyhow::{Result, ensure};
+
+/// Ends a miscompiled loop. A right program takes microseconds.
+const CPU_SECONDS: libc::rlim_t = 2;
+
+/// Runs `check` in a fork of this process, where a crash or an endless loop is only an error,
+/// and where the runtime's hooks and global chain belong to it alone.
+///
+/// # Safety
+///
+/// `check` takes no lock that another thread may hold, other than the allocator's.
+pub unsafe fn isolated(check: impl FnOnce() -> Result<()>) -> Result<()> {
+    let (mut reader, mut writer) = io::pipe()?;
+    // SAFETY: the caller's contract; the child leaves by `_exit`.
+    let child = unsafe { libc::fork() };
+    ensure!(child >= 0, io::Error::last_os_error());
+    if child == 0 {
+        // SAFETY: plain system calls, with valid arguments.
+        unsafe {
+            for (resource, limit) in [(libc::RLIMIT_CPU, CPU_SECONDS), (libc::RLIMIT_CORE, 0)] {
+                libc::setrlimit(
+                    resource,
+                    &libc::rlimit {
+                        rlim_cur: limit,
+                        rlim_max: limit,
+                    },
+                );
+            }
+            libc::dup2(writer.as_raw_fd(), libc::STDERR_FILENO);
+            let result = check().inspect_err(|error| drop(write!(writer, "{error:#}")));
+            libc::_exit(result.is_err().into())
+        }
+    }
+    drop(writer);
+    let (mut message, mut status) = (Vec::new(), 0);
+    reader.read_to_end(&mut message)?;
+    // SAFETY: `status` is writable.
+    while unsafe { libc::waitpid(child, &mut status, 0) } != child {
+        let error = io::Error::last_os_error();
+        ensure!(error.kind() == io::ErrorKind::Interrupted, error);
+    }
+    let status = ExitStatus::from_raw(status);
+    ensure!(
+        status.success(),
+        "{status}\n{}",
+        String::from_utf8_lossy(&message)
+    );
+    Ok(())
+}

@@ -1,0 +1,37 @@
+//! Which programs a run checks.
+
+use std::env;
+use std::ops::Range;
+
+use anyhow::{Context, Result};
+use arbitrary::Unstructured;
+
+use crate::case::Case;
+
+/// How many programs run in the JIT, unless the environment says otherwise.
+pub const USUAL_COUNT: u64 = 300;
+
+/// `SJLJ_RANDOM_COUNT` seeds, starting at `SJLJ_RANDOM_SEED`.
+pub fn from_environment(usual_count: u64) -> Result<Range<u64>> {
+    let number = |name, default| match env::var(name) {
+        Ok(text) => text
+            .parse()
+            .with_context(|| format!("{name} is not a number")),
+        Err(_) => Ok(default),
+    };
+    let first = number("SJLJ_RANDOM_SEED", 0)?;
+    Ok(first..first + number("SJLJ_RANDOM_COUNT", usual_count)?)
+}
+
+pub fn case(seed: u64) -> Result<Case> {
+    Ok(Case::generate(Unstructured::new(&bytes(seed)))?)
+}
+
+/// The generator's choices for a seed. Some run out early, which makes programs small enough to
+/// read.
+pub fn bytes(seed: u64) -> Vec<u8> {
+    let mut random = fastrand::Rng::with_seed(seed);
+    let mut bytes = vec![0; 256 << random.u32(0..6)];
+    random.fill(&mut bytes);
+    bytes
+}
