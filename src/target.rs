@@ -19,6 +19,8 @@ pub(crate) struct Target {
     pub(crate) back_end_isa: OwnedTargetIsa,
     /// Whether generated code addresses the runtime's thread-local variable itself.
     pub(crate) inline_tls: bool,
+    /// In a JIT, how far that variable is from the thread pointer. There is no linker to fill it in.
+    pub(crate) thread_head_offset: Option<i32>,
 }
 
 impl Target {
@@ -83,6 +85,7 @@ impl Target {
             optimising_isa,
             back_end_isa: with_flags(isa, &changes)?,
             inline_tls,
+            thread_head_offset: None,
         })
     }
 

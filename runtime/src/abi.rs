@@ -173,6 +173,7 @@ pub mod symbol {
     pub const GLOBAL_HEAD: &str = "sjlj_v1_global_head";
     pub const HOOKS: &str = "sjlj_v1_hooks";
     pub const PASS_ON: &str = "sjlj_v1_pass_on";
+    pub const PASS_ON_THREAD: &str = "sjlj_v1_pass_on_thread";
     pub const RUN_HOOKS: &str = "sjlj_v1_run_hooks";
 
     pub const REGISTER: &str = "_Unwind_SjLj_Register";

@@ -50,6 +50,18 @@ unsafe extern "C" fn sjlj_v1_pass_on(chain: &Chain, tag: u32, first: usize, seco
     }
 }
 
+#[unsafe(no_mangle)]
+unsafe extern "C" fn sjlj_v1_pass_on_thread(tag: u32, first: usize, second: usize) -> ! {
+    // SAFETY: the module's contract.
+    unsafe {
+        raise(
+            thread_chain(),
+            Exception::new(tag, [first, second]),
+            Origin::PassedOn,
+        )
+    }
+}
+
 /// Lets the hooks see a throw that the compiler made a branch, by throwing and catching it here.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn sjlj_v1_run_hooks(chain: &Chain, exception: *mut Exception) {
@@ -104,6 +116,7 @@ pub(crate) fn symbol(name: &str) -> Option<*const u8> {
         symbol::THROW => sjlj_throw as _,
         symbol::THROW_ON => sjlj_throw_on as _,
         symbol::PASS_ON => sjlj_v1_pass_on as _,
+        symbol::PASS_ON_THREAD => sjlj_v1_pass_on_thread as _,
         symbol::RUN_HOOKS => sjlj_v1_run_hooks as _,
         symbol::TRY => sjlj_try as _,
         symbol::TRY_ON => sjlj_try_on as _,

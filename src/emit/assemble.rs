@@ -7,7 +7,7 @@ use cranelift_codegen::{CodegenError, Context, FinalizedRelocTarget, FxHashMap};
 
 use crate::error::Fault;
 use crate::ir::{Additions, local};
-use crate::machine::{Stub, x86_64};
+use crate::machine::Stub;
 use crate::{Compiler, Import, ImportKind, Part, PartKind, Relocation, RelocationTarget};
 
 /// The parts, the index of the one in `ctx`, and the imports.
@@ -112,6 +112,18 @@ impl Assembler<'_> {
 
         let mut kinds = None;
         for relocation in compiled.buffer.relocs() {
+            let mut patch = |name| {
+                let (target, at) = (&self.compiler.target, relocation.offset as usize);
+                target.arch.is_some_and(|arch| {
+                    arch.patch(
+                        &mut part.bytes,
+                        at,
+                        relocation.kind,
+                        name,
+                        target.thread_head_offset,
+                    )
+                })
+            };
             let target = match &relocation.target {
                 FinalizedRelocTarget::Func(offset) => RelocationTarget::Offset(*offset),
                 FinalizedRelocTarget::ExternalName(name) => match name {
@@ -120,12 +132,7 @@ impl Assembler<'_> {
                     }
                     ExternalName::LibCall(call) => RelocationTarget::LibCall(*call),
                     ExternalName::KnownSymbol(symbol) => RelocationTarget::KnownSymbol(*symbol),
-                    ExternalName::TestCase(name)
-                        if name.raw() == local::RETURN_BY_JUMP.as_bytes() =>
-                    {
-                        x86_64::return_by_jump(&mut part.bytes, relocation.offset as usize);
-                        continue;
-                    }
+                    ExternalName::TestCase(name) if patch(name.raw()) => continue,
                     ExternalName::TestCase(name) => self.resolve(name.raw(), || {
                         kinds.get_or_insert_with(|| named_symbols(&ctx.func))[name.raw()].clone()
                     }),

@@ -378,15 +378,18 @@ impl Runtime {
                 },
             )?;
         }
-        self.function(
-            symbol::THROW,
-            false,
-            ([I32, pointer, pointer], &[]),
-            |editor, exception| {
-                let chain = chain(editor);
-                raise(editor, chain, exception, true);
-            },
-        )?;
+        let pass_on = thread_local.then_some((symbol::PASS_ON_THREAD, false));
+        for (name, is_new) in [(symbol::THROW, true)].into_iter().chain(pass_on) {
+            self.function(
+                name,
+                false,
+                ([I32, pointer, pointer], &[]),
+                |editor, exception| {
+                    let chain = chain(editor);
+                    raise(editor, chain, exception, is_new);
+                },
+            )?;
+        }
         self.function(
             symbol::SWAP_CHAIN,
             false,

@@ -11,8 +11,9 @@ use cranelift_codegen::ir::{
 use cranelift_sjlj_runtime::abi::{HookWords, symbol};
 use smallvec::SmallVec;
 
-use super::{Frame, offset};
+use super::{Frame, local, offset};
 use crate::emit::Tables;
+use crate::machine::Arch;
 use crate::{ChainLocation, Compiler};
 
 /// The code of the traps after calls that never return. None of them can run.
@@ -274,7 +275,13 @@ impl<'a> Editor<'a> {
 
     /// The optimiser may merge or hoist this, past a point where a fiber changes threads.
     pub(crate) fn thread_head(&mut self) -> Value {
-        let (pointer, global) = (self.pointer, self.global(symbol::THREAD_HEAD, true));
+        let (pointer, target) = (self.pointer, &self.compiler.target);
+        // On x86-64 `tls_value` counts as a call, and costs the registers that one would.
+        if let (Some(Arch::X86_64), Some(offset)) = (target.arch, target.thread_head_offset) {
+            let thread_pointer = self.data_address(local::THREAD_POINTER);
+            return self.ins().iadd_imm_s(thread_pointer, i64::from(offset));
+        }
+        let global = self.global(symbol::THREAD_HEAD, true);
         self.ins().tls_value(pointer, global)
     }
 
@@ -302,6 +309,20 @@ impl<'a> Editor<'a> {
         } else {
             self.ins().iadd_imm_s(base, i64::from(offset))
         }
+    }
+
+    /// Throws on an exception that no clause wanted. `chain` is asked for only if the runtime
+    /// cannot find it.
+    pub(crate) fn pass_on(
+        &mut self,
+        exception: [Value; 3],
+        chain: impl FnOnce(&mut Self) -> Value,
+    ) -> Inst {
+        if self.compiler.config.chain.is_thread_local() {
+            return self.call_noreturn(symbol::PASS_ON_THREAD, &exception);
+        }
+        let ([tag, first, second], chain) = (exception, chain(self));
+        self.call_noreturn(symbol::PASS_ON, &[chain, tag, first, second])
     }
 
     /// Nonzero if a throw that finds a handler has a hook to run.

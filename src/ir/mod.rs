@@ -17,6 +17,8 @@ pub(crate) use matching::{Source, Thrown};
 pub(crate) mod local {
     pub(crate) const BODY: &str = "sjlj_body";
     pub(crate) const TABLES: &str = "sjlj_tables";
+    /// The address of this is to become a read of the thread pointer.
+    pub(crate) const THREAD_POINTER: &str = "sjlj_thread_pointer";
     /// A call to this marks a return that is to become an indirect jump.
     pub(crate) const RETURN_BY_JUMP: &str = "sjlj_return_by_jump";
 }

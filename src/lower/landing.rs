@@ -206,8 +206,7 @@ impl Landing {
 
 fn write_pass_on(editor: &mut Editor<'_>, linker: &Linker<'_>, thrown: Thrown) -> Block {
     editor.write_block(|editor| {
-        let chain = linker.chain(editor);
-        let [tag, first, second] = editor.read_exception(thrown);
-        editor.call_noreturn(symbol::PASS_ON, &[chain, tag, first, second]);
+        let exception = editor.read_exception(thrown);
+        editor.pass_on(exception, |editor| linker.chain(editor));
     })
 }

@@ -96,9 +96,9 @@ pub(super) fn setjmp() -> Vec<u32> {
     code
 }
 
-/// Replaces one of the four instructions that call a TLS descriptor for an offset in `x0`. Returns
-/// its end. The offset of an executable's thread-local is positive.
-pub(super) fn resolve_tls(code: &mut [u8], at: usize, kind: Reloc, offset: i32) -> usize {
+/// Replaces one of the four instructions that call a TLS descriptor for an offset in `x0`, as a
+/// linker would. The offset of an executable's thread-local is positive.
+pub(super) fn resolve_tls(code: &mut [u8], at: usize, kind: Reloc, offset: i32) {
     let offset = offset.cast_unsigned();
     let word = match kind {
         Reloc::Aarch64TlsDescAdrPage21 => 0xd2a0_0000 | (offset >> 16) << 5, // movz x0, high, lsl 16
@@ -106,5 +106,4 @@ pub(super) fn resolve_tls(code: &mut [u8], at: usize, kind: Reloc, offset: i32) 
         _ => NOP,
     };
     code[at..][..4].copy_from_slice(&word.to_le_bytes());
-    at + 4
 }

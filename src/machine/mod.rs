@@ -13,12 +13,12 @@
 
 mod aarch64;
 mod riscv64;
-pub(crate) mod x86_64;
+mod x86_64;
 
-use cranelift_sjlj_runtime::abi::JumpBuffer;
+use cranelift_codegen::binemit::Reloc;
+use cranelift_sjlj_runtime::abi::{JumpBuffer, symbol};
 
-use crate::Part;
-use crate::ir::offset;
+use crate::ir::{local, offset};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Arch {
@@ -83,32 +83,31 @@ impl Arch {
         save_area::REGISTERS as usize / 8 + registers
     }
 
-    /// Whether [`resolve_thread_head`](Self::resolve_thread_head) is implemented.
-    pub(crate) fn can_resolve_thread_head(self) -> bool {
+    /// Whether a JIT can reach the thread's chain without a call, by [`patch`](Self::patch).
+    pub(crate) fn has_jit_tls(self) -> bool {
         self != Self::Riscv64
     }
 
-    /// Does for a JIT what a linker does for an executable: rewrites each general-dynamic TLS access
-    /// whose relocation `is_head` picks into the thread pointer plus `offset`.
-    pub(crate) fn resolve_thread_head(
+    /// If a relocation against `name` stands for code that IR cannot express, writes that code and
+    /// returns true.
+    pub(crate) fn patch(
         self,
-        part: &mut Part,
-        offset: i32,
-        is_head: impl Fn(&crate::Relocation) -> bool,
-    ) {
-        let mut resolved_until = 0;
-        part.relocations.retain(|relocation| {
-            let at = relocation.offset as usize;
-            if is_head(relocation) {
-                resolved_until = match self {
-                    Self::X86_64 => x86_64::resolve_tls(&mut part.bytes, at, offset),
-                    Self::Aarch64 => {
-                        aarch64::resolve_tls(&mut part.bytes, at, relocation.kind, offset)
-                    }
-                    Self::Riscv64 => unreachable!("a JIT calls for the chain here"),
-                };
+        code: &mut [u8],
+        at: usize,
+        kind: Reloc,
+        name: &[u8],
+        thread_head_offset: Option<i32>,
+    ) -> bool {
+        match (self, str::from_utf8(name), thread_head_offset) {
+            (Self::X86_64, Ok(local::RETURN_BY_JUMP), _) => x86_64::return_by_jump(code, at),
+            (Self::X86_64, Ok(local::THREAD_POINTER), Some(_)) => {
+                x86_64::read_thread_pointer(code, at)
             }
-            at >= resolved_until
-        });
+            (Self::Aarch64, Ok(symbol::THREAD_HEAD), Some(offset)) => {
+                aarch64::resolve_tls(code, at, kind, offset)
+            }
+            _ => return false,
+        }
+        true
     }
 }

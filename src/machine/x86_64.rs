@@ -111,7 +111,7 @@ pub(super) fn setjmp(vectors: bool) -> Vec<u8> {
 ///
 /// Only moves, reloads and the epilogue lie between the two. Their constants are offsets in a frame
 /// of under 1 GiB, which follow a ModRM or SIB byte, so none of them can spell the pattern.
-pub(crate) fn return_by_jump(code: &mut [u8], at: usize) {
+pub(super) fn return_by_jump(code: &mut [u8], at: usize) {
     const NOP_5: [u8; 5] = [0x0f, 0x1f, 0x44, 0x00, 0x00];
     const RESTORE_FRAME: [u8; 4] = [0x48, 0x89, 0xec, 0x5d]; // mov rsp, rbp; pop rbp
     const LEAVE_BY_JUMP: [u8; 5] = [0xc9, 0x59, JMP_RCX[0], JMP_RCX[1], 0xcc]; // leave; pop rcx; jmp rcx; int3
@@ -126,11 +126,21 @@ pub(crate) fn return_by_jump(code: &mut [u8], at: usize) {
     }
 }
 
-/// Replaces the ABI's 16 bytes of `lea rdi, [sym@tlsgd]; call __tls_get_addr`. Returns their end.
-pub(super) fn resolve_tls(code: &mut [u8], at: usize, offset: i32) -> usize {
-    let sequence = &mut code[at - 4..][..16];
-    sequence[..9].copy_from_slice(&[0x64, 0x48, 0x8b, 0x04, 0x25, 0, 0, 0, 0]); // mov rax, fs:[0]
-    sequence[9..12].copy_from_slice(&[0x48, 0x8d, 0x80]); // lea rax, [rax + offset]
-    sequence[12..].copy_from_slice(&offset.to_le_bytes());
-    at + 12
+/// Turns the `movabs register, address` whose address is at `at` into `mov register, fs:[0]`. The
+/// segment prefix comes twice, to make up the length.
+pub(super) fn read_thread_pointer(code: &mut [u8], at: usize) {
+    let movabs = &mut code[at - 2..][..10];
+    let (high_bit, low_bits) = (movabs[0] & 1, movabs[1] & 7);
+    movabs.copy_from_slice(&[
+        0x64,
+        0x64,
+        0x48 | high_bit << 2,
+        0x8b,
+        low_bits << 3 | 4,
+        0x25,
+        0,
+        0,
+        0,
+        0,
+    ]);
 }

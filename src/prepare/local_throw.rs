@@ -61,8 +61,7 @@ pub(super) fn replace(editor: &mut Editor<'_>, throw: Inst, tag_is_read: bool) {
     };
     editor.match_clauses(&clauses, thrown, |editor| {
         editor.write_block(|editor| {
-            let chain = editor.chain();
-            let call = editor.call_noreturn(symbol::PASS_ON, &[chain, tag, first, second]);
+            let call = editor.pass_on([tag, first, second], Editor::chain);
             editor.copy_safepoint(throw, call);
         })
     });

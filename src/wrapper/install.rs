@@ -7,7 +7,6 @@ use cranelift_module::{
     DataDescription, DataId, FuncId, FuncOrDataId, Linkage, Module, ModuleReloc, ModuleRelocTarget,
     ModuleResult,
 };
-use cranelift_sjlj_runtime::abi::symbol;
 
 use super::{SjljModule, user_name};
 use crate::ir::Additions;
@@ -21,34 +20,13 @@ impl<M: Module> SjljModule<M> {
     fn install_parts(
         &mut self,
         function: FuncId,
-        mut parts: Vec<Part>,
+        parts: Vec<Part>,
         body: usize,
         imports: &[Import],
     ) -> ModuleResult<()> {
         // 1. Everything that can fail because of the input, before anything is defined.
-        let head = imports
-            .iter()
-            .position(|import| import.name == symbol::THREAD_HEAD);
-        let resolved_head = self
-            .thread_head_offset
-            .zip(head)
-            .zip(self.compiler.target.arch);
-        if let Some(((offset, head), arch)) = resolved_head {
-            for part in &mut parts {
-                arch.resolve_thread_head(part, offset, |relocation| {
-                    relocation.target == RelocationTarget::Import(head)
-                });
-            }
-        }
-        let mut imported = Vec::new();
-        for (index, import) in imports.iter().enumerate() {
-            let is_resolved = resolved_head.is_some() && head == Some(index);
-            imported.push(if is_resolved {
-                None
-            } else {
-                Some(self.import(import)?)
-            });
-        }
+        let imported = imports.iter().map(|import| self.import(import));
+        let imported: Vec<FuncOrDataId> = imported.collect::<ModuleResult<_>>()?;
 
         // 2. Name the parts. The module does not look at a signature, so the helpers get an empty one.
         let mut ids = vec![FuncOrDataId::Func(function)];
@@ -90,9 +68,7 @@ impl<M: Module> SjljModule<M> {
                 (RelocationTarget::KnownSymbol(symbol), _) => {
                     ModuleRelocTarget::KnownSymbol(*symbol)
                 }
-                (RelocationTarget::Import(index), _) => imported[*index]
-                    .expect("a resolved import has no relocations")
-                    .into(),
+                (RelocationTarget::Import(index), _) => imported[*index].into(),
                 (RelocationTarget::Part(index), _) => ids[*index].into(),
                 (RelocationTarget::Offset(offset), FuncOrDataId::Func(own)) => {
                     ModuleRelocTarget::FunctionOffset(own, *offset)

@@ -18,10 +18,7 @@ impl SjljModule<JITModule> {
         let inner = contain_panic(|| JITModule::new(builder)).map_err(Error::Config)?;
 
         let mut compiler = Compiler::new(inner.isa(), config.clone())?;
-        let can_resolve = compiler
-            .target
-            .arch
-            .is_some_and(|arch| arch.can_resolve_thread_head());
+        let can_resolve = compiler.target.arch.is_some_and(|arch| arch.has_jit_tls());
         let offset = runtime::thread_head_offset()
             .and_then(|offset| i32::try_from(offset).ok())
             .filter(|_| can_resolve);
@@ -29,6 +26,7 @@ impl SjljModule<JITModule> {
             config.chain = ChainLocation::ThreadLocalByCall;
             compiler = Compiler::new(inner.isa(), config)?;
         }
+        compiler.target.thread_head_offset = offset;
         compiler.wants_unwind_info = false;
         if !runtime::select_model(compiler.config.model == Model::Abort) {
             return Err(Error::Config(
@@ -36,7 +34,6 @@ impl SjljModule<JITModule> {
             ));
         }
         Ok(Self {
-            thread_head_offset: offset,
             is_jit: true,
             ..Self::wrap(inner, compiler)
         })

@@ -37,8 +37,6 @@ pub struct SjljModule<M> {
     inner: M,
     compiler: Compiler,
     stats: Stats,
-    /// In a JIT, how far the thread's chain is from the thread pointer.
-    thread_head_offset: Option<i32>,
     is_jit: bool,
     defined: EntitySet<FuncId>,
     defined_data: EntitySet<DataId>,
@@ -61,7 +59,6 @@ impl<M: Module> SjljModule<M> {
             inner,
             compiler,
             stats: Stats::default(),
-            thread_head_offset: None,
             is_jit: false,
             defined: EntitySet::new(),
             defined_data: EntitySet::new(),
