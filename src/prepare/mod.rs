@@ -5,6 +5,7 @@
 mod caught_tag;
 mod conventions;
 mod local_throw;
+mod rejoin;
 mod return_area;
 mod throws;
 mod validate;
@@ -13,6 +14,7 @@ pub use conventions::with_verifiable_calls;
 pub(crate) use throws::{needs_thunk, thunk};
 pub(crate) use validate::{intrinsic_address, validate};
 
+use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::Inst;
 
 use crate::analysis::{Role, Survey};
@@ -36,6 +38,7 @@ pub(crate) fn run(
     let model = editor.compiler.config.model;
 
     // 1. Drop the handlers that no exception can reach.
+    let mut former_try_calls = EntitySet::new();
     let mut can_catch = false;
     let mut has_cleanups = false;
     for &(inst, role) in &survey.sites {
@@ -43,6 +46,7 @@ pub(crate) fn run(
             continue;
         };
         report.stats.calls_replaced += 1;
+        former_try_calls.insert(inst);
         let clauses = Clause::list(editor.pos.func, table, editor.compiler);
         if matches!(
             role,
@@ -94,7 +98,12 @@ pub(crate) fn run(
         throws::replace_address(editor, inst);
     }
 
-    // 3. Bring into the open the values that Cranelift would keep hidden from the spiller.
+    // 3. Leave no trace of the tries, where the model promises the same code as without them.
+    if model == Model::Abort {
+        rejoin::after(editor, &former_try_calls);
+    }
+
+    // 4. Bring into the open the values that Cranelift would keep hidden from the spiller.
     if survey.first_protected_call.is_some() {
         return_area::expose(editor, report)?;
     }
