@@ -22,7 +22,7 @@ use target_lexicon::{BinaryFormat, OperatingSystem};
 use super::EXCEPTION_FIELDS;
 use crate::ir::{Additions, Editor, offset};
 use crate::machine::Stub;
-use crate::target::with_flags;
+use crate::target::{with_branch_targets, with_flags};
 use crate::{ChainLocation, Compiled, Compiler, Config, Error, Intrinsic, Model};
 
 const RAISE_SLOWLY: &str = "sjlj_raise_slowly";
@@ -62,7 +62,7 @@ impl Runtime {
         };
         // It is called from C, so it must preserve the register that the user's code may pin.
         let isa = with_flags(
-            isa,
+            &*with_branch_targets(isa)?,
             &[
                 ("opt_level", "speed"),
                 ("enable_pinned_reg", "false"),
