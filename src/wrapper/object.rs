@@ -122,6 +122,9 @@ impl SjljModule<ObjectModule> {
             &*self.compiler.target.isa,
             &unwind_info,
         )?;
+        if self.compiler.target.isa.triple().operating_system == OperatingSystem::Linux {
+            use_gnu_extensions(&mut product.object);
+        }
         if product.object.format() == BinaryFormat::Elf {
             self.tag_names
                 .iter()
@@ -233,6 +236,10 @@ fn share_state_between_libraries(object: &mut Object<'_>) {
             };
         }
     }
+}
+
+/// GNU ld honours unique symbols and retained sections only in objects of this ABI.
+fn use_gnu_extensions(object: &mut Object<'_>) {
     let e_flags = match object.flags {
         FileFlags::Elf { e_flags, .. } => e_flags,
         _ => 0,
