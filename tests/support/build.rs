@@ -118,7 +118,7 @@ impl Build {
     /// The command behind [`Self::link_as`], for links that should fail.
     pub fn linker(&self, name: &str, inputs: &[PathBuf]) -> Command {
         let mut cc = self.target.cc();
-        cc.args(["-O2", "-Wall", "-Wextra", "-o"])
+        cc.args(["-O2", "-Wall", "-Wextra", "-funwind-tables", "-o"])
             .arg(self.path(name))
             .args(inputs);
         if self.target.is_macos() {

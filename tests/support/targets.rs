@@ -43,6 +43,9 @@ pub const AARCH64: Target = Target {
     // With multiarch libraries installed, the loader would otherwise pick another build's libc.
     runner: Some(&[
         "qemu-aarch64",
+        // The architecture's own pointer-signing cipher is very slow to emulate.
+        "-cpu",
+        "max,pauth-impdef=on",
         "-L",
         "/usr/aarch64-linux-gnu",
         "-E",
@@ -54,7 +57,13 @@ pub const RISCV64: Target = Target {
     name: "riscv64",
     triple: "riscv64gc-unknown-linux-gnu",
     cc: &["riscv64-linux-gnu-gcc"],
-    runner: Some(&["qemu-riscv64", "-L", "/usr/riscv64-linux-gnu"]),
+    runner: Some(&[
+        "qemu-riscv64",
+        "-cpu",
+        "rv64,v=true,vlen=128,vext_spec=v1.0",
+        "-L",
+        "/usr/riscv64-linux-gnu",
+    ]),
 };
 
 pub const WINDOWS: Target = Target {
@@ -88,6 +97,12 @@ pub const TARGETS: [&Target; 6] = [
 ];
 
 impl Target {
+    /// As [`std::env::consts::ARCH`] spells it.
+    pub fn architecture(&self) -> &'static str {
+        let (architecture, _) = self.triple.split_once('-').expect("a triple has parts");
+        architecture.trim_end_matches("gc")
+    }
+
     pub fn is_linux(&self) -> bool {
         self.triple.contains("linux")
     }

@@ -1,0 +1,147 @@
+//! The ways of turning a CLIF program into a running one.
+
+use std::path::PathBuf;
+
+use crate::support::{
+    AARCH64, Build, MACOS_AARCH64, MACOS_X86_64, Model, Need, Outcome, RISCV64, Result, Run,
+    Target, WINDOWS, X86_64, fixture,
+};
+
+/// An executable for some target.
+#[derive(Clone, Copy)]
+pub struct Linked {
+    pub target: &'static Target,
+    pub model: Model,
+    /// With aarch64's branch target identification enforced, and return addresses signed.
+    pub branch_protection: bool,
+}
+
+impl Linked {
+    pub const RUNNABLE: [Self; 8] = [
+        Self::new(&X86_64, Model::Direct),
+        Self::new(&X86_64, Model::Personality),
+        Self::new(&AARCH64, Model::Direct),
+        Self::new(&AARCH64, Model::Personality),
+        Self::protected(Model::Direct),
+        Self::protected(Model::Personality),
+        Self::new(&RISCV64, Model::Direct),
+        Self::new(&WINDOWS, Model::Direct),
+    ];
+
+    pub const LINK_ONLY: [Self; 2] = [
+        Self::new(&MACOS_X86_64, Model::Direct),
+        Self::new(&MACOS_AARCH64, Model::Direct),
+    ];
+
+    pub const fn new(target: &'static Target, model: Model) -> Self {
+        Self {
+            target,
+            model,
+            branch_protection: false,
+        }
+    }
+
+    pub const fn protected(model: Model) -> Self {
+        Self {
+            target: &AARCH64,
+            model,
+            branch_protection: true,
+        }
+    }
+
+    pub fn name(self) -> String {
+        let protection = if self.branch_protection { "_bti" } else { "" };
+        format!("{}{protection}_{}", self.target.name, self.model.name())
+    }
+
+    pub fn needs(self) -> Vec<Need> {
+        self.target.needs(self.model)
+    }
+
+    pub fn build(self) -> Result<Build> {
+        Build::new(self.target, self.model)
+    }
+
+    /// Compiles a program, with the ISA flags that this way calls for.
+    pub fn compile(self, build: &Build, source: &str, options: &[&str]) -> Result<PathBuf> {
+        let target_line =
+            if self.branch_protection && source.contains(" tail") && source.contains("func_addr") {
+                // When it signs, Cranelift starts a `tail` function with `paciaz`, which is no branch target.
+                "target aarch64 use_bti\n"
+            } else if self.branch_protection {
+                "target aarch64 use_bti sign_return_address sign_return_address_all\n"
+            } else if *self.target == RISCV64 {
+                "target riscv64 has_v zvl128b\n"
+            } else {
+                ""
+            };
+        // It must follow any `set` lines.
+        let (header, functions) =
+            source.split_at(source.find("\nfunction ").map_or(0, |at| at + 1));
+        let clif = build.write("program.clif", [header, target_line, functions].concat())?;
+        build.compile(clif, options)
+    }
+
+    /// Links an object with the runtime and with sources from `linked/`.
+    pub fn link(self, build: &Build, object: PathBuf, sources: &[&str]) -> Result<PathBuf> {
+        let source = |name: &&str| fixture("files/linked").join(name);
+        let mut inputs: Vec<PathBuf> = sources.iter().map(source).collect();
+        if !self.branch_protection {
+            inputs.extend([object, build.runtime()?]);
+            return build.link(&inputs, &[]);
+        }
+        let (start, end) = (source(&"guard-start.s"), source(&"guard-end.s"));
+        inputs.extend(match self.model {
+            // Stable Rust cannot emit branch targets, so its library stays outside the guard.
+            Model::Personality => [start, object, end, build.runtime()?],
+            _ => [start, object, build.runtime()?, end],
+        });
+        build.link(&inputs, &[])
+    }
+
+    /// Builds a program whose `main` checks its `; run:` lines.
+    pub fn link_with_main(self, build: &Build, source: &str) -> Result<PathBuf> {
+        self.link(build, self.compile(build, source, &["--with-main"])?, &[])
+    }
+
+    pub fn run(self, source: &str) -> Result<Outcome> {
+        let build = self.build()?;
+        build.run(&self.link_with_main(&build, source)?)
+    }
+}
+
+/// The tool's `run` command.
+#[derive(Clone, Copy)]
+pub struct Jit {
+    pub model: Model,
+    pub opt_level: &'static str,
+}
+
+impl Jit {
+    pub fn all() -> impl Iterator<Item = Self> {
+        [Model::Direct, Model::Personality]
+            .into_iter()
+            .flat_map(|model| {
+                ["none", "speed", "speed_and_size"].map(|opt_level| Self { model, opt_level })
+            })
+    }
+
+    pub fn name(self) -> String {
+        format!("jit_{}_{}", self.model.name(), self.opt_level)
+    }
+
+    pub fn run(self, source: &str) -> Result<Outcome> {
+        let directory = tempfile::tempdir()?;
+        std::fs::write(directory.path().join("program.clif"), source)?;
+        (crate::support::tool().current_dir(&directory))
+            .args([
+                "run",
+                "program.clif",
+                "--model",
+                self.model.name(),
+                "--opt-level",
+                self.opt_level,
+            ])
+            .run()
+    }
+}

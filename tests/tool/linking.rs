@@ -1,0 +1,120 @@
+//! Objects and runtimes either work together, or fail to link with a name that says why.
+
+use std::path::PathBuf;
+
+use libtest_mimic::Trial;
+
+use crate::support::{Build, Model, Result, Run, X86_64};
+use crate::{PROGRAM, trials};
+
+use Model::{Abort, Direct, Personality};
+
+pub fn trials() -> Vec<Trial> {
+    trials![&X86_64.needs(Personality) =>
+        wrong_runtime,
+        no_runtime,
+        abort_model_mixed_with_another,
+        two_runtimes,
+        direct_and_personality_models_mix,
+        personality_runtime_is_not_emitted,
+    ]
+}
+
+/// [`PROGRAM`] as a thrower and a catcher with `main`, each compiled for its own model.
+struct Halves {
+    builds: [Build; 2],
+    objects: [PathBuf; 2],
+}
+
+impl Halves {
+    fn new(thrower: Model, catcher: Model) -> Result<Self> {
+        let (first, second) = PROGRAM.split_at(PROGRAM.rfind("function").unwrap());
+        let builds = [Build::new(&X86_64, thrower)?, Build::new(&X86_64, catcher)?];
+        let objects = [
+            builds[0].compile(builds[0].write("thrower.clif", first)?, &[])?,
+            builds[1].compile(builds[1].write("catcher.clif", second)?, &["--with-main"])?,
+        ];
+        Ok(Self { builds, objects })
+    }
+
+    fn inputs(&self, runtimes: &[Model]) -> Result<Vec<PathBuf>> {
+        let runtimes = runtimes
+            .iter()
+            .map(|&model| Build::new(&X86_64, model)?.runtime());
+        self.objects
+            .iter()
+            .cloned()
+            .map(Ok)
+            .chain(runtimes)
+            .collect()
+    }
+
+    fn fail_to_link(&self, runtimes: &[Model], symbol: &str) -> Result<()> {
+        // The symbol must count even when the linker drops what nothing uses.
+        for flags in [&[][..], &["-Wl,--gc-sections"]] {
+            let mut linker = self.builds[0].linker("program", &self.inputs(runtimes)?);
+            linker.args(flags).run()?.failure()?.stderr_has(symbol)?;
+        }
+        Ok(())
+    }
+}
+
+fn runtime_for(model: Model) -> String {
+    format!("sjlj_v1_runtime_for_{}_model", model.name())
+}
+
+fn wrong_runtime() -> Result<()> {
+    for (code, runtime) in [
+        (Direct, Abort),
+        (Personality, Direct),
+        (Personality, Abort),
+        (Abort, Direct),
+        (Abort, Personality),
+    ] {
+        Halves::new(code, code)?.fail_to_link(&[runtime], &runtime_for(code))?;
+    }
+    Ok(())
+}
+
+fn no_runtime() -> Result<()> {
+    Halves::new(Direct, Direct)?.fail_to_link(&[], &runtime_for(Direct))
+}
+
+/// Either way round, this would skip a handler or abort under one.
+fn abort_model_mixed_with_another() -> Result<()> {
+    for (thrower, catcher) in [(Abort, Direct), (Direct, Abort)] {
+        let halves = Halves::new(thrower, catcher)?;
+        halves.fail_to_link(&[Direct], &runtime_for(Abort))?;
+        halves.fail_to_link(&[Abort], &runtime_for(Direct))?;
+    }
+    Ok(())
+}
+
+fn two_runtimes() -> Result<()> {
+    Halves::new(Direct, Abort)?.fail_to_link(&[Direct, Abort], "sjlj_link_only_one_runtime")?;
+    Halves::new(Direct, Personality)?
+        .fail_to_link(&[Direct, Personality], "sjlj_link_only_one_runtime")
+}
+
+fn direct_and_personality_models_mix() -> Result<()> {
+    for (thrower, catcher) in [
+        (Direct, Personality),
+        (Personality, Direct),
+        (Direct, Direct),
+    ] {
+        let halves = Halves::new(thrower, catcher)?;
+        let build = &halves.builds[0];
+        build
+            .run(&build.link(&halves.inputs(&[Personality])?, &[])?)?
+            .clean()?;
+    }
+    Ok(())
+}
+
+/// The error gives the command that builds it.
+fn personality_runtime_is_not_emitted() -> Result<()> {
+    crate::run("", "runtime --model personality -o out.o")?
+        .exits_with(1)?
+        .stderr_has("staticlib")
+        .map(drop)
+}
