@@ -57,11 +57,6 @@
 //! [`Compiler`].
 
 #![deny(unsafe_code)]
-// Much of the crate serves only the two modules; the build with both is the one that is linted.
-#![cfg_attr(
-    not(all(feature = "jit", feature = "object")),
-    allow(dead_code, unused_imports)
-)]
 
 pub use cranelift_codegen as codegen;
 #[cfg(feature = "frontend")]

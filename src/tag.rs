@@ -39,6 +39,7 @@ pub(crate) mod finally {
         ExceptionTag::from_u32(0xc1ea_0000)
     }
 
+    #[cfg(feature = "frontend")]
     pub(crate) fn mark(func: &mut Function) {
         if !is_marked(func) {
             func.create_sized_stack_slot(the_mark());

@@ -169,15 +169,3 @@ pub(crate) fn with_flags(
         .finish(settings::Flags::new(flags))
         .map_err(|error| Error::Config(error.to_string()))
 }
-
-/// A copy of `isa` whose functions can be called indirectly where aarch64 checks branch targets.
-/// Processors that do not check ignore the extra instruction.
-pub(crate) fn with_branch_targets(isa: &dyn TargetIsa) -> Result<OwnedTargetIsa, Error> {
-    let mut builder = isa::Builder::from_target_isa(isa);
-    if let Architecture::Aarch64(_) = isa.triple().architecture {
-        builder.enable("use_bti").expect("aarch64 has this flag");
-    }
-    builder
-        .finish(isa.flags().clone())
-        .map_err(|error| Error::Config(error.to_string()))
-}

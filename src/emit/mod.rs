@@ -1,12 +1,14 @@
 //! What goes into a program beside the user's functions.
 
 mod assemble;
+#[cfg(feature = "object")]
 mod runtime;
 mod tables;
 #[cfg(feature = "object")]
 mod unwind;
 
 pub(crate) use assemble::assemble;
+#[cfg(feature = "object")]
 pub(crate) use runtime::{Runtime, Variable};
 pub(crate) use tables::{Tables, TypeEntry};
 #[cfg(feature = "object")]

@@ -6,18 +6,15 @@ use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{
     ArgumentPurpose, Block, ExtFuncData, ExternalName, FuncRef, Function, GlobalValue,
     GlobalValueData, InsertBuilder, Inst, InstBuilder, MemFlagsData, Signature, StackSlot,
-    StackSlotData, StackSlotKind, TrapCode, Type, Value,
+    StackSlotData, StackSlotKind, Type, Value,
 };
 use cranelift_sjlj_runtime::abi::{HookWords, symbol};
 use smallvec::SmallVec;
 
-use super::{Frame, local, offset};
+use super::{Frame, NEVER_REACHED, local, offset};
 use crate::emit::Tables;
 use crate::machine::Arch;
 use crate::{ChainLocation, Compiler};
-
-/// The code of the traps after calls that never return. None of them can run.
-pub(crate) const NEVER_REACHED: TrapCode = TrapCode::unwrap_user(1);
 
 /// What the phases have added to a function so far, inside it and beside it.
 #[derive(Default)]

@@ -9,9 +9,14 @@ mod switch;
 
 pub(crate) use calls::{call_signature, direct_callee};
 pub(crate) use clauses::{Clause, Context, Test};
-pub(crate) use editor::{Additions, Editor, NEVER_REACHED};
+pub(crate) use editor::{Additions, Editor};
 pub(crate) use frame::{Frame, offset};
 pub(crate) use matching::{Source, Thrown};
+
+use cranelift_codegen::ir::TrapCode;
+
+/// The code of the traps after calls that never return. None of them can run.
+pub(crate) const NEVER_REACHED: TrapCode = TrapCode::unwrap_user(1);
 
 /// Names that stand for a function's own parts, and never reach a symbol table as imports.
 pub(crate) mod local {

@@ -84,6 +84,7 @@ impl Arch {
     }
 
     /// Whether a JIT can reach the thread's chain without a call, by [`patch`](Self::patch).
+    #[cfg(feature = "jit")]
     pub(crate) fn has_jit_tls(self) -> bool {
         self != Self::Riscv64
     }

@@ -54,6 +54,7 @@ fn user_name(id: FuncId) -> UserExternalName {
 }
 
 impl<M: Module> SjljModule<M> {
+    #[cfg(any(feature = "jit", feature = "object"))]
     fn wrap(inner: M, compiler: Compiler) -> Self {
         Self {
             inner,
