@@ -1,7 +1,11 @@
 //! Very large inputs, each compiled and run in a process with 2 GiB of memory and a 2 MiB stack.
 //!
-//! `--nocapture` shows what each one cost. To see how that grows, `SJLJ_SCALE_PERCENT` scales
-//! every size.
+//! A test's name has its size; 100,000 call sites need a release build. This shows what each one
+//! costs, and `SJLJ_SCALE_PERCENT` scales every size to show how that grows:
+//!
+//! ```sh
+//! cargo test --release --all-features --test scale -- --nocapture
+//! ```
 
 mod builder;
 mod shapes;
@@ -17,7 +21,7 @@ use cranelift_sjlj::module::{Linkage, Module, default_libcall_names};
 use cranelift_sjlj::{Config, Model, SjljModule};
 use libtest_mimic::{Arguments, Trial};
 
-use shapes::{SHAPES, Shape};
+use shapes::{Program, SHAPES};
 
 const MEMORY_KIB: usize = 2 << 20;
 const STACK_KIB: usize = 2 << 10;
@@ -26,15 +30,17 @@ const STACK_KIB: usize = 2 << 10;
 const CHILD: &str = "SJLJ_SCALE_CHILD";
 
 fn main() -> Result<ExitCode> {
+    let percent = env::var("SJLJ_SCALE_PERCENT").map_or(Ok(100), |text| text.parse())?;
     let mut trials = Vec::new();
     for shape in SHAPES {
+        let size = shape.size * percent / 100;
         for (model_name, model) in [
             ("direct", Model::Direct),
             ("personality", Model::Personality),
         ] {
-            let name = format!("{}::{model_name}", shape.name);
+            let name = format!("{}::{size}::{model_name}", shape.name);
             if env::var(CHILD).is_ok_and(|child| child == name) {
-                return compile_and_run(shape, model).map(|()| ExitCode::SUCCESS);
+                return compile_and_run((shape.build)(size), model).map(|()| ExitCode::SUCCESS);
             }
             trials.push(Trial::test(name.clone(), move || Ok(run_capped(&name)?)));
         }
@@ -55,11 +61,7 @@ fn run_capped(name: &str) -> Result<()> {
     Ok(())
 }
 
-fn compile_and_run(shape: &Shape, model: Model) -> Result<()> {
-    let percent = env::var("SJLJ_SCALE_PERCENT").map_or(Ok(100), |text| text.parse())?;
-    let size = shape.size * percent / 100;
-    let program = (shape.build)(size);
-
+fn compile_and_run(program: Program, model: Model) -> Result<()> {
     let (started, _) = usage();
     let flags = [("opt_level", "speed"), ("enable_verifier", "false")];
     let builder = JITBuilder::with_flags(&flags, default_libcall_names())?;
@@ -92,7 +94,7 @@ fn compile_and_run(shape: &Shape, model: Model) -> Result<()> {
     }
     let (finished, peak_kib) = usage();
     let (time, peak_mib) = (finished - started, peak_kib >> 10);
-    println!("size {size}: {time:.2?} of CPU, {peak_mib} MiB at most, {code_size} bytes of code");
+    println!("{time:.2?} of CPU, {peak_mib} MiB at most, {code_size} bytes of code");
     Ok(())
 }
 

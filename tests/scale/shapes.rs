@@ -23,9 +23,18 @@ macro_rules! shapes {
     };
 }
 
+/// Cranelift's debug assertions are quadratic in the depth of the dominator tree, and would take
+/// minutes over the full number.
+const CALL_SITES: u64 = if cfg!(debug_assertions) {
+    10_000
+} else {
+    100_000
+};
+
 pub const SHAPES: &[Shape] = shapes![
-    call_sites_in_one_try: 100_000,
-    call_sites_with_own_handlers: 100_000,
+    call_sites_in_one_try: CALL_SITES,
+    call_sites_with_own_handlers: CALL_SITES,
+    call_sites_with_own_arguments: CALL_SITES / 5,
     nested_catches: 1_000,
     nested_finally_blocks: 1_000,
     dense_tags: 10_000,
@@ -51,8 +60,25 @@ fn stepping(
     }
 }
 
-/// One handler, which receives the running count from every call.
+/// One handler for every call, which needs a value from before the try.
 fn call_sites_in_one_try(size: u64) -> Program {
+    let answer = |limit| if limit < size { 2 * limit } else { size };
+    stepping(size, answer, |b, limit| {
+        let handler = b.block(1);
+        let mut count = b.constant(0);
+        for _ in 0..size {
+            count = b.call("step", &[count, limit], &[(None, handler, vec![EXN0])]);
+        }
+        b.ret(count);
+        let payload = b.enter(handler)[0];
+        let sum = b.at.ins().iadd(payload, limit);
+        b.ret(sum);
+    })
+}
+
+/// One handler, which receives the running count from every call. Cranelift's register allocator
+/// is quadratic in the number of values that meet in one block parameter, so this one is smaller.
+fn call_sites_with_own_arguments(size: u64) -> Program {
     let answer = |limit| if limit < size { 2 * limit } else { size };
     stepping(size, answer, |b, limit| {
         let handler = b.block(2);

@@ -3,7 +3,11 @@
 #![no_main]
 
 #[path = "../../random"]
-#[expect(dead_code, reason = "some of it serves only the linked tests")]
+#[expect(
+    dead_code,
+    unused_imports,
+    reason = "some of it serves only the linked tests"
+)]
 mod random {
     pub mod case;
     pub mod generate;
