@@ -57,18 +57,16 @@ pub(super) fn apply(
         let Spill {
             value, needed_by, ..
         } = *spill;
-        let call = flow
+        let caller = flow
             .predecessors(needed_by)
             .next()
-            .map(|block| rewriter.editor.terminator(block))
             .expect("a pad has a call");
         if let Home::Slot { offset, store } = spill.home {
             let block = rewriter.store(spill, offset, store);
             report.stats.values_spilled += 1;
             report.note("spill", || {
                 format!(
-                    "{value} is spilled in {block}: a handler of {} leads to a use of it",
-                    rewriter.editor.quote(call)
+                    "{value} is spilled in {block}: a handler of the call that ends {caller} leads to a use of it"
                 )
             });
         } else {
