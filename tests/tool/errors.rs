@@ -10,6 +10,8 @@ pub fn trials() -> Vec<Trial> {
         missing_file,
         directory_as_input,
         truncated_file,
+        empty_file,
+        block_number_beyond_the_reader,
         not_utf8,
         syntax_error,
         invalid_ir,
@@ -60,6 +62,17 @@ fn truncated_file() -> Result<()> {
         refused(&PROGRAM[..PROGRAM.find(cut_before).unwrap()], &["in.clif:"])?;
     }
     Ok(())
+}
+
+fn empty_file() -> Result<()> {
+    refused("", &["in.clif", "no functions"])
+}
+
+fn block_number_beyond_the_reader() -> Result<()> {
+    refused(
+        PROGRAM.replace("block2", "block100001"),
+        &["in.clif:13", "too many blocks"],
+    )
 }
 
 fn not_utf8() -> Result<()> {

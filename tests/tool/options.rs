@@ -230,6 +230,7 @@ fn text_as_editors_save_it() -> Result<()> {
     let expected = results(&source)?;
     for (name, variant) in [
         ("CRLF", source.replace('\n', "\r\n")),
+        ("CR", source.replace('\n', "\r")),
         ("a byte-order mark", format!("\u{feff}{source}")),
         ("no final newline", source.trim_end().to_owned()),
         (

@@ -34,6 +34,7 @@ impl Program {
         let path = input.path.display().to_string();
         let file =
             std::fs::read_to_string(&input.path).with_context(|| format!("cannot read {path}"))?;
+        let file = file.replace("\r\n", "\n").replace('\r', "\n");
 
         // Header lines are blanked, which keeps the numbering.
         let mut header = Header::default();
