@@ -14,6 +14,7 @@ use crate::workload::{ALWAYS, Case, Workload, same_answer};
 
 /// Short enough to fit between interruptions, long enough for OCaml's microsecond clock.
 const SAMPLE: Duration = Duration::from_micros(600);
+/// Enough for every copy of a peer to run.
 const FEWEST_ROUNDS: usize = 4;
 
 /// The least value that each contender gave.

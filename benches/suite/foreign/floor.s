@@ -1,13 +1,31 @@
 # The least that a try around one call can cost on x86-64: save the callee-saved registers, link a
 # context, call, unlink. It replaces the generated `guarded`, and really catches what `leaf` throws.
 # Nothing is restored on the normal path, because no callee-saved register changes there.
+#
+# START is where in a cache line it starts. FRAMED is 1 to add Cranelift's frame-pointer
+# prologue and epilogue.
 
         .intel_syntax noprefix
+        .set    PADDING, 8 - 8 * FRAMED         # aligns the stack for the call
+
+        .macro  leave_and_return
+        .if FRAMED
+        mov     rsp, rbp
+        pop     rbp
+        .endif
+        ret
+        .endm
+
         .text
         .p2align 6
+        .fill   START
         .globl  guarded
         .type   guarded, @function
 guarded:
+        .if FRAMED
+        push    rbp
+        mov     rbp, rsp
+        .endif
         push    rbx
         push    r12
         push    r13
@@ -18,23 +36,25 @@ guarded:
         lea     rax, [rip + 1f]
         push    rax                             # resume address
         push    rbp                             # frame pointer
-        sub     rsp, 24                         # previous, tag, and a word for alignment below
+        sub     rsp, 16 + PADDING               # tag, previous
         mov     rax, qword ptr fs:sjlj_v1_thread_head@tpoff
-        lea     rcx, [rsp + 8]
+        lea     rcx, [rsp + PADDING]
         mov     [rcx], rax
         mov     qword ptr fs:sjlj_v1_thread_head@tpoff, rcx
         call    leaf
-        mov     rcx, [rsp + 8]
+        mov     rcx, [rsp + PADDING]
         mov     qword ptr fs:sjlj_v1_thread_head@tpoff, rcx
-        add     rsp, 88
         inc     rax
-        ret
+        .if !FRAMED
+        add     rsp, 80 + PADDING
+        .endif
+        leave_and_return
 1:      pop     r15
         pop     r14
         pop     r13
         pop     r12
         pop     rbx
-        ret
+        leave_and_return
         .size   guarded, . - guarded
 
         .section .note.GNU-stack, "", @progbits

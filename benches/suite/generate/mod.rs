@@ -22,8 +22,24 @@ use emitter::Emitter;
 pub use shapes::Shape;
 pub use workloads::{GUARDED, LEAF};
 
-/// Every function starts a cache line, so that its neighbours' sizes do not affect its speed.
-pub const FUNCTION_ALIGNMENT: u64 = 64;
+/// How far into a cache line every function starts. Where a loop falls in its lines can change its
+/// speed by a fifth, so each peer is built at every offset and its best counts.
+#[derive(Clone, Copy, Default)]
+pub struct Offset(pub usize);
+
+impl Offset {
+    pub const ALL: [Self; 4] = [Self(0), Self(16), Self(32), Self(48)];
+    /// The alignment that all of them keep.
+    pub const STEP: u64 = 16;
+    pub const LINE: usize = 64;
+
+    /// Pads `module` so that its next function starts here.
+    pub fn pad(self, module: &mut dyn Module) -> Result<()> {
+        let padding = module.declare_anonymous_function(&module.make_signature())?;
+        let bytes = vec![0; Self::LINE + self.0];
+        Ok(module.define_function_bytes(padding, Self::LINE as u64, &bytes, &[])?)
+    }
+}
 
 /// How generated code deals with failure.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -42,7 +58,7 @@ pub enum Handling {
 
 /// An optimising ISA for `target`, with these settings besides.
 pub fn isa(target: isa::Builder, extra: &[(&str, &str)]) -> Result<OwnedTargetIsa> {
-    let alignment = FUNCTION_ALIGNMENT.ilog2().to_string();
+    let alignment = Offset::STEP.ilog2().to_string();
     let common = [
         ("opt_level", "speed"),
         ("preserve_frame_pointers", "true"),
@@ -89,6 +105,14 @@ impl Program {
         let mut generator = Generator::new(module, handling)?;
         shapes::generate(&mut generator, shape, functions, calls)?;
         Ok(generator.program)
+    }
+
+    pub fn define_at(&self, module: &mut dyn Module, offset: Offset) -> Result<()> {
+        for (id, function) in &self.functions {
+            offset.pad(module)?;
+            module.define_function(*id, &mut Context::for_function(function.clone()))?;
+        }
+        Ok(())
     }
 
     /// Compiles every function, with one context as a front end would, and returns how long it took.

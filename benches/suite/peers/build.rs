@@ -10,10 +10,11 @@ use anyhow::{Result, ensure};
 use cranelift_sjlj::Model;
 
 use super::cranelift;
-use crate::generate::{self, FUNCTION_ALIGNMENT, Handling};
+use super::floor::Floor;
+use crate::generate::{self, Handling, Offset};
 use crate::report::Report;
 
-/// Later versions miscompile typed catches under `-fsjlj-exceptions`.
+/// Clang 19 miscompiles typed catches under `-fsjlj-exceptions`.
 pub const CLANG: &str = "clang++-16";
 
 /// The error for a tool that is not installed. It leaves a peer out; any other error ends the run.
@@ -89,32 +90,52 @@ pub fn compile(
     Ok(output)
 }
 
-fn link(compiler: &str, name: &str, mut inputs: Vec<PathBuf>, flags: &[&str]) -> Result<PathBuf> {
-    inputs.push(compile(
-        "cc",
-        "driver.o",
-        &[source("driver.c")],
-        &["-c", "-O2"],
-    )?);
-    compile(compiler, name, &inputs, &[flags, &["-pthread"]].concat())
+/// An executable for each offset, from the objects that `own` makes for it and the `shared` ones.
+fn link_all(
+    (compiler, flags): (&str, &[&str]),
+    name: &str,
+    shared: &[PathBuf],
+    own: impl Fn(&str, Offset) -> Result<Vec<PathBuf>>,
+) -> Result<Vec<PathBuf>> {
+    let driver = c_object("driver")?;
+    let link = |offset: Offset| {
+        let name = format!("{name}-{}", offset.0);
+        let inputs = [&own(&name, offset)?, shared, std::slice::from_ref(&driver)].concat();
+        compile(compiler, &name, &inputs, &[flags, &["-pthread"]].concat())
+    };
+    Offset::ALL.into_iter().map(link).collect()
 }
 
-pub fn floor_object() -> Result<PathBuf> {
-    compile("cc", "floor.o", &[source("floor.s")], &["-c"])
+fn c_object(name: &str) -> Result<PathBuf> {
+    let input = source(&format!("{name}.c"));
+    compile("cc", &format!("{name}.o"), &[input], &["-c", "-O2"])
 }
 
-/// The generated workloads as a position-independent executable.
-pub fn generated(name: &str, handling: Handling, model: Model, floor: bool) -> Result<PathBuf> {
-    let object = cranelift::object(generate::host()?, handling, model, floor)?;
+pub fn floor_object(floor: Floor, Offset(offset): Offset) -> Result<PathBuf> {
+    let framed = u8::from(floor == Floor::Framed);
+    let symbols = format!("-Wa,--defsym,START={offset},--defsym,FRAMED={framed}");
+    compile("cc", "floor.o", &[source("floor.s")], &["-c", &symbols])
+}
+
+/// The generated workloads as position-independent executables.
+pub fn generated(
+    name: &str,
+    handling: Handling,
+    model: Model,
+    floor: Option<Floor>,
+) -> Result<Vec<PathBuf>> {
     let runtime = match model {
         Model::Personality => runtime_library()?,
         _ => write_scratch("runtime.o", cranelift::runtime(generate::host()?)?)?,
     };
-    let mut inputs = vec![write_scratch(&format!("{name}.o"), object)?, runtime];
-    if floor {
-        inputs.push(floor_object()?);
-    }
-    link("cc", name, inputs, &["-pie"])
+    link_all(("cc", &["-pie"]), name, &[runtime], |name, offset| {
+        let code = cranelift::object(generate::host()?, handling, model, floor.is_some(), offset)?;
+        let floor = floor.map(|floor| floor_object(floor, offset));
+        [write_scratch(&format!("{name}.o"), code)]
+            .into_iter()
+            .chain(floor)
+            .collect()
+    })
 }
 
 fn runtime_library() -> Result<PathBuf> {
@@ -134,16 +155,13 @@ fn runtime_library() -> Result<PathBuf> {
     Ok(target.join("release/libcranelift_sjlj_runtime.a"))
 }
 
-fn cpp_object(compiler: &str, name: &str, flags: &[&str]) -> Result<PathBuf> {
-    let align = format!("-falign-functions={FUNCTION_ALIGNMENT}");
-    let common = [
-        "-c",
-        "-O2",
-        "-std=c++17",
-        "-fno-math-errno",
-        "-fno-optimize-sibling-calls",
-    ];
-    let flags = [&common[..], &[&align], flags].concat();
+fn cpp_object(compiler: &str, name: &str, flag: &str, Offset(offset): Offset) -> Result<PathBuf> {
+    let flags = format!(
+        "-c -O2 -std=c++17 -fno-math-errno -fno-optimize-sibling-calls {flag} \
+         -falign-functions={} -fpatchable-function-entry={offset},{offset}",
+        Offset::LINE,
+    );
+    let flags: Vec<_> = flags.split_whitespace().collect();
     compile(
         compiler,
         &format!("{name}.o"),
@@ -153,25 +171,23 @@ fn cpp_object(compiler: &str, name: &str, flags: &[&str]) -> Result<PathBuf> {
 }
 
 /// The C++ workloads with the platform's unwinder.
-pub fn cpp(compiler: &str, name: &str, flags: &[&str]) -> Result<PathBuf> {
-    link(
-        compiler,
-        name,
-        vec![cpp_object(compiler, name, flags)?],
-        &[],
-    )
+pub fn cpp(compiler: &str, name: &str, flag: &str) -> Result<Vec<PathBuf>> {
+    link_all((compiler, &[]), name, &[], |name, offset| {
+        Ok(vec![cpp_object(compiler, name, flag, offset)?])
+    })
 }
 
-pub fn ocaml() -> Result<PathBuf> {
-    // The compiler writes next to its input.
-    let copy = write_scratch("workloads.ml", fs::read(source("workloads.ml"))?)?;
-    let arguments = ["-O3", "-unsafe", "-I", "+unix", "unix.cmxa"].map(OsStr::new);
-    compile(
-        "ocamlopt",
-        "ocaml",
-        &[],
-        &[&arguments[..], &[copy.as_os_str()]].concat(),
-    )
+pub fn ocaml() -> Result<Vec<PathBuf>> {
+    let workloads = fs::read_to_string(source("workloads.ml"))?;
+    let build = |Offset(offset)| {
+        // OCaml aligns to 16 bytes, so each tiny function moves all the others by that much.
+        let padding = (0..offset / 16).map(|index| format!("let padding{index} x = x\n"));
+        let input = write_scratch("workloads.ml", padding.collect::<String>() + &workloads)?;
+        let arguments = ["-O3", "-unsafe", "-I", "+unix", "unix.cmxa"].map(OsStr::new);
+        let arguments = [&arguments[..], &[input.as_os_str()]].concat();
+        compile("ocamlopt", &format!("ocaml-{offset}"), &[], &arguments)
+    };
+    Offset::ALL.into_iter().map(build).collect()
 }
 
 /// Debian's libunwind and libc++abi are built for DWARF, so their SjLj parts come from source.
@@ -183,17 +199,18 @@ pub fn llvm_source() -> Result<PathBuf, Missing> {
 }
 
 /// The C++ workloads with clang's SjLj lowering. They can throw only with [`llvm_source`].
-pub fn clang_sjlj() -> Result<PathBuf> {
-    let mut inputs = vec![cpp_object(CLANG, "clang-sjlj", &["-fsjlj-exceptions"])?];
-    match llvm_source() {
-        Ok(llvm) => inputs.extend(llvm_runtime(&llvm)?),
-        Err(_) => {
-            let stand_in = [source("register_only.c")];
-            inputs.push(compile("cc", "register_only.o", &stand_in, &["-c", "-O2"])?);
-        }
-    }
+pub fn clang_sjlj() -> Result<Vec<PathBuf>> {
+    let runtime = match llvm_source() {
+        Ok(llvm) => llvm_runtime(&llvm)?.to_vec(),
+        Err(_) => vec![c_object("register_only")?],
+    };
     // Clang keeps 32 bits of an exception's address, so the heap must be low.
-    link(CLANG, "clang-sjlj", inputs, &["-no-pie"])
+    link_all(
+        (CLANG, &["-no-pie"]),
+        "clang-sjlj",
+        &runtime,
+        |name, offset| Ok(vec![cpp_object(CLANG, name, "-fsjlj-exceptions", offset)?]),
+    )
 }
 
 fn llvm_runtime(llvm: &Path) -> Result<[PathBuf; 2]> {

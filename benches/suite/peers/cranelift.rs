@@ -11,11 +11,11 @@ use cranelift_sjlj::{Config, Model, SjljModule, Stats, runtime_object};
 
 use super::runner::InProcess;
 use super::{floor, tables};
-use crate::generate::{self, Handling, Program};
+use crate::generate::{self, Handling, Offset, Program};
 use crate::workload::{EntryPoint, Workload};
 
-pub fn jit_builder() -> Result<JITBuilder> {
-    let isa = generate::isa(generate::host()?, &[])?;
+pub fn jit_builder(settings: &[(&str, &str)]) -> Result<JITBuilder> {
+    let isa = generate::isa(generate::host()?, settings)?;
     Ok(JITBuilder::with_isa(isa, default_libcall_names()))
 }
 
@@ -29,12 +29,12 @@ pub fn object_builder(target: isa::Builder, settings: &[(&str, &str)]) -> Result
 }
 
 /// The workloads in the JIT without this crate.
-pub fn plain_jit(handling: Handling) -> Result<InProcess> {
+pub fn plain_jit(handling: Handling, offset: Offset) -> Result<InProcess> {
     let mut module = match handling {
-        Handling::Tables => tables::module(jit_builder()?)?,
-        _ => JITModule::new(jit_builder()?),
+        Handling::Tables => tables::module(jit_builder(&[])?)?,
+        _ => JITModule::new(jit_builder(&[])?),
     };
-    Program::workloads(&mut module, handling, None)?.define(&mut module)?;
+    Program::workloads(&mut module, handling, None)?.define_at(&mut module, offset)?;
     module.finalize_definitions()?;
     let module = &*Box::leak(Box::new(module));
     let mut runner = entry_points(module, |id| module.get_finalized_function(id))?;
@@ -43,12 +43,18 @@ pub fn plain_jit(handling: Handling) -> Result<InProcess> {
 }
 
 /// The workloads in the JIT through this crate, with the assembled `floor` if there is one.
-pub fn sjlj_jit(handling: Handling, model: Model, floor: Option<&Path>) -> Result<InProcess> {
-    let mut module = SjljModule::jit(jit_builder()?, Config::default().model(model))?;
+pub fn sjlj_jit(
+    handling: Handling,
+    model: Model,
+    floor: Option<&Path>,
+    offset: Offset,
+) -> Result<InProcess> {
+    let mut module = SjljModule::jit(jit_builder(&[])?, Config::default().model(model))?;
     let program = Program::workloads(&mut module, handling, floor.map(|_| Linkage::Local))?;
-    program.define(&mut module)?;
+    program.define_at(&mut module, offset)?;
     check_contexts(&program, module.stats())?;
     if let Some(object) = floor {
+        offset.pad(&mut module)?;
         floor::define(&mut module, object)?;
     }
     module.finalize_definitions()?;
@@ -62,11 +68,12 @@ pub fn object(
     handling: Handling,
     model: Model,
     floor: bool,
+    offset: Offset,
 ) -> Result<Vec<u8>> {
     let builder = object_builder(target, &[])?;
     let mut module = SjljModule::object(builder, Config::default().model(model))?;
     let program = Program::workloads(&mut module, handling, floor.then_some(Linkage::Import))?;
-    program.define(&mut module)?;
+    program.define_at(&mut module, offset)?;
     check_contexts(&program, module.stats())?;
     Ok(module.finish()?.emit()?)
 }

@@ -9,7 +9,14 @@ use cranelift_sjlj::runtime::{abi::symbol, jit::thread_head_offset};
 use object::{Object, ObjectSection, ObjectSymbol, RelocationTarget};
 
 use super::cranelift::function_id;
-use crate::generate::{FUNCTION_ALIGNMENT, GUARDED, LEAF};
+use crate::generate::{GUARDED, LEAF, Offset};
+
+/// Whether the assembly keeps a frame pointer, as every function that Cranelift compiles does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Floor {
+    Bare,
+    Framed,
+}
 
 /// Defines [`GUARDED`] as the code of the assembled `object`, next to the generated functions.
 pub fn define(module: &mut dyn Module, object: &Path) -> Result<()> {
@@ -39,5 +46,5 @@ pub fn define(module: &mut dyn Module, object: &Path) -> Result<()> {
         }
     }
     let guarded = function_id(module, GUARDED)?;
-    Ok(module.define_function_bytes(guarded, FUNCTION_ALIGNMENT, &code, &calls)?)
+    Ok(module.define_function_bytes(guarded, Offset::STEP, &code, &calls)?)
 }

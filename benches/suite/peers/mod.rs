@@ -12,12 +12,10 @@ use std::path::PathBuf;
 use anyhow::Result;
 use cranelift_sjlj::Model;
 
-use crate::generate::Handling;
+use crate::generate::{Handling, Offset};
 use crate::workload::{Case, Workload};
+use floor::Floor;
 use runner::{Executable, InProcess, Runner};
-
-/// A peer is loaded this many times, since the addresses that it gets can cost it several percent.
-pub const COPIES: usize = 4;
 
 /// Where this crate's code runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -32,6 +30,7 @@ pub enum Peer {
     Personality(Place),
     NoTry(Place),
     Floor(Place),
+    FramedFloor(Place),
     Flag,
     Setjmp,
     Tables,
@@ -58,7 +57,8 @@ impl Place {
 impl Peer {
     pub fn all() -> impl Iterator<Item = Self> {
         use Peer::*;
-        let placed = [Direct, Personality, NoTry, Floor].map(|peer| Place::BOTH.map(peer));
+        let placed =
+            [Direct, Personality, NoTry, Floor, FramedFloor].map(|peer| Place::BOTH.map(peer));
         let cranelift = placed.into_iter().flatten().chain([Flag, Setjmp, Tables]);
         cranelift.chain([
             Ocaml, RustResult, RustPanic, Gcc, GccNoTry, ClangSjlj, ClangNoTry,
@@ -71,6 +71,7 @@ impl Peer {
             Self::Personality(place) => ("personality model", Some(place)),
             Self::NoTry(place) => ("Cranelift, no try", Some(place)),
             Self::Floor(place) => ("assembly floor", Some(place)),
+            Self::FramedFloor(place) => ("floor with a frame", Some(place)),
             Self::Flag => ("Cranelift, error flag", None),
             Self::Setjmp => ("Cranelift, libc setjmp", None),
             Self::Tables => ("Cranelift, tables", None),
@@ -93,7 +94,7 @@ impl Peer {
         let (throws, one_thread) = (case.failures > 0, case.threads == 1);
         match self {
             Self::NoTry(_) | Self::GccNoTry | Self::ClangNoTry => !throws,
-            Self::Floor(_) => case.workload == Workload::Enter,
+            Self::Floor(_) | Self::FramedFloor(_) => case.workload == Workload::Enter,
             // OCaml 4 runs one thread at a time. Other threads' heaps are out of clang's reach.
             Self::Ocaml => one_thread,
             Self::ClangSjlj => !throws || (one_thread && build::llvm_source().is_ok()),
@@ -101,44 +102,56 @@ impl Peer {
         }
     }
 
-    /// Builds the peer and loads its copies.
+    /// Builds the peer and loads a copy for each offset.
     pub fn start(self) -> Result<Vec<Box<dyn Runner>>> {
-        let ours = |place, name, handling, model, floor: bool| match place {
+        let ours = |place, name, handling, model, floor| match place {
             Place::Executable => processes(build::generated(name, handling, model, floor)?),
             Place::Jit => {
-                let floor = floor.then(build::floor_object).transpose()?;
-                copies(|| cranelift::sjlj_jit(handling, model, floor.as_deref()))
+                let floor = floor.map(|floor| build::floor_object(floor, Offset::default()));
+                let floor = floor.transpose()?;
+                copies(|offset| cranelift::sjlj_jit(handling, model, floor.as_deref(), offset))
             }
         };
+        let direct =
+            |place, name, floor| ours(place, name, Handling::TryCall, Model::Direct, floor);
+        let plain = |handling| copies(|offset| cranelift::plain_jit(handling, offset));
+        let rust = |entry_point: fn(_) -> _| copies(|_| Ok(InProcess::new(entry_point)));
         match self {
-            Self::Direct(place) => ours(place, "direct", Handling::TryCall, Model::Direct, false),
+            Self::Direct(place) => direct(place, "direct", None),
             Self::Personality(place) => ours(
                 place,
                 "personality",
                 Handling::TryCall,
                 Model::Personality,
-                false,
+                None,
             ),
-            Self::NoTry(place) => ours(place, "no-try", Handling::None, Model::Direct, false),
-            Self::Floor(place) => ours(place, "with-floor", Handling::TryCall, Model::Direct, true),
-            Self::Flag => copies(|| cranelift::plain_jit(Handling::Flag)),
-            Self::Setjmp => copies(|| cranelift::plain_jit(Handling::Setjmp)),
-            Self::Tables => copies(|| cranelift::plain_jit(Handling::Tables)),
+            Self::NoTry(place) => ours(place, "no-try", Handling::None, Model::Direct, None),
+            Self::Floor(place) => direct(place, "floor", Some(Floor::Bare)),
+            Self::FramedFloor(place) => direct(place, "framed-floor", Some(Floor::Framed)),
+            Self::Flag => plain(Handling::Flag),
+            Self::Setjmp => plain(Handling::Setjmp),
+            Self::Tables => plain(Handling::Tables),
             Self::Ocaml => processes(build::ocaml()?),
-            Self::RustResult => copies(|| Ok(InProcess::new(rust::entry_point::<rust::Results>))),
-            Self::RustPanic => copies(|| Ok(InProcess::new(rust::entry_point::<rust::Panics>))),
-            Self::Gcc => processes(build::cpp("g++", "gcc", &[])?),
-            Self::GccNoTry => processes(build::cpp("g++", "gcc-no-try", &["-DNO_TRY"])?),
+            Self::RustResult => rust(rust::entry_point::<rust::Results>),
+            Self::RustPanic => rust(rust::entry_point::<rust::Panics>),
+            Self::Gcc => processes(build::cpp("g++", "gcc", "")?),
+            Self::GccNoTry => processes(build::cpp("g++", "gcc-no-try", "-DNO_TRY")?),
             Self::ClangSjlj => processes(build::clang_sjlj()?),
-            Self::ClangNoTry => processes(build::cpp(build::CLANG, "clang-no-try", &["-DNO_TRY"])?),
+            Self::ClangNoTry => processes(build::cpp(build::CLANG, "clang-no-try", "-DNO_TRY")?),
         }
     }
 }
 
-fn copies<R: Runner + 'static>(load: impl Fn() -> Result<R>) -> Result<Vec<Box<dyn Runner>>> {
-    (0..COPIES).map(|_| Ok(Box::new(load()?) as _)).collect()
+fn copies(load: impl Fn(Offset) -> Result<InProcess>) -> Result<Vec<Box<dyn Runner>>> {
+    Offset::ALL
+        .into_iter()
+        .map(|offset| Ok(Box::new(load(offset)?) as _))
+        .collect()
 }
 
-fn processes(executable: PathBuf) -> Result<Vec<Box<dyn Runner>>> {
-    copies(|| Executable::start(&executable))
+fn processes(executables: Vec<PathBuf>) -> Result<Vec<Box<dyn Runner>>> {
+    executables
+        .iter()
+        .map(|path| Ok(Box::new(Executable::start(path)?) as _))
+        .collect()
 }

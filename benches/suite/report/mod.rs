@@ -128,7 +128,8 @@ pub fn figure(value: Option<f64>) -> String {
     match value {
         Some(value) if value.abs() >= 100.0 => format!("{value:.0}"),
         Some(value) if value.abs() >= 10.0 => format!("{value:.1}"),
-        _ => two_places(value),
+        // Rounding first keeps a tiny negative difference from printing as -0.00.
+        _ => two_places(value.map(|value| (value * 100.0).round() / 100.0 + 0.0)),
     }
 }
 

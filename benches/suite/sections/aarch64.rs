@@ -12,7 +12,7 @@ use cranelift_sjlj::Model;
 use object::{Object, ObjectSymbol};
 
 use super::running::{CLEANUP_10, EARLY_EXIT, ENTER, LOOP, THROW_1, THROW_10};
-use crate::generate::{GUARDED, Handling, Program};
+use crate::generate::{GUARDED, Handling, Offset, Program};
 use crate::peers::runner::request;
 use crate::peers::{build, cranelift};
 use crate::report::{Report, Row};
@@ -28,7 +28,8 @@ const CASES: [(&str, Case); 6] = [
 ];
 
 pub fn run(report: &mut Report) -> Result<()> {
-    let ours = |handling, model| cranelift::object(target()?, handling, model, false);
+    let ours =
+        |handling, model| cranelift::object(target()?, handling, model, false, Offset::default());
     let objects = [
         ("no try", ours(Handling::None, Model::Direct)?),
         ("error flag", without_this_crate(Handling::Flag)?),

@@ -10,11 +10,13 @@ use cranelift_sjlj::{Config, Model, SjljModule};
 
 use super::comparison::{self, COMPILERS};
 use crate::measure::{best_of, cpu_time};
-use crate::peers::COPIES;
 use crate::peers::cranelift::jit_builder;
 use crate::report::Report;
 use crate::toss::compiler::compile;
 use crate::toss::runtime::{Program, helpers};
+
+/// Each program is loaded this many times, since an unlucky address can cost several percent.
+const COPIES: usize = 4;
 
 pub fn run(report: &mut Report, budget: Duration) -> Result<()> {
     let programs = [
@@ -72,7 +74,7 @@ fn load(name: &str, model: Option<Model>) -> Result<&'static Program> {
 
     let programs = Path::new(env!("CARGO_MANIFEST_DIR")).join("examples/toss/programs");
     let source = std::fs::read_to_string(programs.join(name).with_extension("toss"))?;
-    let mut builder = jit_builder()?;
+    let mut builder = jit_builder(&[("log2_min_function_alignment", "6")])?;
     builder.symbols(helpers::symbols());
     let (program, _size) = if let Some(model) = model {
         let config = Config::default().model(model).matcher(helpers::MATCHER);

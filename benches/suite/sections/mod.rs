@@ -49,14 +49,14 @@ pub fn run(sections: &[Section], effort: f64, report: &mut Report) -> Result<()>
             run(field, report, budget)
         };
         match section {
-            Section::Enter => on_peers(running::entering, seconds(10)),
-            Section::Throw => on_peers(running::throwing, seconds(10)),
-            Section::P2544 => on_peers(running::p2544, seconds(50)),
+            Section::Enter => on_peers(running::entering, seconds(8)),
+            Section::Throw => on_peers(running::throwing, seconds(8)),
+            Section::P2544 => on_peers(running::p2544, seconds(40)),
             Section::Threads => on_peers(running::threads, seconds(6)),
-            Section::Predictor => on_peers(running::predictor, seconds(10)),
-            Section::Language => language::run(report, seconds(12)),
-            Section::Compile => compiling::run(report, seconds(10)),
-            Section::Scaling => scaling::run(report, seconds(8)),
+            Section::Predictor => on_peers(running::predictor, seconds(8)),
+            Section::Language => language::run(report, seconds(8)),
+            Section::Compile => compiling::run(report, seconds(8)),
+            Section::Scaling => scaling::run(report, seconds(5)),
             Section::Aarch64 => aarch64::run(report),
         }?;
     }
