@@ -13,10 +13,10 @@
 
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{
-    Block, ExternalName, Function, Inst, InstructionData, Opcode, StackSlot, Value, ValueDef,
+    Block, ExternalName, Function, Inst, InstructionData, StackSlot, Value, ValueDef,
 };
 use cranelift_codegen::isa::CallConv;
-use cranelift_sjlj_runtime::abi::symbol;
+use cranelift_sjlj_runtime::abi::{LLVM_LINK, symbol};
 
 use crate::error::Fault;
 use crate::ir::Frame;
@@ -69,9 +69,18 @@ impl Checker<'_> {
             .map(|inst| self.func.dfg.insts[inst])
     }
 
+    /// How far into the context `value` points.
+    fn context_offset(&self, value: Value) -> Option<i32> {
+        match self.definition(value)? {
+            InstructionData::StackAddr {
+                stack_slot, offset, ..
+            } if Some(stack_slot) == self.context => Some(offset.into()),
+            _ => None,
+        }
+    }
+
     fn is_context_address(&self, value: Value) -> bool {
-        matches!(self.definition(value), Some(InstructionData::StackAddr { stack_slot, offset, .. })
-            if Some(stack_slot) == self.context && i32::from(offset) == 0)
+        self.context_offset(value) == Some(0)
     }
 
     /// The offset in the context that `value` was loaded from.
@@ -185,6 +194,16 @@ impl Checker<'_> {
         Ok(())
     }
 
+    /// Whether an instruction links the context as the personality model does.
+    fn registers(&self, inst: Inst) -> bool {
+        match self.func.dfg.insts[inst] {
+            InstructionData::Store {
+                args: [value, _], ..
+            } => self.context_offset(value) == Some(LLVM_LINK as i32),
+            _ => self.calls(inst, symbol::REGISTER),
+        }
+    }
+
     /// Whether an instruction puts the context on the chain, or takes it off.
     fn changes_link(&self, inst: Inst) -> Option<bool> {
         match self.func.dfg.insts[inst] {
@@ -194,7 +213,7 @@ impl Checker<'_> {
             InstructionData::Store {
                 args: [value, _], ..
             } if self.context_field(value) == Some(0) => Some(false),
-            _ if self.calls(inst, symbol::REGISTER) => Some(true),
+            _ if self.registers(inst) => Some(true),
             _ if self.calls(inst, symbol::UNREGISTER) => Some(false),
             _ => None,
         }
@@ -218,7 +237,7 @@ impl Checker<'_> {
                     }
                     Some(now) => {
                         linked = now;
-                        lands_linked |= dfg.insts[inst].opcode() == Opcode::Call;
+                        lands_linked |= self.registers(inst);
                     }
                     None if linked && dfg.insts[inst].opcode().is_return() => {
                         return self

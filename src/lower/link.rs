@@ -5,15 +5,19 @@
 //! cannot come after a landing; so it can be added once the spills are done.
 
 use cranelift_codegen::ir::{InstBuilder, Value, types};
-use cranelift_sjlj_runtime::abi::{DirectContext, PersonalityContext, symbol};
+use cranelift_sjlj_runtime::abi::{DirectContext, LLVM_LINK, PersonalityContext, symbol};
 
 use crate::ir::{Editor, local, offset};
+use crate::machine::Arch;
 use crate::{ChainLocation, Model};
 
 const PREVIOUS: i32 = offset!(DirectContext, previous);
 
 pub(super) struct Linker<'a> {
     two_phase: bool,
+    /// Whether the personality model calls the unwinder to link and unlink. An x86-64 JIT knows
+    /// the unwinder and where its chain is, and far calls would cost as much as the rest of a try.
+    calls_unwinder: bool,
     own_personality: Option<&'a str>,
     /// Where the context keeps the chain's address, when that comes from the `vmctx`.
     chain_field: Option<i32>,
@@ -24,8 +28,13 @@ pub(super) struct Linker<'a> {
 impl<'a> Linker<'a> {
     pub(super) fn new(editor: &mut Editor<'_>, own_personality: Option<&'a str>) -> Self {
         let compiler = editor.compiler;
+        let two_phase = compiler.config.model == Model::Personality;
+        let knows_head = compiler.config.chain == ChainLocation::ThreadLocal
+            && compiler.target.arch == Some(Arch::X86_64)
+            && compiler.target.thread_head_offset.is_some();
         Self {
-            two_phase: compiler.config.model == Model::Personality,
+            two_phase,
+            calls_unwinder: two_phase && !knows_head,
             own_personality,
             chain_field: matches!(compiler.config.chain, ChainLocation::VmContext { .. })
                 .then(|| editor.reserve(1)),
@@ -47,13 +56,19 @@ impl<'a> Linker<'a> {
         match self.chain_field {
             Some(field) => editor.load_frame(editor.pointer, field),
             None if editor.compiler.target.inline_tls => editor.thread_head(),
+            None if self.two_phase && !self.calls_unwinder => editor.thread_head(),
             None => editor.chain(),
         }
     }
 
     pub(super) fn link(&self, editor: &mut Editor<'_>) {
         if self.two_phase {
-            return self.register(editor);
+            self.describe_function(editor);
+        }
+        if self.calls_unwinder {
+            let context = editor.frame_address(0);
+            editor.call_nothrow(symbol::REGISTER, &[context], &[]);
+            return;
         }
         // A call without handlers can land too, and finds the chain through this register.
         if matches!(
@@ -72,8 +87,8 @@ impl<'a> Linker<'a> {
         };
         let previous = editor.load(editor.pointer, chain, 0);
         editor.store_frame(previous, PREVIOUS);
-        let context = editor.frame_address(0);
-        editor.store(context, chain, 0);
+        let link = editor.frame_address(if self.two_phase { LLVM_LINK as i32 } else { 0 });
+        editor.store(link, chain, 0);
     }
 
     /// Only in the direct model, where a throw unlinks the context that it lands in.
@@ -84,7 +99,7 @@ impl<'a> Linker<'a> {
     }
 
     pub(super) fn unlink(&self, editor: &mut Editor<'_>) {
-        if self.two_phase {
+        if self.calls_unwinder {
             let context = editor.frame_address(0);
             editor.call_nothrow(symbol::UNREGISTER, &[context], &[]);
         } else {
@@ -94,7 +109,8 @@ impl<'a> Linker<'a> {
         }
     }
 
-    fn register(&self, editor: &mut Editor<'_>) {
+    /// Fills in the fields that only the personality model has.
+    fn describe_function(&self, editor: &mut Editor<'_>) {
         let (compiler, pointer) = (editor.compiler, editor.pointer);
         let mut store_address = |name: &str, signature, field| {
             let function = editor.import(name, false, || signature);
@@ -116,8 +132,6 @@ impl<'a> Linker<'a> {
         }
         let tables = editor.data_address(local::TABLES);
         editor.store_frame(tables, offset!(PersonalityContext, llvm.lsda));
-        let context = editor.frame_address(0);
-        editor.call_nothrow(symbol::REGISTER, &[context], &[]);
     }
 
     pub(super) fn save_pinned_register(&self, editor: &mut Editor<'_>) {
