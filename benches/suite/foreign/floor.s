@@ -6,9 +6,10 @@
 # prologue and epilogue.
 
         .intel_syntax noprefix
-        .set    PADDING, 8 - 8 * FRAMED         # aligns the stack for the call
+        .set    FRAME, 88 - 8 * FRAMED          # a DirectContext, five registers, alignment
 
         .macro  leave_and_return
+        add     rsp, FRAME
         .if FRAMED
         mov     rsp, rbp
         pop     rbp
@@ -26,34 +27,29 @@ guarded:
         push    rbp
         mov     rbp, rsp
         .endif
-        push    rbx
-        push    r12
-        push    r13
-        push    r14
-        push    r15
-        # A DirectContext, from its last word down.
-        push    rsp                             # stack pointer: just above the context
-        lea     rax, [rip + 1f]
-        push    rax                             # resume address
-        push    rbp                             # frame pointer
-        sub     rsp, 16 + PADDING               # tag, previous
+        sub     rsp, FRAME                      # with a frame, pushes measure slower
+        mov     [rsp + 40], rbx
+        mov     [rsp + 48], r12
+        mov     [rsp + 56], r13
+        mov     [rsp + 64], r14
+        mov     [rsp + 72], r15
         mov     rax, qword ptr fs:sjlj_v1_thread_head@tpoff
-        lea     rcx, [rsp + PADDING]
-        mov     [rcx], rax
-        mov     qword ptr fs:sjlj_v1_thread_head@tpoff, rcx
+        mov     [rsp], rax
+        mov     [rsp + 16], rbp
+        lea     rax, [rip + 1f]
+        mov     [rsp + 24], rax
+        mov     [rsp + 32], rsp
+        mov     qword ptr fs:sjlj_v1_thread_head@tpoff, rsp
         call    leaf
-        mov     rcx, [rsp + PADDING]
+        mov     rcx, [rsp]
         mov     qword ptr fs:sjlj_v1_thread_head@tpoff, rcx
         inc     rax
-        .if !FRAMED
-        add     rsp, 80 + PADDING
-        .endif
         leave_and_return
-1:      pop     r15
-        pop     r14
-        pop     r13
-        pop     r12
-        pop     rbx
+1:      mov     rbx, [rsp + 40]
+        mov     r12, [rsp + 48]
+        mov     r13, [rsp + 56]
+        mov     r14, [rsp + 64]
+        mov     r15, [rsp + 72]
         leave_and_return
         .size   guarded, . - guarded
 
