@@ -31,13 +31,25 @@ const INPUTS: [Input; 4] = [
 #[derive(Clone, Copy)]
 struct Input(Shape, Handling);
 
+/// Who verifies the IR.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Verifier {
+    On,
+    /// Cranelift's flag is off. By default this crate still verifies its input, once.
+    Off,
+    /// `Config::verify_input` is off too.
+    Neither,
+}
+
 pub fn run(report: &mut Report, budget: Duration) -> Result<()> {
     time(report, budget)?;
     size(report)
 }
 
 fn time(report: &mut Report, budget: Duration) -> Result<()> {
-    let variants = INPUTS.map(|input| [(input, "off"), (input, "on")]).concat();
+    let variants = INPUTS
+        .map(|input| [Verifier::On, Verifier::Off, Verifier::Neither].map(|v| (input, v)))
+        .concat();
     let best = best_of(budget, variants.len() * COMPILERS.len(), |index, _| {
         let (input, verifier) = variants[index / COMPILERS.len()];
         let (time, _) = input.compile(COMPILERS[index % COMPILERS.len()], verifier)?;
@@ -46,7 +58,12 @@ fn time(report: &mut Report, budget: Duration) -> Result<()> {
     let mut rows = Vec::new();
     for ((input, verifier), &times) in variants.into_iter().zip(best.values.as_chunks().0) {
         let limit = if input.0 == Shape::NoTry { 1.05 } else { 1.25 };
-        let name = format!("{}, verifier {verifier}", input.name());
+        let name = input.name()
+            + match verifier {
+                Verifier::On => ", verifier on",
+                Verifier::Off => ", verifier off",
+                Verifier::Neither => ", both off",
+            };
         rows.push(comparison::row(
             report,
             "compile time / Cranelift's",
@@ -56,7 +73,8 @@ fn time(report: &mut Report, budget: Duration) -> Result<()> {
         ));
     }
     let caption = format!(
-        "Microseconds for a function of {CALLS} calls. {}",
+        "Microseconds for a function of {CALLS} calls. With Cranelift's verifier off this crate \
+         still verifies its input, unless `verify_input` is off too. {}",
         best.summary
     );
     report.table(
@@ -73,7 +91,7 @@ fn size(report: &mut Report) -> Result<()> {
     for (number, input) in INPUTS.into_iter().enumerate() {
         let (mut code, mut all) = ([0; 3], [input.wasmtime_table_bytes()?, 0, 0]);
         for (index, compiler) in COMPILERS.into_iter().enumerate() {
-            let (_, object) = input.compile(compiler, "on")?;
+            let (_, object) = input.compile(compiler, Verifier::On)?;
             code[index] = bytes(&object, SectionKind::Text)?;
             all[index] += code[index] + bytes(&object, SectionKind::ReadOnlyData)?;
             let by = compiler.map_or("Cranelift".into(), |model| format!("{model:?}"));
@@ -126,10 +144,12 @@ impl Input {
     }
 
     /// The time spent in `define_function`, and the object file.
-    fn compile(self, model: Option<Model>, verifier: &str) -> Result<(Duration, Vec<u8>)> {
+    fn compile(self, model: Option<Model>, verifier: Verifier) -> Result<(Duration, Vec<u8>)> {
         let (time, product) = if let Some(model) = model {
-            let mut module =
-                SjljModule::object(builder(verifier)?, Config::default().model(model))?;
+            let config = Config::default()
+                .model(model)
+                .verify_input(verifier != Verifier::Neither);
+            let mut module = SjljModule::object(builder(verifier)?, config)?;
             let program = self.declare(&mut module)?;
             let time = program.define(&mut module)?;
             check_contexts(&program, module.stats())?;
@@ -145,7 +165,7 @@ impl Input {
     }
 
     fn wasmtime_table_bytes(self) -> Result<u64> {
-        let mut module = ObjectModule::new(builder("on")?);
+        let mut module = ObjectModule::new(builder(Verifier::On)?);
         let (mut tables, mut offset) = (ExceptionTableBuilder::default(), 0);
         for (id, function) in self.declare(&mut module)?.functions {
             let mut context = Context::for_function(function);
@@ -160,9 +180,16 @@ impl Input {
     }
 }
 
-fn builder(verifier: &str) -> Result<ObjectBuilder> {
+fn builder(verifier: Verifier) -> Result<ObjectBuilder> {
     let settings = [
-        ("enable_verifier", verifier),
+        (
+            "enable_verifier",
+            if verifier == Verifier::On {
+                "on"
+            } else {
+                "off"
+            },
+        ),
         ("log2_min_function_alignment", "0"),
         // This crate would write it into the object, and Cranelift alone would not.
         ("unwind_info", "off"),

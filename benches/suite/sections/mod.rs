@@ -55,7 +55,7 @@ pub fn run(sections: &[Section], effort: f64, report: &mut Report) -> Result<()>
             Section::Threads => on_peers(running::threads, seconds(6)),
             Section::Predictor => on_peers(running::predictor, seconds(8)),
             Section::Language => language::run(report, seconds(8)),
-            Section::Compile => compiling::run(report, seconds(8)),
+            Section::Compile => compiling::run(report, seconds(10)),
             Section::Scaling => scaling::run(report, seconds(5)),
             Section::Aarch64 => aarch64::run(report),
         }?;

@@ -57,7 +57,7 @@ pub fn run(report: &mut Report, budget: Duration) -> Result<()> {
     ];
     let caption = format!(
         "Time and peak heap for one function of so many calls, up to Cranelift's back end, with \
-         its optimiser and verifier off. {}",
+         optimising and verifying off. {}",
         best.summary,
     );
     report.table("The pass on huge functions", &caption, &header, &rows);
@@ -68,7 +68,7 @@ fn input(shape: Shape, calls: usize) -> Result<(Compiler, Program)> {
     let settings = [("opt_level", "none"), ("enable_verifier", "off")];
     let mut module = ObjectModule::new(object_builder(generate::host()?, &settings)?);
     let program = Program::shapes(&mut module, shape, Handling::TryCall, 1, calls)?;
-    let mut compiler = Compiler::new(module.isa(), Config::default())?;
+    let mut compiler = Compiler::new(module.isa(), Config::default().verify_input(false))?;
     let throw = function_id(&module, symbol::THROW)?.as_u32();
     compiler.declare_intrinsic(UserExternalName::new(0, throw), Intrinsic::Throw);
     Ok((compiler, program))
