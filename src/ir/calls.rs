@@ -111,8 +111,9 @@ impl Editor<'_> {
         }
     }
 
-    /// An instruction's text, for a message.
-    pub(crate) fn quote(&self, inst: Inst) -> String {
-        format!("`{}`", self.pos.func.dfg.display_inst(inst))
+    /// A call's text for a message, without its table, which may be ours by now.
+    pub(crate) fn quote(&self, call: Inst) -> String {
+        let text = self.pos.func.dfg.display_inst(call).to_string();
+        format!("`{}`", text.split(", sig").next().unwrap_or(&text))
     }
 }

@@ -1,7 +1,6 @@
 //! Putting compiled parts into the inner module.
 
 use cranelift_codegen::binemit::Reloc;
-use cranelift_codegen::ir::Signature;
 use cranelift_codegen::{Context, control::ControlPlane};
 use cranelift_module::{
     DataDescription, DataId, FuncId, FuncOrDataId, Linkage, Module, ModuleReloc, ModuleRelocTarget,
@@ -25,36 +24,28 @@ impl<M: Module> SjljModule<M> {
         imports: &[Import],
     ) -> ModuleResult<()> {
         // 1. Everything that can fail because of the input, before anything is defined.
+        for relocation in parts.iter().flat_map(|part| &part.relocations) {
+            if let RelocationTarget::User(name) = &relocation.target {
+                let target = ModuleRelocTarget::user(name.namespace, name.index);
+                self.declared_targets([&target].into_iter(), FuncOrDataId::Func(function))?;
+            }
+        }
         let imported = imports.iter().map(|import| self.import(import));
         let imported: Vec<FuncOrDataId> = imported.collect::<ModuleResult<_>>()?;
 
-        // 2. Name the parts. The module does not look at a signature, so the helpers get an empty one.
+        // 2. Name the parts.
         let mut ids = vec![FuncOrDataId::Func(function)];
-        let own_name = |module: &Self, suffix| {
-            format!(
-                "{}.{suffix}",
-                module.describe_symbol(FuncOrDataId::Func(function)).0
-            )
-        };
         for part in &parts[1..] {
-            let unknown = Signature::new(self.isa().default_call_conv());
+            let (owner, _) = self.describe_symbol(ids[0]);
             ids.push(match &part.kind {
-                PartKind::Tables => FuncOrDataId::Data(self.inner.declare_data(
-                    &own_name(self, "sjlj_tables"),
-                    Linkage::Local,
-                    false,
-                    false,
-                )?),
-                PartKind::Code => FuncOrDataId::Func(self.inner.declare_function(
-                    &own_name(self, "sjlj_body"),
-                    Linkage::Local,
-                    &unknown,
-                )?),
-                PartKind::SharedCode(name) => FuncOrDataId::Func(self.inner.declare_function(
-                    name,
-                    Linkage::Local,
-                    &unknown,
-                )?),
+                PartKind::Code => {
+                    FuncOrDataId::Func(self.declare_helper(&format!("{owner}.sjlj_body"))?)
+                }
+                PartKind::SharedCode(name) => FuncOrDataId::Func(self.declare_helper(name)?),
+                PartKind::Tables => {
+                    let name = format!("{owner}.sjlj_tables");
+                    FuncOrDataId::Data(self.declare_data(&name, Linkage::Local, false, false)?)
+                }
             });
         }
 
@@ -108,6 +99,11 @@ impl<M: Module> SjljModule<M> {
             self.bodies.insert(function, id);
         }
         Ok(())
+    }
+
+    /// Only relocations refer to it, so its signature does not matter.
+    fn declare_helper(&mut self, name: &str) -> ModuleResult<FuncId> {
+        self.declare_function(name, Linkage::Local, &self.make_signature())
     }
 
     /// A relocation needs only an address, so any declaration of the name will do.
@@ -223,11 +219,7 @@ impl<M: Module> SjljModule<M> {
             ctx.compile(&*self.compiler.target.isa, &mut ControlPlane::default())?;
             let (parts, body, imports) = emit::assemble(&self.compiler, &ctx, Additions::default())
                 .map_err(|fault| refuse(fault.reason))?;
-            let thunk = self.inner.declare_function(
-                &name,
-                Linkage::Local,
-                &Signature::new(self.isa().default_call_conv()),
-            )?;
+            let thunk = self.declare_helper(&name)?;
             self.install_parts(thunk, parts, body, &imports)?;
             *target = thunk.into();
         }

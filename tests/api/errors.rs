@@ -179,6 +179,25 @@ fn a_symbol_that_is_missing_until_later() {
 }
 
 #[test]
+fn a_callee_that_was_never_declared_leaves_no_helper_behind() {
+    let mut module = object(
+        isa(X86_64, &[]),
+        Config::default().model(Model::Personality),
+    );
+    let error = define(&mut module, &GUARD.replace("%risky", "u0:99")).unwrap_err();
+    assert!(
+        error.to_string().contains("u0:99, which is not declared"),
+        "{error}"
+    );
+    define(
+        &mut module,
+        "function %guard(i64) -> i64 {\nblock0(v0: i64):\nreturn v0\n}",
+    )
+    .unwrap();
+    module.finish().unwrap();
+}
+
+#[test]
 fn misuse_of_an_intrinsic_as_a_symbol() {
     let mut module = jit();
     let signature = parse("function %f() -> i32 {}").signature.clone();
