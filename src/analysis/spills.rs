@@ -143,7 +143,7 @@ struct Planner<'a> {
     loops: &'a LoopAnalysis,
     /// The last value found live into each block.
     visited: SecondaryMap<Block, Option<Value>>,
-    /// For each pad, how many of its values the normal path keeps in registers: integers, and others.
+    /// For each pad, how many of its values are kept in registers: integers, and others.
     competitors: SecondaryMap<Block, [u8; 2]>,
     /// How many of each survive a call.
     preserved_registers: [u8; 2],
@@ -158,7 +158,7 @@ impl Planner<'_> {
         value: Value,
         uses: impl ExactSizeIterator<Item = Block> + Clone,
     ) -> Option<(Spill, u32)> {
-        let (func, flow) = (self.func, self.flow);
+        let func = self.func;
         let defined_in = defining_block(func, value)?;
         let definition = func.dfg.value_def(value).inst();
         let opcode = definition.map(|inst| func.dfg.insts[inst].opcode());
@@ -173,37 +173,11 @@ impl Planner<'_> {
         let needed_by = *pads.first()?;
 
         let rebuilt = definition.filter(|_| folds || opcode.is_some_and(is_constant));
-        let on_normal_path = uses.clone().any(|block| !flow.is_handler_only(block));
-        let class = usize::from(!func.dfg.value_type(value).is_int());
-        let competitors = pads.iter().map(|&pad| self.competitors[pad][class]).max();
-        let competitors = competitors.unwrap_or_default();
-        let crowded = pads.len() > FEW_RELOADS.max(uses.len()) || competitors == MOST_COMPETITORS;
-        let (store, fetching_uses, register_uses) = if last.is_none() || on_normal_path && crowded {
-            (StorePoint::AtDefinition, uses.collect(), Vec::new())
-        } else {
-            let stored_in = match rebuilt {
-                Some(_) => defined_in,
-                None => self.latest_store(defined_in, &pads),
-            };
-            // With no register left to cross the call in, it would be stored a second time.
-            let has_no_register = competitors >= self.preserved_registers[class];
-            let call_level = self.loops.loop_level(flow.dominator(needed_by));
-            let (fetching, mut in_register): (Vec<_>, Vec<_>) = uses.partition(|&block| {
-                let is_cheap = has_no_register && self.loops.loop_level(block) <= call_level;
-                (is_cheap || flow.is_handler_only(block))
-                    && block != stored_in
-                    && flow.domtree.block_dominates(stored_in, block)
-            });
-            if !in_register.is_empty() {
-                pads.iter()
-                    .for_each(|&pad| self.competitors[pad][class] += u8::from(on_normal_path));
-            }
-            // The store is a use too, and an irreducible loop can put it after a landing.
-            if stored_in != defined_in && flow.is_after_landing(stored_in) {
-                in_register.push(stored_in);
-            }
-            (StorePoint::EndOf(stored_in), fetching, in_register)
-        };
+        let planned = last.and_then(|_| {
+            self.store_late(value, defined_in, rebuilt.is_some(), &pads, uses.clone())
+        });
+        let (store, fetching_uses, register_uses) =
+            planned.unwrap_or_else(|| (StorePoint::AtDefinition, uses.collect(), Vec::new()));
         let home = rebuilt.map_or(Home::Slot { offset: 0, store }, Home::Rebuilt);
         Some((
             Spill {
@@ -216,6 +190,49 @@ impl Planner<'_> {
             },
             last.unwrap_or(u32::MAX),
         ))
+    }
+
+    /// The latest store, the uses that fetch the value and those that expect it in a register.
+    /// `None` if the last would take too many reloads.
+    fn store_late(
+        &mut self,
+        value: Value,
+        defined_in: Block,
+        is_rebuilt: bool,
+        pads: &[Block],
+        uses: impl ExactSizeIterator<Item = Block>,
+    ) -> Option<(StorePoint, Vec<Block>, Vec<Block>)> {
+        let flow = self.flow;
+        let most_reloads = FEW_RELOADS.max(uses.len());
+        let stored_in = if is_rebuilt {
+            defined_in
+        } else {
+            self.latest_store(defined_in, pads)
+        };
+        let class = usize::from(!self.func.dfg.value_type(value).is_int());
+        let competitors = pads.iter().map(|&pad| self.competitors[pad][class]).max()?;
+
+        // With no register left to cross the call in, it would be stored a second time.
+        let has_no_register = competitors >= self.preserved_registers[class];
+        let call_level = self.loops.loop_level(flow.dominator(pads[0]));
+        let (fetching, mut in_register): (Vec<_>, Vec<_>) = uses.partition(|&block| {
+            let is_cheap = has_no_register && self.loops.loop_level(block) <= call_level;
+            (is_cheap || flow.is_handler_only(block))
+                && block != stored_in
+                && flow.domtree.block_dominates(stored_in, block)
+        });
+        if !in_register.is_empty() {
+            if pads.len() > most_reloads || competitors == MOST_COMPETITORS {
+                return None;
+            }
+            pads.iter()
+                .for_each(|&pad| self.competitors[pad][class] += 1);
+        }
+        // The store is a use too, and an irreducible loop can put it after a landing.
+        if stored_in != defined_in && flow.is_after_landing(stored_in) {
+            in_register.push(stored_in);
+        }
+        Some((StorePoint::EndOf(stored_in), fetching, in_register))
     }
 
     /// Walks backwards from the uses to the definition.

@@ -12,8 +12,9 @@ use cranelift_codegen::Context;
 use cranelift_codegen::control::ControlPlane;
 use cranelift_codegen::ir::{
     AbiParam, ArgumentPurpose, ExtFuncData, Function, Inst, InstBuilder, InstructionData,
-    Signature, UserFuncName, Value, types,
+    Signature, UserFuncName, Value,
 };
+use cranelift_codegen::isa::CallConv;
 
 use crate::Compiler;
 use crate::error::Fault;
@@ -66,16 +67,15 @@ fn exits(func: &Function) -> Vec<Inst> {
 /// Asks Cranelift, by compiling an empty function with these results and no return area allowed.
 fn has_return_area(signature: &Signature, compiler: &Compiler) -> Result<bool, Fault> {
     let isa = &*compiler.target.back_end_isa;
-    let registers = |result: &AbiParam| {
-        if matches!(result.value_type, types::I128 | types::F128) {
-            2
-        } else {
-            1
+    // Even one result may not fit: riscv64 returns every vector in memory.
+    let surely_fits = match signature.returns[..] {
+        [] => true,
+        [AbiParam { value_type, .. }] => {
+            (value_type.is_int() || value_type.is_float()) && value_type.bits() <= 64
         }
+        _ => false,
     };
-    if !isa.flags().enable_multi_ret_implicit_sret()
-        || signature.returns.iter().map(registers).sum::<usize>() <= 1
-    {
+    if surely_fits || !isa.flags().enable_multi_ret_implicit_sret() {
         return Ok(false);
     }
     let strict = with_flags(isa, &[("enable_multi_ret_implicit_sret", "false")])
@@ -107,9 +107,15 @@ fn return_explicitly(func: &mut Function, pointer: Value) {
         {
             param.purpose = ArgumentPurpose::Normal;
         }
-        signature.returns.push(result);
+        // That convention has no results: it restores the register that would hold the pointer.
+        if signature.call_conv != CallConv::PreserveAll {
+            signature.returns.push(result);
+        }
     };
     make_explicit(&mut func.signature);
+    if func.signature.returns.is_empty() {
+        return;
+    }
     for exit in exits(func) {
         let Some(callee_signature) = func.dfg.call_signature(exit) else {
             func.replace(exit).return_(&[pointer]);

@@ -15,7 +15,8 @@ impl<M: Module> SjljModule<M> {
         self.compiler.facts.nothrow.extend(self.symbols(function));
     }
 
-    /// Finds which of these functions cannot throw, before they are defined, and returns them.
+    /// Finds which of these functions cannot throw, and returns them. Those that are defined already
+    /// are passed over.
     ///
     /// Without this, the module still learns that of each function as it is defined, which covers
     /// callees defined before their callers, and self-recursion. This covers any order and any
@@ -25,7 +26,9 @@ impl<M: Module> SjljModule<M> {
         &mut self,
         functions: impl IntoIterator<Item = (FuncId, &'a Function)>,
     ) -> Vec<FuncId> {
-        let functions = functions.into_iter().filter(|&(id, _)| self.is_final(id));
+        let functions = functions
+            .into_iter()
+            .filter(|&(id, _)| self.is_final(id) && !self.defined.contains(id));
         let (ids, escapes): (Vec<FuncId>, Vec<Escapes>) = functions
             .map(|(id, func)| (id, Survey::of(func, &self.compiler).escapes))
             .unzip();

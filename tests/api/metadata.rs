@@ -137,6 +137,68 @@ fn objects_have_unwind_tables_unless_the_flag_is_off() {
 }
 
 #[test]
+fn one_vector_result_needs_the_wrapper_only_on_riscv64() {
+    let text = GUARD.replace("%guard(i64) -> i64", "%guard(i64) -> i64x2");
+    let text = text
+        .replace("return v1", "v8 = splat.i64x2 v1\n return v8")
+        .replace("return v3", "v9 = splat.i64x2 v3\n return v9");
+    for (triple, body) in [
+        (X86_64, 0),
+        (AARCH64, 0),
+        ("riscv64gc-unknown-linux-gnu", 1),
+    ] {
+        let mut builder = isa::lookup_by_name(triple).unwrap();
+        if body == 1 {
+            builder.enable("has_v").unwrap();
+        }
+        let isa = builder
+            .finish(flags(&[("enable_multi_ret_implicit_sret", "true")]))
+            .unwrap();
+        let compiled = Compiler::new(&*isa, Config::default())
+            .unwrap()
+            .compile(&mut Context::for_function(parse(&text)));
+        assert_eq!(compiled.unwrap().body, body, "{triple}");
+    }
+}
+
+#[test]
+fn values_that_only_a_handler_uses_are_not_reloaded_by_every_pad() {
+    const COUNT: usize = 50;
+    let each = |line: &dyn Fn(usize) -> String| (1..=COUNT).map(line).collect::<String>();
+    let text = format!(
+        "function %f(i64) {{
+            sig0 = ()
+            fn0 = %risky sig0
+        block0(v0: i64):
+            try_call fn0(), sig0, block100, [default: block101]
+        block100:
+            return
+        block101:
+            {}
+            brif v0, block1, block{last}
+        {}
+        block{last}:
+            {}
+            return
+        }}",
+        each(&|n| format!("v{n} = load.i64 v0+{}\n", 8 * n)),
+        each(&|n| format!(
+            "block{n}:\n try_call fn0(), sig0, block{}, [tag{n}: block{}]\n",
+            n + 1,
+            COUNT + 1
+        )),
+        each(&|n| format!("store v{n}, v0+{}\n", 16 * n)),
+        last = COUNT + 1,
+    );
+    let listing = Compiler::new(&*isa(X86_64, &[]), Config::default())
+        .unwrap()
+        .describe(&parse(&text))
+        .unwrap();
+    let loads = listing.ir.matches("= load").count();
+    assert!(loads < 8 * COUNT, "{loads} loads");
+}
+
+#[test]
 fn an_implicit_return_area_moves_the_body_behind_a_wrapper() {
     let text = "
     function %many(i64) -> i64, i64, i64, i64, i64, i64, i64, i64, i64 {

@@ -84,6 +84,15 @@ fn a_body_that_belies_the_inference_is_refused() {
 }
 
 #[test]
+fn a_function_that_is_defined_is_not_inferred_from_another_body() {
+    let mut module = jit();
+    let risky = define(&mut module, RISKY).unwrap();
+    assert_eq!(module.infer_nothrow([(risky, &parse(QUIET))]), []);
+    let guard = define(&mut module, GUARD).unwrap();
+    assert_eq!(run(&mut module, guard, 5), Ok(10));
+}
+
+#[test]
 fn a_failed_definition_teaches_nothing() {
     let mut module = jit();
     let invalid = calling("risky", "risky").replace("iadd v0, v2", "iadd v1, v2");
