@@ -31,7 +31,7 @@ pub fn case(seed: u64) -> Result<Case> {
 /// read.
 pub fn bytes(seed: u64) -> Vec<u8> {
     let mut random = fastrand::Rng::with_seed(seed);
-    let mut bytes = vec![0; 256 << random.u32(0..6)];
+    let mut bytes = vec![0; 256 << random.u32(0..8)];
     random.fill(&mut bytes);
     bytes
 }

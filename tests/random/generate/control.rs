@@ -74,8 +74,13 @@ impl<'a> Body<'a, '_> {
         let prototype = &prototypes[index];
         let mut function = prototype.empty_function();
         let callees = [prototypes, &intrinsics(dialect)].concat();
+        // The lowering changes its methods in very large functions.
+        let budget = match dice.one_in(150) {
+            true => dice.within(100..=500),
+            false => dice.count(7, 24) + 1,
+        };
         let mut body = Body {
-            budget: dice.count(7, 24) + 1,
+            budget,
             dice,
             dialect,
             imports: vec![None; callees.len()],

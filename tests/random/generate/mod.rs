@@ -218,6 +218,24 @@ impl Prototype {
             signature.returns =
                 Vec::from_iter((0..dice.count(2, 14)).map(|_| AbiParam::new(data(dice))));
         }
+        // Cranelift copies a struct by calling `memcpy` as if that had the call's own convention.
+        let takes_structs =
+            dialect.is_x86() && [convention, dialect.host_convention()] == [CallConv::SystemV; 2];
+        for (param, &kind) in signature.params.iter_mut().zip(&prototype.params) {
+            match kind {
+                Kind::Pointer
+                    if takes_structs
+                        && param.purpose == ArgumentPurpose::Normal
+                        && dice.one_in(2) =>
+                {
+                    param.purpose = ArgumentPurpose::StructArgument(POINTEE);
+                }
+                Kind::Data(I8 | I16 | I32) => {
+                    *param = dice.pick(&[*param, param.uext(), param.sext()])
+                }
+                _ => {}
+            }
+        }
         prototype.may_throw = !dice.one_in(6);
         prototype.is_recursive = dice.one_in(4);
         prototype

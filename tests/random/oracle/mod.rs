@@ -3,13 +3,14 @@
 //! It shares nothing with the lowering: an exception is an `Err` that each frame looks up in its
 //! table. Every value is its bits in a `u128`, and an address is an index into one byte vector.
 
+mod evaluate;
+
 use std::collections::{BTreeSet, HashMap};
 
 use cranelift_sjlj::codegen::entity::SecondaryMap;
-use cranelift_sjlj::codegen::ir::condcodes::IntCC;
 use cranelift_sjlj::codegen::ir::{
     ArgumentPurpose, BlockArg, BlockCall, ExceptionTable, ExceptionTableItem, FuncRef, Function,
-    Inst, InstructionData as Data, Opcode, Type, Value,
+    Inst, InstructionData as Data, Opcode, Value,
 };
 use cranelift_sjlj::runtime::Exception;
 
@@ -51,7 +52,7 @@ impl Frame<'_> {
 
     fn set(&mut self, values: &[Value], contents: &[u128]) {
         for (&value, &bits) in values.iter().zip(contents) {
-            self.values[value] = bits & mask(self.function.dfg.value_type(value));
+            self.values[value] = bits & evaluate::mask(self.function.dfg.value_type(value));
             self.ages[value] = self.catches;
         }
     }
@@ -137,6 +138,14 @@ impl<'a> Oracle<'a> {
 
     fn run(&mut self, function: &Function, args: &[u128]) -> Result<Vec<u128>, Stop> {
         let stack_top = self.bytes.len();
+        let mut args = args.to_vec();
+        for (arg, param) in args.iter_mut().zip(&function.signature.params) {
+            if let ArgumentPurpose::StructArgument(size) = param.purpose {
+                let original = std::mem::replace(arg, self.bytes.len() as u128) as usize;
+                self.bytes
+                    .extend_from_within(original..original + size as usize);
+            }
+        }
         let slots = function.sized_stack_slots.values().map(|slot| {
             let address = self.bytes.len();
             self.bytes.resize(address + slot.size as usize, 0);
@@ -150,7 +159,7 @@ impl<'a> Oracle<'a> {
             catches: 0,
             ages: SecondaryMap::new(),
         };
-        let mut results = self.run_blocks(&mut frame, args);
+        let mut results = self.run_blocks(&mut frame, &args);
         self.bytes.truncate(stack_top);
         if let Ok(results) = &mut results
             && let Some(sret) = function
@@ -358,92 +367,4 @@ impl<'a> Oracle<'a> {
             Ok(found || self.run(matcher, &args)?[0] != 0)
         })
     }
-
-    /// An instruction that neither branches nor calls. The caller trims the result to its type.
-    fn evaluate(&mut self, frame: &Frame, inst: Inst, args: &[u128]) -> u128 {
-        let dfg = &frame.function.dfg;
-        let ty = dfg.ctrl_typevar(inst);
-        let size = ty.bytes() as usize;
-        let address = |base: u128, offset| base as usize + i32::from(offset) as usize;
-        match (dfg.insts[inst], args) {
-            (Data::UnaryImm { imm, .. }, []) => imm.bits() as u128,
-            (Data::UnaryIeee16 { imm, .. }, []) => imm.bits().into(),
-            (Data::UnaryIeee32 { imm, .. }, []) => imm.bits().into(),
-            (Data::UnaryIeee64 { imm, .. }, []) => imm.bits().into(),
-            (
-                Data::UnaryConst {
-                    constant_handle, ..
-                },
-                [],
-            ) => {
-                let bytes = dfg.constants.get(constant_handle).as_slice();
-                u128::from_le_bytes(bytes.try_into().unwrap())
-            }
-            (Data::FuncAddr { func_ref, .. }, []) => {
-                self.address_of(frame.function, func_ref) as u128
-            }
-            (
-                Data::StackAddr {
-                    stack_slot, offset, ..
-                },
-                [],
-            ) => address(frame.slots[stack_slot.as_u32() as usize] as u128, offset) as u128,
-            (Data::Load { offset, .. }, &[base]) => self.load(address(base, offset), size),
-            (Data::Store { offset, .. }, &[bits, base]) => {
-                self.bytes[address(base, offset)..][..size]
-                    .copy_from_slice(&bits.to_le_bytes()[..size]);
-                0
-            }
-            (Data::IntCompare { cond, .. }, &[a, b]) => u128::from(match cond {
-                IntCC::Equal => a == b,
-                IntCC::UnsignedLessThan => a < b,
-                IntCC::SignedLessThan => (a ^ sign(ty)) < (b ^ sign(ty)),
-                _ => unreachable!("the generator does not use `icmp {cond}`"),
-            }),
-            // The generator reaches lanes only in `i64x2`.
-            (Data::BinaryImm8 { imm: lane, .. }, &[lanes]) => lanes >> (64 * lane),
-            (Data::TernaryImm8 { imm: lane, .. }, &[lanes, word]) => {
-                lanes & !(u128::from(u64::MAX) << (64 * lane)) | word << (64 * lane)
-            }
-            (data, _) => match (data.opcode(), args) {
-                (Opcode::GetPinnedReg, []) => self.pinned,
-                (Opcode::SetPinnedReg, &[bits]) => std::mem::replace(&mut self.pinned, bits),
-                (Opcode::Bitcast | Opcode::Ireduce | Opcode::Uextend | Opcode::Isplit, &[bits]) => {
-                    bits
-                }
-                (Opcode::Splat, &[word]) => word << 64 | word,
-                (Opcode::Iconcat, &[low, high]) => high << 64 | low,
-                (Opcode::Iadd, &[a, b]) => lanewise(ty, a, b, u128::wrapping_add),
-                (Opcode::Isub, &[a, b]) => lanewise(ty, a, b, u128::wrapping_sub),
-                (Opcode::Imul, &[a, b]) => lanewise(ty, a, b, u128::wrapping_mul),
-                (Opcode::Band, &[a, b]) => a & b,
-                (Opcode::Bxor, &[a, b]) => a ^ b,
-                (Opcode::Rotl, &[word, count]) => (word as u64).rotate_left(count as u32).into(),
-                (Opcode::Fcopysign, &[a, b]) => a & !sign(ty) | b & sign(ty),
-                (Opcode::Select, &[condition, a, b]) => {
-                    if condition != 0 {
-                        a
-                    } else {
-                        b
-                    }
-                }
-                _ => unreachable!("no program runs `{}`", dfg.display_inst(inst)),
-            },
-        }
-    }
-}
-
-fn mask(ty: Type) -> u128 {
-    u128::MAX >> (128 - ty.bits())
-}
-
-fn sign(ty: Type) -> u128 {
-    1 << (ty.bits() - 1)
-}
-
-fn lanewise(ty: Type, a: u128, b: u128, operation: fn(u128, u128) -> u128) -> u128 {
-    let shifts = (0..ty.bits()).step_by(ty.lane_bits() as usize);
-    shifts
-        .map(|at| (operation(a >> at, b >> at) & mask(ty.lane_type())) << at)
-        .sum()
 }
