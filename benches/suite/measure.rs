@@ -150,10 +150,12 @@ impl Field {
 
     /// The iterations that fill a sample.
     fn calibrate(&mut self, peer: usize, case: Case) -> Result<i64> {
+        // A new thread starts with cold caches and predictors, which a short sample would show.
+        let sample = if case.threads > 1 { 3 * SAMPLE } else { SAMPLE };
         let (case, mut iterations) = (case.threads(1), case.workload.period());
         // Asking twice keeps one interruption from ending the search early.
-        while self.run(peer, 0, case, iterations)? < SAMPLE
-            || self.run(peer, 0, case, iterations)? < SAMPLE
+        while self.run(peer, 0, case, iterations)? < sample
+            || self.run(peer, 0, case, iterations)? < sample
         {
             iterations *= 2;
         }

@@ -71,7 +71,7 @@ impl Peer {
             Self::Personality(place) => ("personality model", Some(place)),
             Self::NoTry(place) => ("Cranelift, no try", Some(place)),
             Self::Floor(place) => ("assembly floor", Some(place)),
-            Self::FramedFloor(place) => ("floor with a frame", Some(place)),
+            Self::FramedFloor(place) => ("assembly with a frame", Some(place)),
             Self::Flag => ("Cranelift, error flag", None),
             Self::Setjmp => ("Cranelift, libc setjmp", None),
             Self::Tables => ("Cranelift, tables", None),

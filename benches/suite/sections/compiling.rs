@@ -17,6 +17,7 @@ use crate::peers::build::write_scratch;
 use crate::peers::cranelift::{check_contexts, object_builder};
 use crate::report::Report;
 
+/// They are all alike.
 const FUNCTIONS: usize = 4;
 const CALLS: usize = 48;
 
@@ -53,7 +54,7 @@ fn time(report: &mut Report, budget: Duration) -> Result<()> {
     let best = best_of(budget, variants.len() * COMPILERS.len(), |index, _| {
         let (input, verifier) = variants[index / COMPILERS.len()];
         let (time, _) = input.compile(COMPILERS[index % COMPILERS.len()], verifier)?;
-        Ok(time.as_secs_f64() * 1e6 / FUNCTIONS as f64)
+        Ok(time.as_secs_f64() * 1e6)
     })?;
     let mut rows = Vec::new();
     for ((input, verifier), &times) in variants.into_iter().zip(best.values.as_chunks().0) {
@@ -143,7 +144,7 @@ impl Input {
         Program::shapes(module, self.0, self.1, FUNCTIONS, CALLS)
     }
 
-    /// The time spent in `define_function`, and the object file.
+    /// The least time that `define_function` took, and the object file.
     fn compile(self, model: Option<Model>, verifier: Verifier) -> Result<(Duration, Vec<u8>)> {
         let (time, product) = if let Some(model) = model {
             let config = Config::default()

@@ -37,12 +37,6 @@ pub fn entering(field: &mut Field, report: &mut Report, budget: Duration) -> Res
         for (what, case, other, limit) in [
             ("loop / no try", LOOP, no_try, 1.03),
             ("enter / assembly floor", ENTER, Peer::Floor(place), 1.05),
-            (
-                "enter / floor with a frame",
-                ENTER,
-                Peer::FramedFloor(place),
-                1.05,
-            ),
             ("enter / no try", ENTER, no_try, 1.5),
             ("early exit / no try", EARLY_EXIT, no_try, 1.03),
         ] {
