@@ -124,7 +124,11 @@ impl Body<'_, '_> {
             return;
         };
         let call = self.prepare(index, Self::value);
-        if self.callees[index].has_sret() && self.dialect.is_x86() && call.address.is_some() {
+        let callee = &self.callees[index];
+        let returns_address = callee.has_sret()
+            && self.dialect.is_x86()
+            && callee.signature.call_conv != CallConv::PreserveAll;
+        if returns_address && call.address.is_some() {
             return self.call_for_struct_address(call);
         }
         let results = self.plain_call(&call);

@@ -198,11 +198,7 @@ impl Prototype {
             })
             .collect();
         params.insert(dice.within(0..=params.len()), Kind::Memory);
-        let allows_sret = match convention {
-            CallConv::PreserveAll => false,
-            CallConv::Tail => twin.is_none() && dialect.is_x86(),
-            _ => true,
-        };
+        let allows_sret = twin.is_none() && (convention != CallConv::Tail || dialect.is_x86());
         let has_sret = allows_sret && dice.one_in(6);
         if has_sret {
             params.insert(0, Kind::Pointer);
