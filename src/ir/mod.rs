@@ -24,6 +24,8 @@ pub(crate) mod local {
     pub(crate) const TABLES: &str = "sjlj_tables";
     /// The address of this is to become a read of the thread pointer.
     pub(crate) const THREAD_POINTER: &str = "sjlj_thread_pointer";
-    /// A call to this marks a return that is to become an indirect jump.
+    /// A call to this marks a return whose epilogue is to be shortened.
+    pub(crate) const RETURN: &str = "sjlj_return";
+    /// The same, for one that is also to become an indirect jump.
     pub(crate) const RETURN_BY_JUMP: &str = "sjlj_return_by_jump";
 }

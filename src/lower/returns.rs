@@ -1,13 +1,17 @@
-//! Returning after a landing without consulting the return predictor, on x86-64.
+//! Cheaper returns on x86-64. IR cannot express them, so each return is marked here and rewritten
+//! once it is machine code.
 //!
-//! A jump leaves the return addresses of the skipped frames in the predictor, so the catcher's
-//! `ret` is certain to be mispredicted, and that is half the cost of a short throw. An indirect jump
-//! is predicted like any other branch. IR cannot express one here, so the returns that only
-//! handlers reach are marked, and patched once they are machine code.
+//! - Cranelift's epilogue copies `rbp` to `rsp`, which already holds that value. The copy makes
+//!   every later stack access wait for the callee's reload of `rbp`, and dropping it wins back much
+//!   of what a context costs.
+//! - A jump leaves the return addresses of the skipped frames in the return predictor, so the
+//!   catcher's `ret` is certain to be mispredicted, which is half the cost of a short throw. A return
+//!   that only handlers reach becomes an indirect jump, which is predicted like any other branch.
 
 use cranelift_codegen::FxHashMap;
 use cranelift_codegen::cursor::Cursor;
-use cranelift_codegen::ir::{Block, Inst, InstBuilder, InstructionData, Opcode, Signature, types};
+use cranelift_codegen::entity::EntitySet;
+use cranelift_codegen::ir::{Block, Inst, InstBuilder, InstructionData, Opcode, Signature};
 use cranelift_codegen::isa::CallConv;
 
 use crate::ir::{Editor, local};
@@ -17,42 +21,29 @@ use crate::machine::Arch;
 const MOST_COPIED: usize = 8;
 
 pub(super) fn mark(editor: &mut Editor<'_>, handler_only: &[Block]) {
-    if editor.compiler.target.arch != Some(Arch::X86_64)
-        || !leaves_rcx_free(&editor.pos.func.signature)
-    {
+    if editor.compiler.target.arch != Some(Arch::X86_64) {
         return;
     }
-    for &block in handler_only {
-        copy_shared_return(editor, block);
+    let mut by_jump = EntitySet::new();
+    // The jump needs a register, and this convention has none to spare.
+    if editor.pos.func.signature.call_conv != CallConv::PreserveAll {
+        for &block in handler_only {
+            copy_shared_return(editor, block);
+            by_jump.insert(block);
+        }
+    }
+    for block in editor.pos.func.layout.blocks().collect::<Vec<_>>() {
         let exit = editor.terminator(block);
         if editor.pos.func.dfg.insts[exit].opcode() == Opcode::Return {
             editor.goto(exit);
-            let marker = editor.import(local::RETURN_BY_JUMP, true, || {
-                Signature::new(CallConv::PreserveAll)
-            });
+            let name = if by_jump.contains(block) {
+                local::RETURN_BY_JUMP
+            } else {
+                local::RETURN
+            };
+            let marker = editor.import(name, true, || Signature::new(CallConv::PreserveAll));
             editor.ins().call(marker, &[]);
         }
-    }
-}
-
-/// The jump goes through `rcx`, the second integer result in `tail` and at most the third elsewhere.
-fn leaves_rcx_free(signature: &Signature) -> bool {
-    let words = |ty| {
-        if ty == types::I128 {
-            2
-        } else {
-            usize::from(types::Type::is_int(ty))
-        }
-    };
-    let results: usize = signature
-        .returns
-        .iter()
-        .map(|result| words(result.value_type))
-        .sum();
-    match signature.call_conv {
-        CallConv::PreserveAll => false,
-        CallConv::Tail => results <= 1,
-        _ => results <= 2,
     }
 }
 

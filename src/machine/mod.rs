@@ -100,7 +100,8 @@ impl Arch {
         thread_head_offset: Option<i32>,
     ) -> bool {
         match (self, str::from_utf8(name), thread_head_offset) {
-            (Self::X86_64, Ok(local::RETURN_BY_JUMP), _) => x86_64::return_by_jump(code, at),
+            (Self::X86_64, Ok(local::RETURN), _) => x86_64::rewrite_return(code, at, false),
+            (Self::X86_64, Ok(local::RETURN_BY_JUMP), _) => x86_64::rewrite_return(code, at, true),
             (Self::X86_64, Ok(local::THREAD_POINTER), Some(_)) => {
                 x86_64::read_thread_pointer(code, at)
             }

@@ -107,23 +107,41 @@ pub(super) fn setjmp(vectors: bool) -> Vec<u8> {
     code.0
 }
 
-/// Erases the marker call whose relocation is at `at`, and makes the return after it a jump.
+/// Rewrites the code from the marker call whose relocation is at `at` to the end of the return after
+/// it: without the call, without `mov rsp, rbp`, and perhaps with a jump for the `ret`.
 ///
-/// Only moves, reloads and the epilogue lie between the two. Their constants are offsets in a frame
-/// of under 1 GiB, which follow a ModRM or SIB byte, so none of them can spell the pattern.
-pub(super) fn return_by_jump(code: &mut [u8], at: usize) {
-    const NOP_5: [u8; 5] = [0x0f, 0x1f, 0x44, 0x00, 0x00];
-    const RESTORE_FRAME: [u8; 4] = [0x48, 0x89, 0xec, 0x5d]; // mov rsp, rbp; pop rbp
-    const LEAVE_BY_JUMP: [u8; 5] = [0xc9, 0x59, JMP_RCX[0], JMP_RCX[1], 0xcc]; // leave; pop rcx; jmp rcx; int3
+/// Only moves, reloads and the epilogue lie between the two, so the code has no label and can be
+/// moved. Its constants are offsets in a frame of under 1 GiB, which follow a ModRM or SIB byte, so
+/// none of them can spell the pattern.
+pub(super) fn rewrite_return(code: &mut [u8], at: usize, by_jump: bool) {
+    const CALL_LENGTH: usize = 5;
+    const RESTORE_FRAME: [u8; 4] = [0x48, 0x89, 0xec, POP_RBP]; // mov rsp, rbp; pop rbp
+    const POP_RBP: u8 = 0x5d;
+    // No convention returns a value in `r11`.
+    const JUMP: [u8; 5] = [0x41, 0x5b, 0x41, 0xff, 0xe3]; // pop r11; jmp r11
+    const INT3: u8 = 0xcc;
 
-    let (call, rest) = code[at - 1..].split_at_mut(NOP_5.len());
-    call.copy_from_slice(&NOP_5);
-    // A `tail` function with stack arguments ends in `ret N`, and stays as it is.
-    if let Some(epilogue) = rest.windows(4).position(|bytes| bytes == RESTORE_FRAME)
-        && rest.get(epilogue + 4) == Some(&RET)
-    {
-        rest[epilogue..][..5].copy_from_slice(&LEAVE_BY_JUMP);
-    }
+    let code = &mut code[at - 1..];
+    let moves = code[CALL_LENGTH..]
+        .windows(4)
+        .position(|bytes| bytes == RESTORE_FRAME);
+    let moves = CALL_LENGTH..CALL_LENGTH + moves.expect("an epilogue follows the marker");
+    // A `tail` function with stack arguments ends in `ret N`, and keeps it.
+    let ret = moves.end + RESTORE_FRAME.len();
+    let (end, is_plain) = if code[ret] == RET {
+        (ret + 1, true)
+    } else {
+        (ret + 3, false)
+    };
+    let exit = if by_jump && is_plain {
+        &JUMP
+    } else {
+        &code[ret..end]
+    };
+
+    let mut rewritten = [&code[moves], &[POP_RBP], exit].concat();
+    rewritten.resize(end, INT3);
+    code[..end].copy_from_slice(&rewritten);
 }
 
 /// Turns the `movabs register, address` whose address is at `at` into `mov register, fs:[0]`. The
