@@ -9,6 +9,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use cranelift_codegen::entity::SecondaryMap;
+use cranelift_codegen::flowgraph::{BlockPredecessor, PredIter};
 use cranelift_codegen::ir::{Block, Function, Inst, Opcode, Value, ValueDef};
 use cranelift_codegen::loop_analysis::LoopAnalysis;
 
@@ -68,7 +69,8 @@ pub(crate) fn plan_spills(
         visited: SecondaryMap::new(),
         competitors: SecondaryMap::new(),
         preserved_registers: target.preserved_registers(),
-        work: Default::default(),
+        path: Vec::new(),
+        postponed: Vec::new(),
     };
     let mut spills = Vec::new();
     let mut lives = Vec::new();
@@ -147,8 +149,10 @@ struct Planner<'a> {
     competitors: SecondaryMap<Block, [u8; 2]>,
     /// How many of each survive a call.
     preserved_registers: [u8; 2],
-    /// Blocks to visit: those after a landing, and the others, which only matter once a pad is found.
-    work: [Vec<Block>; 2],
+    /// The edges still to follow from each block on the walk's path.
+    path: Vec<PredIter<'a>>,
+    /// Blocks that no landing reaches, which only matter once a pad is found.
+    postponed: Vec<Block>,
 }
 
 impl Planner<'_> {
@@ -235,36 +239,53 @@ impl Planner<'_> {
         Some((StorePoint::EndOf(stored_in), fetching, in_register))
     }
 
-    /// Walks backwards from the uses to the definition.
+    /// Walks backwards from the uses to the definition. It goes depth first, one edge at a time, so
+    /// that a join of many handlers leads to a pad, and the budget starts, at once.
     fn walk(
         &mut self,
         value: Value,
         defined_in: Block,
-        uses: impl Iterator<Item = Block>,
+        uses: impl Iterator<Item = Block> + Clone,
         mut budget: usize,
     ) -> Range {
         let flow = self.flow;
         let mut pads = Vec::new();
         let mut last = flow.order[defined_in];
-        self.work.iter_mut().for_each(Vec::clear);
-        self.work[0].extend(uses.inspect(|&block| self.visited[block] = Some(value)));
-        while let Some(block) = self.work[0]
-            .pop()
-            .or_else(|| self.work[1].pop().filter(|_| !pads.is_empty()))
-        {
-            last = last.max(flow.order[block]);
-            pads.extend(flow.is_pad(block).then_some(block));
-            for from in flow.predecessors(block) {
+        uses.clone()
+            .for_each(|block| self.visited[block] = Some(value));
+        let mut roots = uses;
+        self.path.clear();
+        self.postponed.clear();
+        loop {
+            let block = if let Some(edges) = self.path.last_mut() {
+                let Some(BlockPredecessor { block: from, .. }) = edges.next() else {
+                    self.path.pop();
+                    continue;
+                };
                 if !pads.is_empty() {
                     let Some(rest) = budget.checked_sub(1) else {
                         return Range { pads, last: None };
                     };
                     budget = rest;
                 }
-                if from != defined_in && self.visited[from].replace(value) != Some(value) {
-                    self.work[usize::from(!flow.is_after_landing(from))].push(from);
+                if from == defined_in || self.visited[from].replace(value) == Some(value) {
+                    continue;
                 }
-            }
+                if !flow.is_after_landing(from) {
+                    self.postponed.push(from);
+                    continue;
+                }
+                from
+            } else if let Some(root) = roots.next() {
+                root
+            } else if let Some(block) = self.postponed.pop().filter(|_| !pads.is_empty()) {
+                block
+            } else {
+                break;
+            };
+            last = last.max(flow.order[block]);
+            pads.extend(flow.is_pad(block).then_some(block));
+            self.path.push(flow.cfg.pred_iter(block));
         }
         Range {
             pads,
