@@ -1,7 +1,7 @@
 //! Random programs with exceptions, checked against an interpreter.
 //!
-//! `SJLJ_RANDOM_SEED` and `SJLJ_RANDOM_COUNT` choose the programs. A failure prints the CLIF and
-//! the seed. For a long run:
+//! `SJLJ_RANDOM_SEED` and `SJLJ_RANDOM_COUNT` choose the programs, and `SJLJ_RANDOM_BYTES` caps
+//! their size. A failure prints the CLIF and the seed. For a long run:
 //!
 //! ```sh
 //! SJLJ_RANDOM_COUNT=100000 cargo test --release --all-features --test random jit

@@ -11,20 +11,26 @@ use crate::case::Case;
 /// How many programs run in the JIT, unless the environment says otherwise.
 pub const USUAL_COUNT: u64 = 300;
 
-/// `SJLJ_RANDOM_COUNT` seeds, starting at `SJLJ_RANDOM_SEED`.
-pub fn from_environment(usual_count: u64) -> Result<Range<u64>> {
-    let number = |name, default| match env::var(name) {
+fn number(name: &str, default: u64) -> Result<u64> {
+    match env::var(name) {
         Ok(text) => text
             .parse()
             .with_context(|| format!("{name} is not a number")),
         Err(_) => Ok(default),
-    };
+    }
+}
+
+/// `SJLJ_RANDOM_COUNT` seeds, starting at `SJLJ_RANDOM_SEED`.
+pub fn from_environment(usual_count: u64) -> Result<Range<u64>> {
     let first = number("SJLJ_RANDOM_SEED", 0)?;
     Ok(first..first + number("SJLJ_RANDOM_COUNT", usual_count)?)
 }
 
+/// The program for a seed, from at most `SJLJ_RANDOM_BYTES` of its choices.
 pub fn case(seed: u64) -> Result<Case> {
-    Ok(Case::generate(Unstructured::new(&bytes(seed)))?)
+    let mut bytes = bytes(seed);
+    bytes.truncate(number("SJLJ_RANDOM_BYTES", u64::MAX)?.try_into()?);
+    Ok(Case::generate(Unstructured::new(&bytes))?)
 }
 
 /// The generator's choices for a seed. Some run out early, which makes programs small enough to
