@@ -117,11 +117,11 @@ fn lost_store(f: &Lowered, bug: Bug) -> Option<Inst> {
 
 /// Calls that only tell the real back end which returns to patch.
 fn return_markers(function: &Function) -> impl Iterator<Item = Inst> {
-    let marker = ExternalName::testcase("sjlj_return_by_jump");
+    let markers = ["sjlj_return", "sjlj_return_by_jump"].map(ExternalName::testcase);
     insts(function).filter(move |&inst| {
         matches!(
             function.dfg.insts[inst],
-            InstructionData::Call { func_ref, .. } if function.dfg.ext_funcs[func_ref].name == marker
+            InstructionData::Call { func_ref, .. } if markers.contains(&function.dfg.ext_funcs[func_ref].name)
         )
     })
 }
