@@ -54,8 +54,9 @@ typedef void (*sjlj_jump_hook)(const sjlj_exception *exception, const void *fram
 /* Runs at every throw and rethrow, with the thrower's frames still on the stack. */
 sjlj_throw_hook sjlj_set_throw_hook(sjlj_throw_hook hook);
 
-/* Runs before every jump; one throw may jump several times. `frame` is an address in the frame
- * about to be resumed, and everything at a lower address is about to vanish. */
+/* Runs before every jump; one throw may jump several times. `frame` is the stack pointer of the
+ * frame about to be resumed: everything on that stack below it is about to vanish, and nothing at or
+ * above it is. Arguments passed on the stack lie in the caller's frame, so compare a local's address. */
 sjlj_jump_hook sjlj_set_jump_hook(sjlj_jump_hook hook);
 
 /* Runs when no handler exists. If it returns, the runtime prints the tag and aborts. */

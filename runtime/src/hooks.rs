@@ -11,8 +11,11 @@ use crate::storage::HOOKS;
 /// A hook may throw. The new exception replaces the old one and runs the hooks again.
 pub type ThrowHook = unsafe extern "C" fn(exception: &Exception);
 
-/// A hook that also gets an address in the frame that is about to be resumed. Every frame at a
-/// lower address is about to vanish.
+/// A hook that also gets the stack pointer of the frame that is about to be resumed. Everything on
+/// that stack below `frame` is about to vanish, and nothing at or above it is.
+///
+/// To stand for a function, compare the address of one of its stack slots or locals. Arguments that
+/// are passed on the stack lie in the caller's frame, and so do the slots of an inlined function.
 pub type JumpHook = unsafe extern "C" fn(exception: &Exception, frame: *const u8);
 
 /// Laid out as [`HookWords`](crate::abi::HookWords).
@@ -40,13 +43,21 @@ impl Hooks {
         run(&self.uncaught, exception);
     }
 
+    /// # Safety
+    ///
+    /// `landing` is the jump buffer of a live context.
     #[cfg(can_jump)]
-    pub(crate) fn before_jump(&self, exception: &Exception, frame: *const u8) {
+    pub(crate) unsafe fn before_jump(
+        &self,
+        exception: &Exception,
+        landing: *const crate::abi::JumpBuffer,
+    ) {
         let word = self.jump.load(Ordering::Acquire);
-        // SAFETY: the word is 0 or a hook that its setter's caller vouched for.
+        // SAFETY: the caller's contract, and the word is 0 or a hook that its setter's caller
+        // vouched for.
         unsafe {
             if let Some(hook) = transmute::<usize, Option<JumpHook>>(word) {
-                hook(exception, frame);
+                hook(exception, (*landing).stack_pointer as *const u8);
             }
         }
     }

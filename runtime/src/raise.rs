@@ -72,9 +72,14 @@ unsafe extern "C" fn raise_slowly(
 ///
 /// As for [`raise`], and `link` is the head of `chain`.
 pub(crate) unsafe fn jump_to_direct(chain: &Chain, link: u64, exception: Exception) -> ! {
-    HOOKS.before_jump(&exception, link as *const u8);
     // SAFETY: the caller's contract.
-    unsafe { land(chain, link, exception) }
+    unsafe {
+        HOOKS.before_jump(
+            &exception,
+            &raw const (*(link as *const DirectContext)).jump,
+        );
+        land(chain, link, exception)
+    }
 }
 
 #[inline(always)]

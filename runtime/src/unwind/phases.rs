@@ -227,7 +227,7 @@ unsafe fn install(context: *mut LlvmContext, call_site: i32, exception: &Excepti
         if !HOOKS.are_idle() {
             // A hook that throws must find the frame as the first throw did.
             let pad = replace(&mut (*context).call_site, call_site);
-            HOOKS.before_jump(exception, context.cast());
+            HOOKS.before_jump(exception, &raw const (*context).jump);
             (*context).call_site = pad;
         }
         arch::jump(&raw const (*context).jump, [0, 0])

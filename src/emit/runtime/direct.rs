@@ -45,7 +45,8 @@ impl Runtime {
                 let foreign = editor
                     .write_block(|editor| fatal(editor, NO_UNWINDER, message::NO_UNWINDER, tag));
                 require_direct_context(editor, head, uncaught, foreign);
-                run_hook(editor, offset!(HookWords, jump), &[address, head]);
+                let frame = editor.load(pointer, head, offset!(DirectContext, jump.stack_pointer));
+                run_hook(editor, offset!(HookWords, jump), &[address, frame]);
                 land(editor, chain, head, [tag, first, second]);
             },
         )?;
