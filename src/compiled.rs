@@ -1,8 +1,12 @@
 //! The result of compiling one function, for those who place code themselves.
 
+use std::fmt;
+use std::sync::Arc;
+
 use cranelift_codegen::binemit::Reloc;
 use cranelift_codegen::ir::{KnownSymbol, LibCall, Signature, UserExternalName};
 use cranelift_codegen::isa::unwind::UnwindInfo;
+use cranelift_sjlj_runtime::jit::Tenant;
 
 use crate::Stats;
 use crate::analysis::Escapes;
@@ -16,7 +20,7 @@ pub struct Compiled {
     /// The part that `Context::compiled_code` describes, with its stack maps, traps and source
     /// locations. It is 0, except in a function that has both a try and an implicit return area.
     pub body: usize,
-    /// The named symbols that the parts refer to: the runtime's, and any `%name` in the input.
+    /// The named symbols that the code needs: the runtime's, and any `%name` in the input.
     pub imports: Vec<Import>,
     /// What the lowering did.
     pub stats: Stats,
@@ -103,20 +107,51 @@ pub enum RelocationTarget {
 }
 
 /// A symbol that is referred to by name.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone)]
 #[non_exhaustive]
 pub struct Import {
     /// The name.
     pub name: String,
     /// What it names.
     pub kind: ImportKind,
+    tenant: Arc<Tenant>,
 }
 
 impl Import {
-    /// The address in this process, if the runtime crate defines the symbol. A JIT resolves its
-    /// imports with this, and chooses [`ThreadLocalByCall`](crate::ChainLocation::ThreadLocalByCall).
+    pub(crate) fn new(name: String, kind: ImportKind, tenant: &Arc<Tenant>) -> Self {
+        Self {
+            name,
+            kind,
+            tenant: Arc::clone(tenant),
+        }
+    }
+
+    /// The address in this process, if the runtime crate defines the symbol. A JIT asks this of
+    /// every import, and chooses [`ThreadLocalByCall`](crate::ChainLocation::ThreadLocalByCall).
+    ///
+    /// An answer tells the runtime that the compiler's code is loaded, until
+    /// [`Compiler::code_is_unloaded`](crate::Compiler::code_is_unloaded). There is none for
+    /// abort-model code while code of another model is loaded, nor the other way round.
     pub fn runtime_address(&self) -> Option<*const u8> {
-        cranelift_sjlj_runtime::jit::symbol(&self.name)
+        let address = self.tenant.code().symbol(&self.name)?;
+        self.tenant.load().then_some(address)
+    }
+}
+
+impl PartialEq for Import {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.name, &self.kind) == (&other.name, &other.kind)
+    }
+}
+
+impl Eq for Import {}
+
+impl fmt::Debug for Import {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Import")
+            .field("name", &self.name)
+            .field("kind", &self.kind)
+            .finish()
     }
 }
 

@@ -6,23 +6,26 @@
 //! 4. **Check** that no value is live into the landing block.
 //! 5. **Compile** with the optimiser off, because it would make such values.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use cranelift_codegen::Context;
 use cranelift_codegen::control::ControlPlane;
 use cranelift_codegen::ir::{ExceptionTag, Function, UserExternalName};
 use cranelift_codegen::isa::TargetIsa;
+use cranelift_sjlj_runtime::abi::symbol;
+use cranelift_sjlj_runtime::jit::Tenant;
 
-use crate::analysis::Survey;
+use crate::analysis::{Survey, changes_chain};
 use crate::compiled::Assumptions;
-use crate::error::{Fault, contain_panic};
-use crate::facts::Facts;
+use crate::error::{Fault, contain_panic, in_cranelift};
+use crate::facts::{Basis, Facts};
 use crate::ir::{Additions, Editor};
 use crate::report::Report;
 use crate::target::Target;
 use crate::{
-    Compiled, Config, Error, Intrinsic, Listing, Stats, Symbol, TagKind, check, emit, lower,
-    prepare,
+    Compiled, Config, Error, Import, ImportKind, Intrinsic, Listing, Model, Stats, Symbol, TagKind,
+    check, emit, lower, names, prepare,
 };
 
 /// Compiles functions one at a time, with no `Module`. Any number of threads may share one.
@@ -62,6 +65,10 @@ pub struct Compiler {
     pub(crate) id: u64,
     /// False in a JIT, which has nowhere to put it.
     pub(crate) wants_unwind_info: bool,
+    /// Whether it compiles the runtime, which may use the reserved names.
+    pub(crate) is_for_runtime: bool,
+    /// Its code, if that is loaded into this process.
+    pub(crate) tenant: Arc<Tenant>,
 }
 
 /// Which function is being compiled.
@@ -78,16 +85,6 @@ impl Identity {
             symbol: Symbol::of_function(func),
         }
     }
-
-    fn guard<T>(&self, work: impl FnOnce() -> Result<T, Fault>) -> Result<T, Error> {
-        contain_panic(work)
-            .unwrap_or_else(|message| {
-                Err(Fault::new(format!(
-                    "Cranelift cannot compile it: {message}"
-                )))
-            })
-            .map_err(|fault| fault.in_function(&self.name))
-    }
 }
 
 /// A function that is ready for the back end.
@@ -102,7 +99,12 @@ impl Compiler {
     pub fn new(isa: &dyn TargetIsa, config: Config) -> Result<Self, Error> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
+        if let Some(matcher) = &config.matcher {
+            names::check_definition(matcher).map_err(|reason| Error::symbol(matcher, reason))?;
+        }
         Ok(Self {
+            is_for_runtime: false,
+            tenant: Arc::new(Tenant::new(config.code())),
             target: Target::new(isa, &config)?,
             config,
             facts: Facts::default(),
@@ -113,13 +115,13 @@ impl Compiler {
 
     /// Says which of the front end's names is an intrinsic. A `%name` needs no declaration.
     pub fn declare_intrinsic(&mut self, name: UserExternalName, intrinsic: Intrinsic) {
-        self.facts.intrinsics.insert(name, intrinsic);
+        self.facts.declare_intrinsic(name, intrinsic);
     }
 
     /// Promises that a function never throws, so calls to it need no handlers. If it does throw,
     /// the behaviour is undefined.
     pub fn assume_nothrow(&mut self, function: impl Into<Symbol>) {
-        self.facts.nothrow.insert(function.into());
+        self.facts.nothrow.insert(function.into(), Basis::Promised);
     }
 
     /// Gives a tag a meaning in the functions compiled from now on.
@@ -143,12 +145,20 @@ impl Compiler {
         self.compile_as(&Identity::of(&ctx.func), ctx, &mut ControlPlane::default())
     }
 
+    /// Says that no code which was loaded with [`Import::runtime_address`] can run any more.
+    ///
+    /// Until then abort-model code makes every throw in the process abort, and keeps code of the
+    /// other models out, as that keeps it out.
+    pub fn code_is_unloaded(&mut self) {
+        self.tenant.leave();
+    }
+
     /// Shows what [`compile`](Self::compile) would make of a function, and why.
     pub fn describe(&self, func: &Function) -> Result<Listing, Error> {
         let identity = Identity::of(func);
         let mut ctx = Context::for_function(func.clone());
         let mut report = Report::new(&identity.name, true);
-        let lowered = identity.guard(|| {
+        let lowered = self.guard(&identity, || {
             self.lower(
                 &identity,
                 &mut ctx,
@@ -179,7 +189,9 @@ impl Compiler {
     pub fn lower_only(&self, ctx: &mut Context) -> Result<Stats, Error> {
         let identity = Identity::of(&ctx.func);
         let mut report = Report::new(&identity.name, false);
-        identity.guard(|| self.lower(&identity, ctx, &mut ControlPlane::default(), &mut report))?;
+        self.guard(&identity, || {
+            self.lower(&identity, ctx, &mut ControlPlane::default(), &mut report)
+        })?;
         Ok(report.stats)
     }
 
@@ -189,15 +201,27 @@ impl Compiler {
         ctx: &mut Context,
         control: &mut ControlPlane,
     ) -> Result<Compiled, Error> {
-        identity.guard(|| {
+        self.guard(identity, || {
             let mut report = Report::new(&identity.name, false);
             let Lowered {
                 isa,
                 additions,
                 assumptions,
             } = self.lower(identity, ctx, control, &mut report)?;
-            ctx.compile(isa, control).map_err(|error| error.inner)?;
-            let (parts, body, imports) = emit::assemble(self, ctx, additions)?;
+            in_cranelift(|| {
+                ctx.compile(isa, control)
+                    .map(drop)
+                    .map_err(|error| error.inner)
+            })?;
+            let (parts, body, mut imports) = emit::assemble(self, ctx, additions)?;
+            // Such code may refer to nothing, yet the runtime must learn that it is loaded.
+            if self.config.model == Model::Abort && report.stats.calls_replaced > 0 {
+                imports.push(Import::new(
+                    symbol::ABORT_MODEL.into(),
+                    ImportKind::Data,
+                    &self.tenant,
+                ));
+            }
             Ok(Compiled {
                 parts,
                 body,
@@ -206,6 +230,27 @@ impl Compiler {
                 assumptions,
             })
         })
+    }
+
+    /// Names the function in a fault, and makes one of a panic in this crate.
+    fn guard<T>(
+        &self,
+        identity: &Identity,
+        work: impl FnOnce() -> Result<T, Fault>,
+    ) -> Result<T, Error> {
+        let is_verified = self.config.verify_input || self.target.isa.flags().enable_verifier();
+        let blame = if is_verified {
+            "which is a bug in it"
+        } else {
+            "on IR that was not verified and may be invalid"
+        };
+        contain_panic(work)
+            .unwrap_or_else(|message| {
+                Err(Fault::new(format!(
+                    "cranelift-sjlj panicked, {blame}: {message}"
+                )))
+            })
+            .map_err(|fault| fault.in_function(&identity.name))
     }
 
     /// Steps 1 to 4.
@@ -220,6 +265,10 @@ impl Compiler {
         prepare::validate(ctx, &survey, self)?;
 
         let personality = self.facts.personalities.get(&identity.symbol);
+        if let Some(routine) = personality {
+            names::check_reference(routine)
+                .map_err(|reason| Fault::new(format!("its personality {routine}: {reason}")))?;
+        }
         let mut additions = Additions::default();
         let mut isa = &*self.target.isa;
         if survey.sites.is_empty() {
@@ -227,6 +276,8 @@ impl Compiler {
                 "no context: it has no try_call and no intrinsic".into()
             });
         } else {
+            additions.changes_chain =
+                survey.first_protected_call.is_some() && changes_chain(&ctx.func, self);
             prepare::run(
                 &mut Editor::new(&mut ctx.func, self, &mut additions),
                 &survey,
@@ -234,7 +285,7 @@ impl Compiler {
             )?;
             isa = &*self.target.optimising_isa;
             if survey.first_protected_call.is_some() {
-                ctx.optimize(isa, control)?;
+                in_cranelift(|| ctx.optimize(isa, control))?;
                 lower::run(
                     ctx,
                     self,
@@ -266,5 +317,32 @@ impl Compiler {
             additions,
             assumptions,
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use cranelift_codegen::settings;
+
+    use super::*;
+
+    #[test]
+    fn a_panic_is_blamed_on_whoever_panicked() {
+        let flags = settings::Flags::new(settings::builder());
+        let isa = cranelift_native::builder().unwrap().finish(flags).unwrap();
+        let compiler = Compiler::new(&*isa, Config::default()).unwrap();
+        let identity = Identity::of(&Function::new());
+        let panic = || -> Result<(), Fault> { std::panic::resume_unwind(Box::new("oops")) };
+
+        let ours = compiler.guard(&identity, panic).unwrap_err();
+        assert_eq!(
+            ours.to_string(),
+            "function u0:0: cranelift-sjlj panicked, which is a bug in it: oops"
+        );
+        let theirs = compiler.guard(&identity, || in_cranelift(panic));
+        assert_eq!(
+            theirs.unwrap_err().to_string(),
+            "function u0:0: Cranelift cannot compile it: oops"
+        );
     }
 }

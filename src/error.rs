@@ -45,6 +45,12 @@ pub enum Error {
         /// What is wrong.
         reason: String,
     },
+    /// The JIT could not put code in place or make it executable.
+    #[error("the JIT cannot link the code: {0}")]
+    Link(String),
+    /// An object file could not be put together.
+    #[error("cannot write the object: {0}")]
+    Object(String),
     /// Two names hash to one tag.
     #[error("the names {0:?} and {1:?} have the same tag; rename one")]
     TagCollision(String, String),
@@ -130,7 +136,16 @@ impl From<CodegenError> for Fault {
     }
 }
 
-/// Cranelift panics on some input that its verifier accepts. This turns that into a message.
+/// Runs a part of Cranelift, which panics on some input that its verifier accepts.
+pub(crate) fn in_cranelift<T, E: Into<Fault>>(
+    work: impl FnOnce() -> Result<T, E>,
+) -> Result<T, Fault> {
+    contain_panic(work)
+        .map_err(|message| Fault::new(format!("Cranelift cannot compile it: {message}")))?
+        .map_err(Into::into)
+}
+
+/// Turns a panic into its message.
 pub(crate) fn contain_panic<T>(work: impl FnOnce() -> T) -> Result<T, String> {
     // The callers drop, or document as spent, whatever `work` was changing.
     catch_unwind(AssertUnwindSafe(work)).map_err(|panic| {

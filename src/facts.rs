@@ -8,7 +8,8 @@ use cranelift_sjlj_runtime::abi::symbol;
 
 use crate::TagKind;
 
-/// An import that the lowering replaces. Declare it in any calling convention.
+/// An import that the lowering knows. It replaces the first two, so declare those in any calling
+/// convention.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Intrinsic {
@@ -18,6 +19,9 @@ pub enum Intrinsic {
     /// `sjlj_caught_tag() -> i32` is the tag that this activation caught last, or 0. A rethrow is a
     /// throw of that tag and the two words.
     CaughtTag,
+    /// `sjlj_swap_chain(i64)` exchanges the current chain with a parked one. It is the runtime's C
+    /// function, and its caller protects each call on the chain that is current at that call.
+    SwapChain,
 }
 
 impl Intrinsic {
@@ -25,10 +29,12 @@ impl Intrinsic {
     pub const fn name(self) -> &'static str {
         match self {
             Self::Throw => symbol::THROW,
-            Self::CaughtTag => "sjlj_caught_tag",
+            Self::CaughtTag => crate::names::CAUGHT_TAG,
+            Self::SwapChain => symbol::SWAP_CHAIN,
         }
     }
 
+    /// The one of this name, if the lowering replaces it.
     pub(crate) fn named(name: &str) -> Option<Self> {
         [Self::Throw, Self::CaughtTag]
             .into_iter()
@@ -83,36 +89,79 @@ impl Symbol {
     }
 }
 
+/// How it is known that a function cannot throw.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Basis {
+    Promised,
+    /// Which may depend on the order of definitions, so no refusal may depend on it.
+    Inferred,
+}
+
 /// What is known about the target of a direct call.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Callee {
     Intrinsic(Intrinsic),
-    NoThrow,
+    NoThrow(Basis),
     MayThrow(Symbol),
+}
+
+/// Whether a symbol of the runtime is the chain or leads to it. None of these throws.
+pub(crate) fn exposes_chain(name: &[u8]) -> bool {
+    use symbol::{GLOBAL_HEAD, REGISTER, SWAP_CHAIN, THREAD_CHAIN, THREAD_HEAD, UNREGISTER};
+    [
+        SWAP_CHAIN,
+        THREAD_CHAIN,
+        THREAD_HEAD,
+        GLOBAL_HEAD,
+        REGISTER,
+        UNREGISTER,
+    ]
+    .iter()
+    .any(|known| known.as_bytes() == name)
 }
 
 #[derive(Default)]
 pub(crate) struct Facts {
+    /// Those that the lowering replaces.
     pub(crate) intrinsics: FxHashMap<UserExternalName, Intrinsic>,
-    pub(crate) nothrow: FxHashSet<Symbol>,
+    /// The front end's numbers for the names that [`exposes_chain`] accepts.
+    pub(crate) chain_symbols: FxHashSet<UserExternalName>,
+    pub(crate) nothrow: FxHashMap<Symbol, Basis>,
     pub(crate) tags: FxHashMap<ExceptionTag, TagKind>,
     pub(crate) personalities: FxHashMap<Symbol, String>,
 }
 
 impl Facts {
+    pub(crate) fn declare_intrinsic(&mut self, name: UserExternalName, intrinsic: Intrinsic) {
+        match intrinsic {
+            Intrinsic::SwapChain => _ = self.chain_symbols.insert(name),
+            replaced => _ = self.intrinsics.insert(name, replaced),
+        }
+    }
+
+    pub(crate) fn is_chain_symbol(&self, func: &Function, name: &ExternalName) -> bool {
+        match name {
+            ExternalName::User(name) => (func.params.user_named_funcs().get(*name))
+                .is_some_and(|name| self.chain_symbols.contains(name)),
+            ExternalName::TestCase(name) => exposes_chain(name.raw()),
+            ExternalName::LibCall(_) | ExternalName::KnownSymbol(_) => false,
+        }
+    }
+
     pub(crate) fn callee(&self, func: &Function, callee: FuncRef) -> Callee {
-        let data = func.dfg.ext_funcs.get(callee);
-        let Some(symbol) = data.and_then(|data| Symbol::of_name(func, &data.name)) else {
-            return Callee::NoThrow;
+        let name = (func.dfg.ext_funcs.get(callee).map(|data| &data.name))
+            .filter(|name| !self.is_chain_symbol(func, name));
+        let Some(symbol) = name.and_then(|name| Symbol::of_name(func, name)) else {
+            return Callee::NoThrow(Basis::Promised);
         };
         let intrinsic = match &symbol {
             Symbol::User(name) => self.intrinsics.get(name).copied(),
             Symbol::Named(name) => Intrinsic::named(name),
         };
-        match intrinsic {
-            Some(intrinsic) => Callee::Intrinsic(intrinsic),
-            None if self.nothrow.contains(&symbol) => Callee::NoThrow,
-            None => Callee::MayThrow(symbol),
+        match (intrinsic, self.nothrow.get(&symbol)) {
+            (Some(intrinsic), _) => Callee::Intrinsic(intrinsic),
+            (None, Some(&basis)) => Callee::NoThrow(basis),
+            (None, None) => Callee::MayThrow(symbol),
         }
     }
 }

@@ -82,6 +82,7 @@ mod facts;
 mod ir;
 mod lower;
 mod machine;
+mod names;
 mod prepare;
 mod report;
 mod tag;

@@ -21,6 +21,7 @@ pub(crate) struct Target {
     pub(crate) inline_tls: bool,
     /// In a JIT, how far that variable is from the thread pointer. There is no linker to fill it in.
     pub(crate) thread_head_offset: Option<i32>,
+    pub(crate) is_jit: bool,
 }
 
 impl Target {
@@ -68,7 +69,13 @@ impl Target {
         let inline_tls = config.model == Model::Direct
             && config.chain == ChainLocation::ThreadLocal
             && triple.operating_system == OperatingSystem::Linux;
-        let mut changes = vec![("enable_verifier", "false")];
+        // Cranelift always keeps frame pointers on x86-64, yet a tail call asks for the flag.
+        let mut changes = Vec::new();
+        if triple.architecture == Architecture::X86_64 {
+            changes.push(("preserve_frame_pointers", "true"));
+        }
+        let plain_isa = with_flags(isa, &changes)?;
+        changes.push(("enable_verifier", "false"));
         if inline_tls {
             changes.push(("tls_model", "elf_gd"));
         }
@@ -81,12 +88,18 @@ impl Target {
         ]);
         Ok(Self {
             arch,
-            isa: with_flags(isa, &[])?,
+            isa: plain_isa,
             optimising_isa,
             back_end_isa: with_flags(isa, &changes)?,
             inline_tls,
             thread_head_offset: None,
+            is_jit: false,
         })
+    }
+
+    /// Whether a near call reaches a function's other parts. The JIT has no veneers on riscv64.
+    pub(crate) fn parts_are_near(&self) -> bool {
+        !(self.is_jit && self.arch == Some(Arch::Riscv64))
     }
 
     pub(crate) fn pointer(&self) -> Type {

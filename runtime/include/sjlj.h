@@ -29,7 +29,7 @@ typedef struct sjlj_chain {
     uintptr_t head;
 } sjlj_chain;
 
-/* Throws on the thread's chain, or on the global one if the runtime was emitted for that. */
+/* Throws on the current chain: the thread's, or the global one in a program compiled for that. */
 SJLJ_NORETURN void sjlj_throw(uint32_t tag, uintptr_t exn0, uintptr_t exn1);
 
 /* Calls body(argument). Returns 0 if it returns; if it throws, fills *caught and returns 1. */

@@ -185,5 +185,7 @@ pub mod symbol {
     pub const DIRECT_MODEL: &str = "sjlj_v1_runtime_for_direct_model";
     pub const PERSONALITY_MODEL: &str = "sjlj_v1_runtime_for_personality_model";
     pub const ABORT_MODEL: &str = "sjlj_v1_runtime_for_abort_model";
+    pub const PROGRAMS_OWN_CHAIN: &str = "sjlj_v1_runtime_for_vmctx_or_pinned_chain";
     pub const ONE_RUNTIME: &str = "sjlj_link_only_one_runtime";
+    pub const ONE_CHAIN_LOCATION: &str = "sjlj_link_only_one_chain_location";
 }

@@ -77,7 +77,6 @@ impl Chain {
 /// # Safety
 ///
 /// [Rule 2](crate#safety-rules): this goes with a switch of stacks.
-#[unsafe(export_name = "sjlj_swap_chain")]
 pub unsafe extern "C" fn swap_chain(parked: &Chain) {
     // SAFETY: the reference is used at once, and the caller keeps rule 2.
     unsafe { thread_chain().swap(parked) }

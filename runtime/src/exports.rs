@@ -16,6 +16,30 @@ static DIRECT_MODEL: u8 = 0;
 #[unsafe(export_name = "sjlj_link_only_one_runtime")]
 static ONE_RUNTIME: u8 = 0;
 
+#[unsafe(export_name = "sjlj_v1_runtime_for_vmctx_or_pinned_chain")]
+static PROGRAMS_OWN_CHAIN: u8 = 0;
+
+unsafe extern "C" {
+    #[link_name = "sjlj_link_only_one_chain_location"]
+    safe static CHAIN_IS_GLOBAL: bool;
+}
+// A common symbol is zero, unless an object of the program defines it.
+core::arch::global_asm!(".comm {}, 1", sym CHAIN_IS_GLOBAL);
+
+/// The chain of the entries that are given none: the global one if the program's objects were
+/// compiled for that, as in a runtime that is emitted for it.
+#[inline(always)]
+unsafe fn default_chain<'thread>() -> &'thread Chain {
+    // SAFETY: the module's contract; each caller uses the reference at once.
+    unsafe {
+        if CHAIN_IS_GLOBAL {
+            Chain::global()
+        } else {
+            thread_chain()
+        }
+    }
+}
+
 type Body = unsafe extern "C" fn(*mut c_void);
 
 // Never inlined, so that a breakpoint here sees every throw.
@@ -24,11 +48,13 @@ type Body = unsafe extern "C" fn(*mut c_void);
 pub(crate) unsafe extern "C" fn sjlj_throw(tag: u32, first: usize, second: usize) -> ! {
     // SAFETY: the module's contract.
     unsafe {
-        raise(
-            thread_chain(),
-            Exception::new(tag, [first, second]),
-            Origin::Thrown,
-        )
+        let mut chain = thread_chain();
+        // Only a throw that would be uncaught pays for the question.
+        if chain.is_empty() {
+            core::hint::cold_path();
+            chain = default_chain();
+        }
+        raise(chain, Exception::new(tag, [first, second]), Origin::Thrown)
     }
 }
 
@@ -81,7 +107,7 @@ unsafe extern "C" fn sjlj_try(body: Body, argument: *mut c_void, caught: *mut Ex
     // SAFETY: the module's contract; the closure owns nothing.
     unsafe {
         report(
-            catch_exceptions(|| thread_chain(), || body(argument)),
+            catch_exceptions(|| default_chain(), || body(argument)),
             caught,
         )
     }
@@ -98,6 +124,12 @@ unsafe extern "C" fn sjlj_try_on(
     unsafe { report(catch_exceptions(|| chain, || body(argument)), caught) }
 }
 
+#[unsafe(no_mangle)]
+unsafe extern "C" fn sjlj_swap_chain(parked: &Chain) {
+    // SAFETY: the module's contract.
+    unsafe { default_chain().swap(parked) }
+}
+
 unsafe fn report(result: Result<(), Exception>, caught: *mut Exception) -> c_int {
     let Err(exception) = result else { return 0 };
     // SAFETY: the module's contract.
@@ -111,8 +143,37 @@ extern "C" fn sjlj_v1_thread_chain() -> *const Chain {
     unsafe { thread_chain() }
 }
 
-pub(crate) fn symbol(name: &str) -> Option<*const u8> {
+/// What JIT code gets for the entries that are given no chain, when it uses the global one.
+mod on_global_chain {
+    use core::ffi::{c_int, c_void};
+
+    use super::{Body, Chain, Exception, sjlj_throw_on, sjlj_try_on};
+
+    pub(super) unsafe extern "C" fn throw(tag: u32, first: usize, second: usize) -> ! {
+        // SAFETY: the outer module's contract.
+        unsafe { sjlj_throw_on(Chain::global(), tag, first, second) }
+    }
+
+    pub(super) unsafe extern "C" fn attempt(
+        body: Body,
+        argument: *mut c_void,
+        caught: *mut Exception,
+    ) -> c_int {
+        // SAFETY: the outer module's contract.
+        unsafe { sjlj_try_on(Chain::global(), body, argument, caught) }
+    }
+
+    pub(super) unsafe extern "C" fn swap(parked: &Chain) {
+        // SAFETY: the outer module's contract.
+        unsafe { Chain::global().swap(parked) }
+    }
+}
+
+pub(crate) fn symbol(name: &str, chain_is_global: bool) -> Option<*const u8> {
     Some(match name {
+        symbol::THROW if chain_is_global => on_global_chain::throw as _,
+        symbol::TRY if chain_is_global => on_global_chain::attempt as _,
+        symbol::SWAP_CHAIN if chain_is_global => on_global_chain::swap as _,
         symbol::THROW => sjlj_throw as _,
         symbol::THROW_ON => sjlj_throw_on as _,
         symbol::PASS_ON => sjlj_v1_pass_on as _,

@@ -4,6 +4,7 @@ use core::mem::transmute;
 use core::sync::atomic::{AtomicUsize, Ordering};
 
 use crate::Exception;
+use crate::lock::Lock;
 use crate::storage::HOOKS;
 
 /// A hook that sees an exception while the thrower's frames are still on the stack.
@@ -154,14 +155,49 @@ pub unsafe extern "C" fn set_uncaught_hook(hook: Option<ThrowHook>) -> Option<Th
 /// As for [`set_throw_hook`].
 #[unsafe(export_name = "sjlj_set_jump_hook")]
 pub unsafe extern "C" fn set_jump_hook(hook: Option<JumpHook>) -> Option<JumpHook> {
-    // The abort model occupies this hook, and never jumps.
-    if crate::jit::abort_model_is_selected() {
-        return None;
-    }
-    replace_jump_hook(hook)
+    BAN.with(|ban| match ban.holders {
+        0 => replace_jump_hook(hook),
+        _ => core::mem::replace(&mut ban.displaced, hook),
+    })
 }
 
-pub(crate) fn replace_jump_hook(hook: Option<JumpHook>) -> Option<JumpHook> {
+/// Jumps are forbidden by a jump hook that does not return, since every throw looks for one anyway.
+struct Ban {
+    holders: usize,
+    /// The program's own hook, which waits here meanwhile.
+    displaced: Option<JumpHook>,
+}
+
+static BAN: Lock<Ban> = Lock::new(Ban {
+    holders: 0,
+    displaced: None,
+});
+
+/// Makes every jump call `refuse`, until [`allow_jumps`] has been called as often as this.
+pub(crate) fn forbid_jumps(refuse: JumpHook) {
+    BAN.with(|ban| {
+        if ban.holders == 0 {
+            ban.displaced = replace_jump_hook(Some(refuse));
+        }
+        ban.holders += 1;
+    });
+}
+
+pub(crate) fn allow_jumps() {
+    BAN.with(|ban| {
+        ban.holders -= 1;
+        if ban.holders == 0 {
+            replace_jump_hook(ban.displaced.take());
+        }
+    });
+}
+
+#[cfg(can_jump)]
+pub(crate) fn jumps_are_forbidden() -> bool {
+    BAN.with(|ban| ban.holders > 0)
+}
+
+fn replace_jump_hook(hook: Option<JumpHook>) -> Option<JumpHook> {
     let old = HOOKS
         .jump
         .swap(hook.map_or(0, |hook| hook as usize), Ordering::AcqRel);

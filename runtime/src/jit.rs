@@ -1,34 +1,134 @@
-//! What a JIT needs in place of a linker.
+//! What a JIT needs in place of a linker: addresses, and a way to keep the models apart.
+//!
+//! Abort-model code has lost its handlers, so a jump over it would skip them silently. A process
+//! therefore holds either that model's code or the other two's, and while abort-model code can run,
+//! no throw may jump, not even a host's.
 
-use core::sync::atomic::{AtomicU8, Ordering};
+use core::sync::atomic::{AtomicIsize, Ordering};
 
-use crate::Exception;
 use crate::abi::{message, symbol};
+use crate::exception::Exception;
 use crate::fatal::fatal;
-use crate::hooks::replace_jump_hook;
+use crate::hooks::{allow_jumps, forbid_jumps};
+use crate::lock::Lock;
 use crate::storage::HOOKS;
 
-const UNDECIDED: u8 = 0;
-const WITH_HANDLERS: u8 = 1;
-const ABORT: u8 = 2;
-
-/// Abort-model code has lost its handlers, so a jump over it would skip them silently. A process
-/// therefore runs either that model or the other two.
-static MODEL: AtomicU8 = AtomicU8::new(UNDECIDED);
-
-/// Commits the process to the abort model, or to the others. False if it has chosen otherwise.
-#[must_use]
-pub fn select_model(abort: bool) -> bool {
-    let wanted = if abort { ABORT } else { WITH_HANDLERS };
-    let chosen = MODEL.compare_exchange(UNDECIDED, wanted, Ordering::AcqRel, Ordering::Acquire);
-    if abort && chosen.is_ok() {
-        replace_jump_hook(Some(refuse_to_jump));
-    }
-    chosen.is_ok() || chosen == Err(wanted)
+/// What some code was compiled for, as far as the runtime can tell.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Code {
+    /// A model that jumps, on any chain but the global one.
+    Jumping,
+    /// The direct model, on the global chain.
+    JumpingOnGlobalChain,
+    /// The abort model.
+    Aborting,
 }
 
-pub(crate) fn abort_model_is_selected() -> bool {
-    MODEL.load(Ordering::Acquire) == ABORT
+impl Code {
+    /// The address of one of the runtime's symbols, for this code.
+    pub fn symbol(self, name: &str) -> Option<*const u8> {
+        match (self, name) {
+            (Self::Aborting, symbol::THROW) => Some(throw_in_abort_model as *const u8),
+            // Only whether it resolves matters.
+            (Self::Aborting, symbol::ABORT_MODEL) => Some(message::ABORT_MODEL.as_ptr()),
+            #[cfg(can_jump)]
+            _ => crate::exports::symbol(name, self == Self::JumpingOnGlobalChain),
+            #[cfg(not(can_jump))]
+            _ => None,
+        }
+    }
+
+    fn weight(self) -> isize {
+        if self == Self::Aborting { -1 } else { 1 }
+    }
+}
+
+/// How many [`Tenant`]s have a place: negative for the abort model, positive for the others.
+static TENANTS: AtomicIsize = AtomicIsize::new(0);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Stay {
+    Absent,
+    /// Its place is kept, but it has no code that can run.
+    Expected,
+    Loaded,
+}
+
+/// The code of one JIT or loader, in this process.
+///
+/// If it is dropped while loaded it keeps its place for good, because the code can still run.
+#[derive(Debug)]
+pub struct Tenant {
+    code: Code,
+    stay: Lock<Stay>,
+}
+
+impl Tenant {
+    /// One that has no place yet.
+    pub const fn new(code: Code) -> Self {
+        Self {
+            code,
+            stay: Lock::new(Stay::Absent),
+        }
+    }
+
+    /// What its code was compiled for.
+    pub fn code(&self) -> Code {
+        self.code
+    }
+
+    /// Keeps a place for it. False if the process holds code that it cannot mix with.
+    #[must_use]
+    pub fn reserve(&self) -> bool {
+        self.stay.with(|stay| self.enter(stay))
+    }
+
+    /// Says that its code can run from now on. False as for [`reserve`](Self::reserve).
+    #[must_use]
+    pub fn load(&self) -> bool {
+        self.stay.with(|stay| {
+            let has_place = self.enter(stay);
+            if *stay == Stay::Expected {
+                *stay = Stay::Loaded;
+                if self.code == Code::Aborting {
+                    forbid_jumps(refuse_to_jump);
+                }
+            }
+            has_place
+        })
+    }
+
+    /// Says that none of its code can run any more, and gives up its place.
+    pub fn leave(&self) {
+        self.stay.with(|stay| {
+            if *stay == Stay::Loaded && self.code == Code::Aborting {
+                allow_jumps();
+            }
+            if *stay != Stay::Absent {
+                TENANTS.fetch_sub(self.code.weight(), Ordering::AcqRel);
+            }
+            *stay = Stay::Absent;
+        });
+    }
+
+    fn enter(&self, stay: &mut Stay) -> bool {
+        let weight = self.code.weight();
+        let join = |count: isize| (count.signum() != -weight).then_some(count + weight);
+        if *stay == Stay::Absent
+            && (TENANTS.fetch_update(Ordering::AcqRel, Ordering::Acquire, join)).is_ok()
+        {
+            *stay = Stay::Expected;
+        }
+        *stay != Stay::Absent
+    }
+}
+
+impl Drop for Tenant {
+    fn drop(&mut self) {
+        if self.stay.with(|stay| *stay == Stay::Expected) {
+            self.leave();
+        }
+    }
 }
 
 extern "C" fn refuse_to_jump(exception: &Exception, _frame: *const u8) {
@@ -41,15 +141,9 @@ extern "C" fn throw_in_abort_model(tag: u32, first: usize, second: usize) {
     refuse_to_jump(&exception, core::ptr::null());
 }
 
-/// The address of one of the runtime's symbols.
+/// [`Code::symbol`] for [`Code::Jumping`].
 pub fn symbol(name: &str) -> Option<*const u8> {
-    if name == symbol::THROW && abort_model_is_selected() {
-        return Some(throw_in_abort_model as *const u8);
-    }
-    cfg_select! {
-        can_jump => { crate::exports::symbol(name) }
-        _ => { None }
-    }
+    Code::Jumping.symbol(name)
 }
 
 /// How far every thread's chain is from its thread pointer, where that is a constant.

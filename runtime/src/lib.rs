@@ -54,6 +54,7 @@ pub mod lsda;
 mod exception;
 mod fatal;
 mod hooks;
+mod lock;
 mod storage;
 
 pub use exception::Exception;

@@ -95,7 +95,7 @@ unsafe fn land(chain: &Chain, link: u64, exception: Exception) -> ! {
 
 pub(crate) fn uncaught(exception: &Exception) -> ! {
     let mut prefix = message::ABORT_MODEL;
-    if !crate::jit::abort_model_is_selected() {
+    if !crate::hooks::jumps_are_forbidden() {
         HOOKS.on_uncaught(exception);
         prefix = message::UNCAUGHT;
     }

@@ -5,6 +5,7 @@
 //! can reach it, and *handler-only* if nothing else can.
 
 mod call_sites;
+mod chain_changes;
 mod flow;
 mod nothrow;
 mod region;
@@ -12,6 +13,7 @@ mod spills;
 mod survey;
 
 pub(crate) use call_sites::{CallSites, Site};
+pub(crate) use chain_changes::changes_chain;
 pub(crate) use flow::Flow;
 pub(crate) use nothrow::find_nothrow;
 pub(crate) use region::{Region, Transition};

@@ -4,6 +4,8 @@
 //! calls' own blocks included. A cycle is wholly inside it or wholly outside, reducible or not, so
 //! no loop links or unlinks on its normal path, and no path links twice. A block that returns
 //! reaches no call, so every exit is outside.
+//!
+//! A function that changes its chain has the smallest region instead: each protected call alone.
 
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{Block, Function};
@@ -41,6 +43,7 @@ impl Region {
         func: &Function,
         flow: &Flow<'_>,
         lands_linked: bool,
+        changes_chain: bool,
         pass_on: Option<Block>,
     ) -> Self {
         let calls = || flow.pads.iter().flat_map(|&pad| flow.predecessors(pad));
@@ -48,7 +51,7 @@ impl Region {
         let onward = |block| {
             flow.cfg
                 .succ_iter(block)
-                .filter(|&next| reaches_call.contains(next))
+                .filter(|&next| !changes_chain && reaches_call.contains(next))
         };
 
         let mut inside = closure(calls(), onward);
@@ -56,7 +59,7 @@ impl Region {
             inside.contains(block) && flow.predecessors(block).any(|from| !inside.contains(from))
         };
         let entries: Vec<Block> = flow.blocks().filter(is_entry).collect();
-        if entries.len() > MOST_ENTRIES {
+        if entries.len() > MOST_ENTRIES && !changes_chain {
             inside = closure(
                 entries
                     .into_iter()
@@ -81,7 +84,7 @@ impl Region {
                 }
             } else if inside.contains(block) {
                 linked.insert(block);
-                if flow.predecessors(block).all(|from| !inside.contains(from)) {
+                if changes_chain || flow.predecessors(block).all(|from| !inside.contains(from)) {
                     links_late.insert(block);
                 }
             }

@@ -4,7 +4,7 @@
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{ExceptionTableItem, FuncRef, Function, Inst, InstructionData};
 
-use crate::facts::Callee;
+use crate::facts::{Basis, Callee};
 use crate::ir::direct_callee;
 use crate::{Compiler, Intrinsic, Model, Symbol};
 
@@ -34,6 +34,8 @@ pub(crate) struct Survey {
     pub(crate) sites: Vec<(Inst, Role)>,
     /// The first call that needs a context.
     pub(crate) first_protected_call: Option<Inst>,
+    /// The first that would need one if nothing had been inferred.
+    pub(crate) first_try: Option<Inst>,
     pub(crate) escapes: Escapes,
 }
 
@@ -42,6 +44,7 @@ impl Survey {
         let mut survey = Self {
             sites: Vec::new(),
             first_protected_call: None,
+            first_try: None,
             escapes: Escapes::default(),
         };
         let mut callees = SecondaryMap::<FuncRef, Option<Callee>>::new();
@@ -83,7 +86,7 @@ impl Survey {
         };
         let may_throw = !matches!(
             callee,
-            Some(Callee::NoThrow | Callee::Intrinsic(Intrinsic::CaughtTag))
+            Some(Callee::NoThrow(_) | Callee::Intrinsic(Intrinsic::CaughtTag))
         );
         match callee {
             Some(&Callee::Intrinsic(intrinsic)) => self.sites.push((inst, Role::Call(intrinsic))),
@@ -95,16 +98,20 @@ impl Survey {
             )),
             _ => {}
         }
-        if !may_throw {
-            return;
-        }
 
         let lands = match model {
             Model::Direct => callee != Some(&Callee::Intrinsic(Intrinsic::Throw)),
             Model::Personality => true,
             Model::Abort => false,
         };
-        if lands && items().any(|item| !matches!(item, ExceptionTableItem::Context(_))) {
+        let is_try = lands && items().any(|item| !matches!(item, ExceptionTableItem::Context(_)));
+        if is_try && (may_throw || callee == Some(&Callee::NoThrow(Basis::Inferred))) {
+            self.first_try.get_or_insert(inst);
+        }
+        if !may_throw {
+            return;
+        }
+        if is_try {
             self.first_protected_call.get_or_insert(inst);
         }
         // A personality routine of the user's may ignore even a catch-all.

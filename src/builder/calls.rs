@@ -159,6 +159,11 @@ fn exception_table(
         });
     }
 
+    // Cranelift's inliner appends the caller's clauses, which must not inherit this context.
+    if context.is_some() && clauses.last().is_some_and(|last| last.tag.is_some()) {
+        items.push(ExceptionTableItem::Context(builder.ins().iconst(word, 0)));
+    }
+
     let returns = &builder.func.dfg.signatures[signature].returns;
     let types: Vec<_> = returns.iter().map(|result| result.value_type).collect();
     let returned = create_block_with(builder, &types);

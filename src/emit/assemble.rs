@@ -5,7 +5,7 @@ use cranelift_codegen::control::ControlPlane;
 use cranelift_codegen::ir::{ExternalName, Function, GlobalValueData};
 use cranelift_codegen::{CodegenError, Context, FinalizedRelocTarget, FxHashMap};
 
-use crate::error::Fault;
+use crate::error::{Fault, in_cranelift};
 use crate::ir::{Additions, local};
 use crate::machine::Stub;
 use crate::{Compiler, Import, ImportKind, Part, PartKind, Relocation, RelocationTarget};
@@ -57,6 +57,8 @@ pub(crate) fn assemble(
         let (bytes, symbols) = tables.encode();
         let mut part = Part::new(PartKind::Tables, bytes);
         for (offset, symbol) in symbols {
+            crate::names::check_import(symbol, false)
+                .map_err(|reason| Fault::new(format!("the type info {symbol}: {reason}")))?;
             let target = assembler.resolve(symbol.as_bytes(), || ImportKind::Data);
             part.relocations.push(Relocation {
                 offset,
@@ -92,8 +94,10 @@ struct Assembler<'a> {
 impl Assembler<'_> {
     fn helper(&mut self, func: Function, kind: PartKind) -> Result<Part, Fault> {
         let mut ctx = Context::for_function(func);
-        ctx.compile(&*self.compiler.target.isa, &mut ControlPlane::default())
-            .map_err(|error| error.inner)?;
+        in_cranelift(|| {
+            let compiled = ctx.compile(&*self.compiler.target.isa, &mut ControlPlane::default());
+            compiled.map(drop).map_err(|error| error.inner)
+        })?;
         self.code(&ctx, kind)
     }
 
@@ -159,10 +163,11 @@ impl Assembler<'_> {
             self.stubs.push(stub);
             RelocationTarget::Part(self.first_stub + self.stubs.len() - 1)
         } else {
-            self.imports.push(Import {
-                name: String::from_utf8_lossy(name).into(),
-                kind: kind(),
-            });
+            self.imports.push(Import::new(
+                String::from_utf8_lossy(name).into(),
+                kind(),
+                &self.compiler.tenant,
+            ));
             RelocationTarget::Import(self.imports.len() - 1)
         };
         self.names.insert(name.to_vec(), target.clone());

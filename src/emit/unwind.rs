@@ -60,7 +60,7 @@ fn start_of(object: &Object<'_>, function: SymbolId) -> (SectionId, u64) {
 }
 
 fn failed(error: impl std::fmt::Display) -> Error {
-    Error::Config(format!("cannot write unwind tables: {error}"))
+    Error::Object(format!("its unwind tables: {error}"))
 }
 
 struct Section {

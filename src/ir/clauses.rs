@@ -2,7 +2,8 @@
 
 use cranelift_codegen::FxHashSet;
 use cranelift_codegen::ir::{
-    Block, BlockArg, ExceptionTable, ExceptionTableItem, ExceptionTag, Function, Value,
+    Block, BlockArg, ExceptionTable, ExceptionTableItem, ExceptionTag, Function, InstructionData,
+    Value,
 };
 use smallvec::SmallVec;
 
@@ -41,14 +42,17 @@ impl Clause {
         let searches_past_cleanups = compiler.config.model == Model::Personality;
         let mut clauses = Vec::new();
         let mut context: Option<Context> = None;
+        let mut contexts = 0;
         let mut cleanup = None;
         for item in func.dfg.exception_tables[table].items() {
             let (test, edge) = match item {
                 ExceptionTableItem::Context(value) => {
-                    context = Some(Context {
-                        index: context.map_or(0, |last| last.index + 1),
+                    // A matcher gets 0 where there is no context, so that constant ends one.
+                    context = (!is_zero(func, value)).then_some(Context {
+                        index: contexts,
                         value,
                     });
+                    contexts += usize::from(context.is_some());
                     continue;
                 }
                 ExceptionTableItem::Default(edge) => (Test::Any, edge),
@@ -85,10 +89,17 @@ impl Clause {
         clauses
     }
 
+    /// The context that a matcher is given for this clause, if it is asked.
     pub(crate) fn context(&self) -> Option<Context> {
         match self.test {
+            Test::Outside(ref allowed, _) if allowed.is_empty() => None,
             Test::Tag(_, context) | Test::Outside(_, context) => context,
             Test::Any | Test::Cleanup => None,
         }
     }
+}
+
+fn is_zero(func: &Function, value: Value) -> bool {
+    let definition = func.dfg.value_def(value).inst();
+    matches!(definition.map(|inst| func.dfg.insts[inst]), Some(InstructionData::UnaryImm { imm, .. }) if imm.bits() == 0)
 }

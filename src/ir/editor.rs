@@ -33,6 +33,8 @@ pub(crate) struct Additions {
     pub(crate) hook_slot: Option<StackSlot>,
     /// Whether throws go through `sjlj_v1_rethrow`.
     pub(crate) remembers_searches: bool,
+    /// Whether the context may be on the chain only during protected calls.
+    pub(crate) changes_chain: bool,
 }
 
 pub(crate) struct Editor<'a> {

@@ -1,8 +1,8 @@
 //! Putting the context on the chain and taking it off.
 //!
 //! The chain's address is found afresh each time, never kept: a fiber may have changed threads
-//! during a call. None of this code uses a value of the function, except the first link, which
-//! cannot come after a landing; so it can be added once the spills are done.
+//! during a call. None of this code uses a value of the function but the `vmctx`, and that only
+//! where no landing can have come before; so it can be added once the spills are done.
 
 use cranelift_codegen::ir::{InstBuilder, Value, types};
 use cranelift_sjlj_runtime::abi::{DirectContext, LLVM_LINK, PersonalityContext, symbol};
@@ -61,6 +61,15 @@ impl<'a> Linker<'a> {
         }
     }
 
+    /// A function that changes its chain links after landings too, where it has no `vmctx`.
+    pub(super) fn keep_chain(&self, editor: &mut Editor<'_>) {
+        if let (Some(field), true) = (self.chain_field, editor.additions.changes_chain) {
+            editor.goto_entry();
+            let chain = editor.chain();
+            editor.store_frame(chain, field);
+        }
+    }
+
     pub(super) fn link(&self, editor: &mut Editor<'_>) {
         if self.two_phase {
             self.describe_function(editor);
@@ -78,12 +87,12 @@ impl<'a> Linker<'a> {
             self.save_pinned_register(editor);
         }
         let chain = match self.chain_field {
-            Some(field) => {
+            Some(field) if !editor.additions.changes_chain => {
                 let chain = editor.chain();
                 editor.store_frame(chain, field);
                 chain
             }
-            None => self.chain(editor),
+            _ => self.chain(editor),
         };
         let previous = editor.load(editor.pointer, chain, 0);
         editor.store_frame(previous, PREVIOUS);

@@ -71,7 +71,19 @@ pub(crate) fn run(
         pads.iter().map(|pad| pad.block).collect(),
         first_matching_block,
     );
-    let region = Region::find(func, &flow, two_phase, landing.pass_on_block(func));
+    let changes_chain = additions.changes_chain;
+    if changes_chain {
+        report.note("lower", || {
+            "it links around each protected call: it changes its chain".into()
+        });
+    }
+    let region = Region::find(
+        func,
+        &flow,
+        two_phase,
+        changes_chain,
+        landing.pass_on_block(func),
+    );
     let sites = CallSites::find(func, &flow, &region, two_phase, |call| {
         may_throw(func, call, compiler, additions)
     });
@@ -103,6 +115,7 @@ pub(crate) fn run(
     handler_only
         .iter()
         .for_each(|&block| editor.pos.func.layout.set_cold(block));
+    linker.keep_chain(&mut editor);
     let mut setjmp = Setjmp::choose(&mut editor, region.has_early_exit, report);
     for (before, block) in transitions::apply(&mut editor, &flow, &region, &linker)
         .into_iter()
@@ -131,6 +144,6 @@ pub(crate) fn run(
 fn may_throw(func: &Function, call: Inst, compiler: &Compiler, additions: &Additions) -> bool {
     direct_callee(func, call).is_none_or(|callee| {
         !additions.nothrow.contains(callee)
-            && compiler.facts.callee(func, callee) != Callee::NoThrow
+            && !matches!(compiler.facts.callee(func, callee), Callee::NoThrow(_))
     })
 }

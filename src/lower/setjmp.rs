@@ -131,7 +131,10 @@ impl Setjmp {
                     })
                 });
                 let signature = stub_signature(editor);
-                let callee = editor.import(stub.name(), true, || signature);
+                let callee =
+                    editor.import(stub.name(), editor.compiler.target.parts_are_near(), || {
+                        signature
+                    });
                 let args = [editor.frame_address(buffer), editor.frame_address(area)];
                 editor.ins().call(callee, &args);
                 let first_return = editor.load_frame(pointer, area + save_area::FIRST_RETURN);

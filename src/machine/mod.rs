@@ -53,9 +53,9 @@ impl Stub {
 
     pub(crate) fn name(self) -> &'static str {
         match self {
-            Self::Jump => "sjlj_jump",
-            Self::Setjmp => "sjlj_setjmp",
-            Self::SetjmpFastcall => "sjlj_setjmp_fastcall",
+            Self::Jump => local::JUMP,
+            Self::Setjmp => local::SETJMP,
+            Self::SetjmpFastcall => local::SETJMP_FASTCALL,
         }
     }
 }

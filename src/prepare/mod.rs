@@ -9,6 +9,7 @@ mod rejoin;
 mod return_area;
 mod throws;
 mod validate;
+mod wrap;
 
 pub use conventions::with_verifiable_calls;
 pub(crate) use throws::{needs_thunk, thunk};
@@ -75,6 +76,8 @@ pub(crate) fn run(
     caught_tag::replace(editor, &tag_readers, can_catch);
     if model == Model::Personality
         && has_cleanups
+        // What a search found on one chain says nothing about another.
+        && !editor.additions.changes_chain
         && sites_of(Role::Call(Intrinsic::Throw)).next().is_some()
     {
         throws::remember_searches(editor);

@@ -5,68 +5,42 @@
 //! - An `sret` pointer is returned implicitly. On x86-64 and riscv64 an explicit parameter and result
 //!   have the same ABI. On aarch64 it arrives in `x8`, and no caller may expect it back, so it
 //!   does not matter what the hidden copy holds.
-//! - Results that do not fit in registers go to an implicit return area. The function becomes a
-//!   body that stores them through a parameter, behind a wrapper that has the original signature.
+//! - Results that do not fit in registers go to an implicit return area. The function is
+//!   [wrapped](super::wrap).
 
-use cranelift_codegen::Context;
 use cranelift_codegen::control::ControlPlane;
 use cranelift_codegen::ir::{
-    AbiParam, ArgumentPurpose, ExtFuncData, Function, Inst, InstBuilder, InstructionData,
-    Signature, UserFuncName, Value,
+    AbiParam, ArgumentPurpose, ExtFuncData, Function, InstBuilder, InstructionData, Signature,
+    UserFuncName, Value,
 };
 use cranelift_codegen::isa::CallConv;
+use cranelift_codegen::{CodegenError, Context};
 
+use super::wrap::{exits, wrap};
 use crate::Compiler;
-use crate::error::Fault;
-use crate::ir::{Additions, Editor, local};
+use crate::error::{Fault, in_cranelift};
+use crate::ir::{Additions, Editor};
 use crate::machine::Arch;
 use crate::report::Report;
 use crate::target::with_flags;
-
-/// The room for each result in the wrapper's slot: the widest type.
-const STRIDE: i32 = 16;
-
-pub(super) fn validate(func: &Function, compiler: &Compiler) -> Result<(), Fault> {
-    match exits(func)
-        .into_iter()
-        .find(|&exit| func.dfg.insts[exit].opcode().is_call())
-    {
-        Some(call) if has_return_area(&func.signature, compiler)? => Err(Fault::at(
-            func,
-            call,
-            "a function with a try and an implicit return area cannot make a tail call",
-        )),
-        _ => Ok(()),
-    }
-}
 
 pub(super) fn expose(editor: &mut Editor<'_>, report: &mut Report<'_>) -> Result<(), Fault> {
     if let Some(pointer) = editor.pos.func.special_param(ArgumentPurpose::StructReturn) {
         if editor.compiler.target.arch != Some(Arch::Aarch64) {
             return_explicitly(editor.pos.func, pointer);
         }
-    } else if has_return_area(&editor.pos.func.signature, editor.compiler)? {
+    } else if has_return_area(editor.pos.func, editor.compiler)? {
         report.note("prepare", || {
             "it gets a wrapper: its results do not fit in registers".into()
         });
-        wrap(editor);
+        wrap(editor)?;
     }
     Ok(())
 }
 
-fn exits(func: &Function) -> Vec<Inst> {
-    let terminators = func
-        .layout
-        .blocks()
-        .filter_map(|block| func.layout.last_inst(block));
-    terminators
-        .filter(|&inst| func.dfg.insts[inst].opcode().is_return())
-        .collect()
-}
-
 /// Asks Cranelift, by compiling an empty function with these results and no return area allowed.
-fn has_return_area(signature: &Signature, compiler: &Compiler) -> Result<bool, Fault> {
-    let isa = &*compiler.target.back_end_isa;
+fn has_return_area(func: &Function, compiler: &Compiler) -> Result<bool, Fault> {
+    let (signature, isa) = (&func.signature, &*compiler.target.back_end_isa);
     // Even one result may not fit: riscv64 returns every vector in memory.
     let surely_fits = match signature.returns[..] {
         [] => true,
@@ -88,13 +62,25 @@ fn has_return_area(signature: &Signature, compiler: &Compiler) -> Result<bool, F
         UserFuncName::default(),
         results_only,
     ));
+    probe.func.dfg.dynamic_types = func.dfg.dynamic_types.clone();
     let mut additions = Additions::default();
     let mut editor = Editor::new(&mut probe.func, compiler, &mut additions);
     editor.start_function();
     editor.never_reached();
-    Ok(probe
-        .compile(&*strict, &mut ControlPlane::default())
-        .is_err())
+    in_cranelift(|| {
+        match probe
+            .compile(&*strict, &mut ControlPlane::default())
+            .map_err(|error| error.inner)
+        {
+            Ok(_) => Ok(false),
+            Err(CodegenError::Unsupported(reason))
+                if reason.starts_with("Too many return values") =>
+            {
+                Ok(true)
+            }
+            Err(other) => Err(other),
+        }
+    })
 }
 
 fn return_explicitly(func: &mut Function, pointer: Value) {
@@ -139,36 +125,4 @@ fn return_explicitly(func: &mut Function, pointer: Value) {
         }
         func.dfg.insts[exit] = data;
     }
-}
-
-fn wrap(editor: &mut Editor<'_>) {
-    let pointer = editor.pointer;
-    let func = &mut *editor.pos.func;
-    let mut wrapper = Function::with_name_signature(func.name.clone(), func.signature.clone());
-    func.name = UserFuncName::testcase(local::BODY);
-    func.signature.params.push(AbiParam::new(pointer));
-    let results = std::mem::take(&mut func.signature.returns);
-    let entry = func.layout.entry_block().expect("validated");
-    let area = func.dfg.append_block_param(entry, pointer);
-    for exit in exits(func) {
-        editor.goto(exit);
-        for (index, value) in (0..).zip(editor.pos.func.dfg.inst_args(exit).to_vec()) {
-            editor.store(value, area, index * STRIDE);
-        }
-        editor.pos.func.replace(exit).return_(&[]);
-    }
-
-    let mut additions = Additions::default();
-    let mut outer = Editor::new(&mut wrapper, editor.compiler, &mut additions);
-    let slot = outer.new_slot(results.len() as u32 * STRIDE as u32, 4);
-    let mut args = outer.start_function();
-    args.push(outer.slot_address(slot, 0));
-    let body = outer.import(local::BODY, true, || editor.pos.func.signature.clone());
-    outer.ins().call(body, &args);
-    let values: Vec<Value> = (0..)
-        .zip(results)
-        .map(|(index, result)| outer.load_slot(result.value_type, slot, index * STRIDE))
-        .collect();
-    outer.ins().return_(&values);
-    editor.additions.wrapper = Some(wrapper);
 }

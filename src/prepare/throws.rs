@@ -7,7 +7,7 @@ use cranelift_codegen::ir::{
 use cranelift_sjlj_runtime::abi::{PersonalityContext, symbol};
 use smallvec::SmallVec;
 
-use crate::ir::{Additions, Editor, offset};
+use crate::ir::{Additions, Editor, local, offset};
 use crate::{Compiler, Model};
 
 /// Makes this function's throws hand the unwinder its context, where a cleanup's landing has left
@@ -75,7 +75,8 @@ pub(super) fn replace_address(editor: &mut Editor<'_>, inst: Inst) {
         {
             editor.additions.thunks.push(func);
         }
-        editor.import(&name, true, || declared)
+        // A JIT may put the one copy anywhere, and no veneer can stand in for an address.
+        editor.import(&name, !editor.compiler.target.is_jit, || declared)
     } else {
         editor.import(symbol::THROW, false, || declared)
     };
@@ -93,7 +94,7 @@ pub(crate) fn needs_thunk(declared: &Signature, compiler: &Compiler) -> bool {
 /// A function that throws its arguments, and a name that is the same for every such function in
 /// this convention. It reads only 32 bits of the tag, so it does not matter how that is extended.
 pub(crate) fn thunk(declared: &Signature, compiler: &Compiler) -> (String, Function) {
-    let name = format!("sjlj_throw_{}", declared.call_conv);
+    let name = format!("{}{}", local::THUNK_PREFIX, declared.call_conv);
     let mut func = Function::with_name_signature(UserFuncName::testcase(&name), declared.clone());
     let mut additions = Additions::default();
     let mut editor = Editor::new(&mut func, compiler, &mut additions);

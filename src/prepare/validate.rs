@@ -2,17 +2,17 @@
 
 use cranelift_codegen::Context;
 use cranelift_codegen::ir::{
-    AbiParam, ArgumentPurpose, ExceptionTableItem, FuncRef, Function, Inst, InstructionData,
-    Signature, Type, types,
+    AbiParam, ArgumentPurpose, ExceptionTable, ExceptionTableItem, ExternalName, FuncRef, Function,
+    GlobalValueData, Inst, InstructionData, Signature, Type, types,
 };
 use cranelift_codegen::isa::{CallConv, TargetIsa};
 use target_lexicon::Architecture;
 
-use super::{return_area, with_verifiable_calls};
+use super::with_verifiable_calls;
 use crate::analysis::{Role, Survey};
-use crate::error::Fault;
-use crate::ir::{Frame, call_signature, direct_callee};
-use crate::{ChainLocation, Compiler, Intrinsic, Model};
+use crate::error::{Fault, in_cranelift};
+use crate::ir::{Clause, Frame, call_signature, direct_callee};
+use crate::{ChainLocation, Compiler, Intrinsic, Model, names};
 
 pub(crate) fn validate(
     ctx: &mut Context,
@@ -38,17 +38,19 @@ pub(crate) fn validate(
         compiler.config.verify_input
     };
     if wanted {
-        with_verifiable_calls(ctx, |ctx| ctx.verify(isa))?;
+        with_verifiable_calls(ctx, |ctx| in_cranelift(|| ctx.verify(isa)))?;
     }
 
     let func = &ctx.func;
+    if !compiler.is_for_runtime {
+        reserved_names(func)?;
+    }
     signatures(func, isa)?;
     for &(inst, role) in &survey.sites {
         site(func, inst, role, compiler).map_err(|reason| Fault::at(func, inst, reason))?;
     }
-    if let Some(call) = survey.first_protected_call {
+    if let Some(call) = survey.first_try {
         chain_is_reachable(func, compiler).map_err(|reason| Fault::at(func, call, reason))?;
-        return_area::validate(func, compiler)?;
     }
     Ok(())
 }
@@ -77,23 +79,73 @@ fn site(func: &Function, inst: Inst, role: Role, compiler: &Compiler) -> Result<
         }
     }
 
-    for item in func.dfg.insts[inst]
-        .exception_table()
-        .into_iter()
-        .flat_map(|table| func.dfg.exception_tables[table].items())
+    match func.dfg.insts[inst].exception_table() {
+        Some(table) if compiler.config.model != Model::Abort => contexts(func, table, compiler),
+        _ => Ok(()),
+    }
+}
+
+/// Refuses the `context` items that a matcher would have to be given, and cannot be.
+fn contexts(func: &Function, table: ExceptionTable, compiler: &Compiler) -> Result<(), String> {
+    let mut items = func.dfg.exception_tables[table].items();
+    if !items.any(|item| matches!(item, ExceptionTableItem::Context(_))) {
+        return Ok(());
+    }
+    for context in Clause::list(func, table, compiler)
+        .iter()
+        .filter_map(Clause::context)
     {
-        let ExceptionTableItem::Context(value) = item else {
-            continue;
-        };
-        let ty = func.dfg.value_type(value);
+        let (value, ty) = (context.value, func.dfg.value_type(context.value));
         if compiler.config.matcher.is_none() {
             return Err(
-                "a table with `context` items needs a matcher, and none is configured".into(),
+                "a tag that follows a `context` needs a matcher: name one with \
+                        `Config::matcher`, or the tool's `--matcher`"
+                    .into(),
             );
-        } else if !ty.is_int() || ty.bits() > pointer.bits() {
+        } else if !ty.is_int() || ty.bits() > compiler.target.pointer().bits() {
             return Err(format!(
                 "the context {value} is {ty}, which a matcher cannot take as a word"
             ));
+        }
+    }
+    Ok(())
+}
+
+/// Refuses a `%name` that would be taken for one of ours.
+fn reserved_names(func: &Function) -> Result<(), Fault> {
+    let check = |name: &ExternalName, tls| match name {
+        ExternalName::TestCase(name) => {
+            let name = String::from_utf8_lossy(name.raw());
+            names::check_import(&name, tls).map_err(|reason| format!("%{name}: {reason}"))
+        }
+        _ => Ok(()),
+    };
+    let refuse = |reason, is_use: &dyn Fn(InstructionData) -> bool| {
+        let mut insts = func
+            .layout
+            .blocks()
+            .flat_map(|block| func.layout.block_insts(block));
+        match insts.find(|&inst| is_use(func.dfg.insts[inst])) {
+            Some(inst) => Fault::at(func, inst, reason),
+            None => Fault::new(reason),
+        }
+    };
+    for (callee, data) in &func.dfg.ext_funcs {
+        check(&data.name, false).map_err(|reason| {
+            refuse(reason, &|data| {
+                matches!(data, InstructionData::Call { func_ref, .. }
+                    | InstructionData::TryCall { func_ref, .. }
+                    | InstructionData::FuncAddr { func_ref, .. } if func_ref == callee)
+            })
+        })?;
+    }
+    for (global, data) in &func.global_values {
+        if let GlobalValueData::Symbol { name, tls, .. } = data {
+            check(name, *tls).map_err(|reason| {
+                refuse(reason, &|data| {
+                    matches!(data, InstructionData::UnaryGlobalValue { global_value, .. } if global_value == global)
+                })
+            })?;
         }
     }
     Ok(())
@@ -111,6 +163,7 @@ fn intrinsic_signature(
             format!("(i32, {pointer}, {pointer})"),
         ),
         Intrinsic::CaughtTag => (&[], &[types::I32], "() -> i32".into()),
+        Intrinsic::SwapChain => return Ok(()),
     };
     let are = |found: &[AbiParam], wanted: &[Type]| {
         let plain_type = |param: &AbiParam| {
@@ -141,7 +194,7 @@ pub(crate) fn intrinsic_address(
         Intrinsic::Throw if uses_vmctx(compiler) => Err(
             "sjlj_throw has no address when the chain is in the vmctx; use sjlj_throw_on".into(),
         ),
-        Intrinsic::Throw => intrinsic_signature(intrinsic, declared, compiler.target.pointer()),
+        _ => intrinsic_signature(intrinsic, declared, compiler.target.pointer()),
     }
 }
 

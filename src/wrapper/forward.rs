@@ -2,36 +2,33 @@
 
 use cranelift_codegen::Context;
 use cranelift_codegen::control::ControlPlane;
-use cranelift_codegen::ir::Signature;
+use cranelift_codegen::ir::{Signature, UserExternalName};
 use cranelift_codegen::isa::TargetIsa;
 use cranelift_module::{
     DataDescription, DataId, FuncId, FuncOrDataId, Init, Linkage, Module, ModuleDeclarations,
     ModuleReloc, ModuleResult,
 };
 
+use super::symbols::symbol_of;
 use super::{SjljModule, user_name};
-use crate::{Error, Intrinsic};
+use crate::facts::exposes_chain;
+use crate::{Error, Intrinsic, names};
 
-impl<M: Module> SjljModule<M> {
-    fn refuse_jit_tls(&self, name: &str, tls: bool) -> Result<(), Error> {
-        if tls && self.is_jit {
-            Err(Error::symbol(
-                name,
-                "Cranelift's JIT has no thread-local data",
-            ))
-        } else {
-            Ok(())
-        }
-    }
+fn check_name(name: &str, linkage: Linkage, tls: bool) -> Result<(), Error> {
+    let checked = match linkage {
+        Linkage::Import => names::check_import(name, tls),
+        _ => names::check_definition(name),
+    };
+    checked.map_err(|reason| Error::symbol(name, reason))
 }
 
 impl<M: Module> Module for SjljModule<M> {
     fn isa(&self) -> &dyn TargetIsa {
-        self.inner.isa()
+        self.inner.get().isa()
     }
 
     fn declarations(&self) -> &ModuleDeclarations {
-        self.inner.declarations()
+        self.inner.get().declarations()
     }
 
     fn declare_function(
@@ -40,19 +37,24 @@ impl<M: Module> Module for SjljModule<M> {
         linkage: Linkage,
         signature: &Signature,
     ) -> ModuleResult<FuncId> {
-        let intrinsic = Intrinsic::named(name);
-        if intrinsic.is_some() && linkage != Linkage::Import {
-            return Err(Error::symbol(name, "an intrinsic can only be imported").into());
+        check_name(name, linkage, false)?;
+        if linkage == Linkage::Preemptible {
+            self.check_preemption(name)?;
         }
-        let id = self.inner.declare_function(name, linkage, signature)?;
-        if let Some(intrinsic) = intrinsic {
+        let id = self
+            .inner
+            .get_mut()
+            .declare_function(name, linkage, signature)?;
+        if let Some(intrinsic) = Intrinsic::named(name) {
             self.compiler.declare_intrinsic(user_name(id), intrinsic);
+        } else if exposes_chain(name.as_bytes()) {
+            self.compiler.facts.chain_symbols.insert(user_name(id));
         }
         Ok(id)
     }
 
     fn declare_anonymous_function(&mut self, signature: &Signature) -> ModuleResult<FuncId> {
-        self.inner.declare_anonymous_function(signature)
+        self.inner.get_mut().declare_anonymous_function(signature)
     }
 
     fn declare_data(
@@ -62,13 +64,22 @@ impl<M: Module> Module for SjljModule<M> {
         writable: bool,
         tls: bool,
     ) -> ModuleResult<DataId> {
-        self.refuse_jit_tls(name, tls)?;
-        self.inner.declare_data(name, linkage, writable, tls)
+        check_name(name, linkage, tls)?;
+        let id = self
+            .inner
+            .get_mut()
+            .declare_data(name, linkage, writable, tls)?;
+        if exposes_chain(name.as_bytes()) {
+            self.compiler
+                .facts
+                .chain_symbols
+                .insert(UserExternalName::new(1, id.as_u32()));
+        }
+        Ok(id)
     }
 
     fn declare_anonymous_data(&mut self, writable: bool, tls: bool) -> ModuleResult<DataId> {
-        self.refuse_jit_tls("(anonymous)", tls)?;
-        self.inner.declare_anonymous_data(writable, tls)
+        self.inner.get_mut().declare_anonymous_data(writable, tls)
     }
 
     fn define_function_with_control_plane(
@@ -80,7 +91,8 @@ impl<M: Module> Module for SjljModule<M> {
         self.compile_and_define(function, ctx, control)
     }
 
-    /// The bytes are not lowered: they may throw by calling `sjlj_throw`, and cannot catch.
+    /// The bytes are not lowered: they may throw by calling `sjlj_throw`, and **cannot catch**. To
+    /// compile elsewhere, use [`SjljModule::compiler`] in place of `Context::compile`.
     fn define_function_bytes(
         &mut self,
         function: FuncId,
@@ -93,6 +105,16 @@ impl<M: Module> Module for SjljModule<M> {
             return Err(
                 Error::symbol(identity.name, "another body was given to infer_nothrow").into(),
             );
+        }
+        // Machine code does not show a `try_call`, but most handlers ask for their tag.
+        let caught_tag = self.get_name(Intrinsic::CaughtTag.name());
+        if relocs
+            .iter()
+            .any(|reloc| caught_tag.is_some() && symbol_of(&reloc.name) == caught_tag)
+        {
+            let reason = "it has handlers, but was not lowered and would catch nothing; compile it \
+                          with `SjljModule::compiler`, and define it with `define_compiled`";
+            return Err(Error::symbol(identity.name, reason).into());
         }
         let mut relocs = relocs.to_vec();
         relocs

@@ -1,12 +1,13 @@
 //! Putting compiled parts into the inner module.
 
 use cranelift_codegen::binemit::Reloc;
-use cranelift_codegen::{Context, control::ControlPlane};
+use cranelift_codegen::{Context, FxHashMap, control::ControlPlane};
 use cranelift_module::{
     DataDescription, DataId, FuncId, FuncOrDataId, Linkage, Module, ModuleReloc, ModuleRelocTarget,
     ModuleResult,
 };
 
+use super::symbols::symbol_of;
 use super::{SjljModule, user_name};
 use crate::ir::Additions;
 use crate::{Compiled, Error, Import, ImportKind, Part, PartKind, RelocationTarget, emit, prepare};
@@ -30,8 +31,12 @@ impl<M: Module> SjljModule<M> {
                 self.declared_targets([&target].into_iter(), FuncOrDataId::Func(function))?;
             }
         }
-        let imported = imports.iter().map(|import| self.import(import));
-        let imported: Vec<FuncOrDataId> = imported.collect::<ModuleResult<_>>()?;
+        let mut imported = FxHashMap::default();
+        for relocation in parts.iter().flat_map(|part| &part.relocations) {
+            if let RelocationTarget::Import(index) = relocation.target {
+                imported.insert(index, self.import(&imports[index])?);
+            }
+        }
 
         // 2. Name the parts.
         let mut ids = vec![FuncOrDataId::Func(function)];
@@ -44,7 +49,12 @@ impl<M: Module> SjljModule<M> {
                 PartKind::SharedCode(name) => FuncOrDataId::Func(self.declare_helper(name)?),
                 PartKind::Tables => {
                     let name = format!("{owner}.sjlj_tables");
-                    FuncOrDataId::Data(self.declare_data(&name, Linkage::Local, false, false)?)
+                    FuncOrDataId::Data(self.inner.get_mut().declare_data(
+                        &name,
+                        Linkage::Local,
+                        false,
+                        false,
+                    )?)
                 }
             });
         }
@@ -59,7 +69,7 @@ impl<M: Module> SjljModule<M> {
                 (RelocationTarget::KnownSymbol(symbol), _) => {
                     ModuleRelocTarget::KnownSymbol(*symbol)
                 }
-                (RelocationTarget::Import(index), _) => imported[*index].into(),
+                (RelocationTarget::Import(index), _) => imported[index].into(),
                 (RelocationTarget::Part(index), _) => ids[*index].into(),
                 (RelocationTarget::Offset(offset), FuncOrDataId::Func(own)) => {
                     ModuleRelocTarget::FunctionOffset(own, *offset)
@@ -103,12 +113,15 @@ impl<M: Module> SjljModule<M> {
 
     /// Only relocations refer to it, so its signature does not matter.
     fn declare_helper(&mut self, name: &str) -> ModuleResult<FuncId> {
-        self.declare_function(name, Linkage::Local, &self.make_signature())
+        let signature = self.make_signature();
+        self.inner
+            .get_mut()
+            .declare_function(name, Linkage::Local, &signature)
     }
 
     /// A relocation needs only an address, so any declaration of the name will do.
     fn import(&mut self, import: &Import) -> ModuleResult<FuncOrDataId> {
-        if let Some(declared) = self.inner.get_name(&import.name) {
+        if let Some(declared) = self.get_name(&import.name) {
             return Ok(declared);
         }
         Ok(match &import.kind {
@@ -140,6 +153,7 @@ impl<M: Module> SjljModule<M> {
         // `cranelift-object` panics on a relocation that the file format lacks.
         crate::error::contain_panic(|| {
             self.inner
+                .get_mut()
                 .define_function_bytes(function, alignment, bytes, relocs)
         })
         .map_err(|reason| {
@@ -160,7 +174,7 @@ impl<M: Module> SjljModule<M> {
             relocs.iter().map(|reloc| &reloc.name),
             FuncOrDataId::Data(id),
         )?;
-        self.inner.define_data(id, data)?;
+        self.inner.get_mut().define_data(id, data)?;
         self.defined_data.insert(id);
         self.referenced.extend(targets);
         Ok(())
@@ -172,27 +186,27 @@ impl<M: Module> SjljModule<M> {
         targets: impl Iterator<Item = &'a ModuleRelocTarget>,
         user: FuncOrDataId,
     ) -> Result<Vec<FuncOrDataId>, Error> {
-        let declarations = self.inner.declarations();
+        let declarations = self.declarations();
         let (functions, data) = (
             declarations.get_functions().size_hint().0,
             declarations.get_data_objects().size_hint().0,
         );
-        let declared = |target: &ModuleRelocTarget| match *target {
-            ModuleRelocTarget::User {
-                namespace: 0,
-                index,
-            } if (index as usize) < functions => {
-                Some(Ok(FuncOrDataId::Func(FuncId::from_u32(index))))
-            }
-            ModuleRelocTarget::User {
-                namespace: 1,
-                index,
-            } if (index as usize) < data => Some(Ok(FuncOrDataId::Data(DataId::from_u32(index)))),
-            ModuleRelocTarget::User { .. } => Some(Err(Error::symbol(
-                self.describe_symbol(user).0,
-                format!("it refers to {target}, which is not declared"),
-            ))),
-            _ => None,
+        let is_declared = |id: &FuncOrDataId| match *id {
+            FuncOrDataId::Func(id) => (id.as_u32() as usize) < functions,
+            FuncOrDataId::Data(id) => (id.as_u32() as usize) < data,
+        };
+        let declared = |target: &ModuleRelocTarget| {
+            let id = match *target {
+                ModuleRelocTarget::User { .. } => symbol_of(target),
+                ModuleRelocTarget::FunctionOffset(id, _) if FuncOrDataId::Func(id) != user => {
+                    Some(FuncOrDataId::Func(id))
+                }
+                _ => return None,
+            };
+            Some(id.filter(is_declared).ok_or_else(|| {
+                let reason = format!("it refers to {target}, which is not declared");
+                Error::symbol(self.describe_symbol(user).0, reason)
+            }))
         };
         targets.filter_map(declared).collect()
     }
@@ -210,7 +224,7 @@ impl<M: Module> SjljModule<M> {
         let Some(&intrinsic) = self.compiler.facts.intrinsics.get(&user_name(id)) else {
             return Ok(());
         };
-        let declared = &self.inner.declarations().get_function_decl(id).signature;
+        let declared = &self.declarations().get_function_decl(id).signature;
         let refuse = |reason| Error::symbol(intrinsic.name(), reason);
         prepare::intrinsic_address(intrinsic, declared, &self.compiler).map_err(refuse)?;
         if prepare::needs_thunk(declared, &self.compiler) {

@@ -5,77 +5,84 @@ use cranelift_module::{DataId, FuncId, FuncOrDataId, Module, ModuleResult};
 use cranelift_sjlj_runtime::jit as runtime;
 
 use super::SjljModule;
-use crate::error::contain_panic;
-use crate::{ChainLocation, Compiler, Config, Error, Model};
+use super::inner::Inner;
+use super::linker::Linker;
+use crate::{ChainLocation, Compiler, Config, Error};
 
 impl SjljModule<JITModule> {
     /// Use in place of `JITModule::new`. The [crate's overview](crate) has an example.
     ///
-    /// A process can run the abort model or the other two, but not both: a jump over code that has
-    /// lost its handlers would skip them silently.
-    pub fn jit(mut builder: JITBuilder, mut config: Config) -> Result<Self, Error> {
-        builder.symbol_lookup_fn(Box::new(runtime::symbol));
-        let inner = contain_panic(|| JITModule::new(builder)).map_err(Error::Config)?;
+    /// A process cannot hold abort-model code and code of the other models at once: a jump over code
+    /// that has lost its handlers would skip them silently. So this refuses the second kind, and
+    /// from the time that abort-model code is finalised until it is freed, every throw aborts.
+    pub fn jit(builder: JITBuilder, mut config: Config) -> Result<Self, Error> {
+        let linker = Linker::new(builder, config.code())?;
 
-        let mut compiler = Compiler::new(inner.isa(), config.clone())?;
+        let mut compiler = Compiler::new(linker.isa(), config.clone())?;
         let can_resolve = compiler.target.arch.is_some_and(|arch| arch.has_jit_tls());
         let offset = runtime::thread_head_offset()
             .and_then(|offset| i32::try_from(offset).ok())
             .filter(|_| can_resolve);
         if compiler.target.inline_tls && offset.is_none() {
             config.chain = ChainLocation::ThreadLocalByCall;
-            compiler = Compiler::new(inner.isa(), config)?;
+            compiler = Compiler::new(linker.isa(), config)?;
         }
         compiler.target.thread_head_offset = offset;
+        compiler.target.is_jit = true;
         compiler.wants_unwind_info = false;
-        if !runtime::select_model(compiler.config.model == Model::Abort) {
+        if !compiler.tenant.reserve() {
             return Err(Error::Config(
                 "the abort model cannot share a process with code that has handlers".into(),
             ));
         }
-        Ok(Self {
-            is_jit: true,
-            ..Self::wrap(inner, compiler)
-        })
+        Ok(Self::wrap(Inner::Jit(Box::new(linker)), compiler))
     }
 
-    /// Links what has been defined and makes it executable. If a symbol is missing, the error names
-    /// it, and this can be tried again once it is defined.
+    /// Links what has been defined and makes it executable.
+    ///
+    /// A definition that needs a missing symbol, itself or through others, stays behind and does not
+    /// hold up the rest. The error names the symbol, and any later call links the definition once
+    /// the symbol exists.
+    ///
+    /// The result is about what has changed since the last call: new definitions, and old ones that
+    /// now lack something else. So a REPL's bad line fails once, and then only the lines that need
+    /// it do. If nothing has changed, the result is the same again.
     pub fn finalize_definitions(&mut self) -> ModuleResult<()> {
-        for &id in &self.referenced {
-            let is_defined = match id {
-                FuncOrDataId::Func(id) => self.defined.contains(id),
-                FuncOrDataId::Data(id) => self.defined_data.contains(id),
-            };
-            if !is_defined {
-                let (name, is_missing) = self.describe_symbol(id);
-                // The JIT has no way to look a symbol up but one that panics.
-                if is_missing || contain_panic(|| self.inner.get_address(&id.into())).is_err() {
-                    return Err(Error::symbol(name, "it is used, but defined nowhere").into());
-                }
-            }
+        let Inner::Jit(linker) = &mut self.inner else {
+            unreachable!("`jit` made this module")
+        };
+        let result = linker.link();
+        if linker.has_linked_anything() {
+            let has_place = self.compiler.tenant.load();
+            debug_assert!(has_place, "`jit` reserved one");
         }
-        self.referenced.clear();
-        contain_panic(|| self.inner.finalize_definitions())
-            .map_err(|reason| Error::Config(format!("the JIT cannot link the code: {reason}")))?
+        result
     }
 
     /// The address of a function that has been finalised.
     ///
     /// # Panics
     ///
-    /// If it has not been.
+    /// If it has not been, or could not be.
+    #[track_caller]
     pub fn get_finalized_function(&self, function: FuncId) -> *const u8 {
-        self.inner.get_finalized_function(function)
+        match self.linker().finalized(FuncOrDataId::Func(function)) {
+            (jit, FuncOrDataId::Func(own)) => jit.get_finalized_function(own),
+            _ => unreachable!("a function is placed as one"),
+        }
     }
 
     /// The address and size of data that has been finalised.
     ///
     /// # Panics
     ///
-    /// If it has not been.
+    /// If it has not been, or could not be.
+    #[track_caller]
     pub fn get_finalized_data(&self, data: DataId) -> (*const u8, usize) {
-        self.inner.get_finalized_data(data)
+        match self.linker().finalized(FuncOrDataId::Data(data)) {
+            (jit, FuncOrDataId::Data(own)) => jit.get_finalized_data(own),
+            _ => unreachable!("data is placed as such"),
+        }
     }
 
     /// Frees the module's code and data.
@@ -85,7 +92,17 @@ impl SjljModule<JITModule> {
     /// None of its functions is running or suspended, and no address from it is used again.
     #[expect(unsafe_code, reason = "forwards an unsafe method")]
     pub unsafe fn free_memory(self) {
-        // SAFETY: the inner method has the same contract.
-        unsafe { self.inner.free_memory() }
+        if let Inner::Jit(linker) = self.inner {
+            // SAFETY: the inner method has the same contract.
+            unsafe { linker.into_jit().free_memory() }
+        }
+        self.compiler.tenant.leave();
+    }
+
+    fn linker(&self) -> &Linker<JITModule> {
+        let Inner::Jit(linker) = &self.inner else {
+            unreachable!("`jit` made this module")
+        };
+        linker
     }
 }

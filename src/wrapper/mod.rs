@@ -4,12 +4,18 @@
 //! get past the lowering, or meet the optimiser after it.
 
 mod forward;
+mod inner;
 mod install;
 #[cfg(feature = "jit")]
 mod jit;
+#[cfg(feature = "jit")]
+mod linker;
 mod nothrow;
 #[cfg(feature = "object")]
 mod object;
+#[cfg(feature = "object")]
+mod once;
+mod symbols;
 
 #[cfg(feature = "object")]
 pub use object::runtime_object;
@@ -25,6 +31,7 @@ use cranelift_module::{DataId, FuncId, FuncOrDataId, Module, ModuleError, Module
 
 use crate::compiler::Identity;
 use crate::{Compiled, Compiler, Error, Stats, Symbol, TagKind, named_tag};
+use inner::Inner;
 
 /// A [`Module`] in which `try_call` works. Make one with `SjljModule::jit` or `SjljModule::object`,
 /// and use it as you would the module inside.
@@ -32,12 +39,12 @@ use crate::{Compiled, Compiler, Error, Stats, Symbol, TagKind, named_tag};
 /// After `define_function`, `ctx.compiled_code()` has the function's stack maps, traps and source
 /// locations as usual, and `ctx.func` is spent. After an error the module is as it was before.
 ///
-/// Names that start with `sjlj_` are reserved.
+/// Names that start with `sjlj_` are reserved. Those that are in use are refused, except as imports
+/// of the runtime's symbols.
 pub struct SjljModule<M> {
-    inner: M,
+    inner: Inner<M>,
     compiler: Compiler,
     stats: Stats,
-    is_jit: bool,
     defined: EntitySet<FuncId>,
     defined_data: EntitySet<DataId>,
     /// Everything that a definition refers to.
@@ -55,12 +62,11 @@ fn user_name(id: FuncId) -> UserExternalName {
 
 impl<M: Module> SjljModule<M> {
     #[cfg(any(feature = "jit", feature = "object"))]
-    fn wrap(inner: M, compiler: Compiler) -> Self {
+    fn wrap(inner: Inner<M>, compiler: Compiler) -> Self {
         Self {
             inner,
             compiler,
             stats: Stats::default(),
-            is_jit: false,
             defined: EntitySet::new(),
             defined_data: EntitySet::new(),
             referenced: Default::default(),
@@ -154,7 +160,7 @@ impl<M: Module> SjljModule<M> {
     }
 
     fn definable(&self, function: FuncId) -> ModuleResult<Identity> {
-        let declaration = self.inner.declarations().get_function_decl(function);
+        let declaration = self.declarations().get_function_decl(function);
         let name = declaration.linkage_name(function).into_owned();
         if !declaration.linkage.is_definable() {
             Err(ModuleError::InvalidImportDefinition(name))
@@ -170,12 +176,7 @@ impl<M: Module> SjljModule<M> {
 
     /// The ways in which IR can refer to a function.
     fn symbols(&self, function: FuncId) -> impl Iterator<Item = Symbol> + use<M> {
-        let name = self
-            .inner
-            .declarations()
-            .get_function_decl(function)
-            .name
-            .clone();
+        let name = self.declarations().get_function_decl(function).name.clone();
         [Symbol::User(user_name(function))]
             .into_iter()
             .chain(name.map(Symbol::Named))
@@ -183,28 +184,11 @@ impl<M: Module> SjljModule<M> {
 
     /// The name of something that is declared, and whether this module has to define it but has not.
     fn describe_symbol(&self, id: FuncOrDataId) -> (String, bool) {
-        let declarations = self.inner.declarations();
-        let (name, linkage, is_defined) = match id {
-            FuncOrDataId::Func(id) => {
-                let declaration = declarations.get_function_decl(id);
-                (
-                    declaration.linkage_name(id),
-                    declaration.linkage,
-                    self.defined.contains(id),
-                )
-            }
-            FuncOrDataId::Data(id) => {
-                let declaration = declarations.get_data_decl(id);
-                (
-                    declaration.linkage_name(id),
-                    declaration.linkage,
-                    self.defined_data.contains(id),
-                )
-            }
+        let (name, linkage) = symbols::describe(self.declarations(), id);
+        let is_defined = match id {
+            FuncOrDataId::Func(id) => self.defined.contains(id),
+            FuncOrDataId::Data(id) => self.defined_data.contains(id),
         };
-        (
-            name.into_owned(),
-            linkage.requires_definition() && !is_defined,
-        )
+        (name, linkage.requires_definition() && !is_defined)
     }
 }

@@ -2,17 +2,20 @@
 
 use cranelift_codegen::FxHashMap;
 use cranelift_codegen::ir::Function;
-use cranelift_module::{FuncId, Module};
+use cranelift_module::{FuncId, FuncOrDataId, Linkage, Module};
 
 use super::SjljModule;
-use crate::Symbol;
 use crate::analysis::{Escapes, Survey, find_nothrow};
+use crate::facts::Basis;
+use crate::{Error, Symbol};
 
 impl<M: Module> SjljModule<M> {
     /// Promises that a function, usually an import, never throws. Its `try_call`s become plain calls,
     /// and its plain calls need no call-site store. If it does throw, the behaviour is undefined.
     pub fn assume_nothrow(&mut self, function: FuncId) {
-        self.compiler.facts.nothrow.extend(self.symbols(function));
+        for symbol in self.symbols(function) {
+            self.compiler.assume_nothrow(symbol);
+        }
     }
 
     /// Finds which of these functions cannot throw, and returns them. Those that are defined already
@@ -48,8 +51,7 @@ impl<M: Module> SjljModule<M> {
     }
 
     fn is_final(&self, function: FuncId) -> bool {
-        self.inner
-            .declarations()
+        self.declarations()
             .get_function_decl(function)
             .linkage
             .is_final()
@@ -58,18 +60,47 @@ impl<M: Module> SjljModule<M> {
     pub(super) fn infer(&mut self, function: FuncId) {
         log::debug!(
             "{}: nothrow: it cannot throw",
-            self.inner
-                .declarations()
+            self.declarations()
                 .get_function_decl(function)
                 .linkage_name(function)
         );
         self.inferred.insert(function);
-        self.assume_nothrow(function);
+        self.note_inferred(function);
+    }
+
+    /// Returns the symbols that were not known.
+    fn note_inferred(&mut self, function: FuncId) -> Vec<Symbol> {
+        let symbols = self.symbols(function);
+        let known = &mut self.compiler.facts.nothrow;
+        let new: Vec<Symbol> = symbols
+            .filter(|symbol| !known.contains_key(symbol))
+            .collect();
+        known.extend(new.iter().map(|symbol| (symbol.clone(), Basis::Inferred)));
+        new
+    }
+
+    /// Refuses to let a linker replace a function whose callers may have lost their handlers.
+    pub(super) fn check_preemption(&self, name: &str) -> Result<(), Error> {
+        match self.get_name(name) {
+            Some(FuncOrDataId::Func(id))
+                if self.inferred.contains(id)
+                    && !self.compiler.target.is_jit
+                    // That linkage would stay as it is.
+                    && self.declarations().get_function_decl(id).linkage != Linkage::Export =>
+            {
+                Err(Error::symbol(
+                    name,
+                    "it was found not to throw, and a replacement might; declare it `Preemptible` \
+                     before it is defined or given to `infer_nothrow`",
+                ))
+            }
+            _ => Ok(()),
+        }
     }
 
     pub(super) fn cannot_throw(&self, function: FuncId, escapes: &Escapes) -> bool {
         let is_harmless = |callee: &Symbol| {
-            self.compiler.facts.nothrow.contains(callee)
+            self.compiler.facts.nothrow.contains_key(callee)
                 || self.symbols(function).any(|own| own == *callee)
         };
         self.is_final(function) && !escapes.always && escapes.through.iter().all(is_harmless)
@@ -82,8 +113,6 @@ impl<M: Module> SjljModule<M> {
         {
             return Vec::new();
         }
-        self.symbols(function)
-            .filter(|symbol| self.compiler.facts.nothrow.insert(symbol.clone()))
-            .collect()
+        self.note_inferred(function)
     }
 }

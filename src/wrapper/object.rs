@@ -2,20 +2,22 @@
 
 use cranelift_codegen::isa::TargetIsa;
 use cranelift_module::{FuncOrDataId, Linkage, Module, ModuleResult, default_libcall_names};
-use cranelift_object::object::write::{Comdat, Object, StandardSection, Symbol, SymbolSection};
+use cranelift_object::object::write::{Object, SymbolSection};
 use cranelift_object::object::{
-    BinaryFormat, ComdatKind, FileFlags, SectionFlags, SymbolFlags, SymbolKind, SymbolScope, elf,
+    BinaryFormat, FileFlags, SymbolFlags, SymbolKind, SymbolScope, elf,
 };
 use cranelift_object::{ObjectBuilder, ObjectModule, ObjectProduct};
 use cranelift_sjlj_runtime::abi::symbol;
 use target_lexicon::OperatingSystem;
 
 use super::SjljModule;
+use super::inner::Inner;
 use super::install::constant_data;
+use super::once::{record_chain_location, record_tag};
 use crate::emit::{Runtime, Variable, write_unwind_sections};
 use crate::error::contain_panic;
 use crate::target::with_flags;
-use crate::{Compiler, Config, Error, Intrinsic, Model};
+use crate::{ChainLocation, Compiler, Config, Error, Intrinsic, Model, names};
 
 /// The runtime of the direct or abort model as an object file, for programs that do not link the
 /// runtime crate. It needs only `write` and `abort` from the C library.
@@ -37,7 +39,7 @@ pub fn runtime_object(isa: &dyn TargetIsa, config: &Config) -> ModuleResult<Vec<
     let product = SjljModule::object(builder, config.clone())?.finish_with_runtime()?;
     Ok(product
         .emit()
-        .map_err(|error| Error::Config(format!("cannot write the object: {error}")))?)
+        .map_err(|error| Error::Object(error.to_string()))?)
 }
 
 impl SjljModule<ObjectModule> {
@@ -66,14 +68,17 @@ impl SjljModule<ObjectModule> {
     pub fn object(builder: ObjectBuilder, config: Config) -> Result<Self, Error> {
         let inner = ObjectModule::new(builder);
         let compiler = Compiler::new(inner.isa(), config)?;
-        Ok(Self::wrap(inner, compiler))
+        Ok(Self::wrap(Inner::Object(inner), compiler))
     }
 
     /// Finishes the object. Link it with one runtime: the runtime crate, [`runtime_object`], or another
     /// object made by [`finish_with_runtime`](Self::finish_with_runtime).
     pub fn finish(mut self) -> ModuleResult<ObjectProduct> {
-        self.require_runtime()?;
-        let declarations = self.inner.declarations();
+        let uses_exceptions = self.uses_exceptions();
+        if uses_exceptions {
+            self.require_runtime()?;
+        }
+        let declarations = self.declarations();
         let functions = declarations
             .get_functions()
             .map(|(id, _)| FuncOrDataId::Func(id));
@@ -90,7 +95,7 @@ impl SjljModule<ObjectModule> {
         }
         let unused_intrinsics: Vec<_> = [Intrinsic::Throw, Intrinsic::CaughtTag]
             .into_iter()
-            .filter_map(|intrinsic| match self.inner.get_name(intrinsic.name())? {
+            .filter_map(|intrinsic| match self.get_name(intrinsic.name())? {
                 id @ FuncOrDataId::Func(function)
                     if !self.referenced.contains(&id) && !self.defined.contains(function) =>
                 {
@@ -100,9 +105,14 @@ impl SjljModule<ObjectModule> {
             })
             .collect();
 
-        let inner = self.inner;
-        let mut product = contain_panic(|| inner.finish())
-            .map_err(|reason| Error::Config(format!("cannot write the object: {reason}")))?;
+        #[cfg_attr(
+            not(feature = "jit"),
+            expect(irrefutable_let_patterns, reason = "it has one variant")
+        )]
+        let Inner::Object(inner) = self.inner else {
+            unreachable!("`object` made this module")
+        };
+        let mut product = contain_panic(|| inner.finish()).map_err(Error::Object)?;
         // Some linkers insist on finding even an import that nothing uses.
         for function in unused_intrinsics {
             let symbol = product.object.symbol_mut(product.function_symbol(function));
@@ -124,6 +134,10 @@ impl SjljModule<ObjectModule> {
         )?;
         if self.compiler.target.isa.triple().operating_system == OperatingSystem::Linux {
             use_gnu_extensions(&mut product.object);
+        }
+        let Config { model, chain, .. } = self.compiler.config;
+        if uses_exceptions && model != Model::Abort {
+            record_chain_location(&mut product.object, chain);
         }
         if product.object.format() == BinaryFormat::Elf {
             self.tag_names
@@ -165,19 +179,24 @@ impl SjljModule<ObjectModule> {
         {
             let id = self
                 .inner
+                .get_mut()
                 .declare_data(name, linkage, writable, thread_local)?;
             self.define_contents(id, &constant_data(bytes, []))?;
         }
         let mut ids = Vec::new();
         for (name, linkage, signature, _) in &functions {
             // The user may have imported it in another convention, which only IR ever saw.
-            let declared = match self.inner.get_name(name) {
+            let declared = match self.get_name(name) {
                 Some(FuncOrDataId::Func(id)) => {
                     self.declarations().get_function_decl(id).signature.clone()
                 }
                 _ => signature.clone(),
             };
-            ids.push(self.inner.declare_function(name, *linkage, &declared)?);
+            ids.push(
+                self.inner
+                    .get_mut()
+                    .declare_function(name, *linkage, &declared)?,
+            );
         }
         for (id, (.., compiled)) in ids.into_iter().zip(functions) {
             self.definable(id)?;
@@ -194,30 +213,50 @@ impl SjljModule<ObjectModule> {
         Ok(product)
     }
 
-    /// Makes an object that uses exceptions refer to a symbol that only a runtime for its model has.
-    /// An abort-model object needs nothing else from one, yet must not be jumped over.
+    fn uses_exceptions(&self) -> bool {
+        let throw = self.get_name(symbol::THROW);
+        self.stats.calls_replaced + self.stats.throws > 0
+            || throw.is_some_and(|id| self.referenced.contains(&id))
+    }
+
+    /// Refers to symbols that only the right runtime has. An abort-model object needs nothing else
+    /// from one, yet must not be jumped over.
     fn require_runtime(&mut self) -> ModuleResult<()> {
-        let throws = self
-            .inner
-            .get_name(symbol::THROW)
-            .is_some_and(|id| self.referenced.contains(&id));
-        if self.stats.calls_replaced + self.stats.throws == 0 && !throws {
-            return Ok(());
-        }
-        let name = match self.compiler.config.model {
+        let Config { model, chain, .. } = self.compiler.config;
+        let mut required = vec![match model {
             Model::Direct => symbol::DIRECT_MODEL,
             Model::Personality => symbol::PERSONALITY_MODEL,
             Model::Abort => symbol::ABORT_MODEL,
-        };
-        let marker = self
-            .inner
-            .declare_data(name, Linkage::Import, false, false)?;
-        let mut reference = constant_data(vec![0; 8], [(0, marker.into())]);
-        reference.set_used(true);
-        let id = self
-            .inner
-            .declare_data("sjlj_required_runtime", Linkage::Local, false, false)?;
-        self.define_contents(id, &reference)
+        }];
+        // Objects in that format cannot be made to clash with each other, only with the runtime.
+        if self.isa().triple().binary_format == target_lexicon::BinaryFormat::Macho
+            && model == Model::Direct
+            && matches!(
+                chain,
+                ChainLocation::VmContext { .. } | ChainLocation::PinnedRegister { .. }
+            )
+        {
+            required.push(symbol::PROGRAMS_OWN_CHAIN);
+        }
+        let inner = self.inner.get_mut();
+        let mut markers = Vec::new();
+        for (offset, name) in (0..).step_by(8).zip(required) {
+            markers.push((
+                offset,
+                inner
+                    .declare_data(name, Linkage::Import, false, false)?
+                    .into(),
+            ));
+        }
+        let mut references = constant_data(vec![0; 8 * markers.len()], markers);
+        references.set_used(true);
+        let id = inner.declare_data(
+            names::object::REQUIRED_RUNTIME,
+            Linkage::Local,
+            false,
+            false,
+        )?;
+        self.define_contents(id, &references)
     }
 }
 
@@ -249,40 +288,4 @@ fn use_gnu_extensions(object: &mut Object<'_>) {
         abi_version: 0,
         e_flags,
     };
-}
-
-/// A linker keeps one section of each group, and the group is named after the tag's name. So the
-/// symbol for the tag's number is defined twice exactly when two names share that number.
-fn record_tag(object: &mut Object<'_>, tag: u32, name: &str) {
-    let section = object.add_subsection(StandardSection::ReadOnlyData, b"sjlj_tag");
-    object.append_section_data(section, name.as_bytes(), 1);
-    // `add_comdat` does not mark the members of a group.
-    let sh_flags = (elf::SHF_ALLOC | elf::SHF_GROUP).into();
-    object.section_mut(section).flags = SectionFlags::Elf { sh_flags };
-    let mut define = |name: String, scope| {
-        let section = SymbolSection::Section(section);
-        object.add_symbol(Symbol {
-            name: name.into(),
-            value: 0,
-            size: 0,
-            kind: SymbolKind::Data,
-            scope,
-            weak: false,
-            section,
-            flags: SymbolFlags::None,
-        })
-    };
-    let group = define(
-        format!("sjlj_tag_name.{}", name.escape_debug()),
-        SymbolScope::Compilation,
-    );
-    define(
-        format!("sjlj_tag_{tag}_must_have_one_name"),
-        SymbolScope::Linkage,
-    );
-    object.add_comdat(Comdat {
-        kind: ComdatKind::Any,
-        symbol: group,
-        sections: vec![section],
-    });
 }

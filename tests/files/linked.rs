@@ -13,7 +13,9 @@ use object::read::elf::{Dyn, ElfFile64, ProgramHeader};
 use object::{Endianness, Object, ObjectSymbol};
 
 use crate::cases::Case;
-use crate::support::{AARCH64, Build, Model, Need, Result, Run, WINDOWS, X86_64, fixture, trial};
+use crate::support::{
+    AARCH64, Build, Model, Need, RISCV64, Result, Run, WINDOWS, X86_64, fixture, trial,
+};
 use crate::ways::Linked;
 
 pub fn trials() -> Vec<Trial> {
@@ -46,6 +48,7 @@ pub fn trials() -> Vec<Trial> {
         |way| *way.target == X86_64,
         |way| with_c(way, &["retry.c"]),
     );
+    add("wide_vectors", |way| *way.target == RISCV64, wide_vectors);
     add("backtrace", linux, |way| with_c(way, &["backtrace.c"]));
     add("pie", linux, |way| executable(way, &["-pie", "-fPIE"]));
     add("no_pie", linux, |way| executable(way, &["-no-pie"]));
@@ -139,6 +142,22 @@ fn huge_function(way: Linked) -> Result<()> {
         .size();
     ensure!(size > 1 << 20, "the function has only {size} bytes");
     build.run(&executable)?.clean().map(drop)
+}
+
+fn wide_vectors(way: Linked) -> Result<()> {
+    let build = way.build()?;
+    let object = build.compile(source("wide-vectors.clif"), &["--with-main"])?;
+    let runner = way.target.runner.context("it is runnable")?;
+    Command::new(runner[0])
+        .args(
+            runner[1..]
+                .iter()
+                .map(|word| word.replace("vlen=128", "vlen=256")),
+        )
+        .arg(way.link(&build, object, &[])?)
+        .run()?
+        .clean()
+        .map(drop)
 }
 
 fn executable(way: Linked, flags: &[&str]) -> Result<()> {

@@ -95,10 +95,5 @@ fn global_chain(build: &Build, runtime: Runtime) -> Result<()> {
         .arg(&object)
         .run()?
         .clean()?;
-    own_chain(
-        build,
-        "global",
-        vec![object],
-        &["-DGLOBAL", "-DDEFAULT_CHAIN"],
-    )
+    own_chain(build, "global", vec![object], &["-DGLOBAL"])
 }

@@ -7,6 +7,7 @@
 mod cases;
 
 mod catching;
+mod chain_changes;
 mod chains;
 mod collector;
 mod fibers;
@@ -18,6 +19,7 @@ mod matcher;
 fn main() {
     let cases = [
         catching::CASES,
+        chain_changes::CASES,
         chains::CASES,
         collector::CASES,
         fibers::CASES,

@@ -7,7 +7,9 @@ mod cases;
 mod support;
 
 mod aarch64;
+mod abort;
 mod catching;
+mod chain_changes;
 mod chains;
 mod collector;
 mod fibers;
@@ -17,6 +19,8 @@ mod jit;
 #[cfg(target_os = "linux")]
 mod load;
 mod matcher;
+mod panic_abort;
+mod repl;
 
 use std::env;
 use std::process::{self, Command};
@@ -33,7 +37,9 @@ const CHILD: &str = "SJLJ_TEST_CHILD";
 
 fn main() {
     let modules = [
+        abort::CASES,
         catching::CASES,
+        chain_changes::CASES,
         chains::CASES,
         collector::CASES,
         fibers::CASES,
@@ -41,6 +47,7 @@ fn main() {
         #[cfg(target_os = "linux")]
         load::CASES,
         matcher::CASES,
+        repl::CASES,
     ];
     let uncaught = Case {
         path: "hosts::hooks::nothing_catches",
@@ -65,6 +72,15 @@ fn main() {
         );
         child.aborts()?.stderr_has("uncaught exception with tag 77")
     }));
+    for case in abort::ABORTING {
+        trials.extend(isolated(case, |_, child| {
+            ensure!(child.stdout == "caught 1\n", "{child}");
+            child
+                .aborts()?
+                .stderr_has("without exception support, with tag 2")
+        }));
+    }
+    trials.push(panic_abort::trial());
     run_trials(trials)
 }
 

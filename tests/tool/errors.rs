@@ -19,7 +19,6 @@ pub fn trials() -> Vec<Trial> {
         intrinsic_with_the_wrong_signature,
         function_defined_twice,
         context_without_a_matcher,
-        tail_call_with_a_return_area,
         vmctx_chain_without_a_vmctx,
         lowered_twice,
         bad_run_lines,
@@ -118,21 +117,6 @@ fn context_without_a_matcher() -> Result<()> {
         PROGRAM.replace("[tag17", "[context v0, tag17"),
         &["halve_or_negate", "try_call", "matcher"],
     )
-}
-
-fn tail_call_with_a_return_area() -> Result<()> {
-    let results = ["i64"; 20].join(", ");
-    let source = format!(
-        "function %spin(i64) -> {results} tail {{
-            sig0 = ()
-            fn0 = colocated %spin(i64) -> {results} tail
-        block0(v0: i64):
-            try_call_indirect v0(), sig0, block1, [default: block1]
-        block1:
-            return_call fn0(v0)
-        }}"
-    );
-    refused(source, &["spin", "return_call"])
 }
 
 fn vmctx_chain_without_a_vmctx() -> Result<()> {

@@ -3,6 +3,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod chains;
 mod errors;
 mod linking;
 mod options;
@@ -21,6 +22,7 @@ fn main() {
         errors::trials,
         outputs::trials,
         linking::trials,
+        chains::trials,
     ];
     support::run_trials(suites.into_iter().flat_map(|trials| trials()))
 }

@@ -15,7 +15,7 @@ use crate::ir::{Editor, offset};
 
 impl Runtime {
     pub(super) fn abort_model(&mut self) -> Result<(), Error> {
-        const TEXT: &str = "sjlj_abort_message";
+        use crate::names::object::ABORT_MESSAGE as TEXT;
         let pointer = self.pointer;
         let throw = |editor: &mut Editor<'_>, exception: [Value; 3]| {
             let address = in_memory(editor, exception);

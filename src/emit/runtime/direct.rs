@@ -21,8 +21,9 @@ use crate::{ChainLocation, Error};
 
 impl Runtime {
     pub(super) fn direct_model(&mut self) -> Result<(), Error> {
-        const UNCAUGHT: &str = "sjlj_uncaught_message";
-        const NO_UNWINDER: &str = "sjlj_no_unwinder_message";
+        use crate::names::object::{
+            NO_UNWINDER_MESSAGE as NO_UNWINDER, UNCAUGHT_MESSAGE as UNCAUGHT,
+        };
         let pointer = self.pointer;
         self.constant(symbol::DIRECT_MODEL, Linkage::Export, &[0]);
         self.constant(UNCAUGHT, Linkage::Local, message::UNCAUGHT.as_bytes());

@@ -17,11 +17,9 @@ use cranelift_sjlj_runtime::abi::symbol;
 use target_lexicon::{Architecture, BinaryFormat};
 
 use crate::ir::{Additions, Editor};
+use crate::names::object::{FATAL, RAISE_SLOWLY};
 use crate::target::with_flags;
 use crate::{ChainLocation, Compiled, Compiler, Config, Error, Model};
-
-const RAISE_SLOWLY: &str = "sjlj_raise_slowly";
-const FATAL: &str = "sjlj_fatal";
 
 pub(crate) struct Variable {
     pub(crate) name: &'static str,
@@ -74,8 +72,12 @@ impl Runtime {
             ChainLocation::Global => Some(ChainLocation::Global),
             ChainLocation::VmContext { .. } | ChainLocation::PinnedRegister { .. } => None,
         };
-        let compiler =
-            |chain| Compiler::new(&*isa, Config::default().model(config.model).chain(chain));
+        let compiler = |chain| {
+            let mut compiler =
+                Compiler::new(&*isa, Config::default().model(config.model).chain(chain))?;
+            compiler.is_for_runtime = true;
+            Ok::<_, Error>(compiler)
+        };
         let mut runtime = Self {
             variables: Vec::new(),
             functions: Vec::new(),
@@ -93,9 +95,10 @@ impl Runtime {
             runtime.abort_model()?;
         } else {
             runtime.direct_model()?;
-            own_chain
-                .map(|chain| runtime.own_chain(chain))
-                .transpose()?;
+            match own_chain {
+                Some(chain) => runtime.own_chain(chain)?,
+                None => runtime.constant(symbol::PROGRAMS_OWN_CHAIN, Linkage::Export, &[0]),
+            }
         }
         Ok(runtime)
     }

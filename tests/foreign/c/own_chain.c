@@ -26,8 +26,16 @@ static void throw_in_c(struct vm *context, uint32_t tag) {
 
 static void pass(void *thrower) { guard(&vm, *(thrower_fn **)thrower, 2); }
 
-#ifdef DEFAULT_CHAIN
+#ifdef GLOBAL
 static void throw_on_the_default(struct vm *context, uint32_t tag) { (void)context, sjlj_throw(tag, 7, 7); }
+
+static void swap_and_throw(struct vm *context, uint32_t tag) {
+    sjlj_chain parked = {0};
+    sjlj_swap_chain(&parked);
+    CHECK(parked.head != 0 && CHAIN->head == 0);
+    sjlj_swap_chain(&parked);
+    throw_on_the_default(context, tag);
+}
 #endif
 
 int main(void) {
@@ -37,8 +45,9 @@ int main(void) {
         CHECK(guard(&vm, throwers[i], 1) == 7);
         CHECK(sjlj_try_on(CHAIN, pass, &throwers[i], &e) == 1 && is(e, 2, 7, 7));
     }
-#ifdef DEFAULT_CHAIN
-    /* A runtime emitted for the global uses it where no chain is named. */
+#ifdef GLOBAL
+    /* Either runtime uses the global where no chain is named. */
+    CHECK(guard(&vm, swap_and_throw, 1) == 7);
     CHECK(guard(&vm, throw_on_the_default, 1) == 7);
     CHECK(sjlj_try(pass, &throwers[0], &e) == 1 && is(e, 2, 7, 7));
 #endif

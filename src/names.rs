@@ -1,0 +1,102 @@
+//! The symbol names that are this crate's, and what a front end may do with them.
+
+use cranelift_codegen::isa::CallConv;
+use cranelift_sjlj_runtime::abi::symbol;
+
+/// Names that stand for a function's own parts, or for places to patch in it.
+pub(crate) mod local {
+    pub(crate) const BODY: &str = "sjlj_body";
+    pub(crate) const TABLES: &str = "sjlj_tables";
+    /// The address of this is to become a read of the thread pointer.
+    pub(crate) const THREAD_POINTER: &str = "sjlj_thread_pointer";
+    /// A call to this marks a return whose epilogue is to be shortened.
+    pub(crate) const RETURN: &str = "sjlj_return";
+    /// The same, for one that is also to become an indirect jump.
+    pub(crate) const RETURN_BY_JUMP: &str = "sjlj_return_by_jump";
+    pub(crate) const JUMP: &str = "sjlj_jump";
+    pub(crate) const SETJMP: &str = "sjlj_setjmp";
+    pub(crate) const SETJMP_FASTCALL: &str = "sjlj_setjmp_fastcall";
+    /// With a calling convention after it, a stand-in for `sjlj_throw`.
+    pub(crate) const THUNK_PREFIX: &str = "sjlj_throw_";
+}
+
+/// Names that an object has for its own purposes.
+pub(crate) mod object {
+    pub(crate) const REQUIRED_RUNTIME: &str = "sjlj_required_runtime";
+    pub(crate) const CHAIN_LOCATION_PREFIX: &str = "sjlj_chain_location.";
+    pub(crate) const TAG_NAME_PREFIX: &str = "sjlj_tag_name.";
+    pub(crate) const TAG_NUMBER: (&str, &str) = ("sjlj_tag_", "_must_have_one_name");
+    pub(crate) const RAISE_SLOWLY: &str = "sjlj_raise_slowly";
+    pub(crate) const FATAL: &str = "sjlj_fatal";
+    pub(crate) const ABORT_MESSAGE: &str = "sjlj_abort_message";
+    pub(crate) const UNCAUGHT_MESSAGE: &str = "sjlj_uncaught_message";
+    pub(crate) const NO_UNWINDER_MESSAGE: &str = "sjlj_no_unwinder_message";
+}
+
+/// The one intrinsic that no runtime defines.
+pub(crate) const CAUGHT_TAG: &str = "sjlj_caught_tag";
+
+const PRIVATE: &[&str] = &[
+    local::BODY,
+    local::TABLES,
+    local::THREAD_POINTER,
+    local::RETURN,
+    local::RETURN_BY_JUMP,
+    local::JUMP,
+    local::SETJMP,
+    local::SETJMP_FASTCALL,
+    object::REQUIRED_RUNTIME,
+    object::RAISE_SLOWLY,
+    object::FATAL,
+    object::ABORT_MESSAGE,
+    object::UNCAUGHT_MESSAGE,
+    object::NO_UNWINDER_MESSAGE,
+    symbol::ONE_CHAIN_LOCATION,
+];
+
+const IMPORTS: &[&str] = &[
+    CAUGHT_TAG,
+    symbol::THROW,
+    symbol::THROW_ON,
+    symbol::TRY,
+    symbol::TRY_ON,
+    symbol::SWAP_CHAIN,
+    symbol::SET_THROW_HOOK,
+    symbol::SET_JUMP_HOOK,
+    symbol::SET_UNCAUGHT_HOOK,
+    symbol::ONE_RUNTIME,
+];
+
+/// Refuses a name that only this crate may refer to.
+pub(crate) fn check_reference(name: &str) -> Result<(), &'static str> {
+    let (number_prefix, number_suffix) = object::TAG_NUMBER;
+    let is_private = PRIVATE.contains(&name)
+        || (name.strip_prefix(local::THUNK_PREFIX))
+            .is_some_and(|rest| rest.parse::<CallConv>().is_ok())
+        || (name.rsplit_once('.'))
+            .is_some_and(|(_, part)| [local::BODY, local::TABLES].contains(&part))
+        || name.starts_with(object::CHAIN_LOCATION_PREFIX)
+        || name.starts_with(object::TAG_NAME_PREFIX)
+        || (name.starts_with(number_prefix) && name.ends_with(number_suffix));
+    if is_private {
+        return Err("the name is reserved for cranelift-sjlj");
+    }
+    Ok(())
+}
+
+/// Also refuses the names of the runtime, whose place a definition would take.
+pub(crate) fn check_definition(name: &str) -> Result<(), &'static str> {
+    check_reference(name)?;
+    if IMPORTS.contains(&name) || name.starts_with("sjlj_v1_") || name.starts_with("sjlj_unwind_") {
+        return Err("the name is reserved for cranelift-sjlj, and can only be imported");
+    }
+    Ok(())
+}
+
+/// [`check_reference`], for an import that is or is not said to be thread-local.
+pub(crate) fn check_import(name: &str, is_thread_local: bool) -> Result<(), &'static str> {
+    if name == symbol::THREAD_HEAD && !is_thread_local {
+        return Err("the name is reserved for a thread-local variable of cranelift-sjlj");
+    }
+    check_reference(name)
+}
