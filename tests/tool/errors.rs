@@ -12,7 +12,9 @@ pub fn trials() -> Vec<Trial> {
         truncated_file,
         empty_file,
         block_number_beyond_the_reader,
+        input_on_which_the_reader_panics,
         not_utf8,
+        stray_characters,
         syntax_error,
         invalid_ir,
         invalid_ir_with_the_verifier_off,
@@ -26,6 +28,7 @@ pub fn trials() -> Vec<Trial> {
         undefined_import_under_run,
         unknown_target,
         unsupported_target,
+        tls_model_that_the_target_lacks,
     ]
 }
 
@@ -75,12 +78,39 @@ fn block_number_beyond_the_reader() -> Result<()> {
     )
 }
 
+fn input_on_which_the_reader_panics() -> Result<()> {
+    let source = PROGRAM.replace("    sig0 =", "    dt0 = i32*gv0\n    sig0 =");
+    refused(source, &["in.clif:19: ", "expected vector type"])
+}
+
 fn not_utf8() -> Result<()> {
-    let utf16 = format!("\u{feff}{PROGRAM}")
-        .encode_utf16()
-        .flat_map(u16::to_le_bytes)
-        .collect::<Vec<_>>();
-    refused(utf16, &["in.clif", "UTF-8"])
+    for mark in ["\u{feff}", ""] {
+        for order in [u16::to_le_bytes, u16::to_be_bytes] {
+            let text = [mark, PROGRAM].concat();
+            let utf16: Vec<u8> = text.encode_utf16().flat_map(order).collect();
+            refused(utf16, &["in.clif:1: ", "UTF-16", "UTF-8"])?;
+        }
+    }
+    let (before, after) = PROGRAM.split_once("ineg ").unwrap();
+    let latin1 = [before.as_bytes(), b"ineg\xa0", after.as_bytes()].concat();
+    refused(latin1, &["in.clif:26: ", "not UTF-8"])
+}
+
+fn stray_characters() -> Result<()> {
+    for (stray, cause) in [
+        ("\x1b[1;31m", "colour code"),
+        ("\u{200b}", "U+200B"),
+        ("\u{a0}", "U+00A0"),
+        ("$", "character $"),
+    ] {
+        let source = PROGRAM.replace("ineg", &format!("{stray}ineg"));
+        refused(source, &["in.clif:26: ", cause])?;
+        let source = PROGRAM.replace("ineg ", &format!("ineg {stray}"));
+        refused(source, &["in.clif:26: ", cause])?;
+        let source = PROGRAM.replace("-7", &format!("{stray}-7"));
+        names(run(source, "run in.clif")?, &["in.clif:30: ", cause])?;
+    }
+    Ok(())
 }
 
 fn syntax_error() -> Result<()> {
@@ -189,6 +219,11 @@ fn unsupported_target() -> Result<()> {
         ("s390x-unknown-linux-gnu", "personality"),
         ("i686-unknown-linux-gnu", "direct"),
         ("wasm32-unknown-unknown", "abort"),
+        ("aarch64_be-unknown-linux-gnu", "abort"),
+        ("arm64_32-apple-watchos", "abort"),
+        ("s390x-apple-darwin", "abort"),
+        ("riscv64gc-pc-windows-gnu", "abort"),
+        ("x86_64-unknown-none", "direct"),
     ] {
         for subcommand in ["compile in.clif", "runtime"] {
             let outcome = run(
@@ -199,4 +234,40 @@ fn unsupported_target() -> Result<()> {
         }
     }
     Ok(())
+}
+
+fn tls_model_that_the_target_lacks() -> Result<()> {
+    let function = "function %f() -> i64 {
+        gv0 = symbol tls %counter
+    block0:
+        v0 = tls_value.i64 gv0
+        return v0
+    }";
+    for (target, right) in [
+        ("x86_64-unknown-linux-gnu", Some("elf_gd")),
+        ("x86_64-apple-darwin", Some("macho")),
+        ("x86_64-pc-windows-gnu", Some("coff")),
+        ("aarch64-unknown-linux-gnu", Some("elf_gd")),
+        ("aarch64-apple-darwin", Some("macho")),
+        ("aarch64-pc-windows-msvc", None),
+        ("riscv64gc-unknown-linux-gnu", Some("elf_gd")),
+        ("s390x-unknown-linux-gnu", Some("elf_gd")),
+    ] {
+        let command = format!("compile in.clif -o out.o --model abort --target {target}");
+        for model in ["none", "elf_gd", "macho", "coff"] {
+            let outcome = run(format!("set tls_model={model}\n{function}"), &command)?;
+            let cause = match right {
+                Some(right) if right == model => {
+                    outcome.clean()?;
+                    continue;
+                }
+                Some(right) => format!("needs `tls_model={right}`"),
+                None => "no thread-local data".to_owned(),
+            };
+            names(outcome, &["in.clif:5: ", target, &cause])?;
+        }
+    }
+    // The setting alone does no harm.
+    let source = format!("set tls_model=coff\n{PROGRAM}");
+    run(source, "compile in.clif -o out.o")?.clean().map(drop)
 }

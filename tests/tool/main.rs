@@ -7,6 +7,8 @@ mod errors;
 mod linking;
 mod options;
 mod outputs;
+mod run_lines;
+mod with_main;
 
 use std::fs;
 use std::path::PathBuf;
@@ -21,6 +23,8 @@ fn main() {
         errors::trials,
         outputs::trials,
         linking::trials,
+        run_lines::trials,
+        with_main::trials,
     ];
     support::run_trials(suites.into_iter().flat_map(|trials| trials()))
 }

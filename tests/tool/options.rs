@@ -242,5 +242,7 @@ fn text_as_editors_save_it() -> Result<()> {
     ] {
         ensure!(results(&variant)? == expected, "{name} changed the result");
     }
+    let latin1 = [b"; moiti\xe9\n", source.as_bytes()].concat();
+    ensure!(run(latin1, "run in.clif")?.clean()?.stdout == expected[0]);
     Ok(())
 }

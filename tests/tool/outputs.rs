@@ -1,22 +1,28 @@
 //! The files that the tool writes.
 
 use std::fs;
+use std::io::pipe;
+use std::process::Command;
 
 use anyhow::ensure;
 use libtest_mimic::Trial;
 use object::{Object, ObjectSymbol};
 
-use crate::support::{Result, TARGETS, fixture};
+use crate::support::{Need, Result, Run, TARGETS, fixture};
 use crate::{PROGRAM, Scratch, run, trials};
 
 pub fn trials() -> Vec<Trial> {
-    trials![&[] =>
+    let mut trials = trials![&[] =>
         functions_are_exported_and_the_rest_imported,
         output_is_deterministic,
         unwritable_output,
         failure_leaves_an_existing_output_alone,
         success_replaces_an_existing_output,
-    ]
+        output_that_is_the_input,
+        closed_pipes_leave_the_status_alone,
+    ];
+    trials.extend(trials![&[Need::Program("sh")] => write_beyond_the_size_limit]);
+    trials
 }
 
 fn functions_are_exported_and_the_rest_imported() -> Result<()> {
@@ -101,5 +107,81 @@ fn success_replaces_an_existing_output() -> Result<()> {
         );
     }
     ensure!(fs::read(scratch.path("old.o"))? == fs::read(scratch.path("new.o"))?);
+    Ok(())
+}
+
+fn output_that_is_the_input() -> Result<()> {
+    let scratch = Scratch::with(PROGRAM)?;
+    fs::create_dir(scratch.path("folder"))?;
+    fs::hard_link(scratch.path("in.clif"), scratch.path("hard"))?;
+    let mut names = vec!["in.clif", "./in.clif", "folder/../in.clif", "hard"];
+    #[cfg(unix)]
+    {
+        std::os::unix::fs::symlink("in.clif", scratch.path("soft"))?;
+        names.push("soft");
+    }
+    for name in names {
+        for (input, output) in [("in.clif", name), (name, "in.clif")] {
+            scratch
+                .run(&format!("compile {input} -o {output}"))?
+                .exits_with(1)?
+                .stderr_has(&format!("cannot write {output}: it is the input"))?;
+            ensure!(fs::read_to_string(scratch.path(output))? == PROGRAM);
+        }
+    }
+    Ok(())
+}
+
+fn write_beyond_the_size_limit() -> Result<()> {
+    let scratch = Scratch::with(PROGRAM)?;
+    fs::write(scratch.path("out.o"), "precious")?;
+    // One block has room for the message, but for none of these outputs.
+    for (arguments, output) in [
+        ("compile in.clif -o out.o", "out.o"),
+        ("runtime -o new.o", "new.o"),
+        ("header", "to standard output"),
+    ] {
+        Command::new("sh")
+            .current_dir(scratch.path(""))
+            .args(["-c", &format!("ulimit -f 1; exec \"$0\" {arguments}")])
+            .arg(scratch.command("").get_program())
+            .run()?
+            .exits_with(1)?
+            .stderr_has(&format!("cannot write {output}: File too large"))?;
+        ensure!(fs::read(scratch.path("out.o"))? == b"precious");
+        ensure!(
+            fs::read_dir(scratch.path(""))?.count() == 2,
+            "a file is left"
+        );
+    }
+    Ok(())
+}
+
+fn closed_pipes_leave_the_status_alone() -> Result<()> {
+    let closed = || pipe().map(|(_, writer)| writer);
+    let printing = format!("{PROGRAM}; print: %halve(2)\n");
+    let failing = format!("{printing}; run: %halve(2) == 9\n");
+    for (source, arguments, status, says) in [
+        (&printing, "header", 0, None),
+        (&printing, "lower in.clif", 0, None),
+        (&printing, "run in.clif", 0, None),
+        (&printing, "run in.clif --stats", 0, Some("contexts")),
+        (&failing, "run in.clif", 1, Some("in.clif:32")),
+    ] {
+        let scratch = Scratch::with(source)?;
+        let mut command = scratch.command(arguments);
+        let output = command.stdout(closed()?).output()?;
+        let stderr = String::from_utf8(output.stderr)?;
+        let is_right = says.map_or(stderr.is_empty(), |text| stderr.contains(text));
+        ensure!(
+            is_right && output.status.code() == Some(status),
+            "{arguments}: {stderr}"
+        );
+        let without_stderr = command.stderr(closed()?).status()?;
+        ensure!(
+            without_stderr.code() == Some(status),
+            "{arguments}: {without_stderr}"
+        );
+    }
     Ok(())
 }

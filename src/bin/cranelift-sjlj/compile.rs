@@ -1,7 +1,6 @@
 //! The commands that work for any target: `lower`, `compile` and `runtime`.
 
 use std::fmt::Write as _;
-use std::io::Write;
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -10,11 +9,12 @@ use cranelift_sjlj::object::{ObjectBuilder, ObjectModule};
 use cranelift_sjlj::{SjljModule, Stats, runtime_object};
 
 use crate::args::{Input, Options};
-use crate::expectation::expectations;
-use crate::harness::define_main;
+use crate::expectation::{Expectation, expectations};
+use crate::harness::{declare_main, define_main};
 use crate::header::{Header, Purpose};
-use crate::print;
+use crate::output::{spare_input, write_whole};
 use crate::program::{Program, plain};
+use crate::{console, tls};
 
 fn open(input: &Input, target: Option<String>) -> Result<(Program, SjljModule<ObjectModule>)> {
     let program = Program::read(input, &Purpose::Object(target))?;
@@ -39,7 +39,7 @@ pub fn lower(input: &Input, target: Option<String>, explain: bool) -> Result<()>
         let listing = module
             .compiler()
             .describe(&definition.func)
-            .map_err(|error| program.locate(definition, error.into()))?;
+            .map_err(|error| tls::explain(&program, program.locate(definition, error.into())))?;
         let mut text = String::new();
         listing
             .explanation
@@ -55,9 +55,9 @@ pub fn lower(input: &Input, target: Option<String>, explain: bool) -> Result<()>
         stats += listing.stats;
     }
     if input.stats {
-        eprint!("{stats}");
+        console::report(stats);
     }
-    print(&texts.join("\n"))
+    console::print(&texts.join("\n"))
 }
 
 pub fn compile(
@@ -66,19 +66,53 @@ pub fn compile(
     output: &Path,
     with_main: bool,
 ) -> Result<()> {
-    let (program, mut module) = open(input, target)?;
-    let ids = program.define(&mut module, input)?;
-    if with_main {
-        define_main(&mut module, &ids, &expectations(&program)?).context("cannot add `main`")?;
+    spare_input(&input.path, output)?;
+    let (program, module) = open(input, target)?;
+    let lines = with_main.then(|| expectations(&program)).transpose()?;
+    let object = object(&program, module, input, lines.as_deref())
+        .map_err(|error| tls::explain(&program, error))?;
+    if let Some(lines) = &lines {
+        warn_of_what_main_skips(&program, lines);
     }
-    write_whole(
-        output,
-        &module
-            .finish()
-            .map_err(plain)
-            .context(program.path)?
-            .emit()?,
-    )
+    write_whole(output, &object)
+}
+
+/// With `lines`, the object has a `main` that checks them.
+fn object(
+    program: &Program,
+    mut module: SjljModule<ObjectModule>,
+    input: &Input,
+    lines: Option<&[Expectation]>,
+) -> Result<Vec<u8>> {
+    let main = lines
+        .map(|_| declare_main(&mut module, program))
+        .transpose()?;
+    let ids = program.define(&mut module, input)?;
+    if let Some((main, lines)) = main.zip(lines) {
+        define_main(&mut module, main, &ids, lines)
+            .with_context(|| format!("{}: cannot add `main`", program.path))?;
+    }
+    let product = module
+        .finish()
+        .map_err(plain)
+        .context(program.path.clone())?;
+    product
+        .emit()
+        .with_context(|| format!("{}: cannot write the object", program.path))
+}
+
+fn warn_of_what_main_skips(program: &Program, lines: &[Expectation]) {
+    if let Some(Expectation { place, .. }) = lines.iter().find(|line| line.check.is_none()) {
+        console::warn(format_args!(
+            "{place}: `main` skips `; print:` lines; only `run` shows them"
+        ));
+    }
+    if lines.iter().all(|line| line.check.is_none()) {
+        console::warn(format_args!(
+            "{}: `main` has nothing to run: the file has no `; run:` line",
+            program.path
+        ));
+    }
 }
 
 pub fn runtime(options: &Options, target: Option<String>, output: &Path) -> Result<()> {
@@ -87,26 +121,4 @@ pub fn runtime(options: &Options, target: Option<String>, output: &Path) -> Resu
         output,
         &runtime_object(&*isa, &options.config()).map_err(plain)?,
     )
-}
-
-/// Replaces the file in one step, or not at all.
-fn write_whole(path: &Path, bytes: &[u8]) -> Result<()> {
-    let write = || {
-        // A link is followed, and a device such as /dev/null is written to, not replaced.
-        let path = path.canonicalize().unwrap_or_else(|_| path.to_owned());
-        if path.exists() && !path.is_file() {
-            return std::fs::write(path, bytes);
-        }
-        let folder = path
-            .parent()
-            .filter(|folder| !folder.as_os_str().is_empty())
-            .unwrap_or(Path::new("."));
-        // Unlike `tempfile`'s own, this file gets the usual permissions.
-        let mut file =
-            tempfile::Builder::new().make_in(folder, |path| std::fs::File::create_new(path))?;
-        file.write_all(bytes)?;
-        file.persist(path)?;
-        Ok(())
-    };
-    write().with_context(|| format!("cannot write {}", path.display()))
 }

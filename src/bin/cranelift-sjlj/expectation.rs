@@ -3,9 +3,10 @@
 use anyhow::{Context, Result, anyhow, bail};
 use cranelift_reader::{Comparison, Invocation, RunCommand, parse_run_command};
 use cranelift_sjlj::codegen::data_value::DataValue;
-use regex::Regex;
 
+use crate::comment::Comment;
 use crate::program::Program;
+use crate::{buffer, panics, source};
 
 pub struct Expectation {
     /// `file:line`.
@@ -19,48 +20,67 @@ pub struct Expectation {
 
 /// A line that names no function is about the function above it.
 pub fn expectations(program: &Program) -> Result<Vec<Expectation>> {
-    let pattern = Regex::new(r"^[^;]*;[;\s]*((?:run|print)\s*(?::\s*(?:%([\w.]+))?.*)?)$")?;
     let mut expectations = Vec::new();
-    for (line, found) in (1..)
-        .zip(program.text.lines())
-        .filter_map(|(line, text)| Some((line, pattern.captures(text)?)))
-    {
-        let place = format!("{}:{line}", program.path);
-        let function = match found.get(2).map(|name| name.as_str()) {
+    for (number, line) in (1..).zip(program.text.lines()) {
+        let place = || format!("{}:{number}", program.path);
+        let (text, name) = match Comment::of(line) {
+            Some(Comment::Command { text, function }) => (text, function),
+            Some(Comment::NearMiss(reason)) => {
+                bail!("{}: this comment is nearly a run line: {reason}", place())
+            }
+            Some(Comment::Prose) | None => continue,
+        };
+        let function = match name {
             Some(name) => program
                 .by_name
                 .get(name)
                 .copied()
-                .with_context(|| format!("{place}: there is no function %{name}"))?,
+                .with_context(|| format!("{}: there is no function %{name}", place()))?,
             None => program
                 .functions
-                .partition_point(|definition| definition.line <= line)
+                .partition_point(|definition| definition.line <= number)
                 .saturating_sub(1),
         };
+        expectations.push(Expectation::parse(text, place(), program, function)?);
+    }
+    Ok(expectations)
+}
+
+impl Expectation {
+    fn parse(text: &str, place: String, program: &Program, function: usize) -> Result<Self> {
         let definition = &program.functions[function];
-        let command = parse_run_command(found[1].trim_end(), &definition.func.signature);
-        let (mut invocation, check) =
-            match command.map_err(|error| anyhow!("{place}: {}", error.message))? {
-                Some(RunCommand::Print(invocation)) => (invocation, None),
-                Some(RunCommand::Run(invocation, comparison, values)) => {
-                    (invocation, Some((comparison, values)))
-                }
-                None => bail!("{place}: cannot read this run line"),
-            };
-        if invocation.args.len() != definition.func.signature.params.len() {
-            bail!(
-                "{place}: %{} takes {} arguments",
-                definition.name,
-                definition.func.signature.params.len()
-            );
+        let (name, signature) = (&definition.name, &definition.func.signature);
+        let values = signature.params.iter().chain(&signature.returns);
+        let mut types = values.map(|value| value.value_type);
+        if let Some(ty) = types.find(|&ty| !buffer::holds(ty)) {
+            bail!("{place}: a run line cannot call %{name}, whose signature has the type {ty}");
         }
-        invocation.func.clone_from(&definition.name);
-        expectations.push(Expectation {
+
+        let command = panics::contain(|| parse_run_command(text, signature))
+            .map_err(|panic| panic.in_reader(&place))?
+            .map_err(|error| anyhow!("{place}: {}{}", error.message, source::hint(text)))?;
+        let (mut invocation, check) = match command {
+            Some(RunCommand::Print(invocation)) => (invocation, None),
+            // The result must not be zero. The reader's zero is an `i8`, whatever the result is.
+            Some(RunCommand::Run(invocation, comparison, _)) if text == "run" => {
+                let zero = DataValue::from_integer(0, signature.returns[0].value_type)?;
+                (invocation, Some((comparison, vec![zero])))
+            }
+            Some(RunCommand::Run(invocation, comparison, values)) => {
+                (invocation, Some((comparison, values)))
+            }
+            None => bail!("{place}: cannot read this run line"),
+        };
+        let arity = signature.params.len();
+        if invocation.args.len() != arity {
+            bail!("{place}: %{name} takes {arity} arguments");
+        }
+        invocation.func.clone_from(name);
+        Ok(Self {
             place,
             function,
             invocation,
             check,
-        });
+        })
     }
-    Ok(expectations)
 }

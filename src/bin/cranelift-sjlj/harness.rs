@@ -1,21 +1,35 @@
 //! Functions that carry out run lines, so that any signature can be called from C or Rust.
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use cranelift_reader::Comparison;
 use cranelift_sjlj::codegen::data_value::DataValue;
 use cranelift_sjlj::codegen::ir::condcodes::IntCC;
 use cranelift_sjlj::codegen::ir::{
-    AbiParam, ExceptionTableData, ExceptionTableItem, FuncRef, InstBuilder, MemFlagsData,
-    StackSlotData, StackSlotKind, Type, Value, types,
+    AbiParam, ExceptionTableData, ExceptionTableItem, ExtFuncData, ExternalName, FuncRef,
+    GlobalValueData, InstBuilder, MemFlagsData, Signature, StackSlotData, StackSlotKind, Type,
+    Value, types,
 };
 use cranelift_sjlj::frontend::{FunctionBuilder, FunctionBuilderContext};
 use cranelift_sjlj::module::{DataDescription, FuncId, Linkage, Module};
+use target_lexicon::BinaryFormat;
 
+use crate::buffer::{self, STRIDE};
 use crate::expectation::Expectation;
-use crate::program::plain;
+use crate::program::{Program, plain};
 
-/// The room for each value in a buffer: the widest type.
-pub const STRIDE: usize = 16;
+/// A `main` that is declared and not yet defined.
+#[derive(Clone, Copy)]
+pub struct Main {
+    id: FuncId,
+    printer: Printer,
+}
+
+/// The C function that reports a failure. A function of the file would replace one of its name.
+#[derive(Clone, Copy)]
+enum Printer {
+    Puts,
+    Putchar,
+}
 
 /// Defines `fn(results: *mut u8)`, which calls `function` with the line's arguments.
 pub fn define_caller<M: Module>(
@@ -24,14 +38,17 @@ pub fn define_caller<M: Module>(
     expectation: &Expectation,
 ) -> Result<FuncId> {
     let pointer = module.isa().pointer_type();
-    define(module, None, &[pointer], &[], |module, builder, params| {
+    let id = module.declare_anonymous_function(&signature(module, &[pointer], &[]))?;
+    define(module, id, |module, builder, params| {
         let callee = module.declare_func_in_func(function, builder.func);
         let signature = module
             .declarations()
             .get_function_decl(function)
             .signature
             .clone();
-        let arguments = constant(module, builder, to_buffer(&expectation.invocation.args))?;
+        let order = module.isa().endianness();
+        let arguments = buffer::encode(&expectation.invocation.args, &signature.params, order);
+        let arguments = constant(module, builder, arguments)?;
         let load = |(index, param): (usize, &AbiParam)| {
             builder.ins().load(
                 param.value_type,
@@ -55,54 +72,75 @@ pub fn define_caller<M: Module>(
     })
 }
 
-/// Defines a `main` that reports each failed `; run:` line, and returns 1 if there was one.
+/// Comes before the file's functions, which may refer to `main` as anything.
+pub fn declare_main(module: &mut impl Module, program: &Program) -> Result<Main> {
+    let place_of = |name: &str| {
+        let definition = &program.functions[*program.by_name.get(name)?];
+        Some(format!("{}:{}", program.path, definition.line))
+    };
+    if let Some(place) = place_of("main") {
+        bail!(
+            "{place}: the file defines %main, and so does --with-main; rename it or drop the option"
+        );
+    }
+    let printer = match (place_of("puts"), place_of("putchar")) {
+        (None, _) => Printer::Puts,
+        (Some(_), None) => Printer::Putchar,
+        (Some(place), Some(_)) => bail!(
+            "{place}: the file defines both %puts and %putchar, and --with-main needs one of them \
+             from the C library; rename one"
+        ),
+    };
+    let signature = signature(module, &[], &[types::I32]);
+    let id = module.declare_function("main", Linkage::Export, &signature)?;
+    Ok(Main { id, printer })
+}
+
+/// Makes `main` report each failed `; run:` line, and return 1 if there was one.
 pub fn define_main<M: Module>(
     module: &mut M,
+    main: Main,
     functions: &[FuncId],
     expectations: &[Expectation],
 ) -> Result<()> {
     let mut checks = Vec::new();
-    for expectation in expectations {
-        if let Some((comparison, values)) = &expectation.check {
-            let caller = define_caller(module, functions[expectation.function], expectation)?;
-            checks.push(define_check(
-                module,
-                caller,
-                expectation,
-                comparison,
-                values,
-            )?);
+    for line in expectations {
+        if let Some(check) = &line.check {
+            let function = functions[line.function];
+            checks.push(define_check(module, main.printer, function, line, check)?);
         }
     }
-    define(
-        module,
-        Some("main"),
-        &[],
-        &[types::I32],
-        |module, builder, _| {
-            let mut failed = builder.ins().iconst(types::I32, 0);
-            for check in checks {
-                let check = module.declare_func_in_func(check, builder.func);
-                let call = builder.ins().call(check, &[]);
-                let result = builder.inst_results(call)[0];
-                failed = builder.ins().bor(failed, result);
-            }
-            builder.ins().return_(&[failed]);
-            Ok(())
-        },
-    )?;
+    define(module, main.id, |module, builder, _| {
+        let mut failed = builder.ins().iconst(types::I32, 0);
+        for check in checks {
+            let check = module.declare_func_in_func(check, builder.func);
+            let call = builder.ins().call(check, &[]);
+            let result = builder.inst_results(call)[0];
+            failed = builder.ins().bor(failed, result);
+        }
+        builder.ins().return_(&[failed]);
+        Ok(())
+    })?;
     Ok(())
 }
 
 fn define_check<M: Module>(
     module: &mut M,
-    caller: FuncId,
+    printer: Printer,
+    function: FuncId,
     expectation: &Expectation,
-    comparison: &Comparison,
-    values: &[DataValue],
+    (comparison, values): &(Comparison, Vec<DataValue>),
 ) -> Result<FuncId> {
     let pointer = module.isa().pointer_type();
-    define(module, None, &[], &[types::I32], |module, builder, _| {
+    let returns = &module
+        .declarations()
+        .get_function_decl(function)
+        .signature
+        .returns;
+    let wanted = buffer::encode(values, returns, module.isa().endianness());
+    let caller = define_caller(module, function, expectation)?;
+    let id = module.declare_anonymous_function(&signature(module, &[], &[types::I32]))?;
+    define(module, id, |module, builder, _| {
         let slot = StackSlotData::new(
             StackSlotKind::ExplicitSlot,
             (values.len() * STRIDE) as u32,
@@ -125,11 +163,12 @@ fn define_check<M: Module>(
         builder.switch_to_block(returned);
         let mut equal = builder.ins().iconst(types::I8, 1);
         for (value, start) in values.iter().zip((0..).step_by(STRIDE)) {
-            let bytes = to_buffer(std::slice::from_ref(value));
-            for (offset, &expected) in (start..).zip(&bytes[..value.ty().bytes() as usize]) {
-                let found = builder
-                    .ins()
-                    .load(types::I8, MemFlagsData::trusted(), results, offset);
+            let bytes = &wanted[start..][..value.ty().bytes() as usize];
+            for (offset, &expected) in (start..).zip(bytes) {
+                let found =
+                    builder
+                        .ins()
+                        .load(types::I8, MemFlagsData::trusted(), results, offset as i32);
                 let same = builder
                     .ins()
                     .icmp_imm_u(IntCC::Equal, found, i64::from(expected));
@@ -150,13 +189,10 @@ fn define_check<M: Module>(
         ] {
             builder.switch_to_block(block);
             if let Some(failure) = failure {
-                let text = format!(
-                    "{}: {} {failure}\0",
-                    expectation.place, expectation.invocation
-                );
-                let text = constant(module, builder, text.into_bytes())?;
-                let puts = import_puts(module, builder)?;
-                builder.ins().call(puts, &[text]);
+                let Expectation {
+                    place, invocation, ..
+                } = expectation;
+                printer.print(module, builder, &format!("{place}: {invocation} {failure}"))?;
             }
             let failed = builder
                 .ins()
@@ -167,31 +203,46 @@ fn define_check<M: Module>(
     })
 }
 
-fn import_puts(module: &mut impl Module, builder: &mut FunctionBuilder<'_>) -> Result<FuncRef> {
-    let mut signature = module.make_signature();
-    signature
-        .params
-        .push(AbiParam::new(module.isa().pointer_type()));
-    // By name, because the file may have declared it already, in any way.
-    let signature = builder.import_signature(signature);
-    let name = cranelift_sjlj::codegen::ir::ExternalName::testcase("puts");
-    Ok(
-        builder.import_function(cranelift_sjlj::codegen::ir::ExtFuncData {
-            name,
-            signature,
-            colocated: false,
-            patchable: false,
-        }),
-    )
+impl Printer {
+    fn print(
+        self,
+        module: &mut impl Module,
+        builder: &mut FunctionBuilder<'_>,
+        line: &str,
+    ) -> Result<()> {
+        match self {
+            Self::Puts => {
+                let text = constant(module, builder, format!("{line}\0").into_bytes())?;
+                let puts = import(module, builder, "puts", module.isa().pointer_type());
+                builder.ins().call(puts, &[text]);
+            }
+            Self::Putchar => {
+                // A whole register, since some ABIs have the caller widen an `int`.
+                let putchar = import(module, builder, "putchar", types::I64);
+                for byte in line.bytes().chain(*b"\n") {
+                    let byte = builder.ins().iconst(types::I64, i64::from(byte));
+                    builder.ins().call(putchar, &[byte]);
+                }
+            }
+        }
+        Ok(())
+    }
 }
 
-fn to_buffer(values: &[DataValue]) -> Vec<u8> {
-    let mut bytes = vec![0; STRIDE * values.len().max(1)];
-    values
-        .iter()
-        .zip(bytes.chunks_mut(STRIDE))
-        .for_each(|(value, room)| value.write_to_slice_le(room));
-    bytes
+/// By name, because the file may have declared it already, in any way.
+fn import(
+    module: &impl Module,
+    builder: &mut FunctionBuilder<'_>,
+    name: &str,
+    param: Type,
+) -> FuncRef {
+    let signature = builder.import_signature(signature(module, &[param], &[]));
+    builder.import_function(ExtFuncData {
+        name: ExternalName::testcase(name),
+        signature,
+        colocated: false,
+        patchable: false,
+    })
 }
 
 /// The address of some bytes.
@@ -206,31 +257,35 @@ fn constant(
     let id = module.declare_anonymous_data(false, false)?;
     module.define_data(id, &data)?;
     let global = module.declare_data_in_func(id, builder.func);
+    // `cranelift-object` lacks the COFF relocations for a near address on aarch64.
+    if let GlobalValueData::Symbol { colocated, .. } = &mut builder.func.global_values[global] {
+        *colocated &= module.isa().triple().binary_format != BinaryFormat::Coff;
+    }
     Ok(builder
         .ins()
         .symbol_value(module.isa().pointer_type(), global))
 }
 
+fn signature(module: &impl Module, params: &[Type], returns: &[Type]) -> Signature {
+    let abi = |types: &[Type]| types.iter().copied().map(AbiParam::new).collect();
+    Signature {
+        params: abi(params),
+        returns: abi(returns),
+        ..module.make_signature()
+    }
+}
+
 fn define<M: Module>(
     module: &mut M,
-    export: Option<&str>,
-    params: &[Type],
-    returns: &[Type],
+    id: FuncId,
     body: impl FnOnce(&mut M, &mut FunctionBuilder<'_>, &[Value]) -> Result<()>,
 ) -> Result<FuncId> {
     let mut ctx = module.make_context();
-    ctx.func
+    ctx.func.signature = module
+        .declarations()
+        .get_function_decl(id)
         .signature
-        .params
-        .extend(params.iter().copied().map(AbiParam::new));
-    ctx.func
-        .signature
-        .returns
-        .extend(returns.iter().copied().map(AbiParam::new));
-    let id = match export {
-        Some(name) => module.declare_function(name, Linkage::Export, &ctx.func.signature)?,
-        None => module.declare_anonymous_function(&ctx.func.signature)?,
-    };
+        .clone();
     let mut scratch = FunctionBuilderContext::new();
     let mut builder = FunctionBuilder::new(&mut ctx.func, &mut scratch);
     let entry = builder.create_block();

@@ -7,10 +7,13 @@ use anyhow::{Context, Result, anyhow, bail};
 use cranelift_reader::{Location, ParseOptionError, parse_options};
 use cranelift_sjlj::ChainLocation;
 use cranelift_sjlj::codegen::isa::{self, OwnedTargetIsa};
-use cranelift_sjlj::codegen::settings::{self, Configurable};
-use target_lexicon::{Architecture, BinaryFormat, HOST, OperatingSystem, Triple};
+use cranelift_sjlj::codegen::settings::{self, Configurable, TlsModel};
+use target_lexicon::{
+    Aarch64Architecture, Architecture, BinaryFormat, HOST, OperatingSystem, Triple,
+};
 
 use crate::args::Options;
+use crate::source;
 
 /// What the code is for.
 pub enum Purpose {
@@ -34,12 +37,7 @@ pub struct Header {
 impl Header {
     /// Takes in a line that comes before the first function. False if it is not a header line.
     pub fn accept(&mut self, line: &str, place: String) -> Result<bool> {
-        let mut words = line
-            .split(';')
-            .next()
-            .unwrap_or_default()
-            .split_whitespace()
-            .map(String::from);
+        let mut words = source::code(line).split_whitespace().map(String::from);
         match words.next().as_deref() {
             Some("test") => {}
             Some("set") => self.sets.push(Line {
@@ -94,13 +92,10 @@ impl Header {
         if matches!(options.chain, ChainLocation::PinnedRegister { .. }) {
             flags.enable("enable_pinned_reg")?;
         }
-        let (tls_model, is_pic) = match triple.binary_format {
-            BinaryFormat::Coff => ("coff", "false"),
-            BinaryFormat::Macho => ("macho", "true"),
-            _ => ("elf_gd", "true"),
-        };
-        flags.set("tls_model", tls_model)?;
-        flags.set("is_pic", is_pic)?;
+        flags.set("tls_model", &tls_model(&triple).to_string())?;
+        if triple.binary_format != BinaryFormat::Coff {
+            flags.enable("is_pic")?;
+        }
         self.sets
             .iter()
             .try_for_each(|line| line.apply(&mut flags))?;
@@ -114,8 +109,7 @@ impl Header {
             cranelift_native::builder()
                 .map_err(|reason| anyhow!("unsupported target {HOST}: {reason}"))?
         } else {
-            isa::lookup(triple.clone())
-                .map_err(|reason| anyhow!("unsupported target {triple}: {reason}"))?
+            back_end(&triple).with_context(|| format!("unsupported target {triple}"))?
         };
         // The JIT uses what this processor has, and must not use more.
         if let Some(line) = line_for(&triple).filter(|_| !is_jit) {
@@ -144,6 +138,34 @@ impl Line {
             };
             anyhow!("{}: {reason}", self.place)
         })
+    }
+}
+
+/// The only one whose relocations the target's object format has.
+pub fn tls_model(triple: &Triple) -> TlsModel {
+    match triple.binary_format {
+        BinaryFormat::Coff => TlsModel::Coff,
+        BinaryFormat::Macho => TlsModel::Macho,
+        _ => TlsModel::ElfGd,
+    }
+}
+
+/// Refuses the targets on which Cranelift would panic, now or when it writes the object.
+fn back_end(triple: &Triple) -> Result<isa::Builder> {
+    if matches!(triple.architecture, Architecture::Aarch64(kind) if kind != Aarch64Architecture::Aarch64)
+    {
+        bail!("Cranelift's aarch64 is 64-bit and little-endian");
+    }
+    let builder = isa::lookup(triple.clone()).map_err(|reason| anyhow!("{reason}"))?;
+    match (triple.architecture, triple.binary_format) {
+        (_, BinaryFormat::Elf)
+        | (
+            Architecture::X86_64 | Architecture::Aarch64(_),
+            BinaryFormat::Macho | BinaryFormat::Coff,
+        ) => Ok(builder),
+        (architecture, format) => {
+            bail!("its object format is {format}, which Cranelift cannot write for {architecture}")
+        }
     }
 }
 

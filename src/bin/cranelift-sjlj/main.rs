@@ -1,18 +1,25 @@
 //! The `cranelift-sjlj` tool: runs, lowers and compiles CLIF files that use `try_call`.
 
 mod args;
+mod buffer;
+mod comment;
 mod compile;
+mod console;
 mod expectation;
 mod harness;
 mod header;
+mod maths;
+mod output;
+mod panics;
 mod program;
 mod run;
+mod source;
+mod tls;
 mod traps;
 
-use std::io::Write;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::Result;
 use clap::Parser;
 
 use args::Command;
@@ -20,23 +27,14 @@ use args::Command;
 fn main() -> ExitCode {
     env_logger::init();
     let command = Command::parse().checked();
-    // Cranelift's reader and back ends panic on some input. That is reported as an error.
-    std::panic::set_hook(Box::new(|panic| log::debug!("{panic}")));
-    let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| execute(command)))
-        .unwrap_or_else(|panic| {
-            let text = panic
-                .downcast_ref::<String>()
-                .map(String::as_str)
-                .or(panic.downcast_ref::<&str>().copied());
-            Err(anyhow!(
-                "Cranelift gave up on this input: {}",
-                text.unwrap_or("it panicked")
-            ))
-        });
+    output::survive_size_limit();
+    panics::record();
+    let outcome =
+        panics::contain(|| execute(command)).unwrap_or_else(|panic| Err(panic.into_bug()));
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("error: {error:#}");
+            console::report(format_args!("error: {error:#}"));
             ExitCode::FAILURE
         }
     }
@@ -61,12 +59,6 @@ fn execute(command: Command) -> Result<()> {
             target,
             output,
         } => compile::runtime(&options, target.triple, &output),
-        Command::Header => print(cranelift_sjlj::runtime::abi::C_HEADER),
+        Command::Header => console::print(cranelift_sjlj::runtime::abi::C_HEADER),
     }
-}
-
-fn print(text: &str) -> Result<()> {
-    std::io::stdout()
-        .write_all(text.as_bytes())
-        .context("cannot write to standard output")
 }

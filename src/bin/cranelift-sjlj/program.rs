@@ -3,21 +3,29 @@
 use std::collections::HashMap;
 
 use anyhow::{Context as _, Result, anyhow, bail};
-use cranelift_reader::{ParseOptions, SourceMap, parse_test};
+use cranelift_reader::SourceMap;
 use cranelift_sjlj::codegen::Context;
-use cranelift_sjlj::codegen::ir::{ExternalName, Function, GlobalValueData, UserFuncName};
+use cranelift_sjlj::codegen::ir::{ExternalName, Function, GlobalValueData, Inst, UserFuncName};
 use cranelift_sjlj::codegen::isa::OwnedTargetIsa;
 use cranelift_sjlj::module::{FuncId, Linkage, Module, ModuleError};
 use cranelift_sjlj::{Error, Intrinsic, SjljModule, TagKind};
 
 use crate::args::Input;
 use crate::header::{Header, Purpose};
+use crate::{console, source};
 
 pub struct Definition {
     pub name: String,
     pub func: Function,
     pub line: usize,
     lines: SourceMap,
+}
+
+impl Definition {
+    pub fn line_of(&self, inst: Inst) -> usize {
+        let location = self.lines.location(inst.into());
+        location.map_or(self.line, |location| location.line_number)
+    }
 }
 
 pub struct Program {
@@ -32,15 +40,13 @@ pub struct Program {
 impl Program {
     pub fn read(input: &Input, purpose: &Purpose) -> Result<Self> {
         let path = input.path.display().to_string();
-        let file =
-            std::fs::read_to_string(&input.path).with_context(|| format!("cannot read {path}"))?;
-        let file = file.replace("\r\n", "\n").replace('\r', "\n");
+        let file = source::read(&input.path)?;
 
         // Header lines are blanked, which keeps the numbering.
         let mut header = Header::default();
         let mut text = String::with_capacity(file.len() + 1);
         let mut in_header = true;
-        for (number, line) in (1..).zip(file.trim_start_matches('\u{feff}').lines()) {
+        for (number, line) in (1..).zip(file.lines()) {
             in_header &= !line.trim_start().starts_with("function");
             if !(in_header && header.accept(line, format!("{path}:{number}"))?) {
                 text.push_str(line);
@@ -49,16 +55,7 @@ impl Program {
         }
         let isa = header.isa(purpose, &input.options)?;
 
-        let options = ParseOptions {
-            default_calling_convention: isa.default_call_conv(),
-            ..ParseOptions::default()
-        };
-        let parsed = parse_test(&text, options).map_err(|error| {
-            let line = Some(error.location.line_number)
-                .filter(|&line| line > 0)
-                .unwrap_or(text.lines().count());
-            anyhow!("{path}:{line}: {}", error.message)
-        })?;
+        let parsed = source::parse(&text, &path, isa.default_call_conv())?;
         let mut functions = Vec::new();
         let mut by_name = HashMap::new();
         for (mut func, details) in parsed.functions {
@@ -164,7 +161,7 @@ impl Program {
                 .map_err(|error| self.locate(definition, error))?;
         }
         if input.stats {
-            eprint!("{}", module.stats());
+            console::report(module.stats());
         }
         Ok(ids)
     }
@@ -172,17 +169,13 @@ impl Program {
     /// Puts the line of the instruction at fault, or else of the function, before an error.
     pub fn locate(&self, definition: &Definition, error: ModuleError) -> anyhow::Error {
         let error = plain(error);
-        let location = match error.downcast_ref() {
+        let line = match error.downcast_ref() {
             Some(&Error::Function {
                 inst: Some(inst), ..
-            }) => definition.lines.location(inst.into()),
-            _ => None,
+            }) => definition.line_of(inst),
+            _ => definition.line,
         };
-        anyhow!(
-            "{}:{}: {error}",
-            self.path,
-            location.map_or(definition.line, |location| location.line_number)
-        )
+        anyhow!("{}:{line}: {error}", self.path)
     }
 }
 

@@ -3,37 +3,31 @@
 use anyhow::{Context, Result, bail};
 use cranelift_reader::Comparison;
 use cranelift_sjlj::codegen::data_value::{DataValue, DisplayDataValues};
-use cranelift_sjlj::codegen::ir::Signature;
+use cranelift_sjlj::codegen::ir::{Endianness, GlobalValueData, Signature};
 use cranelift_sjlj::jit::JITBuilder;
 use cranelift_sjlj::module::default_libcall_names;
 use cranelift_sjlj::runtime::{Chain, Exception, catch};
 use cranelift_sjlj::{ChainLocation, SjljModule};
 
 use crate::args::Input;
+use crate::buffer::{self, STRIDE};
 use crate::expectation::expectations;
-use crate::harness::{STRIDE, define_caller};
+use crate::harness::define_caller;
 use crate::header::Purpose;
 use crate::program::{Program, plain, text_name};
-use crate::{print, traps};
+use crate::{console, maths, tls, traps};
 
 pub fn run(input: &Input) -> Result<()> {
     let mut program = Program::read(input, &Purpose::Jit)?;
     let expectations = expectations(&program)?;
-    // A linker would bring an import within reach of a near call; the JIT does not.
-    for callee in program
-        .functions
-        .iter_mut()
-        .flat_map(|definition| definition.func.dfg.ext_funcs.values_mut())
-    {
-        callee.colocated &=
-            text_name(&callee.name).is_some_and(|name| program.by_name.contains_key(&name));
-    }
+    put_imports_far_away(&mut program);
 
-    let mut module = SjljModule::jit(
-        JITBuilder::with_isa(program.isa.clone(), default_libcall_names()),
-        input.config(),
-    )?;
-    let ids = program.define(&mut module, input)?;
+    let mut builder = JITBuilder::with_isa(program.isa.clone(), default_libcall_names());
+    maths::provide(&mut builder);
+    let mut module = SjljModule::jit(builder, input.config())?;
+    let ids = program
+        .define(&mut module, input)
+        .map_err(|error| tls::explain(&program, error))?;
     let callers = expectations.iter().map(|line| {
         define_caller(&mut module, ids[line.function], line).context(line.place.clone())
     });
@@ -43,18 +37,30 @@ pub fn run(input: &Input) -> Result<()> {
         .map_err(plain)
         .context(program.path.clone())?;
 
+    // Not an error: running such a file is a way to see that it compiles and links.
+    if expectations.is_empty() {
+        console::warn(format_args!(
+            "{}: nothing to run: the file has no `; run:` or `; print:` line",
+            program.path
+        ));
+    }
     let mut failures = 0;
     for (line, caller) in expectations.iter().zip(callers) {
         let (place, invocation) = (&line.place, &line.invocation);
         let signature = &program.functions[line.function].func.signature;
         let code = module.get_finalized_function(caller);
         let outcome = traps::reporting(format!("error: {place}: {invocation} trapped\n"), || {
-            call(code, signature, input.options.chain)
+            call(
+                code,
+                signature,
+                input.options.chain,
+                program.isa.endianness(),
+            )
         });
         let failure = match (outcome, &line.check) {
             (Err(exception), _) => format!("threw an uncaught {exception}"),
             (Ok(results), None) => {
-                print(&format!(
+                console::print(&format!(
                     "{invocation} -> {}\n",
                     DisplayDataValues(&results)
                 ))?;
@@ -76,7 +82,7 @@ pub fn run(input: &Input) -> Result<()> {
                 )
             }
         };
-        eprintln!("{place}: {invocation} {failure}");
+        console::report(format_args!("{place}: {invocation} {failure}"));
         failures += 1;
     }
     if failures > 0 {
@@ -89,10 +95,29 @@ pub fn run(input: &Input) -> Result<()> {
     Ok(())
 }
 
+/// A linker would bring an import within reach of a near call or address; the JIT does not.
+fn put_imports_far_away(program: &mut Program) {
+    let is_own = |name: &_| text_name(name).is_some_and(|name| program.by_name.contains_key(&name));
+    for definition in &mut program.functions {
+        for callee in definition.func.dfg.ext_funcs.values_mut() {
+            callee.colocated &= is_own(&callee.name);
+        }
+        for global in definition.func.global_values.values_mut() {
+            if let GlobalValueData::Symbol {
+                name, colocated, ..
+            } = global
+            {
+                *colocated &= is_own(name);
+            }
+        }
+    }
+}
+
 fn call(
     caller: *const u8,
     signature: &Signature,
     chain: ChainLocation,
+    order: Endianness,
 ) -> Result<Vec<DataValue>, Exception> {
     let mut results = vec![0_u128; signature.returns.len()];
     let buffer = results.as_mut_ptr();
@@ -109,6 +134,6 @@ fn call(
     Ok(results
         .iter()
         .zip(&signature.returns)
-        .map(|(bits, result)| DataValue::read_from_slice_ne(&bits.to_ne_bytes(), result.value_type))
+        .map(|(bits, result)| buffer::decode(bits.to_ne_bytes(), result.value_type, order))
         .collect())
 }
