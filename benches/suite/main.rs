@@ -1,5 +1,6 @@
 //! The benchmark suite: `cargo bench --all-features [SECTION]`. `docs/performance.md` has the method.
 
+mod field;
 mod generate;
 mod heap;
 mod measure;

@@ -1,5 +1,6 @@
 //! One vocabulary for calls, tries and throws, and the IR that each way of handling errors makes of it.
 
+use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{I32, I64};
 use cranelift_codegen::ir::{
     Block, BlockArg, BlockCall, ExceptionTableData, ExceptionTableItem, ExceptionTag, FuncRef,
@@ -8,12 +9,32 @@ use cranelift_codegen::ir::{
 use cranelift_frontend::{FunctionBuilder, Variable};
 use cranelift_module::{FuncId, Module};
 
-use super::{Handling, Imports};
-
 /// The tag of every exception in the workloads.
 const TAG: u32 = 1;
 /// The size of glibc's `jmp_buf` on x86-64. The payload follows it.
 const JMP_BUF: i32 = 200;
+
+/// How generated code deals with failure.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Handling {
+    /// The callees of [`Self::TryCall`], with no try anywhere.
+    None,
+    /// A second result, tested after each call.
+    Flag,
+    /// The C library's `_setjmp` and `_longjmp`.
+    Setjmp,
+    /// `try_call` of `tail` callees, the only ones that Wasmtime's unwinder can throw out of.
+    Tables,
+    /// `try_call` in the platform's convention.
+    TryCall,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Imports {
+    pub(super) throw: FuncId,
+    pub(super) setjmp: FuncId,
+    pub(super) longjmp: FuncId,
+}
 
 pub struct Emitter<'a> {
     pub builder: FunctionBuilder<'a>,
@@ -63,7 +84,7 @@ impl<'a> Emitter<'a> {
         self.builder.switch_to_block(head);
         body(self, index);
         let next = self.ins().iadd_imm_s(index, 1);
-        let more = self.ins().icmp(super::IntCC::SignedLessThan, next, count);
+        let more = self.ins().icmp(IntCC::SignedLessThan, next, count);
         self.ins().brif(more, head, &[next.into()], exit, &[]);
         self.builder.switch_to_block(exit);
     }

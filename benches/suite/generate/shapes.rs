@@ -5,8 +5,9 @@ use cranelift_codegen::ir::{InstBuilder, Value};
 use cranelift_frontend::Variable;
 use cranelift_module::{FuncId, Linkage};
 
-use super::Kind::Fallible;
-use super::{Emitter, Generator};
+use super::emitter::Emitter;
+use super::generator::Generator;
+use super::generator::Kind::Fallible;
 
 /// The tries of a function that is a long run of calls, whose results four variables collect.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

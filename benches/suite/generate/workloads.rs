@@ -1,13 +1,14 @@
 //! The workloads as Cranelift IR.
 
 use anyhow::Result;
-use cranelift_codegen::ir::condcodes::FloatCC;
+use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
 use cranelift_codegen::ir::types::{F64, I64};
 use cranelift_codegen::ir::{InstBuilder, MemFlagsData, StackSlotData, StackSlotKind, Value};
 use cranelift_module::{FuncId, Linkage};
 
-use super::Kind::{Entry, Fallible, Infallible};
-use super::{Emitter, Generator, IntCC};
+use super::emitter::Emitter;
+use super::generator::Generator;
+use super::generator::Kind::{Entry, Fallible, Infallible};
 use crate::workload::{ALWAYS, Workload};
 
 /// The names of the two functions of [`Workload::Enter`].

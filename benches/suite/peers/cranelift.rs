@@ -2,16 +2,16 @@
 
 use std::path::Path;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use cranelift_codegen::isa;
 use cranelift_jit::{JITBuilder, JITModule};
-use cranelift_module::{FuncId, FuncOrDataId, Linkage, Module, default_libcall_names};
+use cranelift_module::{FuncId, Linkage, Module, default_libcall_names};
 use cranelift_object::ObjectBuilder;
 use cranelift_sjlj::{Config, Model, SjljModule, Stats, runtime_object};
 
 use super::runner::InProcess;
 use super::{floor, tables};
-use crate::generate::{self, Handling, Offset, Program};
+use crate::generate::{self, Handling, Offset, Program, function_id};
 use crate::workload::{EntryPoint, Workload};
 
 pub fn jit_builder(settings: &[(&str, &str)]) -> Result<JITBuilder> {
@@ -92,13 +92,6 @@ pub fn check_contexts(program: &Program, stats: Stats) -> Result<()> {
         "{wanted} functions have a try, but {contexts} have a context"
     );
     Ok(())
-}
-
-pub fn function_id(module: &dyn Module, name: &str) -> Result<FuncId> {
-    match module.get_name(name) {
-        Some(FuncOrDataId::Func(id)) => Ok(id),
-        _ => bail!("no function is named `{name}`"),
-    }
 }
 
 /// `module` is never freed, so the addresses stay good.

@@ -8,8 +8,7 @@ use cranelift_module::{Module, ModuleReloc};
 use cranelift_sjlj::runtime::{abi::symbol, jit::thread_head_offset};
 use object::{Object, ObjectSection, ObjectSymbol, RelocationTarget};
 
-use super::cranelift::function_id;
-use crate::generate::{GUARDED, LEAF, Offset};
+use crate::generate::{GUARDED, LEAF, Offset, function_id};
 
 /// Whether the assembly keeps a frame pointer, as every function that Cranelift compiles does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -1,6 +1,6 @@
 //! Bar charts in SVG, one small panel for each workload.
 
-use super::figure;
+use super::number::figure;
 
 const COLUMNS: usize = 3;
 const PANEL_WIDTH: usize = 310;

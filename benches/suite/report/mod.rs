@@ -1,12 +1,14 @@
 //! The Markdown that the suite prints.
 
 pub mod chart;
+mod number;
 
 use std::fmt::Display;
 
 use anyhow::{Context, Result};
 
 use chart::Panel;
+pub use number::{figure, two_places};
 
 const BLOCK_START: &str = "<!-- figures: start -->\n";
 const BLOCK_END: &str = "<!-- figures: end -->";
@@ -121,18 +123,4 @@ fn markdown_table(header: &[impl AsRef<str>], rows: &[Row]) -> String {
         cells.collect::<String>() + "|\n"
     };
     [&header, &rule].into_iter().chain(rows).map(line).collect()
-}
-
-/// Three significant digits or a whole number; a dash for what was not measured.
-pub fn figure(value: Option<f64>) -> String {
-    match value {
-        Some(value) if value.abs() >= 100.0 => format!("{value:.0}"),
-        Some(value) if value.abs() >= 10.0 => format!("{value:.1}"),
-        // Rounding first keeps a tiny negative difference from printing as -0.00.
-        _ => two_places(value.map(|value| (value * 100.0).round() / 100.0 + 0.0)),
-    }
-}
-
-pub fn two_places(value: Option<f64>) -> String {
-    value.map_or("–".into(), |value| format!("{value:.2}"))
 }

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use crate::measure::Field;
+use crate::field::Field;
 use crate::report::Report;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]

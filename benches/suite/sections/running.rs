@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use crate::measure::{Field, Timings};
+use crate::field::{Field, Timings};
 use crate::peers::{Peer, Place, build};
 use crate::report::Bound::{AtLeast, AtMost};
 use crate::report::chart::{Bar, Panel};

@@ -10,10 +10,10 @@ use cranelift_object::ObjectModule;
 use cranelift_sjlj::runtime::abi::symbol;
 use cranelift_sjlj::{Compiler, Config, Intrinsic};
 
-use crate::generate::{self, Handling, Program, Shape};
+use crate::generate::{self, Handling, Program, Shape, function_id};
 use crate::heap::with_peak;
 use crate::measure::{best_of, cpu_time};
-use crate::peers::cranelift::{check_contexts, function_id, object_builder};
+use crate::peers::cranelift::{check_contexts, object_builder};
 use crate::report::Bound::AtMost;
 use crate::report::{Report, figure};
 

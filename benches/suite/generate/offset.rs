@@ -1,0 +1,23 @@
+//! Where functions fall in their cache lines.
+
+use anyhow::Result;
+use cranelift_module::Module;
+
+/// How far into a cache line every function starts. Where a loop falls in its lines can change its
+/// speed by a fifth, so each peer is built at every offset and its best counts.
+#[derive(Clone, Copy, Default)]
+pub struct Offset(pub usize);
+
+impl Offset {
+    pub const ALL: [Self; 4] = [Self(0), Self(16), Self(32), Self(48)];
+    /// The alignment that all of them keep.
+    pub const STEP: u64 = 16;
+    pub const LINE: usize = 64;
+
+    /// Pads `module` so that its next function starts here.
+    pub fn pad(self, module: &mut dyn Module) -> Result<()> {
+        let padding = module.declare_anonymous_function(&module.make_signature())?;
+        let bytes = vec![0; Self::LINE + self.0];
+        Ok(module.define_function_bytes(padding, Self::LINE as u64, &bytes, &[])?)
+    }
+}
