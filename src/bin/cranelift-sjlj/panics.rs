@@ -54,24 +54,19 @@ impl Panic {
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// No input is known to cause one, so the tests of the command line cannot.
-    #[test]
-    fn unexpected_panic_is_our_bug_and_has_its_place() {
-        record();
-        let (outcome, line) = (contain(|| panic!("7 is odd")), line!());
-        drop(panic::take_hook());
-        let text = outcome.unwrap_err().into_bug().to_string();
-        let start = format!(
-            "this is a bug in cranelift-sjlj: a panic at {}:{line}:",
-            file!()
-        );
-        assert!(
-            text.starts_with(&start) && text.ends_with(": 7 is odd"),
-            "{text}"
-        );
-    }
+/// No input is known to cause one, so the tests of the command line cannot.
+#[test]
+fn unexpected_panic_is_our_bug_and_has_its_place() {
+    record();
+    let (outcome, line) = (contain(|| panic!("7 is odd")), line!());
+    drop(panic::take_hook());
+    let text = outcome.unwrap_err().into_bug().to_string();
+    let start = format!(
+        "this is a bug in cranelift-sjlj: a panic at {}:{line}:",
+        file!()
+    );
+    assert!(
+        text.starts_with(&start) && text.ends_with(": 7 is odd"),
+        "{text}"
+    );
 }
