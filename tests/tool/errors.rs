@@ -114,7 +114,15 @@ fn stray_characters() -> Result<()> {
 }
 
 fn syntax_error() -> Result<()> {
-    refused(PROGRAM.replace("ineg", "negate"), &["in.clif:26", "negate"])
+    refused(PROGRAM.replace("ineg", "negate"), &["in.clif:26", "negate"])?;
+    refused(
+        format!("feature fast\n{PROGRAM}"),
+        &["in.clif:1: unexpected token in `feature fast`"],
+    )?;
+    refused(
+        PROGRAM.replace("(ret0)", "(result)"),
+        &["in.clif:22: unexpected token in `try_call"],
+    )
 }
 
 fn invalid_ir() -> Result<()> {

@@ -48,8 +48,15 @@ pub fn parse<'a>(text: &'a str, path: &str, convention: CallConv) -> Result<Test
             let index = with_stray
                 .or(error.location.line_number.checked_sub(1))
                 .unwrap_or(text.lines().count().saturating_sub(1));
-            let hint = hint(text.lines().nth(index).unwrap_or_default());
-            Err(anyhow!("{path}:{}: {}{hint}", index + 1, error.message))
+            let line = text.lines().nth(index).unwrap_or_default();
+            // These two messages go on to show the token in its `Debug` form.
+            let starts = ["unexpected token", "Expected feature flag"];
+            let message = if starts.iter().any(|start| error.message.starts_with(start)) {
+                format!("unexpected token in `{}`", code(line).trim())
+            } else {
+                error.message
+            };
+            Err(anyhow!("{path}:{}: {message}{}", index + 1, hint(line)))
         }
         Err(panic) => {
             // A panic has no line. The reader makes one pass, so the fault is at the end of the
