@@ -1,6 +1,7 @@
 //! Putting compiled parts into the inner module.
 
 use cranelift_codegen::binemit::Reloc;
+use cranelift_codegen::isa::TargetIsa;
 use cranelift_codegen::{Context, FxHashMap, control::ControlPlane};
 use cranelift_module::{
     DataDescription, DataId, FuncId, FuncOrDataId, Linkage, Module, ModuleReloc, ModuleRelocTarget,
@@ -156,8 +157,9 @@ impl<M: Module> SjljModule<M> {
                 .get_mut()
                 .define_function_bytes(function, alignment, bytes, relocs)
         })
-        .map_err(|reason| {
-            Error::symbol(self.describe_symbol(FuncOrDataId::Func(function)).0, reason)
+        .map_err(|panic| {
+            let (name, _) = self.describe_symbol(FuncOrDataId::Func(function));
+            Error::symbol(name, relocation_is_lacking(self.isa(), &panic))
         })??;
         self.defined.insert(function);
         self.referenced.extend(targets);
@@ -254,4 +256,14 @@ pub(super) fn constant_data(
         data.write_data_addr(offset, target, 0);
     }
     data
+}
+
+/// Says why `cranelift-object` panics, which its own words do not.
+pub(super) fn relocation_is_lacking(isa: &dyn TargetIsa, panic: &str) -> String {
+    log::debug!("cranelift-object panicked: {panic}");
+    format!(
+        "Cranelift cannot write one of its relocations for {}; check that `tls_model` and `is_pic` \
+         suit that target",
+        isa.triple()
+    )
 }

@@ -12,7 +12,7 @@ use target_lexicon::OperatingSystem;
 
 use super::SjljModule;
 use super::inner::Inner;
-use super::install::constant_data;
+use super::install::{constant_data, relocation_is_lacking};
 use super::once::{record_chain_location, record_tag};
 use crate::emit::{Runtime, Variable, write_unwind_sections};
 use crate::error::contain_panic;
@@ -112,7 +112,9 @@ impl SjljModule<ObjectModule> {
         let Inner::Object(inner) = self.inner else {
             unreachable!("`object` made this module")
         };
-        let mut product = contain_panic(|| inner.finish()).map_err(Error::Object)?;
+        let mut product = contain_panic(|| inner.finish()).map_err(|panic| {
+            Error::Object(relocation_is_lacking(&*self.compiler.target.isa, &panic))
+        })?;
         // Some linkers insist on finding even an import that nothing uses.
         for function in unused_intrinsics {
             let symbol = product.object.symbol_mut(product.function_symbol(function));

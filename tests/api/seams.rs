@@ -7,8 +7,8 @@ use cranelift_sjlj::codegen::control::ControlPlane;
 use cranelift_sjlj::codegen::inline::{Inline, InlineCommand};
 use cranelift_sjlj::codegen::ir::{ExceptionTag, FuncRef, Inst, InstBuilder, Opcode, Value, types};
 use cranelift_sjlj::frontend::{FunctionBuilder, FunctionBuilderContext};
-use cranelift_sjlj::module::ModuleReloc;
-use cranelift_sjlj::{ChainLocation, Compiler, Model};
+use cranelift_sjlj::module::{ModuleError, ModuleReloc};
+use cranelift_sjlj::{ChainLocation, Compiler, Error, Model};
 
 use super::*;
 
@@ -289,4 +289,28 @@ fn handlers_that_went_past_the_lowering() {
         .unwrap();
     module.define_compiled(id, compiled).unwrap();
     assert_eq!(run(&mut module, id, 3), Ok(1));
+}
+
+#[test]
+fn a_relocation_that_the_format_lacks() {
+    let text = "function %f() -> i64 {
+        gv0 = symbol tls %variable
+    block0:
+        v0 = tls_value.i64 gv0
+        return v0
+    }";
+    let module = |model| object(isa(X86_64, &[("tls_model", model)]), Config::default());
+    assert_says(
+        define(&mut module("macho"), text),
+        &["symbol f", "`tls_model`"],
+    );
+
+    let mut module = module("coff");
+    define(&mut module, text).unwrap();
+    let Err(ModuleError::Backend(error)) = module.finish() else {
+        panic!("it was accepted")
+    };
+    assert!(
+        matches!(error.downcast_ref(), Some(Error::Object(reason)) if reason.contains("`tls_model`"))
+    );
 }
