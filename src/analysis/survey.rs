@@ -64,6 +64,7 @@ impl Survey {
                 }
                 data if data.opcode().is_call() => {
                     let named = direct_callee(func, inst)
+                        .or_else(|| chain_function_by_address(func, inst, compiler))
                         .filter(|&callee| func.dfg.ext_funcs.is_valid(callee));
                     let callee = named.map(|name| {
                         &*callees[name].get_or_insert_with(|| compiler.facts.callee(func, name))
@@ -125,4 +126,17 @@ impl Survey {
             }
         }
     }
+}
+
+/// The function that an indirect call reaches, if its address is that of one that exposes the chain.
+/// Such a call must not be protected, or `sjlj_swap_chain` would park the caller's own context.
+fn chain_function_by_address(func: &Function, call: Inst, compiler: &Compiler) -> Option<FuncRef> {
+    let dfg = &func.dfg;
+    let address = (dfg.inst_args(call).first()).filter(|&&v| dfg.value_is_valid_for_parser(v))?;
+    let InstructionData::FuncAddr { func_ref, .. } = dfg.insts[dfg.value_def(*address).inst()?]
+    else {
+        return None;
+    };
+    let name = &dfg.ext_funcs.get(func_ref)?.name;
+    (compiler.facts.is_chain_symbol(func, name)).then_some(func_ref)
 }
