@@ -93,6 +93,10 @@ impl Runtime {
         runtime.catching_entry(symbol::TRY_ON, true)?;
         if config.model == Model::Abort {
             runtime.abort_model()?;
+            // No context is ever on it, but code that switches chains names it in every model.
+            if config.chain == ChainLocation::Global {
+                runtime.zeroed(symbol::GLOBAL_HEAD, 8, false);
+            }
         } else {
             runtime.direct_model()?;
             match own_chain {
