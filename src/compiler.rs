@@ -16,7 +16,7 @@ use cranelift_codegen::isa::TargetIsa;
 use crate::analysis::Survey;
 use crate::compiled::Assumptions;
 use crate::error::{Fault, contain_panic};
-use crate::facts::Facts;
+use crate::facts::{Callee, Facts};
 use crate::ir::{Additions, Editor};
 use crate::report::Report;
 use crate::target::Target;
@@ -235,6 +235,8 @@ impl Compiler {
             isa = &*self.target.optimising_isa;
             if survey.first_protected_call.is_some() {
                 ctx.optimize(isa, control)?;
+                let original = (self.target.isa.flags().enable_verifier())
+                    .then(|| (ctx.func.clone(), additions.nothrow.clone()));
                 lower::run(
                     ctx,
                     self,
@@ -242,7 +244,26 @@ impl Compiler {
                     personality.map(String::as_str),
                     report,
                 )?;
-                check::run(&ctx.func).map_err(Fault::internal)?;
+                check::structure(&ctx.func).map_err(Fault::internal)?;
+                if let Some((original, mut nothrow)) = original {
+                    let callees = original.dfg.ext_funcs.keys();
+                    nothrow.extend(callees.filter(|&callee| {
+                        matches!(self.facts.callee(&original, callee), Callee::NoThrow)
+                    }));
+                    check::prove(&check::Input {
+                        original: &original,
+                        lowered: &ctx.func,
+                        tables: additions.tables.as_ref().map(|tables| tables.encode()),
+                        isa: &*self.target.isa,
+                        config: &self.config,
+                        tags: &self.facts.tags,
+                        nothrow: &nothrow,
+                        personality: personality.map(String::as_str),
+                        thread_head_offset: self.target.thread_head_offset,
+                        arch: self.target.arch,
+                    })
+                    .map_err(Fault::internal)?;
+                }
                 isa = &*self.target.back_end_isa;
             } else {
                 report.note("prepare", || {

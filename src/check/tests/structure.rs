@@ -46,7 +46,7 @@ block2:
 
 fn check(text: &str) -> Result<(), String> {
     let functions = parse_functions(text).expect("the test's IR parses");
-    super::run(&functions[0]).map_err(|fault| fault.reason)
+    crate::check::structure(&functions[0]).map_err(|fault| fault.reason)
 }
 
 #[track_caller]

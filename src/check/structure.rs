@@ -1,6 +1,4 @@
-//! The check of lowered IR. It shares no analysis with the lowering, and always runs.
-//!
-//! A *landing* is a block that a jump resumes at. The rules:
+//! The structural check, which always runs and sees only the lowered function. Its rules:
 //!
 //! 1. The only `try_call` left is the one that never runs: it has a `tail` callee and one handler,
 //!    which is a landing and is passed nothing but the payload.
@@ -22,10 +20,7 @@ use crate::error::Fault;
 use crate::ir::Frame;
 use crate::machine::Stub;
 
-#[cfg(test)]
-mod tests;
-
-pub(crate) fn run(func: &Function) -> Result<(), Fault> {
+pub(crate) fn structure(func: &Function) -> Result<(), Fault> {
     let checker = Checker {
         func,
         context: Frame::find(func),
@@ -54,11 +49,15 @@ impl Checker<'_> {
         Err(Fault::at(self.func, inst, reason))
     }
 
+    /// Whether an instruction calls `name` with a pointer into the context. A front end may call the
+    /// same functions, but has no such pointer.
     fn calls(&self, inst: Inst, name: &str) -> bool {
-        let InstructionData::Call { func_ref, .. } = self.func.dfg.insts[inst] else {
+        let dfg = &self.func.dfg;
+        let InstructionData::Call { func_ref, .. } = dfg.insts[inst] else {
             return false;
         };
-        matches!(&self.func.dfg.ext_funcs[func_ref].name, ExternalName::TestCase(callee) if callee.raw() == name.as_bytes())
+        matches!(&dfg.ext_funcs[func_ref].name, ExternalName::TestCase(callee) if callee.raw() == name.as_bytes())
+            && matches!(dfg.inst_args(inst), [first, ..] if self.context_offset(*first).is_some())
     }
 
     fn definition(&self, value: Value) -> Option<InstructionData> {

@@ -1,0 +1,165 @@
+//! Where each exception has to go, in the form that a walk from the landing can follow.
+
+use std::collections::BTreeMap;
+
+use cranelift_codegen::FxHashSet;
+use cranelift_codegen::ir::{BlockCall, ExceptionTag};
+
+use super::clauses::{Clause, Context, Takes};
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Outcome {
+    /// This edge of the original.
+    Handler(BlockCall),
+    PassOn,
+}
+
+/// The keys from `first` to `last`.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct Keys {
+    pub(super) first: u32,
+    pub(super) last: u32,
+}
+
+impl Keys {
+    pub(super) const ALL: Self = Self {
+        first: 0,
+        last: u32::MAX,
+    };
+}
+
+/// What a path from the landing has found out about the exception.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Progress {
+    /// Its key is one of these.
+    Among(Keys),
+    /// The matcher has to be asked the question with this index next.
+    Ask(usize),
+    Decided(Outcome),
+}
+
+pub(super) struct Question {
+    pub(super) tag: ExceptionTag,
+    pub(super) context: Context,
+    pub(super) yes: Progress,
+    pub(super) no: Progress,
+}
+
+pub(super) struct Decision {
+    pub(super) start: Progress,
+    /// Sorted. A key that is in none of them cannot land.
+    ranges: Vec<(Keys, Outcome)>,
+    pub(super) questions: Vec<Question>,
+}
+
+impl Decision {
+    /// For the direct model without a matcher, where the key is the tag.
+    pub(super) fn by_tag(clauses: &[Clause<'_>]) -> Self {
+        // `None` for a tag that every filter so far has let through, and no clause has taken.
+        let mut named = BTreeMap::<u32, Option<Outcome>>::new();
+        let mut let_through = Vec::new();
+        let mut others = None;
+        for clause in clauses {
+            let outcome = Some(Outcome::Handler(clause.edge));
+            let allowed = match clause.takes {
+                Takes::Tag(tag, _) => {
+                    let known = named.entry(tag.as_u32()).or_insert(others);
+                    *known = known.or(outcome);
+                    continue;
+                }
+                Takes::AllBut(allowed, _) => allowed,
+                Takes::All | Takes::Cleanup => &[],
+            };
+            let allowed: FxHashSet<u32> = allowed.iter().map(|tag| tag.as_u32()).collect();
+            if others.is_none() {
+                others = outcome;
+                let_through.extend(&allowed);
+            }
+            let_through.retain(|tag| {
+                let known = named.entry(*tag).or_default();
+                *known = known.or(outcome.filter(|_| !allowed.contains(tag)));
+                known.is_none()
+            });
+        }
+
+        let or_pass_on = |outcome: Option<Outcome>| outcome.unwrap_or(Outcome::PassOn);
+        let mut ranges = Vec::new();
+        let mut unnamed = Some(0);
+        for (tag, outcome) in named {
+            if let Some(first) = unnamed.filter(|&first| first < tag) {
+                let last = tag - 1;
+                ranges.push((Keys { first, last }, or_pass_on(others)));
+            }
+            ranges.push((only(tag), or_pass_on(outcome)));
+            unnamed = tag.checked_add(1);
+        }
+        ranges.extend(unnamed.map(|first| (Keys { first, ..Keys::ALL }, or_pass_on(others))));
+        Self::by_key(ranges)
+    }
+
+    /// For the personality model, where the key is the selector. Each clause has one.
+    pub(super) fn by_selector(clauses: &[Clause<'_>], selectors: &[i32]) -> Self {
+        let range = |(clause, selector): (&Clause<'_>, &i32)| {
+            let keys = only(selector.cast_unsigned());
+            (keys, Outcome::Handler(clause.edge))
+        };
+        let mut ranges: Vec<_> = clauses.iter().zip(selectors).map(range).collect();
+        ranges.sort_by_key(|(keys, _)| keys.first);
+        ranges.dedup_by_key(|(keys, _)| keys.first);
+        Self::by_key(ranges)
+    }
+
+    fn by_key(ranges: Vec<(Keys, Outcome)>) -> Self {
+        Self {
+            start: Progress::Among(Keys::ALL),
+            ranges,
+            questions: Vec::new(),
+        }
+    }
+
+    /// For the direct model with a matcher.
+    pub(super) fn by_matcher(clauses: &[Clause<'_>]) -> Self {
+        let mut questions = Vec::new();
+        let mut ask = |tag, context, yes, no| {
+            questions.push(Question {
+                tag,
+                context,
+                yes,
+                no,
+            });
+            Progress::Ask(questions.len() - 1)
+        };
+        let mut rest = Progress::Decided(Outcome::PassOn);
+        for clause in clauses.iter().rev() {
+            let taken = Progress::Decided(Outcome::Handler(clause.edge));
+            rest = match clause.takes {
+                Takes::Tag(tag, context) => ask(tag, context, taken, rest),
+                Takes::AllBut(allowed, context) => {
+                    (allowed.iter().rev()).fold(taken, |no, &tag| ask(tag, context, rest, no))
+                }
+                Takes::All | Takes::Cleanup => taken,
+            };
+        }
+        Self {
+            start: rest,
+            ranges: Vec::new(),
+            questions,
+        }
+    }
+
+    /// The outcomes of those of `keys` that can land.
+    pub(super) fn outcomes(&self, keys: Keys) -> impl Iterator<Item = Outcome> {
+        let start = (self.ranges).partition_point(|(range, _)| range.last < keys.first);
+        self.ranges[start..]
+            .iter()
+            .take_while(move |(range, _)| range.first <= keys.last)
+            .map(|&(_, outcome)| outcome)
+    }
+}
+
+fn only(key: u32) -> Keys {
+    Keys {
+        first: key,
+        last: key,
+    }
+}

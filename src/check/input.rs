@@ -1,0 +1,59 @@
+//! All that the proof is told. None of it is a result of the lowering's analyses.
+
+use cranelift_codegen::FxHashMap;
+use cranelift_codegen::entity::{EntityRef, EntitySet};
+use cranelift_codegen::ir::{Block, ExceptionTag, ExternalName, FuncRef, Function, Inst};
+use cranelift_codegen::isa::TargetIsa;
+
+use crate::error::Fault;
+use crate::machine::Arch;
+use crate::{Config, Model, TagKind};
+
+pub(crate) struct Input<'a> {
+    pub(crate) original: &'a Function,
+    pub(crate) lowered: &'a Function,
+    /// The encoded exception tables, and the offsets in them where a symbol's address belongs.
+    pub(crate) tables: Option<(Vec<u8>, Vec<(u32, &'a str)>)>,
+    pub(crate) isa: &'a dyn TargetIsa,
+    pub(crate) config: &'a Config,
+    pub(crate) tags: &'a FxHashMap<ExceptionTag, TagKind>,
+    /// The original's callees that cannot throw.
+    pub(crate) nothrow: &'a EntitySet<FuncRef>,
+    /// The function's personality routine, if it is not the default.
+    pub(crate) personality: Option<&'a str>,
+    /// In a JIT, how far the thread's chain is from the thread pointer.
+    pub(crate) thread_head_offset: Option<i32>,
+    pub(crate) arch: Option<Arch>,
+}
+
+impl Input<'_> {
+    pub(super) fn is_two_phase(&self) -> bool {
+        self.config.model == Model::Personality
+    }
+
+    pub(super) fn is_added_inst(&self, inst: Inst) -> bool {
+        inst.index() >= self.original.dfg.num_insts()
+    }
+
+    pub(super) fn is_added_block(&self, block: Block) -> bool {
+        block.index() >= self.original.dfg.num_blocks()
+    }
+
+    /// The name of a callee of the lowered function.
+    pub(super) fn name_of(&self, callee: FuncRef) -> Option<&str> {
+        text_of(&self.lowered.dfg.ext_funcs[callee].name)
+    }
+
+    /// A fault at an instruction of the lowered function.
+    pub(super) fn fault<T>(&self, inst: Inst, reason: impl AsRef<str>) -> Result<T, Fault> {
+        Err(Fault::at(self.lowered, inst, reason))
+    }
+}
+
+/// The text of a `%name`, which is how the lowering names whatever it adds.
+pub(super) fn text_of(name: &ExternalName) -> Option<&str> {
+    match name {
+        ExternalName::TestCase(name) => str::from_utf8(name.raw()).ok(),
+        _ => None,
+    }
+}

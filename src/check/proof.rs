@@ -1,0 +1,43 @@
+//! The order of the proof's parts.
+
+use cranelift_codegen::ir::StackSlot;
+use cranelift_codegen::packed_option::ReservedValue;
+
+use super::claims;
+use super::frame::Frame;
+use super::input::Input;
+use super::landing::Landings;
+use super::lockstep::Lockstep;
+use super::machine::Machine;
+use super::tables::{Mismatch, Tables};
+use super::trace::Trace;
+use crate::error::Fault;
+use crate::tag::finally;
+
+/// Proves that the lowered function, which has passed the structural check, does what the original
+/// does. Returns the number of steps that it took.
+pub(crate) fn prove(input: &Input<'_>) -> Result<u64, Fault> {
+    let context = crate::ir::Frame::find(input.lowered);
+    let frame = Frame {
+        slot: context.unwrap_or(StackSlot::reserved_value()),
+        two_phase: input.is_two_phase(),
+    };
+    if context.is_some_and(|slot| input.lowered.sized_stack_slots[slot].size < frame.size()) {
+        return Err(Fault::new("the context is too small"));
+    }
+    let tables = Tables::parse(input).map_err(|Mismatch(reason)| Fault::new(reason))?;
+    let finally = Some(finally::tag()).filter(|&tag| finally::is_tag_of(input.original, tag));
+
+    let mut landings = Landings::new(tables, finally);
+    let mut lockstep = Lockstep::new(Machine {
+        input,
+        frame,
+        trace: Trace::default(),
+    })?;
+    lockstep.walk_blocks()?;
+    while let Some(throw) = lockstep.throws.pop() {
+        landings.walk(&mut lockstep, &throw)?;
+        lockstep.walk_blocks()?;
+    }
+    claims::prove(input, lockstep.machine.trace)
+}
