@@ -48,7 +48,8 @@ pub(super) struct Path {
     pub(super) landed: Option<Landed>,
     /// Definitions from this one on were made by this walk.
     pub(super) since: Definition,
-    /// It has changed whenever this walk has defined a value for the second time.
+    /// It changes whenever the path defines a value that has another term on another path of the
+    /// walk. So paths with the same lineage agree on every value that both have defined.
     pub(super) lineage: Definition,
 }
 
@@ -110,7 +111,7 @@ impl Machine<'_> {
     }
 
     pub(super) fn define(&mut self, path: &mut Path, value: Value, term: Term) {
-        if self.trace.define(value, term) >= Some(path.since) {
+        if self.trace.define(value, term, path.since) {
             path.lineage = self.trace.next_definition();
         }
     }

@@ -50,6 +50,15 @@ impl Tip {
 /// A definition's index, in the order that they were made.
 pub(super) type Definition = u32;
 
+#[derive(Clone, Copy)]
+struct Defined {
+    term: Term,
+    /// The same value's definition before this one.
+    earlier: Option<Definition>,
+    /// Whether the walk that made it has given the value another term too.
+    varies: bool,
+}
+
 #[derive(Default)]
 pub(super) struct Trace {
     /// Node 0 comes before the function, and has no events.
@@ -61,8 +70,7 @@ pub(super) struct Trace {
     pub(super) pinned_changes: Vec<Point>,
     /// Where an exception lands, in order of time.
     pub(super) landings: Vec<Point>,
-    /// Each with the definition of the same value before it.
-    definitions: Vec<(Term, Option<Definition>)>,
+    definitions: Vec<Defined>,
     latest: SecondaryMap<Value, Option<Definition>>,
     /// The claims that depend on the path.
     pub(super) claims: Vec<Claim>,
@@ -159,24 +167,35 @@ impl Trace {
         self.definitions.len() as Definition
     }
 
-    /// Returns the value's definition before this one.
-    pub(super) fn define(&mut self, value: Value, term: Term) -> Option<Definition> {
+    /// Returns whether the value has had more than one term from `since` on.
+    pub(super) fn define(&mut self, value: Value, term: Term, since: Definition) -> bool {
+        let varies = self
+            .defined_since(value, since)
+            .is_some_and(|last| last.varies || last.term != term);
         let next = self.next_definition();
         let earlier = self.latest[value].replace(next);
-        self.definitions.push((term, earlier));
-        earlier
+        self.definitions.push(Defined {
+            term,
+            earlier,
+            varies,
+        });
+        varies
+    }
+
+    fn defined_since(&self, value: Value, since: Definition) -> Option<&Defined> {
+        let latest = self.latest[value].filter(|&latest| latest >= since)?;
+        Some(&self.definitions[latest as usize])
     }
 
     /// The value's latest term, if it got that at `since` or later.
     pub(super) fn term_since(&self, value: Value, since: Definition) -> Option<Term> {
-        let latest = self.latest[value].filter(|&latest| latest >= since)?;
-        Some(self.definitions[latest as usize].0)
+        Some(self.defined_since(value, since)?.term)
     }
 
     /// Every term that the value gets anywhere.
     pub(super) fn terms_of(&self, value: Value) -> impl Iterator<Item = Term> {
         let at = |index: Option<Definition>| index.map(|index| self.definitions[index as usize]);
-        std::iter::successors(at(self.latest[value]), move |&(_, earlier)| at(earlier))
-            .map(|(term, _)| term)
+        std::iter::successors(at(self.latest[value]), move |last| at(last.earlier))
+            .map(|defined| defined.term)
     }
 }

@@ -1,1 +1,8 @@
+//! The checks must refuse wrong code without running it, and accept right code however odd.
+
+mod dominators;
+mod growth;
+mod lookalikes;
+mod planted;
+mod specimen;
 mod structure;
