@@ -3,10 +3,13 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod chains;
 mod errors;
 mod linking;
 mod options;
 mod outputs;
+mod run_lines;
+mod with_main;
 
 use std::fs;
 use std::path::PathBuf;
@@ -21,6 +24,9 @@ fn main() {
         errors::trials,
         outputs::trials,
         linking::trials,
+        chains::trials,
+        run_lines::trials,
+        with_main::trials,
     ];
     support::run_trials(suites.into_iter().flat_map(|trials| trials()))
 }
