@@ -8,8 +8,8 @@ use cranelift_codegen::ir::{KnownSymbol, LibCall, Signature, UserExternalName};
 use cranelift_codegen::isa::unwind::UnwindInfo;
 use cranelift_sjlj_runtime::jit::Tenant;
 
-use crate::Stats;
-use crate::analysis::Escapes;
+use crate::facts::Escapes;
+use crate::report::Stats;
 
 /// A function's machine code, with the helpers and tables that it needs.
 #[derive(Debug)]

@@ -2,31 +2,33 @@
 //!
 //! 1. **Prepare**: refuse bad input, and rewrite what the optimiser should see rewritten.
 //! 2. **Optimise**, while the exceptional edges are real.
-//! 3. **Lower** the remaining `try_call`s.
-//! 4. **Check** that no value is live into the landing block.
-//! 5. **Compile** with the optimiser off, because it would make such values.
+//! 3. **Lower** the remaining `try_call`s, and with the verifier on, prove the result.
+//! 4. **Compile** with the optimiser off, because it would make values live into the landing.
+//! 5. **Check** that there is no such value in what the back end was given.
 
+use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use cranelift_codegen::Context;
 use cranelift_codegen::control::ControlPlane;
-use cranelift_codegen::ir::{ExceptionTag, Function, UserExternalName};
+use cranelift_codegen::entity::EntitySet;
+use cranelift_codegen::ir::{ExceptionTag, FuncRef, Function, UserExternalName};
 use cranelift_codegen::isa::TargetIsa;
-use cranelift_sjlj_runtime::abi::symbol;
 use cranelift_sjlj_runtime::jit::Tenant;
 
 use crate::analysis::{Survey, changes_chain};
-use crate::compiled::Assumptions;
-use crate::error::{Fault, contain_panic, in_cranelift};
-use crate::facts::{Basis, Callee, Facts};
+use crate::compiled::{Assumptions, Compiled, Import, ImportKind};
+use crate::config::Config;
+use crate::cranelift::{self, Assembler, Companions, in_cranelift};
+use crate::error::{Error, Fault, contain_panic};
+use crate::facts::{Basis, Callee, Facts, Intrinsic, Symbol};
 use crate::ir::{Additions, Editor};
-use crate::report::Report;
-use crate::target::Target;
-use crate::{
-    Compiled, Config, Error, Import, ImportKind, Intrinsic, Listing, Model, Stats, Symbol, TagKind,
-    check, emit, lower, names, prepare,
-};
+use crate::model::{self, Model, Tables};
+use crate::plan::{Given, Placement, Plan};
+use crate::report::{Listing, Report, Stats};
+use crate::tag::TagKind;
+use crate::{check, lower, names, prepare};
 
 /// Compiles functions one at a time, with no `Module`. Any number of threads may share one.
 ///
@@ -58,15 +60,13 @@ use crate::{
 /// # }
 /// ```
 pub struct Compiler {
-    pub(crate) target: Target,
-    pub(crate) config: Config,
+    pub(crate) plan: Plan,
     pub(crate) facts: Facts,
+    /// What the plan was made from. The phases never see it.
+    pub(crate) config: Config,
+    model: &'static dyn Model,
     /// Tells this compiler's output from another's.
     pub(crate) id: u64,
-    /// False in a JIT, which has nowhere to put it.
-    pub(crate) wants_unwind_info: bool,
-    /// Whether it compiles the runtime, which may use the reserved names.
-    pub(crate) is_for_runtime: bool,
     /// Its code, if that is loaded into this process.
     pub(crate) tenant: Arc<Tenant>,
 }
@@ -76,6 +76,8 @@ pub(crate) struct Identity {
     /// For messages.
     pub(crate) name: String,
     pub(crate) symbol: Symbol,
+    /// The names by which a call is sure to reach this very definition.
+    pub(crate) final_symbols: Vec<Symbol>,
 }
 
 impl Identity {
@@ -83,6 +85,7 @@ impl Identity {
         Self {
             name: func.name.to_string(),
             symbol: Symbol::of_function(func),
+            final_symbols: Vec::new(),
         }
     }
 }
@@ -91,25 +94,30 @@ impl Identity {
 struct Lowered<'a> {
     isa: &'a dyn TargetIsa,
     additions: Additions,
+    tables: Option<Tables>,
     assumptions: Assumptions,
 }
 
 impl Compiler {
     /// A compiler for the target and flags of `isa`.
     pub fn new(isa: &dyn TargetIsa, config: Config) -> Result<Self, Error> {
+        Self::placing(isa, config, Placement::Linked)
+    }
+
+    pub(crate) fn placing(
+        isa: &dyn TargetIsa,
+        config: Config,
+        placement: Placement,
+    ) -> Result<Self, Error> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
-        let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
-        if let Some(matcher) = &config.matcher {
-            names::check_definition(matcher).map_err(|reason| Error::symbol(matcher, reason))?;
-        }
+        let model = model::select(config.model);
         Ok(Self {
-            is_for_runtime: false,
-            tenant: Arc::new(Tenant::new(config.code())),
-            target: Target::new(isa, &config)?,
-            config,
+            plan: Plan::new(isa, &config, model.rules(), placement)?,
             facts: Facts::default(),
-            id,
-            wants_unwind_info: isa.flags().unwind_info(),
+            tenant: Arc::new(Tenant::new(model.rules().code(&config))),
+            config,
+            model,
+            id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
         })
     }
 
@@ -158,27 +166,17 @@ impl Compiler {
         let identity = Identity::of(func);
         let mut ctx = Context::for_function(func.clone());
         let mut report = Report::new(&identity.name, true);
-        let lowered = self.guard(&identity, || {
-            self.lower(
-                &identity,
-                &mut ctx,
-                &mut ControlPlane::default(),
-                &mut report,
-            )
-        })?;
+        let lowered = self.lower_and_check(&identity, &mut ctx, &mut report)?;
         let Additions {
-            wrapper,
-            thunks,
-            tables,
-            ..
-        } = lowered.additions;
-        let functions = [&ctx.func].into_iter().chain(&wrapper).chain(&thunks);
+            wrapper, thunks, ..
+        } = &lowered.additions;
+        let functions = [&ctx.func].into_iter().chain(wrapper).chain(thunks);
         Ok(Listing {
-            ir: functions
-                .map(|func| func.display().to_string())
-                .collect::<Vec<_>>()
-                .join("\n"),
-            tables: tables.map(|tables| tables.to_string()).unwrap_or_default(),
+            ir: Vec::from_iter(functions.map(|func| func.display().to_string())).join("\n"),
+            tables: lowered
+                .tables
+                .map(|tables| tables.to_string())
+                .unwrap_or_default(),
             explanation: report.notes.unwrap_or_default(),
             stats: report.stats,
         })
@@ -189,10 +187,21 @@ impl Compiler {
     pub fn lower_only(&self, ctx: &mut Context) -> Result<Stats, Error> {
         let identity = Identity::of(&ctx.func);
         let mut report = Report::new(&identity.name, false);
-        self.guard(&identity, || {
-            self.lower(&identity, ctx, &mut ControlPlane::default(), &mut report)
-        })?;
+        self.lower_and_check(&identity, ctx, &mut report)?;
         Ok(report.stats)
+    }
+
+    pub(crate) fn given(&self) -> Given<'_> {
+        Given::new(&self.plan, &self.facts)
+    }
+
+    pub(crate) fn assembler(&self) -> Assembler<'_> {
+        Assembler {
+            isa: &*self.plan.isas.plain,
+            patches: self.plan.patches,
+            wants_unwind_info: self.plan.wants_unwind_info,
+            tenant: &self.tenant,
+        }
     }
 
     pub(crate) fn compile_as(
@@ -203,32 +212,43 @@ impl Compiler {
     ) -> Result<Compiled, Error> {
         self.guard(identity, || {
             let mut report = Report::new(&identity.name, false);
-            let Lowered {
-                isa,
-                additions,
-                assumptions,
-            } = self.lower(identity, ctx, control, &mut report)?;
-            in_cranelift(|| {
-                ctx.compile(isa, control)
-                    .map(drop)
-                    .map_err(|error| error.inner)
-            })?;
-            let (parts, body, mut imports) = emit::assemble(self, ctx, additions)?;
+            let lowered = self.lower(identity, ctx, control, &mut report)?;
+            // Cranelift tidies the IR even with the optimiser off, so the check comes second. It
+            // also says better than a failure of the back end what was wrong.
+            let compiled = cranelift::compile(ctx, lowered.isa, control);
+            check_structure(&ctx.func, &report)?;
+            compiled?;
+
+            let companions = Companions {
+                wrapper: lowered.additions.wrapper,
+                thunks: lowered.additions.thunks,
+                tables: lowered.tables.as_ref().map(Tables::encode),
+            };
+            let (parts, body, mut imports) = self.assembler().assemble(ctx, companions)?;
             // Such code may refer to nothing, yet the runtime must learn that it is loaded.
-            if self.config.model == Model::Abort && report.stats.calls_replaced > 0 {
-                imports.push(Import::new(
-                    symbol::ABORT_MODEL.into(),
-                    ImportKind::Data,
-                    &self.tenant,
-                ));
+            if self.plan.rules.catching.is_none() && report.stats.calls_replaced > 0 {
+                let marker = self.plan.rules.runtime_marker.into();
+                imports.push(Import::new(marker, ImportKind::Data, &self.tenant));
             }
             Ok(Compiled {
                 parts,
                 body,
                 imports,
                 stats: report.stats,
-                assumptions,
+                assumptions: lowered.assumptions,
             })
+        })
+    }
+
+    fn lower_and_check(
+        &self,
+        identity: &Identity,
+        ctx: &mut Context,
+        report: &mut Report<'_>,
+    ) -> Result<Lowered<'_>, Error> {
+        self.guard(identity, || {
+            let lowered = self.lower(identity, ctx, &mut ControlPlane::default(), report)?;
+            check_structure(&ctx.func, report).map(|()| lowered)
         })
     }
 
@@ -238,8 +258,7 @@ impl Compiler {
         identity: &Identity,
         work: impl FnOnce() -> Result<T, Fault>,
     ) -> Result<T, Error> {
-        let is_verified = self.config.verify_input || self.target.isa.flags().enable_verifier();
-        let blame = if is_verified {
+        let blame = if self.plan.verifies_input || self.plan.has_verifier {
             "which is a bug in it"
         } else {
             "on IR that was not verified and may be invalid"
@@ -253,7 +272,7 @@ impl Compiler {
             .map_err(|fault| fault.in_function(&identity.name))
     }
 
-    /// Steps 1 to 4.
+    /// Steps 1 to 3.
     fn lower(
         &self,
         identity: &Identity,
@@ -261,83 +280,126 @@ impl Compiler {
         control: &mut ControlPlane,
         report: &mut Report<'_>,
     ) -> Result<Lowered<'_>, Fault> {
-        let survey = Survey::of(&ctx.func, self);
-        prepare::validate(ctx, &survey, self)?;
-
-        let personality = self.facts.personalities.get(&identity.symbol);
+        let (given, survey) = Survey::supposing(&ctx.func, self.given(), &identity.final_symbols);
+        prepare::validate(ctx, &survey, given)?;
+        let personality = self
+            .facts
+            .personalities
+            .get(&identity.symbol)
+            .map(String::as_str);
         if let Some(routine) = personality {
             names::check_reference(routine)
                 .map_err(|reason| Fault::new(format!("its personality {routine}: {reason}")))?;
         }
-        let mut additions = Additions::default();
-        let mut isa = &*self.target.isa;
-        if survey.sites.is_empty() {
+
+        let (isas, mut additions, mut tables) = (&self.plan.isas, Additions::default(), None);
+        let isa = if survey.sites.is_empty() {
             report.note("prepare", || {
                 "no context: it has no try_call and no intrinsic".into()
             });
+            &isas.plain
+        } else if survey.first_protected_call.is_none() {
+            let editor = &mut Editor::new(&mut ctx.func, given, &mut additions);
+            prepare::run(editor, self.model, &survey, report)?;
+            report.note("prepare", || {
+                "no context: no exception can land in it".into()
+            });
+            self.verify_output(ctx)?;
+            &isas.optimising
         } else {
-            additions.changes_chain =
-                survey.first_protected_call.is_some() && changes_chain(&ctx.func, self);
-            prepare::run(
-                &mut Editor::new(&mut ctx.func, self, &mut additions),
-                &survey,
-                report,
-            )?;
-            isa = &*self.target.optimising_isa;
-            if survey.first_protected_call.is_some() {
-                in_cranelift(|| ctx.optimize(isa, control))?;
-                let original = (self.target.isa.flags().enable_verifier())
-                    .then(|| (ctx.func.clone(), additions.nothrow.clone()));
-                lower::run(
-                    ctx,
-                    self,
-                    &mut additions,
-                    personality.map(String::as_str),
-                    report,
-                )?;
-                check::structure(&ctx.func).map_err(Fault::internal)?;
-                if let Some((original, mut nothrow)) = original {
-                    let callees = original.dfg.ext_funcs.keys();
-                    nothrow.extend(callees.filter(|&callee| {
-                        matches!(self.facts.callee(&original, callee), Callee::NoThrow(_))
-                    }));
-                    check::prove(&check::Input {
-                        original: &original,
-                        lowered: &ctx.func,
-                        tables: additions.tables.as_ref().map(|tables| tables.encode()),
-                        isa: &*self.target.isa,
-                        config: &self.config,
-                        tags: &self.facts.tags,
-                        nothrow: &nothrow,
-                        personality: personality.map(String::as_str),
-                        thread_head_offset: self.target.thread_head_offset,
-                        arch: self.target.arch,
-                    })
-                    .map_err(Fault::internal)?;
-                }
-                isa = &*self.target.back_end_isa;
-            } else {
-                report.note("prepare", || {
-                    "no context: no exception can land in it".into()
-                });
+            additions.changes_chain = changes_chain(&ctx.func, given);
+            let editor = &mut Editor::new(&mut ctx.func, given, &mut additions);
+            prepare::run(editor, self.model, &survey, report)?;
+            in_cranelift(|| ctx.optimize(&*isas.optimising, control))?;
+            let original = self
+                .plan
+                .has_verifier
+                .then(|| Original::of(&ctx.func, given, &additions));
+            tables = lower::run(ctx, given, self.model, &mut additions, personality, report)?;
+            self.verify_output(ctx)?;
+            if let Some(original) = original {
+                self.prove(&original, &ctx.func, tables.as_ref(), personality)?;
             }
-            ctx.cfg.clear();
-            ctx.domtree.clear();
-            if self.target.isa.flags().enable_verifier() {
-                ctx.verify(isa)
-                    .map_err(|errors| Fault::from(errors).internal())?;
-            }
-        }
-        let assumptions = Assumptions {
-            compiler: self.id,
-            escapes: survey.escapes,
-            personality: personality.cloned(),
+            &isas.back_end
         };
         Ok(Lowered {
-            isa,
+            isa: &**isa,
             additions,
-            assumptions,
+            tables,
+            assumptions: Assumptions {
+                compiler: self.id,
+                escapes: survey.escapes,
+                personality: personality.map(String::from),
+            },
         })
+    }
+
+    fn verify_output(&self, ctx: &mut Context) -> Result<(), Fault> {
+        ctx.cfg.clear();
+        ctx.domtree.clear();
+        if self.plan.has_verifier {
+            let verified = ctx.verify(&*self.plan.isas.back_end);
+            verified.map_err(|errors| Fault::from(errors).internal())?;
+        }
+        Ok(())
+    }
+
+    fn prove(
+        &self,
+        original: &Original,
+        lowered: &Function,
+        tables: Option<&Tables>,
+        personality: Option<&str>,
+    ) -> Result<(), Fault> {
+        let input = check::Input {
+            original: &original.func,
+            lowered,
+            tables: tables.map(Tables::encode),
+            isa: &*self.plan.isas.plain,
+            config: &self.config,
+            tags: &self.facts.tags,
+            nothrow: &original.nothrow,
+            personality,
+            thread_head_offset: self.plan.patches.thread_head_offset,
+            arch: self.plan.target.arch,
+        };
+        check::prove(&input).map(drop).map_err(Fault::internal)
+    }
+}
+
+impl fmt::Debug for Compiler {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Compiler")
+            .field("target", &self.plan.isas.plain.triple().to_string())
+            .field("config", &self.config)
+            .finish_non_exhaustive()
+    }
+}
+
+/// What the lowering was given, for the proof.
+struct Original {
+    func: Function,
+    nothrow: EntitySet<FuncRef>,
+}
+
+impl Original {
+    fn of(func: &Function, given: Given<'_>, additions: &Additions) -> Self {
+        let mut nothrow = additions.nothrow.clone();
+        let callees = func.dfg.ext_funcs.keys();
+        nothrow.extend(
+            callees.filter(|&callee| matches!(given.callee(func, callee), Callee::NoThrow(_))),
+        );
+        Self {
+            func: func.clone(),
+            nothrow,
+        }
+    }
+}
+
+fn check_structure(func: &Function, report: &Report<'_>) -> Result<(), Fault> {
+    match report.stats.contexts {
+        0 => Ok(()),
+        _ => check::structure(func).map_err(Fault::internal),
     }
 }
 

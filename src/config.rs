@@ -1,7 +1,5 @@
 //! The choices that hold for a whole program.
 
-use cranelift_sjlj_runtime::jit::Code;
-
 /// How exceptions are implemented. The input IR is the same for all three.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -75,15 +73,6 @@ impl Default for Config {
 }
 
 impl Config {
-    /// What the runtime must know of code that is compiled this way.
-    pub(crate) fn code(&self) -> Code {
-        match (self.model, self.chain) {
-            (Model::Abort, _) => Code::Aborting,
-            (_, ChainLocation::Global) => Code::JumpingOnGlobalChain,
-            _ => Code::Jumping,
-        }
-    }
-
     /// Chooses the model.
     pub fn model(self, model: Model) -> Self {
         Self { model, ..self }

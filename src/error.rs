@@ -136,15 +136,6 @@ impl From<CodegenError> for Fault {
     }
 }
 
-/// Runs a part of Cranelift, which panics on some input that its verifier accepts.
-pub(crate) fn in_cranelift<T, E: Into<Fault>>(
-    work: impl FnOnce() -> Result<T, E>,
-) -> Result<T, Fault> {
-    contain_panic(work)
-        .map_err(|message| Fault::new(format!("Cranelift cannot compile it: {message}")))?
-        .map_err(Into::into)
-}
-
 /// Turns a panic into its message.
 pub(crate) fn contain_panic<T>(work: impl FnOnce() -> T) -> Result<T, String> {
     // The callers drop, or document as spent, whatever `work` was changing.

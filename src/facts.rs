@@ -6,7 +6,7 @@ use cranelift_codegen::ir::{
 use cranelift_codegen::{FxHashMap, FxHashSet};
 use cranelift_sjlj_runtime::abi::symbol;
 
-use crate::TagKind;
+use crate::tag::TagKind;
 
 /// An import that the lowering knows. It replaces the first two, so declare those in any calling
 /// convention.
@@ -103,6 +103,15 @@ pub(crate) enum Callee {
     Intrinsic(Intrinsic),
     NoThrow(Basis),
     MayThrow(Symbol),
+}
+
+/// How an exception can leave a function.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Escapes {
+    /// By a throw or an indirect call.
+    pub(crate) always: bool,
+    /// If one of these throws.
+    pub(crate) through: Vec<Symbol>,
 }
 
 /// Whether a symbol of the runtime is the chain or leads to it. None of these throws.

@@ -57,6 +57,7 @@
 //! [`Compiler`].
 
 #![deny(unsafe_code)]
+#![warn(missing_debug_implementations)]
 
 pub use cranelift_codegen as codegen;
 #[cfg(feature = "frontend")]
@@ -76,15 +77,22 @@ mod check;
 mod compiled;
 mod compiler;
 mod config;
-mod emit;
+mod cranelift;
 mod error;
 mod facts;
+mod inspect;
 mod ir;
+mod layout;
 mod lower;
-mod machine;
+mod model;
 mod names;
+#[cfg(feature = "object")]
+mod object_format;
+mod plan;
 mod prepare;
 mod report;
+#[cfg(feature = "object")]
+mod runtime_object;
 mod tag;
 mod target;
 mod wrapper;
@@ -92,11 +100,13 @@ mod wrapper;
 pub use compiled::{Compiled, Import, ImportKind, Part, PartKind, Relocation, RelocationTarget};
 pub use compiler::Compiler;
 pub use config::{ChainLocation, Config, Model};
+pub use cranelift::with_verifiable_calls;
 pub use error::Error;
 pub use facts::{Intrinsic, Symbol};
-pub use prepare::with_verifiable_calls;
 pub use report::{Listing, Stats};
 pub use tag::{TagKind, named_tag};
+#[doc(hidden)]
+pub use target::object_flags;
 pub use wrapper::SjljModule;
 #[cfg(feature = "object")]
 pub use wrapper::runtime_object;

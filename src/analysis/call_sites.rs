@@ -5,7 +5,8 @@ use cranelift_codegen::FxHashMap;
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{Block, Function, Inst};
 
-use super::{Flow, Region, Transition};
+use super::flow::Flow;
+use super::region::{Region, Transition};
 
 /// How far past a link to look for the call whose number it should store.
 const LOOKAHEAD_BLOCKS: usize = 16;

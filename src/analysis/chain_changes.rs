@@ -6,17 +6,18 @@
 
 use cranelift_codegen::FxHashMap;
 use cranelift_codegen::ir::{
-    ArgumentPurpose, Function, GlobalValueData, Inst, InstructionData, Opcode, Value,
+    ArgumentPurpose, Function, GlobalValueData, InstructionData, Opcode, Value,
 };
 use smallvec::SmallVec;
 
-use crate::{ChainLocation, Compiler};
+use crate::inspect::{self, insts};
+use crate::plan::{Chain, Given};
 
 /// A pointer that a loop advances has no end of offsets. Only its first few are followed.
 const MOST_OFFSETS: usize = 8;
 
-pub(crate) fn changes_chain(func: &Function, compiler: &Compiler) -> bool {
-    let is_chain = |name| compiler.facts.is_chain_symbol(func, name);
+pub(crate) fn changes_chain(func: &Function, given: Given<'_>) -> bool {
+    let is_chain = |name| given.facts.is_chain_symbol(func, name);
     let names_chain = |inst| match func.dfg.insts[inst] {
         InstructionData::Call { func_ref, .. }
         | InstructionData::TryCall { func_ref, .. }
@@ -29,20 +30,14 @@ pub(crate) fn changes_chain(func: &Function, compiler: &Compiler) -> bool {
         _ => false,
     };
     let sets_pinned = |inst| func.dfg.insts[inst].opcode() == Opcode::SetPinnedReg;
-    match compiler.config.chain {
-        ChainLocation::ThreadLocal | ChainLocation::ThreadLocalByCall | ChainLocation::Global => {
-            insts(func).any(names_chain)
-        }
-        ChainLocation::VmContext { offset } => accesses_head(func, offset.into()),
-        ChainLocation::PinnedRegister { offset } => {
+    match given.plan.chain {
+        Chain::Unused => false,
+        Chain::Thread(_) | Chain::Global => insts(func).any(names_chain),
+        Chain::VmContext { offset } => accesses_head(func, offset.into()),
+        Chain::PinnedRegister { offset } => {
             insts(func).any(sets_pinned) || accesses_head(func, offset.into())
         }
     }
-}
-
-fn insts(func: &Function) -> impl Iterator<Item = Inst> {
-    let layout = &func.layout;
-    layout.blocks().flat_map(|block| layout.block_insts(block))
 }
 
 fn accesses_head(func: &Function, head: i64) -> bool {
@@ -76,10 +71,7 @@ fn accesses_head(func: &Function, head: i64) -> bool {
 /// Both are followed, because a front end that has both often keeps one pointer in them.
 fn offsets_from_base(func: &Function) -> FxHashMap<Value, SmallVec<[i64; 2]>> {
     let dfg = &func.dfg;
-    let constant = |value| match dfg.insts[dfg.value_def(value).inst()?] {
-        InstructionData::UnaryImm { imm, .. } => Some(imm.bits()),
-        _ => None,
-    };
+    let constant = |value| inspect::constant(func, value);
     let vmctx = func.special_param(ArgumentPurpose::VMContext);
     let mut work = Vec::from_iter(vmctx.map(|base| (base, 0)));
     // Each value's successors, with what is added on the way.

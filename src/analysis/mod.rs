@@ -18,4 +18,4 @@ pub(crate) use flow::Flow;
 pub(crate) use nothrow::find_nothrow;
 pub(crate) use region::{Region, Transition};
 pub(crate) use spills::{Home, Spill, StorePoint, plan_spills};
-pub(crate) use survey::{Escapes, Role, Survey};
+pub(crate) use survey::{Role, Survey};

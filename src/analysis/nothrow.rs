@@ -2,8 +2,7 @@
 
 use cranelift_codegen::FxHashMap;
 
-use super::Escapes;
-use crate::Symbol;
+use crate::facts::{Escapes, Symbol};
 
 /// For each function, whether no exception can leave it. `index_of` finds a callee among
 /// `functions`; any other callee may throw.

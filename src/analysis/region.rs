@@ -1,17 +1,34 @@
 //! Where the context is on the chain. Linear in the size of the graph.
 //!
-//! The region is the blocks that lie on a path from a protected call to a protected call, the
-//! calls' own blocks included. A cycle is wholly inside it or wholly outside, reducible or not, so
-//! no loop links or unlinks on its normal path, and no path links twice. A block that returns
-//! reaches no call, so every exit is outside.
+//! To *link* is to fill the context in and put it on the chain, and to *unlink* is to take it off. A
+//! throw that lands in a direct-model context takes it off too, and to *relink* is only to put it
+//! back. The *region* is the blocks that end with the context linked. An *entry* is one of them with
+//! a predecessor outside. One that has no other kind *links late*: just before its terminator.
+//!
+//! The region is the blocks that lie on a path from a protected call to a protected call, the calls'
+//! own blocks included:
+//!
+//! ```text
+//!          entry block ---------------> return       an early exit, which never links
+//!               |  link
+//!      +--------v---------------------+
+//!      |  .-> call f - - - - - - - - - -> pad -.
+//!      |  |     |                     |        |  relink
+//!      |  '-- call g <-------------------------'
+//!      +--------|---------------------+
+//!               v  unlink
+//!            return
+//! ```
+//!
+//! A cycle is wholly inside it or wholly outside, reducible or not, so no loop links or unlinks on its
+//! normal path, and no path links twice. A block that returns reaches no call, so every exit is outside.
 //!
 //! A function that changes its chain has the smallest region instead: each protected call alone.
 
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{Block, Function};
 
-use super::Flow;
-use super::flow::closure;
+use super::flow::{Flow, closure};
 
 /// With more ways into the region than this, it starts at their common dominator instead.
 const MOST_ENTRIES: usize = 4;

@@ -1,9 +1,34 @@
 //! Which values must survive a landing, where to store each, and which may share a slot.
 //!
-//! A value must if it is live into a pad. Finding that out walks its live range, as register
-//! allocation will. Once a pad is found the walk has a budget, and a value that exceeds it, or would
-//! need more reloads than it has uses, lives in its slot instead. So the work that spilling adds,
-//! and its output, are linear in the number of uses.
+//! A jump restores no register, so a value that is live into a pad is *spilled*. It gets a *home*:
+//! a place in the function's spill slot, where it is *stored* once, or for a constant the instruction
+//! that *rebuilds* it. After a landing each use of it is one of two kinds:
+//!
+//! - a *fetching use* reads the home just before the instruction, and costs the normal path a load
+//!   if that runs it too;
+//! - a *register use* expects the value as it always was, so every pad that leads there *reloads* it.
+//!   The values that one pad reloads are *competitors* for the registers that survive its call.
+//!
+//! ```text
+//!   v1 = ...                        | saved registers |
+//!   store v1 ------------------.    | the spill slot: |
+//!   call f - - - -> pad:       '--> |   v1            | --.
+//!     |             v2 = reload <-- |   ...           |   |
+//!     |               |             | the context     |   |
+//!     |             use(fetch) <--------------------------'
+//!     v               |             | outgoing args   | <- stack pointer
+//!   join(v1 or v2) <--'
+//!   use(join)
+//! ```
+//!
+//! 1. List the uses after a landing, by value.
+//! 2. For each value, walk its live range backwards, as register allocation will, to find its pads.
+//! 3. Choose the store, and the kind of each use.
+//! 4. Let values whose *lives* in the slot do not overlap share a place.
+//!
+//! Once a pad is found the walk has a budget, and a value that exceeds it, or would need more reloads
+//! than it has uses, has only fetching uses. So the work that spilling adds, and its output, are
+//! linear in the number of uses.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -13,8 +38,9 @@ use cranelift_codegen::flowgraph::{BlockPredecessor, PredIter};
 use cranelift_codegen::ir::{Block, Function, Inst, Opcode, Value, ValueDef};
 use cranelift_codegen::loop_analysis::LoopAnalysis;
 
-use super::Flow;
-use crate::target::Target;
+use super::flow::Flow;
+use crate::cranelift::preserved_registers;
+use crate::plan::Plan;
 
 /// A value stays in a register if that takes no more pad reloads than this, or than it has uses.
 const FEW_RELOADS: usize = 4;
@@ -60,7 +86,7 @@ pub(crate) fn plan_spills(
     func: &Function,
     flow: &Flow<'_>,
     loops: &LoopAnalysis,
-    target: &Target,
+    plan: &Plan,
 ) -> (Vec<Spill>, u32) {
     let mut planner = Planner {
         func,
@@ -68,7 +94,7 @@ pub(crate) fn plan_spills(
         loops,
         visited: SecondaryMap::new(),
         competitors: SecondaryMap::new(),
-        preserved_registers: target.preserved_registers(),
+        preserved_registers: preserved_registers(plan.target.jumping_arch(), &*plan.isas.plain),
         path: Vec::new(),
         postponed: Vec::new(),
     };
@@ -90,7 +116,7 @@ pub(crate) fn plan_spills(
                 StorePoint::AtDefinition => spill.defined_in,
                 StorePoint::EndOf(block) => block,
             };
-            let size = target.bytes(func.dfg.value_type(spill.value)).max(8);
+            let size = plan.isas.bytes(func.dfg.value_type(spill.value)).max(8);
             lives.push(Life {
                 first: flow.order[first],
                 last,

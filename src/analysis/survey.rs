@@ -4,9 +4,9 @@
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{ExceptionTableItem, FuncRef, Function, Inst, InstructionData};
 
-use crate::facts::{Basis, Callee};
-use crate::ir::direct_callee;
-use crate::{Compiler, Intrinsic, Model, Symbol};
+use crate::facts::{Basis, Callee, Escapes, Facts, Intrinsic, Symbol};
+use crate::inspect::{direct_callee, insts};
+use crate::plan::{Given, Plan};
 
 /// Why an instruction has to be rewritten.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -21,15 +21,6 @@ pub(crate) enum Role {
     HandlerAddress,
 }
 
-/// How an exception can leave a function.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Escapes {
-    /// By a throw or an indirect call.
-    pub(crate) always: bool,
-    /// If one of these throws.
-    pub(crate) through: Vec<Symbol>,
-}
-
 pub(crate) struct Survey {
     pub(crate) sites: Vec<(Inst, Role)>,
     /// The first call that needs a context.
@@ -40,7 +31,7 @@ pub(crate) struct Survey {
 }
 
 impl Survey {
-    pub(crate) fn of(func: &Function, compiler: &Compiler) -> Self {
+    pub(crate) fn of(func: &Function, given: Given<'_>) -> Self {
         let mut survey = Self {
             sites: Vec::new(),
             first_protected_call: None,
@@ -48,14 +39,10 @@ impl Survey {
             escapes: Escapes::default(),
         };
         let mut callees = SecondaryMap::<FuncRef, Option<Callee>>::new();
-        for inst in func
-            .layout
-            .blocks()
-            .flat_map(|block| func.layout.block_insts(block))
-        {
+        for inst in insts(func) {
             match func.dfg.insts[inst] {
                 InstructionData::FuncAddr { func_ref, .. } => {
-                    if let Callee::Intrinsic(intrinsic) = compiler.facts.callee(func, func_ref) {
+                    if let Callee::Intrinsic(intrinsic) = given.callee(func, func_ref) {
                         survey.sites.push((inst, Role::Address(intrinsic)));
                     }
                 }
@@ -64,12 +51,12 @@ impl Survey {
                 }
                 data if data.opcode().is_call() => {
                     let named = direct_callee(func, inst)
-                        .or_else(|| chain_function_by_address(func, inst, compiler))
+                        .or_else(|| chain_function_by_address(func, inst, given.facts))
                         .filter(|&callee| func.dfg.ext_funcs.is_valid(callee));
                     let callee = named.map(|name| {
-                        &*callees[name].get_or_insert_with(|| compiler.facts.callee(func, name))
+                        &*callees[name].get_or_insert_with(|| given.callee(func, name))
                     });
-                    survey.add_call(func, inst, callee, compiler.config.model);
+                    survey.add_call(func, inst, callee, given.plan);
                 }
                 _ => {}
             }
@@ -77,7 +64,39 @@ impl Survey {
         survey
     }
 
-    fn add_call(&mut self, func: &Function, inst: Inst, callee: Option<&Callee>, model: Model) {
+    /// The survey of a function that goes by the names `own`. If only its calls of itself could let
+    /// an exception out, none can, and what is given says so from now on.
+    pub(crate) fn supposing<'a>(
+        func: &Function,
+        given: Given<'a>,
+        own: &'a [Symbol],
+    ) -> (Given<'a>, Self) {
+        let survey = Self::of(func, given);
+        let is_own = |symbol: &Symbol| own.contains(symbol);
+        let calls_itself = || {
+            let mut callees = func.dfg.ext_funcs.values();
+            callees.any(|callee| {
+                Symbol::of_name(func, &callee.name)
+                    .as_ref()
+                    .is_some_and(is_own)
+            })
+        };
+        let Escapes { always, through } = &survey.escapes;
+        if survey.first_protected_call.is_none()
+            || *always
+            || !through.iter().all(is_own)
+            || !calls_itself()
+        {
+            return (given, survey);
+        }
+        let given = Given {
+            supposed_nothrow: own,
+            ..given
+        };
+        (given, Self::of(func, given))
+    }
+
+    fn add_call(&mut self, func: &Function, inst: Inst, callee: Option<&Callee>, plan: &Plan) {
         let table = func.dfg.insts[inst].exception_table();
         let items = || {
             table
@@ -100,11 +119,10 @@ impl Survey {
             _ => {}
         }
 
-        let lands = match model {
-            Model::Direct => callee != Some(&Callee::Intrinsic(Intrinsic::Throw)),
-            Model::Personality => true,
-            Model::Abort => false,
-        };
+        // Without an unwinder, a throw under the function's own handlers becomes a branch.
+        let matches_in_code = plan.rules.catching.is_some() && !plan.has_unwinder();
+        let lands = plan.has_unwinder()
+            || (matches_in_code && callee != Some(&Callee::Intrinsic(Intrinsic::Throw)));
         let is_try = lands && items().any(|item| !matches!(item, ExceptionTableItem::Context(_)));
         if is_try && (may_throw || callee == Some(&Callee::NoThrow(Basis::Inferred))) {
             self.first_try.get_or_insert(inst);
@@ -116,8 +134,8 @@ impl Survey {
             self.first_protected_call.get_or_insert(inst);
         }
         // A personality routine of the user's may ignore even a catch-all.
-        let catches_all = model == Model::Direct
-            && items().any(|item| matches!(item, ExceptionTableItem::Default(_)));
+        let catches_all =
+            matches_in_code && items().any(|item| matches!(item, ExceptionTableItem::Default(_)));
         if !catches_all {
             match callee {
                 Some(Callee::MayThrow(symbol)) if self.escapes.through.last() == Some(symbol) => {}
@@ -130,7 +148,7 @@ impl Survey {
 
 /// The function that an indirect call reaches, if its address is that of one that exposes the chain.
 /// Such a call must not be protected, or `sjlj_swap_chain` would park the caller's own context.
-fn chain_function_by_address(func: &Function, call: Inst, compiler: &Compiler) -> Option<FuncRef> {
+fn chain_function_by_address(func: &Function, call: Inst, facts: &Facts) -> Option<FuncRef> {
     let dfg = &func.dfg;
     let address = (dfg.inst_args(call).first()).filter(|&&v| dfg.value_is_valid_for_parser(v))?;
     let InstructionData::FuncAddr { func_ref, .. } = dfg.insts[dfg.value_def(*address).inst()?]
@@ -138,5 +156,5 @@ fn chain_function_by_address(func: &Function, call: Inst, compiler: &Compiler) -
         return None;
     };
     let name = &dfg.ext_funcs.get(func_ref)?.name;
-    (compiler.facts.is_chain_symbol(func, name)).then_some(func_ref)
+    (facts.is_chain_symbol(func, name)).then_some(func_ref)
 }

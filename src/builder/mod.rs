@@ -60,7 +60,7 @@ use cranelift_codegen::ir::{AbiParam, Block, ExceptionTag, FuncRef, Type, Value,
 use cranelift_frontend::FunctionBuilder;
 use cranelift_module::{Linkage, Module, ModuleResult};
 
-use crate::Intrinsic;
+use crate::facts::Intrinsic;
 pub use exits::Label;
 use statement::Try;
 

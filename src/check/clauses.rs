@@ -5,7 +5,7 @@ use cranelift_codegen::ir::{BlockCall, ExceptionTable, ExceptionTableItem, Excep
 
 use super::input::Input;
 use super::meaning::Meaning;
-use crate::TagKind;
+use crate::tag::TagKind;
 
 /// A `context` item, with its position in the table. `None` gives the matcher 0.
 pub(super) type Context = Option<(usize, Value)>;

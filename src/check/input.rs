@@ -5,9 +5,10 @@ use cranelift_codegen::entity::{EntityRef, EntitySet};
 use cranelift_codegen::ir::{Block, ExceptionTag, ExternalName, FuncRef, Function, Inst};
 use cranelift_codegen::isa::TargetIsa;
 
+use crate::config::{Config, Model};
 use crate::error::Fault;
-use crate::machine::Arch;
-use crate::{Config, Model, TagKind};
+use crate::tag::TagKind;
+use crate::target::Arch;
 
 pub(crate) struct Input<'a> {
     pub(crate) original: &'a Function,

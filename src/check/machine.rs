@@ -14,8 +14,8 @@ use super::meaning::{Meaning, chain_offset, symbol_of};
 use super::term::{Cell, Setjmp, Term, compare, is_constant, number_of};
 use super::trace::{Claim, Definition, Tip, Trace};
 use crate::error::Fault;
-use crate::ir::local;
-use crate::machine::{Stub, save_area};
+use crate::names::local;
+use crate::target::{Stub, save_area};
 
 pub(super) type Terms = SmallVec<[Term; 4]>;
 

@@ -9,8 +9,8 @@ use cranelift_sjlj_runtime::abi::symbol;
 
 use super::input::{Input, text_of};
 use super::term::{Setjmp, Term, is_constant, number_of};
-use crate::ChainLocation;
-use crate::ir::local;
+use crate::config::ChainLocation;
+use crate::names::local;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) enum Meaning {

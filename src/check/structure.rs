@@ -18,7 +18,7 @@ use cranelift_sjlj_runtime::abi::{LLVM_LINK, symbol};
 
 use crate::error::Fault;
 use crate::ir::Frame;
-use crate::machine::Stub;
+use crate::target::Stub;
 
 pub(crate) fn structure(func: &Function) -> Result<(), Fault> {
     let checker = Checker {

@@ -8,7 +8,7 @@ use cranelift_sjlj_runtime::lsda::{CallSite, Lsda, Malformed};
 use super::clauses::{Clause, Context, Takes, context_word};
 use super::input::Input;
 use super::meaning::Meaning;
-use crate::TagKind;
+use crate::tag::TagKind;
 
 /// The tables do not say what the clauses do.
 pub(super) struct Mismatch(pub(super) &'static str);

@@ -3,36 +3,12 @@
 
 use cranelift_codegen::cursor::Cursor;
 use cranelift_codegen::ir::{
-    BlockArg, ExceptionTableData, FuncRef, Function, Inst, InstBuilder, InstructionData, Opcode,
-    SigRef, Value, ValueList, types,
+    BlockArg, ExceptionTableData, FuncRef, Inst, InstBuilder, InstructionData, Opcode, Value,
+    ValueList, types,
 };
 use smallvec::SmallVec;
 
-use super::Editor;
-
-/// The function that an instruction calls by name.
-pub(crate) fn direct_callee(func: &Function, inst: Inst) -> Option<FuncRef> {
-    match func.dfg.insts[inst] {
-        InstructionData::Call { func_ref, .. } | InstructionData::TryCall { func_ref, .. } => {
-            Some(func_ref)
-        }
-        _ => None,
-    }
-}
-
-/// As `DataFlowGraph::call_signature`, but safe on IR that has not been verified.
-pub(crate) fn call_signature(func: &Function, inst: Inst) -> Option<SigRef> {
-    let signature = match func.dfg.insts[inst] {
-        InstructionData::Call { func_ref, .. } => func.dfg.ext_funcs.get(func_ref)?.signature,
-        InstructionData::CallIndirect { sig_ref, .. } => sig_ref,
-        data => func
-            .dfg
-            .exception_tables
-            .get(data.exception_table()?)?
-            .signature(),
-    };
-    func.dfg.signatures.is_valid(signature).then_some(signature)
-}
+use super::editor::Editor;
 
 impl Editor<'_> {
     /// Turns a `try_call` into a plain call and a jump along its normal edge.

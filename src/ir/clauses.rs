@@ -2,13 +2,13 @@
 
 use cranelift_codegen::FxHashSet;
 use cranelift_codegen::ir::{
-    Block, BlockArg, ExceptionTable, ExceptionTableItem, ExceptionTag, Function, InstructionData,
-    Value,
+    Block, BlockArg, ExceptionTable, ExceptionTableItem, ExceptionTag, Function, Value,
 };
 use smallvec::SmallVec;
 
-use crate::tag::finally;
-use crate::{Compiler, Model, TagKind};
+use crate::inspect::constant;
+use crate::plan::Given;
+use crate::tag::{TagKind, finally};
 
 /// A `context` item of a table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -37,9 +37,9 @@ pub(crate) struct Clause {
 
 impl Clause {
     /// The clauses of a table that can have an effect, in order.
-    pub(crate) fn list(func: &Function, table: ExceptionTable, compiler: &Compiler) -> Vec<Self> {
+    pub(crate) fn list(func: &Function, table: ExceptionTable, given: Given<'_>) -> Vec<Self> {
         let pool = &func.dfg.value_lists;
-        let searches_past_cleanups = compiler.config.model == Model::Personality;
+        let searches_past_cleanups = given.plan.has_unwinder();
         let mut clauses = Vec::new();
         let mut context: Option<Context> = None;
         let mut contexts = 0;
@@ -48,7 +48,7 @@ impl Clause {
             let (test, edge) = match item {
                 ExceptionTableItem::Context(value) => {
                     // A matcher gets 0 where there is no context, so that constant ends one.
-                    context = (!is_zero(func, value)).then_some(Context {
+                    context = (constant(func, value) != Some(0)).then_some(Context {
                         index: contexts,
                         value,
                     });
@@ -56,15 +56,14 @@ impl Clause {
                     continue;
                 }
                 ExceptionTableItem::Default(edge) => (Test::Any, edge),
-                ExceptionTableItem::Tag(tag, edge) if finally::is_tag_of(func, tag) => {
+                ExceptionTableItem::Tag(tag, edge) if is_cleanup(func, tag, given) => {
                     (Test::Cleanup, edge)
                 }
-                ExceptionTableItem::Tag(tag, edge) => match compiler.facts.tags.get(&tag) {
-                    Some(TagKind::Cleanup) => (Test::Cleanup, edge),
+                ExceptionTableItem::Tag(tag, edge) => match given.facts.tags.get(&tag) {
                     Some(TagKind::Filter(allowed)) => {
                         (Test::Outside(allowed.clone(), context), edge)
                     }
-                    Some(TagKind::TypeInfo(_)) | None => (Test::Tag(tag, context), edge),
+                    _ => (Test::Tag(tag, context), edge),
                 },
             };
             // What follows a cleanup still ends a two-phase search, but the cleanup runs first.
@@ -89,6 +88,22 @@ impl Clause {
         clauses
     }
 
+    /// Whether a table has any clause, and whether one of them is a cleanup.
+    pub(crate) fn kinds(func: &Function, table: ExceptionTable, given: Given<'_>) -> (bool, bool) {
+        let mut has_clause = false;
+        for item in func.dfg.exception_tables[table].items() {
+            match item {
+                ExceptionTableItem::Context(_) => {}
+                ExceptionTableItem::Default(_) => return (true, false),
+                ExceptionTableItem::Tag(tag, _) if is_cleanup(func, tag, given) => {
+                    return (true, true);
+                }
+                ExceptionTableItem::Tag(..) => has_clause = true,
+            }
+        }
+        (has_clause, false)
+    }
+
     /// The context that a matcher is given for this clause, if it is asked.
     pub(crate) fn context(&self) -> Option<Context> {
         match self.test {
@@ -99,7 +114,6 @@ impl Clause {
     }
 }
 
-fn is_zero(func: &Function, value: Value) -> bool {
-    let definition = func.dfg.value_def(value).inst();
-    matches!(definition.map(|inst| func.dfg.insts[inst]), Some(InstructionData::UnaryImm { imm, .. }) if imm.bits() == 0)
+fn is_cleanup(func: &Function, tag: ExceptionTag, given: Given<'_>) -> bool {
+    finally::is_tag_of(func, tag) || given.facts.tags.get(&tag) == Some(&TagKind::Cleanup)
 }

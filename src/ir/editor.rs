@@ -1,20 +1,20 @@
-//! A cursor that knows the runtime's symbols and the function's context.
+//! A cursor that knows the plan, the symbols that it has imported and the function's context.
 
 use cranelift_codegen::FxHashMap;
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{
-    ArgumentPurpose, Block, ExtFuncData, ExternalName, FuncRef, Function, GlobalValue,
-    GlobalValueData, InsertBuilder, Inst, InstBuilder, MemFlagsData, Signature, StackSlot,
-    StackSlotData, StackSlotKind, Type, Value,
+    Block, ExtFuncData, ExternalName, FuncRef, Function, GlobalValue, GlobalValueData,
+    InsertBuilder, Inst, InstBuilder, MemFlagsData, Signature, StackSlot, StackSlotData,
+    StackSlotKind, TrapCode, Type, Value,
 };
-use cranelift_sjlj_runtime::abi::{HookWords, symbol};
 use smallvec::SmallVec;
 
-use super::{Frame, NEVER_REACHED, local, offset};
-use crate::emit::Tables;
-use crate::machine::Arch;
-use crate::{ChainLocation, Compiler};
+use super::frame::Frame;
+use crate::plan::{Given, Plan};
+
+/// The code of the traps after calls that never return. None of them can run.
+pub(crate) const NEVER_REACHED: TrapCode = TrapCode::unwrap_user(1);
 
 /// What the phases have added to a function so far, inside it and beside it.
 #[derive(Default)]
@@ -28,18 +28,14 @@ pub(crate) struct Additions {
     pub(crate) wrapper: Option<Function>,
     /// Stand-ins for `sjlj_throw`, where its address is taken.
     pub(crate) thunks: Vec<Function>,
-    pub(crate) tables: Option<Tables>,
-    /// Where throws that became branches show their exception to the hooks.
-    pub(crate) hook_slot: Option<StackSlot>,
-    /// Whether throws go through `sjlj_v1_rethrow`.
-    pub(crate) remembers_searches: bool,
     /// Whether the context may be on the chain only during protected calls.
     pub(crate) changes_chain: bool,
 }
 
 pub(crate) struct Editor<'a> {
     pub(crate) pos: FuncCursor<'a>,
-    pub(crate) compiler: &'a Compiler,
+    pub(crate) given: Given<'a>,
+    pub(crate) plan: &'a Plan,
     pub(crate) additions: &'a mut Additions,
     pub(crate) pointer: Type,
 }
@@ -47,14 +43,15 @@ pub(crate) struct Editor<'a> {
 impl<'a> Editor<'a> {
     pub(crate) fn new(
         func: &'a mut Function,
-        compiler: &'a Compiler,
+        given: Given<'a>,
         additions: &'a mut Additions,
     ) -> Self {
         Self {
             pos: FuncCursor::new(func),
-            compiler,
+            given,
+            plan: given.plan,
             additions,
-            pointer: compiler.target.pointer(),
+            pointer: given.plan.target.pointer,
         }
     }
 
@@ -174,11 +171,11 @@ impl<'a> Editor<'a> {
 
     /// The function's context, made on first use.
     pub(crate) fn frame(&mut self) -> Frame {
-        let model = self.compiler.config.model;
+        let layout = self.plan.catching().context;
         *self
             .additions
             .frame
-            .get_or_insert_with(|| Frame::create(self.pos.func, model))
+            .get_or_insert_with(|| Frame::create(self.pos.func, layout))
     }
 
     pub(crate) fn reserve(&mut self, words: usize) -> i32 {
@@ -228,7 +225,7 @@ impl<'a> Editor<'a> {
             .iter()
             .map(|&arg| self.pos.func.dfg.value_type(arg))
             .collect();
-        let target = &self.compiler.target;
+        let target = &self.plan.target;
         self.import(name, false, || target.c_signature(&params, returns))
     }
 
@@ -253,7 +250,7 @@ impl<'a> Editor<'a> {
         self.pos.func.dfg.first_result(call)
     }
 
-    fn global(&mut self, name: &str, tls: bool) -> GlobalValue {
+    pub(super) fn global(&mut self, name: &str, tls: bool) -> GlobalValue {
         let data = || GlobalValueData::Symbol {
             name: ExternalName::testcase(name),
             offset: 0.into(),
@@ -270,65 +267,5 @@ impl<'a> Editor<'a> {
     pub(crate) fn data_address(&mut self, name: &str) -> Value {
         let (pointer, global) = (self.pointer, self.global(name, false));
         self.ins().symbol_value(pointer, global)
-    }
-
-    /// The optimiser may merge or hoist this, past a point where a fiber changes threads.
-    pub(crate) fn thread_head(&mut self) -> Value {
-        let (pointer, target) = (self.pointer, &self.compiler.target);
-        // On x86-64 `tls_value` counts as a call, and costs the registers that one would.
-        if let (Some(Arch::X86_64), Some(offset)) = (target.arch, target.thread_head_offset) {
-            let thread_pointer = self.data_address(local::THREAD_POINTER);
-            return self.ins().iadd_imm_s(thread_pointer, i64::from(offset));
-        }
-        let global = self.global(symbol::THREAD_HEAD, true);
-        self.ins().tls_value(pointer, global)
-    }
-
-    /// The address of the chain's head, in a form that the optimiser may be shown.
-    pub(crate) fn chain(&mut self) -> Value {
-        let pointer = self.pointer;
-        let (base, offset) = match self.compiler.config.chain {
-            ChainLocation::ThreadLocal | ChainLocation::ThreadLocalByCall => {
-                (self.ask(symbol::THREAD_CHAIN, &[], pointer), 0)
-            }
-            ChainLocation::Global => (self.data_address(symbol::GLOBAL_HEAD), 0),
-            ChainLocation::PinnedRegister { offset } => {
-                (self.ins().get_pinned_reg(pointer), offset)
-            }
-            ChainLocation::VmContext { offset } => (
-                self.pos
-                    .func
-                    .special_param(ArgumentPurpose::VMContext)
-                    .expect("validated"),
-                offset,
-            ),
-        };
-        if offset == 0 {
-            base
-        } else {
-            self.ins().iadd_imm_s(base, i64::from(offset))
-        }
-    }
-
-    /// Throws on an exception that no clause wanted. `chain` is asked for only if the runtime
-    /// cannot find it.
-    pub(crate) fn pass_on(
-        &mut self,
-        exception: [Value; 3],
-        chain: impl FnOnce(&mut Self) -> Value,
-    ) -> Inst {
-        if self.compiler.config.chain.is_thread_local() {
-            return self.call_noreturn(symbol::PASS_ON_THREAD, &exception);
-        }
-        let ([tag, first, second], chain) = (exception, chain(self));
-        self.call_noreturn(symbol::PASS_ON, &[chain, tag, first, second])
-    }
-
-    /// Nonzero if a throw that finds a handler has a hook to run.
-    pub(crate) fn hooks_are_set(&mut self) -> Value {
-        let hooks = self.data_address(symbol::HOOKS);
-        let on_throw = self.load(self.pointer, hooks, offset!(HookWords, throw));
-        let before_jump = self.load(self.pointer, hooks, offset!(HookWords, jump));
-        self.ins().bor(on_throw, before_jump)
     }
 }

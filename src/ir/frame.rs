@@ -1,17 +1,8 @@
 //! The function context, as a stack slot.
 
 use cranelift_codegen::ir::{Function, StackSlot, StackSlotData, StackSlotKey, StackSlotKind};
-use cranelift_sjlj_runtime::abi::{DirectContext, PersonalityContext};
 
-use crate::Model;
-
-/// `offset_of!`, as IR wants it.
-macro_rules! offset {
-    ($layout:ty, $($field:tt)+) => {
-        std::mem::offset_of!($layout, $($field)+) as i32
-    };
-}
-pub(crate) use offset;
+use crate::layout::ContextLayout;
 
 /// Marks the slot, for the checker and so that a function is never lowered twice.
 const KEY: u64 = u32::from_be_bytes(*b"sjlj") as u64;
@@ -26,29 +17,14 @@ pub(crate) struct Frame {
 }
 
 impl Frame {
-    pub(crate) fn create(func: &mut Function, model: Model) -> Self {
-        let mut slot = |size: usize| {
-            let data = StackSlotData::new_with_key(
-                StackSlotKind::ExplicitSlot,
-                size as u32,
-                3,
-                StackSlotKey::new(KEY),
-            );
-            func.create_sized_stack_slot(data)
-        };
-        match model {
-            Model::Personality => Self {
-                slot: slot(size_of::<PersonalityContext>()),
-                tag: offset!(PersonalityContext, caught.tag),
-                call_site: offset!(PersonalityContext, llvm.call_site),
-                jump_buffer: offset!(PersonalityContext, llvm.jump),
-            },
-            Model::Direct | Model::Abort => Self {
-                slot: slot(size_of::<DirectContext>()),
-                tag: offset!(DirectContext, tag),
-                call_site: offset!(DirectContext, call_site),
-                jump_buffer: offset!(DirectContext, jump),
-            },
+    pub(crate) fn create(func: &mut Function, layout: ContextLayout) -> Self {
+        let key = StackSlotKey::new(KEY);
+        let data = StackSlotData::new_with_key(StackSlotKind::ExplicitSlot, layout.size, 3, key);
+        Self {
+            slot: func.create_sized_stack_slot(data),
+            tag: layout.tag,
+            call_site: layout.call_site,
+            jump_buffer: layout.jump_buffer,
         }
     }
 

@@ -4,7 +4,8 @@ use cranelift_codegen::cursor::Cursor;
 use cranelift_codegen::ir::{Block, BlockArg, InstBuilder, Type, Value, types};
 use smallvec::SmallVec;
 
-use super::{Clause, Context, Editor, Test};
+use super::clauses::{Clause, Context, Test};
+use super::editor::Editor;
 
 /// Where a word of the exception is.
 #[derive(Clone, Copy)]
@@ -46,7 +47,7 @@ impl Editor<'_> {
         thrown: Thrown,
         mut unmatched: impl FnMut(&mut Self) -> Block,
     ) {
-        let by_equality = self.compiler.config.matcher.is_none();
+        let by_equality = self.plan.matcher.is_none();
         let is_plain = |clause: &Clause| by_equality && matches!(clause.test, Test::Tag(..));
         let mut groups = clauses
             .chunk_by(|a, b| is_plain(a) && is_plain(b))
@@ -87,7 +88,7 @@ impl Editor<'_> {
         context: Option<Context>,
         thrown: Thrown,
     ) {
-        let Some(matcher) = &self.compiler.config.matcher else {
+        let Some(matcher) = &self.plan.matcher else {
             let tag = self.read(thrown.tag, types::I32);
             return self.switch(tag, cases, default);
         };

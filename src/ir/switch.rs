@@ -4,7 +4,7 @@ use cranelift_codegen::cursor::Cursor;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{Block, BlockCall, InstBuilder, JumpTableData, Value};
 
-use super::Editor;
+use super::editor::Editor;
 
 /// Up to this many cases are compared one by one.
 const MOST_COMPARISONS: usize = 3;

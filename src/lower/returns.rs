@@ -14,14 +14,14 @@ use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{Block, Inst, InstBuilder, InstructionData, Opcode, Signature};
 use cranelift_codegen::isa::CallConv;
 
-use crate::ir::{Editor, local};
-use crate::machine::Arch;
+use crate::ir::Editor;
+use crate::names::local;
 
 /// A returning block no longer than this is copied into the handlers that jump to it.
 const MOST_COPIED: usize = 8;
 
 pub(super) fn mark(editor: &mut Editor<'_>, handler_only: &[Block]) {
-    if editor.compiler.target.arch != Some(Arch::X86_64) {
+    if !editor.plan.patches.shortens_returns() {
         return;
     }
     let mut by_jump = EntitySet::new();

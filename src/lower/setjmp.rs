@@ -10,19 +10,16 @@
 
 use cranelift_codegen::cursor::Cursor;
 use cranelift_codegen::ir::{
-    AbiParam, Block, BlockArg, ExceptionTableData, ExceptionTableItem, Function, Inst, InstBuilder,
-    Signature,
+    AbiParam, Block, BlockArg, ExceptionTableData, ExceptionTableItem, Inst, InstBuilder, Signature,
 };
 use cranelift_codegen::isa::CallConv;
 use cranelift_sjlj_runtime::abi::JumpBuffer;
 
-use crate::ir::{Editor, offset};
-use crate::machine::{Arch, Stub, save_area};
+use crate::cranelift::{clobbering_signature, inline_setjmp_obstacle};
+use crate::ir::Editor;
+use crate::layout::offset;
 use crate::report::Report;
-
-/// On aarch64 the handler must be within 1 MiB of the `adr` that takes its address. No unit of
-/// [`weight`] comes near 512 bytes, spill code included.
-const MOST_WEIGHT_FOR_ADR: usize = 2048;
+use crate::target::{Stub, save_area};
 
 pub(super) enum Setjmp {
     /// The block with the `try_call`, once there is one.
@@ -40,35 +37,20 @@ impl Setjmp {
         has_early_exit: bool,
         report: &mut Report<'_>,
     ) -> Self {
-        let (func, target) = (&*editor.pos.func, &editor.compiler.target);
-        let arch = target
-            .arch
-            .expect("the model was checked against the target");
+        let (func, arch) = (&*editor.pos.func, editor.plan.target.jumping_arch());
         let convention = func.signature.call_conv;
-        let reason = match arch {
-            Arch::Riscv64 => "Cranelift does not save fs1 on riscv64",
-            Arch::Aarch64
-                if weight(func) > MOST_WEIGHT_FOR_ADR
-                    || target.isa.flags().bb_padding_log2_minus_one() > 0 =>
-            {
-                "the function may be too long for `adr` to reach the landing"
-            }
-            // Winch has nothing to save, and `preserve_all` far more than the stub knows.
-            _ if has_early_exit
-                && !matches!(convention, CallConv::Winch | CallConv::PreserveAll) =>
-            {
-                "it can return without a context"
-            }
-            _ => return Self::Inline { never_run: None },
+        // Winch has nothing to save, and `preserve_all` far more than the stub knows.
+        let stub_pays =
+            has_early_exit && !matches!(convention, CallConv::Winch | CallConv::PreserveAll);
+        let obstacle = inline_setjmp_obstacle(func, arch, &*editor.plan.isas.plain);
+        let Some(reason) = obstacle.or(stub_pays.then_some("it can return without a context"))
+        else {
+            return Self::Inline { never_run: None };
         };
         report.note("lower", || {
             format!("a stub saves the registers, not the prologue: {reason}")
         });
-        let stub = if arch == Arch::X86_64 && convention == CallConv::WindowsFastcall {
-            Stub::SetjmpFastcall
-        } else {
-            Stub::Setjmp
-        };
+        let stub = arch.setjmp_stub(convention);
         Self::Stub {
             stub,
             save_area: editor.reserve(arch.save_area_words(stub)),
@@ -131,10 +113,7 @@ impl Setjmp {
                     })
                 });
                 let signature = stub_signature(editor);
-                let callee =
-                    editor.import(stub.name(), editor.compiler.target.parts_are_near(), || {
-                        signature
-                    });
+                let callee = editor.import(stub.name(), editor.plan.calls_are_near, || signature);
                 let args = [editor.frame_address(buffer), editor.frame_address(area)];
                 editor.ins().call(callee, &args);
                 let first_return = editor.load_frame(pointer, area + save_area::FIRST_RETURN);
@@ -169,10 +148,7 @@ fn write_never_run_call(editor: &mut Editor<'_>, dispatch: Block, words: usize) 
     let returned = cold_block(editor, Editor::never_reached);
     cold_block(editor, |editor| {
         let callee = editor.constant(editor.pointer, 0);
-        let signature = editor
-            .pos
-            .func
-            .import_signature(Signature::new(CallConv::Tail));
+        let signature = editor.pos.func.import_signature(clobbering_signature());
         let dfg = &mut editor.pos.func.dfg;
         let payload: Vec<BlockArg> = (0..words as u32).map(BlockArg::TryCallExn).collect();
         let handler = ExceptionTableItem::Default(dfg.block_call(dispatch, &payload));
@@ -186,17 +162,4 @@ fn cold_block<'a>(editor: &mut Editor<'a>, write: impl FnOnce(&mut Editor<'a>)) 
     let block = editor.write_block(write);
     editor.pos.func.layout.set_cold(block);
     block
-}
-
-/// Instructions, operands and branch targets: what the size of the machine code grows with.
-fn weight(func: &Function) -> usize {
-    let of_block = |block| {
-        let operands: usize = func
-            .layout
-            .block_insts(block)
-            .map(|inst| 1 + func.dfg.inst_values(inst).count() + func.dfg.inst_results(inst).len())
-            .sum();
-        operands + func.dfg.num_block_params(block) + func.block_successors(block).count()
-    };
-    func.layout.blocks().map(of_block).sum()
 }

@@ -5,9 +5,9 @@ use cranelift_codegen::FxHashMap;
 use cranelift_codegen::cursor::Cursor;
 use cranelift_codegen::ir::{Block, BlockArg, Inst, InstBuilder, Type};
 
-use super::link::Linker;
 use crate::analysis::{Flow, Region, Transition};
 use crate::ir::Editor;
+use crate::model::Protocol;
 
 /// A place to link: before this instruction, on the way into or inside this block.
 pub(super) type LinkPoint = (Inst, Block);
@@ -25,7 +25,7 @@ pub(super) fn apply(
     editor: &mut Editor<'_>,
     flow: &Flow<'_>,
     region: &Region,
-    linker: &Linker<'_>,
+    protocol: &dyn Protocol,
 ) -> Vec<LinkPoint> {
     let mut links = Vec::new();
     let mut detours = FxHashMap::<(Block, Block), Block>::default();
@@ -59,8 +59,8 @@ pub(super) fn apply(
             editor.goto_top(place);
             match transition {
                 Transition::Link => links.extend(editor.pos.current_inst().map(|inst| (inst, to))),
-                Transition::Relink => linker.relink(editor),
-                Transition::Unlink => linker.unlink(editor),
+                Transition::Relink => protocol.relink(editor),
+                Transition::Unlink => protocol.unlink(editor),
             }
         }
     }

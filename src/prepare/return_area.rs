@@ -8,79 +8,31 @@
 //! - Results that do not fit in registers go to an implicit return area. The function is
 //!   [wrapped](super::wrap).
 
-use cranelift_codegen::control::ControlPlane;
 use cranelift_codegen::ir::{
     AbiParam, ArgumentPurpose, ExtFuncData, Function, InstBuilder, InstructionData, Signature,
-    UserFuncName, Value,
+    Value,
 };
 use cranelift_codegen::isa::CallConv;
-use cranelift_codegen::{CodegenError, Context};
 
-use super::wrap::{exits, wrap};
-use crate::Compiler;
-use crate::error::{Fault, in_cranelift};
-use crate::ir::{Additions, Editor};
-use crate::machine::Arch;
+use super::wrap::wrap;
+use crate::cranelift::has_return_area;
+use crate::error::Fault;
+use crate::inspect::exits;
+use crate::ir::Editor;
 use crate::report::Report;
-use crate::target::with_flags;
 
 pub(super) fn expose(editor: &mut Editor<'_>, report: &mut Report<'_>) -> Result<(), Fault> {
     if let Some(pointer) = editor.pos.func.special_param(ArgumentPurpose::StructReturn) {
-        if editor.compiler.target.arch != Some(Arch::Aarch64) {
+        if editor.plan.target.jumping_arch().returns_sret_pointer() {
             return_explicitly(editor.pos.func, pointer);
         }
-    } else if has_return_area(editor.pos.func, editor.compiler)? {
+    } else if has_return_area(editor.pos.func, &*editor.plan.isas.back_end)? {
         report.note("prepare", || {
             "it gets a wrapper: its results do not fit in registers".into()
         });
         wrap(editor)?;
     }
     Ok(())
-}
-
-/// Asks Cranelift, by compiling an empty function with these results and no return area allowed.
-fn has_return_area(func: &Function, compiler: &Compiler) -> Result<bool, Fault> {
-    let (signature, isa) = (&func.signature, &*compiler.target.back_end_isa);
-    // Even one result may not fit: riscv64 returns every vector in memory.
-    let surely_fits = match signature.returns[..] {
-        [] => true,
-        [AbiParam { value_type, .. }] => {
-            (value_type.is_int() || value_type.is_float()) && value_type.bits() <= 64
-        }
-        _ => false,
-    };
-    if surely_fits || !isa.flags().enable_multi_ret_implicit_sret() {
-        return Ok(false);
-    }
-    let strict = with_flags(isa, &[("enable_multi_ret_implicit_sret", "false")])
-        .map_err(|error| Fault::new(error.to_string()))?;
-    let results_only = Signature {
-        params: Vec::new(),
-        ..signature.clone()
-    };
-    let mut probe = Context::for_function(Function::with_name_signature(
-        UserFuncName::default(),
-        results_only,
-    ));
-    probe.func.dfg.dynamic_types = func.dfg.dynamic_types.clone();
-    let mut additions = Additions::default();
-    let mut editor = Editor::new(&mut probe.func, compiler, &mut additions);
-    editor.start_function();
-    editor.never_reached();
-    in_cranelift(|| {
-        match probe
-            .compile(&*strict, &mut ControlPlane::default())
-            .map_err(|error| error.inner)
-        {
-            Ok(_) => Ok(false),
-            Err(CodegenError::Unsupported(reason))
-                if reason.starts_with("Too many return values") =>
-            {
-                Ok(true)
-            }
-            Err(other) => Err(other),
-        }
-    })
 }
 
 fn return_explicitly(func: &mut Function, pointer: Value) {

@@ -5,21 +5,19 @@ use cranelift_codegen::ir::{
     AbiParam, ArgumentPurpose, ExceptionTable, ExceptionTableItem, ExternalName, FuncRef, Function,
     GlobalValueData, Inst, InstructionData, Signature, Type, types,
 };
-use cranelift_codegen::isa::{CallConv, TargetIsa};
-use target_lexicon::Architecture;
 
-use super::with_verifiable_calls;
 use crate::analysis::{Role, Survey};
-use crate::error::{Fault, in_cranelift};
-use crate::ir::{Clause, Frame, call_signature, direct_callee};
-use crate::{ChainLocation, Compiler, Intrinsic, Model, names};
+use crate::cranelift::{check_signatures, in_cranelift, with_verifiable_calls};
+use crate::error::Fault;
+use crate::facts::Intrinsic;
+use crate::inspect::{call_signature, direct_callee, insts};
+use crate::ir::{Clause, Frame};
+use crate::names;
+use crate::plan::{Given, Plan};
 
-pub(crate) fn validate(
-    ctx: &mut Context,
-    survey: &Survey,
-    compiler: &Compiler,
-) -> Result<(), Fault> {
-    let isa = &*compiler.target.isa;
+pub(crate) fn validate(ctx: &mut Context, survey: &Survey, given: Given<'_>) -> Result<(), Fault> {
+    let plan = given.plan;
+    let isa = &*plan.isas.plain;
     if ctx.func.layout.entry_block().is_none() {
         return Err(Fault::new("it has no blocks"));
     }
@@ -32,40 +30,41 @@ pub(crate) fn validate(
     ctx.cfg.clear();
     ctx.domtree.clear();
     // A function that we leave alone goes through Cranelift's own verifier, if that is on.
-    let wanted = if isa.flags().enable_verifier() {
+    let wanted = if plan.has_verifier {
         !survey.sites.is_empty()
     } else {
-        compiler.config.verify_input
+        plan.verifies_input
     };
     if wanted {
         with_verifiable_calls(ctx, |ctx| in_cranelift(|| ctx.verify(isa)))?;
     }
 
     let func = &ctx.func;
-    if !compiler.is_for_runtime {
+    if !plan.allows_reserved_names {
         reserved_names(func)?;
     }
-    signatures(func, isa)?;
+    check_signatures(func, isa)?;
     for &(inst, role) in &survey.sites {
-        site(func, inst, role, compiler).map_err(|reason| Fault::at(func, inst, reason))?;
+        site(func, inst, role, given).map_err(|reason| Fault::at(func, inst, reason))?;
     }
     if let Some(call) = survey.first_try {
-        chain_is_reachable(func, compiler).map_err(|reason| Fault::at(func, call, reason))?;
+        chain_is_reachable(func, plan).map_err(|reason| Fault::at(func, call, reason))?;
     }
     Ok(())
 }
 
-fn site(func: &Function, inst: Inst, role: Role, compiler: &Compiler) -> Result<(), String> {
-    let pointer = compiler.target.pointer();
+fn site(func: &Function, inst: Inst, role: Role, given: Given<'_>) -> Result<(), String> {
+    let plan = given.plan;
+    let pointer = plan.target.pointer;
     let declared = |callee: FuncRef| &func.dfg.signatures[func.dfg.ext_funcs[callee].signature];
     match (role, func.dfg.insts[inst]) {
         (Role::HandlerAddress, _) => {
             return Err("a handler has no address once its try_call is lowered".into());
         }
         (Role::Address(intrinsic), InstructionData::FuncAddr { func_ref, .. }) => {
-            intrinsic_address(intrinsic, declared(func_ref), compiler)?
+            intrinsic_address(intrinsic, declared(func_ref), plan)?
         }
-        (Role::Call(Intrinsic::Throw), _) => chain_is_reachable(func, compiler)?,
+        (Role::Call(Intrinsic::Throw), _) => chain_is_reachable(func, plan)?,
         _ => {}
     }
     if let Some(callee) = direct_callee(func, inst) {
@@ -80,29 +79,29 @@ fn site(func: &Function, inst: Inst, role: Role, compiler: &Compiler) -> Result<
     }
 
     match func.dfg.insts[inst].exception_table() {
-        Some(table) if compiler.config.model != Model::Abort => contexts(func, table, compiler),
+        Some(table) if plan.rules.catching.is_some() => contexts(func, table, given),
         _ => Ok(()),
     }
 }
 
 /// Refuses the `context` items that a matcher would have to be given, and cannot be.
-fn contexts(func: &Function, table: ExceptionTable, compiler: &Compiler) -> Result<(), String> {
+fn contexts(func: &Function, table: ExceptionTable, given: Given<'_>) -> Result<(), String> {
     let mut items = func.dfg.exception_tables[table].items();
     if !items.any(|item| matches!(item, ExceptionTableItem::Context(_))) {
         return Ok(());
     }
-    for context in Clause::list(func, table, compiler)
+    for context in Clause::list(func, table, given)
         .iter()
         .filter_map(Clause::context)
     {
         let (value, ty) = (context.value, func.dfg.value_type(context.value));
-        if compiler.config.matcher.is_none() {
+        if given.plan.matcher.is_none() {
             return Err(
                 "a tag that follows a `context` needs a matcher: name one with \
                         `Config::matcher`, or the tool's `--matcher`"
                     .into(),
             );
-        } else if !ty.is_int() || ty.bits() > compiler.target.pointer().bits() {
+        } else if !ty.is_int() || ty.bits() > given.plan.target.pointer.bits() {
             return Err(format!(
                 "the context {value} is {ty}, which a matcher cannot take as a word"
             ));
@@ -120,15 +119,11 @@ fn reserved_names(func: &Function) -> Result<(), Fault> {
         }
         _ => Ok(()),
     };
-    let refuse = |reason, is_use: &dyn Fn(InstructionData) -> bool| {
-        let mut insts = func
-            .layout
-            .blocks()
-            .flat_map(|block| func.layout.block_insts(block));
-        match insts.find(|&inst| is_use(func.dfg.insts[inst])) {
-            Some(inst) => Fault::at(func, inst, reason),
-            None => Fault::new(reason),
-        }
+    let refuse = |reason, is_use: &dyn Fn(InstructionData) -> bool| match insts(func)
+        .find(|&inst| is_use(func.dfg.insts[inst]))
+    {
+        Some(inst) => Fault::at(func, inst, reason),
+        None => Fault::new(reason),
     };
     for (callee, data) in &func.dfg.ext_funcs {
         check(&data.name, false).map_err(|reason| {
@@ -187,25 +182,20 @@ fn intrinsic_signature(
 pub(crate) fn intrinsic_address(
     intrinsic: Intrinsic,
     declared: &Signature,
-    compiler: &Compiler,
+    plan: &Plan,
 ) -> Result<(), String> {
     match intrinsic {
         Intrinsic::CaughtTag => Err("sjlj_caught_tag has no address; call it directly".into()),
-        Intrinsic::Throw if uses_vmctx(compiler) => Err(
+        Intrinsic::Throw if plan.chain.is_in_vmctx() => Err(
             "sjlj_throw has no address when the chain is in the vmctx; use sjlj_throw_on".into(),
         ),
-        _ => intrinsic_signature(intrinsic, declared, compiler.target.pointer()),
+        _ => intrinsic_signature(intrinsic, declared, plan.target.pointer),
     }
 }
 
-fn uses_vmctx(compiler: &Compiler) -> bool {
-    compiler.config.model != Model::Abort
-        && matches!(compiler.config.chain, ChainLocation::VmContext { .. })
-}
-
-fn chain_is_reachable(func: &Function, compiler: &Compiler) -> Result<(), String> {
-    let is_pointer = |vmctx| func.dfg.value_type(vmctx) == compiler.target.pointer();
-    if uses_vmctx(compiler)
+fn chain_is_reachable(func: &Function, plan: &Plan) -> Result<(), String> {
+    let is_pointer = |vmctx| func.dfg.value_type(vmctx) == plan.target.pointer;
+    if plan.chain.is_in_vmctx()
         && !func
             .special_param(ArgumentPurpose::VMContext)
             .is_some_and(is_pointer)
@@ -213,74 +203,4 @@ fn chain_is_reachable(func: &Function, compiler: &Compiler) -> Result<(), String
         return Err("the chain is in the vmctx, and this function has no vmctx pointer".into());
     }
     Ok(())
-}
-
-/// Refuses the signatures that pass the verifier but make a back end panic.
-fn signatures(func: &Function, isa: &dyn TargetIsa) -> Result<(), Fault> {
-    if let Some(reason) = unsupported(&func.signature, isa) {
-        return Err(Fault::new(format!("its signature {reason}")));
-    }
-    if func
-        .dfg
-        .signatures
-        .values()
-        .all(|signature| unsupported(signature, isa).is_none())
-    {
-        return Ok(());
-    }
-    for inst in func
-        .layout
-        .blocks()
-        .flat_map(|block| func.layout.block_insts(block))
-    {
-        if let Some(reason) =
-            call_signature(func, inst).and_then(|used| unsupported(&func.dfg.signatures[used], isa))
-        {
-            return Err(Fault::at(
-                func,
-                inst,
-                format!("the callee's signature {reason}"),
-            ));
-        }
-    }
-    Ok(())
-}
-
-fn unsupported(signature: &Signature, isa: &dyn TargetIsa) -> Option<&'static str> {
-    let architecture = isa.triple().architecture;
-    let x86 = architecture == Architecture::X86_64;
-    let aarch64 = matches!(architecture, Architecture::Aarch64(_));
-    let riscv = matches!(architecture, Architecture::Riscv64(_));
-    let convention = signature.call_conv;
-    let all = || signature.params.iter().chain(&signature.returns);
-    let needs_extensions = |param: &AbiParam| match param.value_type {
-        types::I128 => x86 && convention != CallConv::Tail,
-        types::F16 => x86 && convention == CallConv::WindowsFastcall,
-        types::F128 => {
-            (x86 && convention == CallConv::WindowsFastcall) || convention == CallConv::AppleAarch64
-        }
-        _ => false,
-    };
-    let has_sret = all().any(|param| param.purpose == ArgumentPurpose::StructReturn);
-    let struct_argument = |param: &AbiParam| match param.purpose {
-        ArgumentPurpose::StructArgument(size) => aarch64 || riscv || (x86 && size % 8 != 0),
-        _ => false,
-    };
-
-    if convention == CallConv::Probestack
-        || (x86 && convention == CallConv::AppleAarch64)
-        || (riscv && convention == CallConv::Winch)
-    {
-        Some("has a calling convention that this target lacks")
-    } else if !isa.flags().enable_llvm_abi_extensions() && all().any(needs_extensions) {
-        Some("has a type that needs the `enable_llvm_abi_extensions` flag")
-    } else if has_sret && !signature.returns.is_empty() {
-        Some("has both `sret` and results")
-    } else if has_sret && aarch64 && convention == CallConv::Tail {
-        Some("has `sret` in the tail convention, which Cranelift lacks on aarch64")
-    } else if all().any(struct_argument) {
-        Some("has an `sarg` that Cranelift cannot pass on this target")
-    } else {
-        None
-    }
 }

@@ -17,9 +17,11 @@ use cranelift_codegen::ir::{
     Opcode, SigRef, StackSlot, Type, UserFuncName, Value, types,
 };
 
+use crate::cranelift::Isas;
 use crate::error::Fault;
-use crate::ir::{Additions, Editor, direct_callee, local};
-use crate::target::Target;
+use crate::inspect::{direct_callee, exits, insts};
+use crate::ir::{Additions, Editor};
+use crate::names::local;
 
 const FRAME_POINTER: i32 = 0;
 const RETURN_ADDRESS: i32 = 8;
@@ -46,16 +48,6 @@ struct Contract {
     exits: Vec<(Exit, Operands)>,
 }
 
-pub(super) fn exits(func: &Function) -> Vec<Inst> {
-    let terminators = func
-        .layout
-        .blocks()
-        .filter_map(|block| func.layout.last_inst(block));
-    terminators
-        .filter(|&inst| func.dfg.insts[inst].opcode().is_return())
-        .collect()
-}
-
 pub(super) fn wrap(editor: &mut Editor<'_>) -> Result<(), Fault> {
     let func = &*editor.pos.func;
     let mut wrapper = Function::with_name_signature(func.name.clone(), func.signature.clone());
@@ -70,14 +62,14 @@ pub(super) fn wrap(editor: &mut Editor<'_>) -> Result<(), Fault> {
 
     let contract = make_body(editor)?;
     let mut additions = Additions::default();
-    let mut outer = Editor::new(&mut wrapper, editor.compiler, &mut additions);
+    let mut outer = Editor::new(&mut wrapper, editor.given, &mut additions);
     write_wrapper(&mut outer, editor.pos.func, &contract);
     editor.additions.wrapper = Some(wrapper);
     Ok(())
 }
 
 fn make_body(editor: &mut Editor<'_>) -> Result<Contract, Fault> {
-    let (pointer, target) = (editor.pointer, &editor.compiler.target);
+    let (pointer, isas) = (editor.pointer, &editor.plan.isas);
     let func = &mut *editor.pos.func;
     func.name = UserFuncName::testcase(local::BODY);
     func.signature.params.push(AbiParam::new(pointer));
@@ -87,11 +79,7 @@ fn make_body(editor: &mut Editor<'_>) -> Result<Contract, Fault> {
 
     let has_header = ask_the_wrapper_about_frames(func, area);
     let start = if has_header { HEADER } else { 0 };
-    let (operands, size) = lay_out(
-        results.iter().map(|result| result.value_type),
-        start,
-        target,
-    );
+    let (operands, size) = lay_out(results.iter().map(|result| result.value_type), start, isas);
     let mut contract = Contract {
         has_header,
         size,
@@ -107,7 +95,7 @@ fn make_body(editor: &mut Editor<'_>) -> Result<Contract, Fault> {
         let (exit, values) = (exit_of(func, inst)?, func.dfg.inst_args(inst).to_vec());
         let number = *numbers.entry(exit).or_insert_with(|| {
             let types = values.iter().map(|&value| func.dfg.value_type(value));
-            let (operands, size) = lay_out(types, start, target);
+            let (operands, size) = lay_out(types, start, isas);
             contract.size = contract.size.max(size);
             contract.exits.push((exit, operands));
             contract.exits.len() - 1
@@ -125,8 +113,7 @@ fn make_body(editor: &mut Editor<'_>) -> Result<Contract, Fault> {
 
 /// Returns whether the function had any such question.
 fn ask_the_wrapper_about_frames(func: &mut Function, area: Value) -> bool {
-    let insts = (func.layout.blocks()).flat_map(|block| func.layout.block_insts(block));
-    let questions = insts.filter_map(|inst| match func.dfg.insts[inst].opcode() {
+    let questions = insts(func).filter_map(|inst| match func.dfg.insts[inst].opcode() {
         Opcode::GetFramePointer => Some((inst, FRAME_POINTER)),
         Opcode::GetReturnAddress => Some((inst, RETURN_ADDRESS)),
         _ => None,
@@ -153,10 +140,10 @@ fn exit_of(func: &Function, inst: Inst) -> Result<Exit, Fault> {
 }
 
 /// The operands, and where they end.
-fn lay_out(types: impl Iterator<Item = Type>, mut end: i32, target: &Target) -> (Operands, i32) {
+fn lay_out(types: impl Iterator<Item = Type>, mut end: i32, isas: &Isas) -> (Operands, i32) {
     let place = |ty| {
         let offset = end;
-        end += target.bytes(ty).next_multiple_of(1 << ALIGN_SHIFT) as i32;
+        end += isas.bytes(ty).next_multiple_of(1 << ALIGN_SHIFT) as i32;
         (ty, offset)
     };
     let operands = types.map(place).collect();
@@ -174,7 +161,7 @@ fn write_wrapper(editor: &mut Editor<'_>, body: &Function, contract: &Contract) 
         editor.store_slot(return_address, area, RETURN_ADDRESS);
     }
     args.push(editor.slot_address(area, 0));
-    let is_near = editor.compiler.target.parts_are_near();
+    let is_near = editor.plan.calls_are_near;
     let callee = editor.import(local::BODY, is_near, || body.signature.clone());
     let call = editor.ins().call(callee, &args);
 

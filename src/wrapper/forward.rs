@@ -2,17 +2,18 @@
 
 use cranelift_codegen::Context;
 use cranelift_codegen::control::ControlPlane;
-use cranelift_codegen::ir::{Signature, UserExternalName};
+use cranelift_codegen::ir::Signature;
 use cranelift_codegen::isa::TargetIsa;
 use cranelift_module::{
     DataDescription, DataId, FuncId, FuncOrDataId, Init, Linkage, Module, ModuleDeclarations,
     ModuleReloc, ModuleResult,
 };
 
-use super::symbols::symbol_of;
 use super::{SjljModule, user_name};
-use crate::facts::exposes_chain;
-use crate::{Error, Intrinsic, names};
+use crate::cranelift::{name_of, symbol_of};
+use crate::error::Error;
+use crate::facts::{Intrinsic, exposes_chain};
+use crate::names;
 
 fn check_name(name: &str, linkage: Linkage, tls: bool) -> Result<(), Error> {
     let checked = match linkage {
@@ -73,7 +74,7 @@ impl<M: Module> Module for SjljModule<M> {
             self.compiler
                 .facts
                 .chain_symbols
-                .insert(UserExternalName::new(1, id.as_u32()));
+                .insert(name_of(FuncOrDataId::Data(id)));
         }
         Ok(id)
     }

@@ -3,7 +3,7 @@
 use cranelift_module::Module;
 
 #[cfg(feature = "jit")]
-use super::linker::Linker;
+use crate::cranelift::Linker;
 
 pub(super) enum Inner<M> {
     #[cfg_attr(

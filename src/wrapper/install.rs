@@ -1,17 +1,17 @@
 //! Putting compiled parts into the inner module.
 
 use cranelift_codegen::binemit::Reloc;
-use cranelift_codegen::isa::TargetIsa;
 use cranelift_codegen::{Context, FxHashMap, control::ControlPlane};
 use cranelift_module::{
     DataDescription, DataId, FuncId, FuncOrDataId, Linkage, Module, ModuleReloc, ModuleRelocTarget,
     ModuleResult,
 };
 
-use super::symbols::symbol_of;
 use super::{SjljModule, user_name};
-use crate::ir::Additions;
-use crate::{Compiled, Error, Import, ImportKind, Part, PartKind, RelocationTarget, emit, prepare};
+use crate::compiled::{Compiled, Import, ImportKind, Part, PartKind, RelocationTarget};
+use crate::cranelift::{Companions, relocation_is_lacking, symbol_of};
+use crate::error::{Error, contain_panic};
+use crate::{ir, prepare};
 
 impl<M: Module> SjljModule<M> {
     pub(super) fn install(&mut self, function: FuncId, compiled: Compiled) -> ModuleResult<()> {
@@ -152,7 +152,7 @@ impl<M: Module> SjljModule<M> {
             FuncOrDataId::Func(function),
         )?;
         // `cranelift-object` panics on a relocation that the file format lacks.
-        crate::error::contain_panic(|| {
+        contain_panic(|| {
             self.inner
                 .get_mut()
                 .define_function_bytes(function, alignment, bytes, relocs)
@@ -228,12 +228,18 @@ impl<M: Module> SjljModule<M> {
         };
         let declared = &self.declarations().get_function_decl(id).signature;
         let refuse = |reason| Error::symbol(intrinsic.name(), reason);
-        prepare::intrinsic_address(intrinsic, declared, &self.compiler).map_err(refuse)?;
-        if prepare::needs_thunk(declared, &self.compiler) {
-            let (name, func) = prepare::thunk(declared, &self.compiler);
+        prepare::intrinsic_address(intrinsic, declared, &self.compiler.plan).map_err(refuse)?;
+        if ir::needs_thunk(declared, &self.compiler.plan) {
+            let (name, func) = ir::thunk(declared, self.compiler.given());
             let mut ctx = Context::for_function(func);
-            ctx.compile(&*self.compiler.target.isa, &mut ControlPlane::default())?;
-            let (parts, body, imports) = emit::assemble(&self.compiler, &ctx, Additions::default())
+            ctx.compile(
+                &*self.compiler.plan.isas.plain,
+                &mut ControlPlane::default(),
+            )?;
+            let (parts, body, imports) = self
+                .compiler
+                .assembler()
+                .assemble(&ctx, Companions::default())
                 .map_err(|fault| refuse(fault.reason))?;
             let thunk = self.declare_helper(&name)?;
             self.install_parts(thunk, parts, body, &imports)?;
@@ -256,14 +262,4 @@ pub(super) fn constant_data(
         data.write_data_addr(offset, target, 0);
     }
     data
-}
-
-/// Says why `cranelift-object` panics, which its own words do not.
-pub(super) fn relocation_is_lacking(isa: &dyn TargetIsa, panic: &str) -> String {
-    log::debug!("cranelift-object panicked: {panic}");
-    format!(
-        "Cranelift cannot write one of its relocations for {}; check that `tls_model` and `is_pic` \
-         suit that target",
-        isa.triple()
-    )
 }

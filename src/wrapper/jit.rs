@@ -2,12 +2,15 @@
 
 use cranelift_jit::{JITBuilder, JITModule};
 use cranelift_module::{DataId, FuncId, FuncOrDataId, Module, ModuleResult};
-use cranelift_sjlj_runtime::jit as runtime;
 
 use super::SjljModule;
 use super::inner::Inner;
-use super::linker::Linker;
-use crate::{ChainLocation, Compiler, Config, Error};
+use crate::compiler::Compiler;
+use crate::config::Config;
+use crate::cranelift::Linker;
+use crate::error::Error;
+use crate::model;
+use crate::plan::Placement;
 
 impl SjljModule<JITModule> {
     /// Use in place of `JITModule::new`. The [crate's overview](crate) has an example.
@@ -15,21 +18,9 @@ impl SjljModule<JITModule> {
     /// A process cannot hold abort-model code and code of the other models at once: a jump over code
     /// that has lost its handlers would skip them silently. So this refuses the second kind, and
     /// from the time that abort-model code is finalised until it is freed, every throw aborts.
-    pub fn jit(builder: JITBuilder, mut config: Config) -> Result<Self, Error> {
-        let linker = Linker::new(builder, config.code())?;
-
-        let mut compiler = Compiler::new(linker.isa(), config.clone())?;
-        let can_resolve = compiler.target.arch.is_some_and(|arch| arch.has_jit_tls());
-        let offset = runtime::thread_head_offset()
-            .and_then(|offset| i32::try_from(offset).ok())
-            .filter(|_| can_resolve);
-        if compiler.target.inline_tls && offset.is_none() {
-            config.chain = ChainLocation::ThreadLocalByCall;
-            compiler = Compiler::new(linker.isa(), config)?;
-        }
-        compiler.target.thread_head_offset = offset;
-        compiler.target.is_jit = true;
-        compiler.wants_unwind_info = false;
+    pub fn jit(builder: JITBuilder, config: Config) -> Result<Self, Error> {
+        let linker = Linker::new(builder, model::select(config.model).rules().code(&config))?;
+        let compiler = Compiler::placing(linker.isa(), config, Placement::Jit)?;
         if !compiler.tenant.reserve() {
             return Err(Error::Config(
                 "the abort model cannot share a process with code that has handlers".into(),

@@ -8,19 +8,15 @@ mod inner;
 mod install;
 #[cfg(feature = "jit")]
 mod jit;
-#[cfg(feature = "jit")]
-mod linker;
 mod nothrow;
 #[cfg(feature = "object")]
 mod object;
-#[cfg(feature = "object")]
-mod once;
-mod symbols;
 
 #[cfg(feature = "object")]
 pub use object::runtime_object;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
 
 use cranelift_codegen::control::ControlPlane;
 use cranelift_codegen::entity::EntitySet;
@@ -29,8 +25,13 @@ use cranelift_codegen::isa::unwind::UnwindInfo;
 use cranelift_codegen::{Context, FxHashMap};
 use cranelift_module::{DataId, FuncId, FuncOrDataId, Module, ModuleError, ModuleResult};
 
-use crate::compiler::Identity;
-use crate::{Compiled, Compiler, Error, Stats, Symbol, TagKind, named_tag};
+use crate::compiled::Compiled;
+use crate::compiler::{Compiler, Identity};
+use crate::cranelift::{describe, name_of};
+use crate::error::Error;
+use crate::facts::Symbol;
+use crate::report::Stats;
+use crate::tag::{TagKind, named_tag};
 use inner::Inner;
 
 /// A [`Module`] in which `try_call` works. Make one with `SjljModule::jit` or `SjljModule::object`,
@@ -48,7 +49,7 @@ pub struct SjljModule<M> {
     defined: EntitySet<FuncId>,
     defined_data: EntitySet<DataId>,
     /// Everything that a definition refers to.
-    referenced: std::collections::BTreeSet<FuncOrDataId>,
+    referenced: BTreeSet<FuncOrDataId>,
     /// Functions that were found, not promised, not to throw.
     inferred: EntitySet<FuncId>,
     bodies: FxHashMap<FuncId, FuncId>,
@@ -56,8 +57,17 @@ pub struct SjljModule<M> {
     unwind_info: Vec<(FuncId, UnwindInfo)>,
 }
 
+impl<M> fmt::Debug for SjljModule<M> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("SjljModule")
+            .field("compiler", &self.compiler)
+            .field("stats", &self.stats)
+            .finish_non_exhaustive()
+    }
+}
+
 fn user_name(id: FuncId) -> UserExternalName {
-    UserExternalName::new(0, id.as_u32())
+    name_of(FuncOrDataId::Func(id))
 }
 
 impl<M: Module> SjljModule<M> {
@@ -150,13 +160,8 @@ impl<M: Module> SjljModule<M> {
         control: &mut ControlPlane,
     ) -> ModuleResult<()> {
         let identity = self.definable(function)?;
-        // Its own recursive calls may need no handlers, but only a definition makes that a fact.
-        let supposed = self.suppose_nothrow(function, &ctx.func);
-        let compiled = self.compiler.compile_as(&identity, ctx, control);
-        supposed
-            .iter()
-            .for_each(|symbol| _ = self.compiler.facts.nothrow.remove(symbol));
-        self.define_compiled(function, compiled?)
+        let compiled = self.compiler.compile_as(&identity, ctx, control)?;
+        self.define_compiled(function, compiled)
     }
 
     fn definable(&self, function: FuncId) -> ModuleResult<Identity> {
@@ -170,6 +175,10 @@ impl<M: Module> SjljModule<M> {
             Ok(Identity {
                 name,
                 symbol: Symbol::User(user_name(function)),
+                final_symbols: self
+                    .symbols(function)
+                    .filter(|_| self.is_final(function))
+                    .collect(),
             })
         }
     }
@@ -184,7 +193,7 @@ impl<M: Module> SjljModule<M> {
 
     /// The name of something that is declared, and whether this module has to define it but has not.
     fn describe_symbol(&self, id: FuncOrDataId) -> (String, bool) {
-        let (name, linkage) = symbols::describe(self.declarations(), id);
+        let (name, linkage) = describe(self.declarations(), id);
         let is_defined = match id {
             FuncOrDataId::Func(id) => self.defined.contains(id),
             FuncOrDataId::Data(id) => self.defined_data.contains(id),

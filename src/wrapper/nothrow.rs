@@ -5,9 +5,9 @@ use cranelift_codegen::ir::Function;
 use cranelift_module::{FuncId, FuncOrDataId, Linkage, Module};
 
 use super::SjljModule;
-use crate::analysis::{Escapes, Survey, find_nothrow};
-use crate::facts::Basis;
-use crate::{Error, Symbol};
+use crate::analysis::{Survey, find_nothrow};
+use crate::error::Error;
+use crate::facts::{Basis, Escapes, Symbol};
 
 impl<M: Module> SjljModule<M> {
     /// Promises that a function, usually an import, never throws. Its `try_call`s become plain calls,
@@ -33,7 +33,7 @@ impl<M: Module> SjljModule<M> {
             .into_iter()
             .filter(|&(id, _)| self.is_final(id) && !self.defined.contains(id));
         let (ids, escapes): (Vec<FuncId>, Vec<Escapes>) = functions
-            .map(|(id, func)| (id, Survey::of(func, &self.compiler).escapes))
+            .map(|(id, func)| (id, Survey::of(func, self.compiler.given()).escapes))
             .unzip();
         let indices: FxHashMap<Symbol, usize> = ids
             .iter()
@@ -50,7 +50,7 @@ impl<M: Module> SjljModule<M> {
         found
     }
 
-    fn is_final(&self, function: FuncId) -> bool {
+    pub(super) fn is_final(&self, function: FuncId) -> bool {
         self.declarations()
             .get_function_decl(function)
             .linkage
@@ -65,18 +65,13 @@ impl<M: Module> SjljModule<M> {
                 .linkage_name(function)
         );
         self.inferred.insert(function);
-        self.note_inferred(function);
-    }
-
-    /// Returns the symbols that were not known.
-    fn note_inferred(&mut self, function: FuncId) -> Vec<Symbol> {
-        let symbols = self.symbols(function);
-        let known = &mut self.compiler.facts.nothrow;
-        let new: Vec<Symbol> = symbols
-            .filter(|symbol| !known.contains_key(symbol))
-            .collect();
-        known.extend(new.iter().map(|symbol| (symbol.clone(), Basis::Inferred)));
-        new
+        for symbol in self.symbols(function) {
+            self.compiler
+                .facts
+                .nothrow
+                .entry(symbol)
+                .or_insert(Basis::Inferred);
+        }
     }
 
     /// Refuses to let a linker replace a function whose callers may have lost their handlers.
@@ -84,7 +79,7 @@ impl<M: Module> SjljModule<M> {
         match self.get_name(name) {
             Some(FuncOrDataId::Func(id))
                 if self.inferred.contains(id)
-                    && !self.compiler.target.is_jit
+                    && self.compiler.plan.has_preemption
                     // That linkage would stay as it is.
                     && self.declarations().get_function_decl(id).linkage != Linkage::Export =>
             {
@@ -104,15 +99,5 @@ impl<M: Module> SjljModule<M> {
                 || self.symbols(function).any(|own| own == *callee)
         };
         self.is_final(function) && !escapes.always && escapes.through.iter().all(is_harmless)
-    }
-
-    /// Adds a function with a try to the facts if it cannot throw, and returns what was added.
-    pub(super) fn suppose_nothrow(&mut self, function: FuncId, func: &Function) -> Vec<Symbol> {
-        if func.dfg.exception_tables.is_empty()
-            || !self.cannot_throw(function, &Survey::of(func, &self.compiler).escapes)
-        {
-            return Vec::new();
-        }
-        self.note_inferred(function)
     }
 }

@@ -2,22 +2,19 @@
 
 use cranelift_codegen::isa::TargetIsa;
 use cranelift_module::{FuncOrDataId, Linkage, Module, ModuleResult, default_libcall_names};
-use cranelift_object::object::write::{Object, SymbolSection};
-use cranelift_object::object::{
-    BinaryFormat, FileFlags, SymbolFlags, SymbolKind, SymbolScope, elf,
-};
 use cranelift_object::{ObjectBuilder, ObjectModule, ObjectProduct};
 use cranelift_sjlj_runtime::abi::symbol;
-use target_lexicon::OperatingSystem;
 
 use super::SjljModule;
 use super::inner::Inner;
-use super::install::{constant_data, relocation_is_lacking};
-use super::once::{record_chain_location, record_tag};
-use crate::emit::{Runtime, Variable, write_unwind_sections};
-use crate::error::contain_panic;
-use crate::target::with_flags;
-use crate::{ChainLocation, Compiler, Config, Error, Intrinsic, Model, names};
+use super::install::constant_data;
+use crate::compiler::Compiler;
+use crate::config::Config;
+use crate::cranelift::{relocation_is_lacking, with_flags};
+use crate::error::{Error, contain_panic};
+use crate::facts::Intrinsic;
+use crate::runtime_object::{Runtime, Variable};
+use crate::{names, object_format};
 
 /// The runtime of the direct or abort model as an object file, for programs that do not link the
 /// runtime crate. It needs only `write` and `abort` from the C library.
@@ -112,39 +109,30 @@ impl SjljModule<ObjectModule> {
         let Inner::Object(inner) = self.inner else {
             unreachable!("`object` made this module")
         };
-        let mut product = contain_panic(|| inner.finish()).map_err(|panic| {
-            Error::Object(relocation_is_lacking(&*self.compiler.target.isa, &panic))
-        })?;
-        // Some linkers insist on finding even an import that nothing uses.
-        for function in unused_intrinsics {
-            let symbol = product.object.symbol_mut(product.function_symbol(function));
-            (symbol.section, symbol.scope, symbol.kind) = (
-                SymbolSection::Absolute,
-                SymbolScope::Compilation,
-                SymbolKind::Data,
-            );
-        }
-        let unwind_info: Vec<_> = self
-            .unwind_info
+        let plan = &self.compiler.plan;
+        let isa = &*plan.isas.plain;
+        let mut product = contain_panic(|| inner.finish())
+            .map_err(|panic| Error::Object(relocation_is_lacking(isa, &panic)))?;
+        let unused = Vec::from_iter(
+            unused_intrinsics
+                .into_iter()
+                .map(|id| product.function_symbol(id)),
+        );
+        let unwind_info = self.unwind_info.into_iter();
+        let unwind_info =
+            Vec::from_iter(unwind_info.map(|(id, info)| (product.function_symbol(id), info)));
+
+        let object = &mut product.object;
+        unused
             .into_iter()
-            .map(|(id, info)| (product.function_symbol(id), info))
-            .collect();
-        write_unwind_sections(
-            &mut product.object,
-            &*self.compiler.target.isa,
-            &unwind_info,
-        )?;
-        if self.compiler.target.isa.triple().operating_system == OperatingSystem::Linux {
-            use_gnu_extensions(&mut product.object);
+            .for_each(|import| object_format::drop_import(object, import));
+        object_format::write_unwind_sections(object, isa, &unwind_info)?;
+        object_format::use_gnu_extensions(object, isa.triple());
+        if uses_exceptions {
+            object_format::record_chain(object, plan.chain);
         }
-        let Config { model, chain, .. } = self.compiler.config;
-        if uses_exceptions && model != Model::Abort {
-            record_chain_location(&mut product.object, chain);
-        }
-        if product.object.format() == BinaryFormat::Elf {
-            self.tag_names
-                .iter()
-                .for_each(|(tag, name)| record_tag(&mut product.object, tag.as_u32(), name));
+        for (tag, name) in &self.tag_names {
+            object_format::record_tag(object, tag.as_u32(), name);
         }
         Ok(product)
     }
@@ -205,13 +193,9 @@ impl SjljModule<ObjectModule> {
             self.install(id, compiled)?;
         }
 
-        let triple = self.isa().triple();
-        let has_unique_symbols = triple.operating_system == OperatingSystem::Linux
-            && triple.environment.to_string().starts_with("gnu");
+        let triple = self.isa().triple().clone();
         let mut product = self.finish()?;
-        if has_unique_symbols {
-            share_state_between_libraries(&mut product.object);
-        }
+        object_format::share_state_between_libraries(&mut product.object, &triple);
         Ok(product)
     }
 
@@ -224,22 +208,9 @@ impl SjljModule<ObjectModule> {
     /// Refers to symbols that only the right runtime has. An abort-model object needs nothing else
     /// from one, yet must not be jumped over.
     fn require_runtime(&mut self) -> ModuleResult<()> {
-        let Config { model, chain, .. } = self.compiler.config;
-        let mut required = vec![match model {
-            Model::Direct => symbol::DIRECT_MODEL,
-            Model::Personality => symbol::PERSONALITY_MODEL,
-            Model::Abort => symbol::ABORT_MODEL,
-        }];
-        // Objects in that format cannot be made to clash with each other, only with the runtime.
-        if self.isa().triple().binary_format == target_lexicon::BinaryFormat::Macho
-            && model == Model::Direct
-            && matches!(
-                chain,
-                ChainLocation::VmContext { .. } | ChainLocation::PinnedRegister { .. }
-            )
-        {
-            required.push(symbol::PROGRAMS_OWN_CHAIN);
-        }
+        let plan = &self.compiler.plan;
+        let for_chain = object_format::runtime_for_chain(self.isa().triple(), plan.chain);
+        let required = [plan.rules.runtime_marker].into_iter().chain(for_chain);
         let inner = self.inner.get_mut();
         let mut markers = Vec::new();
         for (offset, name) in (0..).step_by(8).zip(required) {
@@ -260,34 +231,4 @@ impl SjljModule<ObjectModule> {
         )?;
         self.define_contents(id, &references)
     }
-}
-
-/// glibc gives a `STB_GNU_UNIQUE` symbol one address in the whole process, so libraries that each
-/// carry the runtime share a chain and hooks even when loaded with `RTLD_LOCAL`.
-fn share_state_between_libraries(object: &mut Object<'_>) {
-    for (name, kind) in [
-        (symbol::THREAD_HEAD, elf::STT_TLS),
-        (symbol::GLOBAL_HEAD, elf::STT_OBJECT),
-        (symbol::HOOKS, elf::STT_OBJECT),
-    ] {
-        if let Some(id) = object.symbol_id(name.as_bytes()) {
-            object.symbol_mut(id).flags = SymbolFlags::Elf {
-                st_info: elf::STB_GNU_UNIQUE << 4 | kind,
-                st_other: elf::STV_DEFAULT,
-            };
-        }
-    }
-}
-
-/// GNU ld honours unique symbols and retained sections only in objects of this ABI.
-fn use_gnu_extensions(object: &mut Object<'_>) {
-    let e_flags = match object.flags {
-        FileFlags::Elf { e_flags, .. } => e_flags,
-        _ => 0,
-    };
-    object.flags = FileFlags::Elf {
-        os_abi: elf::ELFOSABI_GNU,
-        abi_version: 0,
-        e_flags,
-    };
 }

@@ -5,9 +5,9 @@
 
 use anyhow::{Context, Result, anyhow, bail};
 use cranelift_reader::{Location, ParseOptionError, parse_options};
-use cranelift_sjlj::ChainLocation;
 use cranelift_sjlj::codegen::isa::{self, OwnedTargetIsa};
-use cranelift_sjlj::codegen::settings::{self, Configurable, TlsModel};
+use cranelift_sjlj::codegen::settings::{self, Configurable};
+use cranelift_sjlj::{ChainLocation, object_flags};
 use target_lexicon::{
     Aarch64Architecture, Architecture, BinaryFormat, HOST, OperatingSystem, Triple,
 };
@@ -92,9 +92,8 @@ impl Header {
         if matches!(options.chain, ChainLocation::PinnedRegister { .. }) {
             flags.enable("enable_pinned_reg")?;
         }
-        flags.set("tls_model", &tls_model(&triple).to_string())?;
-        if triple.binary_format != BinaryFormat::Coff {
-            flags.enable("is_pic")?;
+        for (name, value) in object_flags(&triple) {
+            flags.set(name, value)?;
         }
         self.sets
             .iter()
@@ -138,15 +137,6 @@ impl Line {
             };
             anyhow!("{}: {reason}", self.place)
         })
-    }
-}
-
-/// The only one whose relocations the target's object format has.
-pub fn tls_model(triple: &Triple) -> TlsModel {
-    match triple.binary_format {
-        BinaryFormat::Coff => TlsModel::Coff,
-        BinaryFormat::Macho => TlsModel::Macho,
-        _ => TlsModel::ElfGd,
     }
 }
 

@@ -5,7 +5,8 @@ use anyhow::anyhow;
 use cranelift_sjlj::codegen::ir::Opcode;
 use target_lexicon::{Architecture, BinaryFormat};
 
-use crate::header::tls_model;
+use cranelift_sjlj::object_flags;
+
 use crate::program::Program;
 
 /// Replaces `error` if the file has a `tls_value` that its settings rule out. Nothing is refused
@@ -21,7 +22,10 @@ pub fn explain(program: &Program, error: anyhow::Error) -> anyhow::Error {
     let Some(line) = line else { return error };
 
     let (path, triple) = (&program.path, program.isa.triple());
-    let (found, wanted) = (program.isa.flags().tls_model(), tls_model(triple));
+    let (found, [(_, wanted), _]) = (
+        program.isa.flags().tls_model().to_string(),
+        object_flags(triple),
+    );
     if triple.binary_format == BinaryFormat::Coff && triple.architecture != Architecture::X86_64 {
         anyhow!("{path}:{line}: Cranelift has no thread-local data on {triple}")
     } else if found != wanted {

@@ -13,7 +13,7 @@ use crate::check::frame::Frame;
 use crate::check::input::text_of;
 use crate::check::term::{Cell, number_of};
 use crate::check::{Input, prove, structure};
-use crate::machine::Arch;
+use crate::target::Arch;
 use crate::{Compiler, Config, Model, PartKind, RelocationTarget, TagKind};
 
 pub(super) const MODELS: [Model; 2] = [Model::Direct, Model::Personality];
@@ -140,7 +140,7 @@ impl Specimen {
     /// The complaint of the structural check or of Cranelift's verifier.
     pub(super) fn check_without_proof(&self) -> Result<(), String> {
         structure(&self.func).map_err(|fault| fault.reason)?;
-        let isa = crate::target::with_flags(&*self.isa, &[("preserve_frame_pointers", "true")]);
+        let isa = crate::cranelift::with_flags(&*self.isa, &[("preserve_frame_pointers", "true")]);
         verify_function(&self.func, &*isa.unwrap()).map_err(|errors| errors.to_string())
     }
 

@@ -1,0 +1,101 @@
+//! Copies of the user's ISA, with the flags that each step needs.
+
+use cranelift_codegen::ir::Type;
+use cranelift_codegen::isa::{self, OwnedTargetIsa, TargetIsa};
+use cranelift_codegen::settings::{self, Configurable};
+use target_lexicon::Architecture;
+
+use crate::error::Error;
+
+pub(crate) struct Isas {
+    /// For functions that have nothing to do with exceptions, and to read the user's flags from.
+    pub(crate) plain: OwnedTargetIsa,
+    /// For code that we have verified already and that may reach for the chain.
+    pub(crate) optimising: OwnedTargetIsa,
+    /// For lowered code, which the optimiser would break.
+    pub(crate) back_end: OwnedTargetIsa,
+}
+
+impl Isas {
+    /// `uses_tls` says that our own code has a `tls_value`.
+    pub(crate) fn new(isa: &dyn TargetIsa, uses_tls: bool) -> Result<Self, Error> {
+        // Cranelift always keeps frame pointers on x86-64, yet a tail call asks for the flag.
+        let mut changes = Vec::new();
+        if isa.triple().architecture == Architecture::X86_64 {
+            changes.push(("preserve_frame_pointers", "true"));
+        }
+        let plain = with_flags(isa, &changes)?;
+        changes.push(("enable_verifier", "false"));
+        if uses_tls {
+            changes.push(("tls_model", "elf_gd"));
+        }
+        let optimising = with_flags(isa, &changes)?;
+        changes.extend([
+            ("opt_level", "none"),
+            // The optimising pass has done this.
+            ("enable_nan_canonicalization", "false"),
+            ("preserve_frame_pointers", "true"),
+        ]);
+        Ok(Self {
+            plain,
+            optimising,
+            back_end: with_flags(isa, &changes)?,
+        })
+    }
+
+    /// The size of a value in memory.
+    pub(crate) fn bytes(&self, ty: Type) -> u32 {
+        if ty.is_dynamic_vector() {
+            self.plain.dynamic_vector_bytes(ty)
+        } else {
+            ty.bytes()
+        }
+    }
+}
+
+/// A copy of `isa` with some shared flags changed.
+pub(crate) fn with_flags(
+    isa: &dyn TargetIsa,
+    changes: &[(&str, &str)],
+) -> Result<OwnedTargetIsa, Error> {
+    finish(isa::Builder::from_target_isa(isa), isa, changes)
+}
+
+/// The ISA of the emitted runtime, which must suit every program for this target.
+#[cfg(feature = "object")]
+pub(crate) fn for_runtime(isa: &dyn TargetIsa) -> Result<OwnedTargetIsa, Error> {
+    let mut builder = isa::Builder::from_target_isa(isa);
+    // It is called indirectly. Processors that do not check branch targets ignore the instruction.
+    if let Architecture::Aarch64(_) = isa.triple().architecture {
+        builder.enable("use_bti").expect("aarch64 has this flag");
+    }
+    let mut changes = vec![
+        ("opt_level", "speed"),
+        // It is called from C, so it must preserve the register that the user's code may pin.
+        ("enable_pinned_reg", "false"),
+        ("preserve_frame_pointers", "true"),
+        ("log2_min_function_alignment", "5"),
+    ];
+    changes.extend(crate::target::object_flags(isa.triple()));
+    finish(builder, isa, &changes)
+}
+
+fn finish(
+    builder: isa::Builder,
+    original: &dyn TargetIsa,
+    changes: &[(&str, &str)],
+) -> Result<OwnedTargetIsa, Error> {
+    let refuse = |error: &dyn std::fmt::Display| Error::Config(error.to_string());
+    let mut flags = settings::builder();
+    for flag in original.flags().iter() {
+        flags
+            .set(flag.name, &flag.value_string())
+            .map_err(|error| refuse(&error))?;
+    }
+    for (name, value) in changes {
+        flags.set(name, value).map_err(|error| refuse(&error))?;
+    }
+    builder
+        .finish(settings::Flags::new(flags))
+        .map_err(|error| refuse(&error))
+}

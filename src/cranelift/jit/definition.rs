@@ -1,0 +1,242 @@
+//! Code or data that is defined and not yet linked.
+
+use cranelift_codegen::FxHashMap;
+use cranelift_codegen::binemit::Reloc;
+use cranelift_codegen::ir::LibCall;
+use cranelift_module::{
+    DataDescription, FuncOrDataId, Linkage, Module, ModuleDeclarations, ModuleReloc,
+    ModuleRelocTarget, ModuleResult,
+};
+
+use super::lookup::Lookup;
+use crate::cranelift::symbols::symbol_of;
+
+/// `jmp [rip]`, which the target's address follows. It changes no register.
+const VENEER: [u8; 6] = [0xff, 0x25, 0, 0, 0, 0];
+/// `call` and `jmp`, with a 32-bit displacement.
+const NEAR_BRANCHES: [u8; 2] = [0xe8, 0xe9];
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Target {
+    /// With an offset into it.
+    Symbol(FuncOrDataId, u32),
+    LibCall(LibCall),
+}
+
+pub(super) struct Reference {
+    pub(super) target: Target,
+    /// The offset of its veneer, if only x86-64 calls use it.
+    pub(super) veneer: Option<usize>,
+}
+
+pub(super) struct Relocation {
+    offset: u32,
+    kind: Reloc,
+    addend: i64,
+    /// An index into [`Definition::references`].
+    pub(super) reference: usize,
+}
+
+enum Contents {
+    Code {
+        alignment: u64,
+        bytes: Vec<u8>,
+    },
+    /// Without its relocations.
+    Data(DataDescription),
+}
+
+/// A copy in the JIT's memory, which the JIT's next `finalize_definitions` relocates.
+#[derive(Clone, Copy)]
+pub(super) struct Placement {
+    /// The JIT's own id.
+    pub(super) id: FuncOrDataId,
+    /// The number of the first reference's alias. The others follow.
+    pub(super) first_alias: usize,
+}
+
+pub(super) struct Definition {
+    contents: Contents,
+    pub(super) relocations: Vec<Relocation>,
+    pub(super) references: Vec<Reference>,
+}
+
+impl Definition {
+    pub(super) fn code(
+        alignment: u64,
+        bytes: &[u8],
+        relocs: &[ModuleReloc],
+    ) -> Result<Self, String> {
+        let bytes = bytes.to_vec();
+        Self::new(Contents::Code { alignment, bytes }, relocs)
+    }
+
+    pub(super) fn data(data: &DataDescription, pointer: Reloc) -> Result<Self, String> {
+        let bare = DataDescription {
+            init: data.init.clone(),
+            align: data.align,
+            ..DataDescription::new()
+        };
+        Self::new(
+            Contents::Data(bare),
+            &Vec::from_iter(data.all_relocs(pointer)),
+        )
+    }
+
+    fn new(contents: Contents, relocs: &[ModuleReloc]) -> Result<Self, String> {
+        let size = match &contents {
+            Contents::Code { bytes, .. } => bytes.len(),
+            Contents::Data(data) => data.init.size(),
+        };
+        let mut definition = Self {
+            contents,
+            relocations: Vec::with_capacity(relocs.len()),
+            references: Vec::new(),
+        };
+        let mut known = FxHashMap::default();
+        let mut veneer_words = Vec::new();
+        for reloc in relocs {
+            let target = target_of(reloc, size)?;
+            let is_branch = definition.is_near_branch(reloc);
+            let reference = *known.entry((target, is_branch)).or_insert_with(|| {
+                let veneer = is_branch.then(|| definition.add_veneer(target, &mut veneer_words));
+                definition.references.push(Reference { target, veneer });
+                definition.references.len() - 1
+            });
+            definition.relocations.push(Relocation {
+                offset: reloc.offset,
+                kind: reloc.kind,
+                addend: reloc.addend,
+                reference,
+            });
+        }
+        definition.relocations.append(&mut veneer_words);
+        Ok(definition)
+    }
+
+    /// A `lea` has the same kind of relocation, and a ModRM byte where a branch has its opcode.
+    fn is_near_branch(&self, reloc: &ModuleReloc) -> bool {
+        let Contents::Code { bytes, .. } = &self.contents else {
+            return false;
+        };
+        (reloc.kind, reloc.addend) == (Reloc::X86CallPCRel4, -4)
+            && (bytes[..reloc.offset as usize].last())
+                .is_some_and(|byte| NEAR_BRANCHES.contains(byte))
+    }
+
+    fn add_veneer(&mut self, target: Target, words: &mut Vec<Relocation>) -> usize {
+        let Contents::Code { bytes, .. } = &mut self.contents else {
+            unreachable!("only code branches")
+        };
+        let start = bytes.len();
+        bytes.extend(VENEER.into_iter().chain([0; 8]));
+        words.push(Relocation {
+            offset: (start + VENEER.len()) as u32,
+            kind: Reloc::Abs8,
+            addend: 0,
+            reference: self.references.len(),
+        });
+        self.references.push(Reference {
+            target,
+            veneer: None,
+        });
+        start
+    }
+
+    /// Copies it into the JIT's memory. `id` is its own among `declarations`.
+    pub(super) fn place(
+        &self,
+        id: FuncOrDataId,
+        declarations: &ModuleDeclarations,
+        jit: &mut impl Module,
+        lookup: &Lookup,
+    ) -> ModuleResult<Placement> {
+        let (first_alias, aliases) = lookup.declare_aliases(jit, self.references.len())?;
+        let relocs = self.relocations.iter().map(|reloc| ModuleReloc {
+            offset: reloc.offset,
+            kind: reloc.kind,
+            name: aliases[reloc.reference].into(),
+            addend: reloc.addend,
+        });
+        let id = match (&self.contents, id) {
+            (Contents::Code { alignment, bytes }, FuncOrDataId::Func(id)) => {
+                // The JIT tells `perf` the name.
+                let name = declarations.get_function_decl(id).name.as_deref();
+                let signature = jit.make_signature();
+                let id = match name.filter(|name| Lookup::is_free(jit, name)) {
+                    Some(name) => jit.declare_function(name, Linkage::Local, &signature)?,
+                    None => jit.declare_anonymous_function(&signature)?,
+                };
+                jit.define_function_bytes(id, *alignment, bytes, &Vec::from_iter(relocs))?;
+                FuncOrDataId::Func(id)
+            }
+            (Contents::Data(bare), FuncOrDataId::Data(id)) => {
+                let mut data = bare.clone();
+                for reloc in relocs {
+                    let alias = data.import_global_value(reloc.name);
+                    data.write_data_addr(reloc.offset, alias, reloc.addend);
+                }
+                let id =
+                    jit.declare_anonymous_data(declarations.get_data_decl(id).writable, false)?;
+                jit.define_data(id, &data)?;
+                FuncOrDataId::Data(id)
+            }
+            _ => unreachable!("functions are code, and data is data"),
+        };
+        Ok(Placement { id, first_alias })
+    }
+}
+
+impl Relocation {
+    /// Whether the JIT can fill it in, in a copy at `start`.
+    pub(super) fn reaches(&self, start: usize, target: usize) -> bool {
+        let (at, to) = (
+            start as i128 + i128::from(self.offset),
+            target as i128 + i128::from(self.addend),
+        );
+        match self.kind {
+            Reloc::Abs4 => u32::try_from(to).is_ok(),
+            // The JIT has veneers of its own for aarch64's calls.
+            Reloc::Abs8 | Reloc::Arm64Call | Reloc::Aarch64AddAbsLo12Nc => true,
+            // Less a page, since some forms round.
+            _ => (to - at).abs() < (1 << 31) - 4096,
+        }
+    }
+}
+
+/// Refuses what would make the JIT panic, or write outside the definition.
+fn target_of(reloc: &ModuleReloc, size: usize) -> Result<Target, String> {
+    let width = match reloc.kind {
+        Reloc::Abs8 | Reloc::RiscvCallPlt => 8,
+        Reloc::Abs4
+        | Reloc::X86PCRel4
+        | Reloc::X86CallPCRel4
+        | Reloc::Arm64Call
+        | Reloc::Aarch64AdrPrelPgHi21
+        | Reloc::Aarch64AddAbsLo12Nc
+        | Reloc::RiscvPCRelHi20
+        | Reloc::RiscvPCRelLo12I
+        | Reloc::S390xPCRel32Dbl
+        | Reloc::S390xPLTRel32Dbl
+        | Reloc::PulleyPcRel => 4,
+        other => return Err(format!("Cranelift's JIT lacks the relocation {other}")),
+    };
+    if reloc.offset as usize + width > size {
+        return Err(format!(
+            "its relocation at {} is past its end",
+            reloc.offset
+        ));
+    }
+    Ok(match &reloc.name {
+        name @ ModuleRelocTarget::User { .. } => {
+            Target::Symbol(symbol_of(name).expect("the wrapper checked it"), 0)
+        }
+        &ModuleRelocTarget::FunctionOffset(id, offset) => {
+            Target::Symbol(FuncOrDataId::Func(id), offset)
+        }
+        &ModuleRelocTarget::LibCall(call) => Target::LibCall(call),
+        ModuleRelocTarget::KnownSymbol(symbol) => {
+            return Err(format!("Cranelift's JIT lacks the symbol {symbol}"));
+        }
+    })
+}

@@ -1,0 +1,289 @@
+//! Linking all that can be linked. It is linear in the references of what is not linked yet.
+
+use std::collections::BTreeMap;
+
+use cranelift_codegen::FxHashMap;
+use cranelift_jit::JITModule;
+use cranelift_module::{FuncOrDataId, Linkage, ModuleResult};
+
+use super::definition::{Placement, Target};
+use super::state::{Linker, Obstacle};
+use crate::error::{Error, contain_panic};
+
+/// Which definitions are blocked, in one attempt to link.
+#[derive(Default)]
+struct Blocked {
+    obstacles: BTreeMap<FuncOrDataId, Obstacle>,
+    /// For each unlinked definition, those that refer to it.
+    users: FxHashMap<FuncOrDataId, Vec<FuncOrDataId>>,
+}
+
+impl Blocked {
+    /// Blocks these definitions, and all that need them.
+    fn spread(&mut self, mut work: Vec<(FuncOrDataId, Obstacle)>) {
+        while let Some((id, obstacle)) = work.pop() {
+            if !self.obstacles.contains_key(&id) {
+                let users = self.users.get(&id).into_iter().flatten();
+                work.extend(users.map(|&user| (user, obstacle.clone())));
+                self.obstacles.insert(id, obstacle);
+            }
+        }
+    }
+}
+
+/// The addresses of what lies outside the unlinked definitions.
+type Outside = FxHashMap<Target, Result<usize, Obstacle>>;
+
+fn fail_all(placed: &[(FuncOrDataId, Placement)], reason: String) -> Vec<(FuncOrDataId, Obstacle)> {
+    let fail = |&(id, _)| (id, Obstacle::Failed(reason.clone()));
+    placed.iter().map(fail).collect()
+}
+
+impl Linker<JITModule> {
+    /// `SjljModule::finalize_definitions` says which obstacles are errors.
+    pub(crate) fn link(&mut self) -> ModuleResult<()> {
+        // 1. Find what each definition needs from outside, and block those that cannot have it.
+        let outside = self.look_outside();
+        let mut blocked = self.block_those_that_lack(&outside);
+
+        // 2. Place again those whose last copy was spent while they were blocked.
+        for (&id, unlinked) in &mut self.unlinked {
+            if unlinked.placement.is_none() && !blocked.obstacles.contains_key(&id) {
+                let placed =
+                    unlinked
+                        .definition
+                        .place(id, &self.declarations, &mut self.jit, &self.lookup);
+                unlinked.placement = Some(placed?);
+            }
+        }
+
+        // 3. Give the aliases their addresses, and block the definitions that are out of reach.
+        let placed = self
+            .unlinked
+            .iter()
+            .filter_map(|(&id, unlinked)| Some((id, unlinked.placement?)));
+        let placed: Vec<(FuncOrDataId, Placement)> = placed.collect();
+        let mut hopeless = Vec::new();
+        for &(id, placement) in &placed {
+            let mut addresses = None;
+            if !blocked.obstacles.contains_key(&id) {
+                let aimed = self.aim(id, placement, &outside);
+                addresses = aimed.map_err(|obstacle| hopeless.push((id, obstacle))).ok();
+            }
+            let addresses = addresses.unwrap_or_else(|| self.aim_at_itself(id, placement));
+            self.lookup.set_aliases(placement.first_alias, &addresses);
+        }
+
+        // 4. Let the JIT relocate every copy. If it fails, nobody knows how far it got.
+        match contain_panic(|| self.jit.finalize_definitions()) {
+            Ok(Ok(())) => {}
+            // The memory refused, and may not the next time.
+            Ok(Err(error)) => blocked.spread(fail_all(&placed, format!("{error:#}"))),
+            Err(panic) => hopeless.extend(fail_all(&placed, panic)),
+        }
+        for (id, _) in &hopeless {
+            self.unlinked
+                .entry(*id)
+                .and_modify(|unlinked| unlinked.is_hopeless = true);
+        }
+        blocked.spread(hopeless);
+
+        // 5. Keep the blocked definitions for another time.
+        match self.settle(blocked) {
+            Some(obstacle) => Err(self.explain(&obstacle).into()),
+            None => Ok(()),
+        }
+    }
+
+    /// The JIT's id for something that is linked.
+    ///
+    /// # Panics
+    ///
+    /// If it is not.
+    #[track_caller]
+    pub(crate) fn finalized(&self, id: FuncOrDataId) -> (&JITModule, FuncOrDataId) {
+        if let Some(&own) = self.linked.get(&id) {
+            return (&self.jit, own);
+        }
+        let (name, _) = self.describe(id);
+        match self.unlinked.get(&id).map(|unlinked| &unlinked.obstacle) {
+            None => panic!("{name} is not defined"),
+            Some(None) => panic!("{name} is not finalized yet"),
+            Some(Some(obstacle)) => {
+                panic!("{name} could not be linked: {}", self.explain(obstacle))
+            }
+        }
+    }
+
+    pub(crate) fn has_linked_anything(&self) -> bool {
+        !self.linked.is_empty()
+    }
+
+    fn start_of(&self, own: FuncOrDataId) -> usize {
+        self.jit.get_address(&own.into()).expose_provenance()
+    }
+
+    fn look_outside(&mut self) -> Outside {
+        let hopeful = self
+            .unlinked
+            .values()
+            .filter(|unlinked| !unlinked.is_hopeless);
+        let references = hopeful.flat_map(|unlinked| &unlinked.definition.references);
+        let targets = references.map(|reference| reference.target).filter(
+            |target| !matches!(target, Target::Symbol(id, _) if self.unlinked.contains_key(id)),
+        );
+        let mut outside = Outside::default();
+        for target in Vec::from_iter(targets) {
+            outside
+                .entry(target)
+                .or_insert_with(|| self.resolve(target));
+        }
+        outside
+    }
+
+    fn resolve(&mut self, target: Target) -> Result<usize, Obstacle> {
+        let (id, offset) = match target {
+            Target::Symbol(id, offset) => (id, offset),
+            Target::LibCall(call) => {
+                let known = self.libcalls.entry(call);
+                let address = known.or_insert_with(|| self.lookup.libcall(&mut self.jit, call));
+                return address.clone().map_err(Obstacle::MissingLibCall);
+            }
+        };
+        let start = match self.linked.get(&id) {
+            Some(&own) => Some(self.start_of(own)),
+            None => match self.describe(id) {
+                (name, Linkage::Import) => self.lookup.import(&mut self.jit, &name),
+                (name, Linkage::Preemptible) => {
+                    self.lookup.import(&mut self.jit, &name).or(Some(0))
+                }
+                _ => None,
+            },
+        };
+        Ok(start.ok_or(Obstacle::Missing(id))? + offset as usize)
+    }
+
+    fn block_those_that_lack(&self, outside: &Outside) -> Blocked {
+        let mut blocked = Blocked::default();
+        let mut lacking = Vec::new();
+        for (&id, unlinked) in &self.unlinked {
+            let mut own = unlinked.obstacle.as_ref().filter(|_| unlinked.is_hopeless);
+            for reference in &unlinked.definition.references {
+                match (outside.get(&reference.target), reference.target) {
+                    (Some(found), _) => own = own.or(found.as_ref().err()),
+                    (None, Target::Symbol(used, _)) => {
+                        blocked.users.entry(used).or_default().push(id)
+                    }
+                    (None, Target::LibCall(_)) => {}
+                }
+            }
+            lacking.extend(own.map(|obstacle| (id, obstacle.clone())));
+        }
+        blocked.spread(lacking);
+        blocked
+    }
+
+    /// An address for each reference of a definition that has all it needs.
+    fn aim(
+        &self,
+        id: FuncOrDataId,
+        placement: Placement,
+        outside: &Outside,
+    ) -> Result<Vec<usize>, Obstacle> {
+        let (definition, start) = (&self.unlinked[&id].definition, self.start_of(placement.id));
+        let address_of = |target| match (outside.get(&target), target) {
+            (Some(found), _) => found.clone(),
+            (None, Target::Symbol(used, offset)) => {
+                let placement = self.unlinked[&used].placement.expect("it is not blocked");
+                Ok(self.start_of(placement.id) + offset as usize)
+            }
+            (None, Target::LibCall(_)) => unreachable!("every libcall is outside"),
+        };
+        let references = definition.references.iter();
+        let mut addresses = references
+            .map(|reference| address_of(reference.target))
+            .collect::<Result<Vec<_>, _>>()?;
+        for relocation in &definition.relocations {
+            let (reference, address) = (
+                &definition.references[relocation.reference],
+                &mut addresses[relocation.reference],
+            );
+            match (
+                relocation.reaches(start, *address),
+                reference.veneer,
+                reference.target,
+            ) {
+                (true, ..) => {}
+                (false, Some(veneer), _) => *address = start + veneer,
+                (false, None, target) => {
+                    let to = match target {
+                        Target::Symbol(used, _) => self.describe(used).0,
+                        Target::LibCall(call) => call.to_string(),
+                    };
+                    return Err(Obstacle::TooFar { from: id, to });
+                }
+            }
+        }
+        Ok(addresses)
+    }
+
+    /// Addresses that every relocation reaches, for a copy that will not run.
+    fn aim_at_itself(&self, id: FuncOrDataId, placement: Placement) -> Vec<usize> {
+        let start = self.start_of(placement.id);
+        let references = self.unlinked[&id].definition.references.iter();
+        let address_of = |target| match target {
+            // The JIT checks these against each other on riscv64.
+            Target::Symbol(used, offset) if used == id => start + offset as usize,
+            _ => start,
+        };
+        references
+            .map(|reference| address_of(reference.target))
+            .collect()
+    }
+
+    /// Returns the obstacle to report: one that is news, or the last one again if nothing is new.
+    fn settle(&mut self, mut blocked: Blocked) -> Option<Obstacle> {
+        let is_retry = self
+            .unlinked
+            .values()
+            .all(|unlinked| unlinked.obstacle.is_some());
+        let mut reported = None;
+        self.unlinked.retain(|&id, unlinked| {
+            let placement = unlinked.placement.take();
+            let Some(obstacle) = blocked.obstacles.remove(&id) else {
+                self.linked
+                    .insert(id, placement.expect("it is not blocked").id);
+                return false;
+            };
+            let is_news = unlinked.obstacle.as_ref() != Some(&obstacle);
+            unlinked.is_blamed = is_news || (is_retry && unlinked.is_blamed);
+            if unlinked.is_blamed && reported.is_none() {
+                reported = Some(obstacle.clone());
+            }
+            unlinked.obstacle = Some(obstacle);
+            true
+        });
+        reported
+    }
+
+    fn explain(&self, obstacle: &Obstacle) -> Error {
+        match obstacle {
+            Obstacle::Missing(id) => {
+                Error::symbol(self.describe(*id).0, "it is used, but defined nowhere")
+            }
+            Obstacle::MissingLibCall(name) => Error::symbol(
+                name,
+                "Cranelift needs it as a libcall, but it is defined nowhere",
+            ),
+            Obstacle::TooFar { from, to } => Error::symbol(
+                to,
+                format!(
+                    "{} takes its address as `colocated`, from too far away; clear that flag, or give \
+                 the JIT an `ArenaMemoryProvider`",
+                    self.describe(*from).0
+                ),
+            ),
+            Obstacle::Failed(reason) => Error::Link(reason.clone()),
+        }
+    }
+}

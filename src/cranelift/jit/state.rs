@@ -1,0 +1,190 @@
+//! The linker as a `Module`: what has been declared and defined.
+
+use std::collections::BTreeMap;
+
+use cranelift_codegen::binemit::Reloc;
+use cranelift_codegen::control::ControlPlane;
+use cranelift_codegen::ir::{LibCall, Signature};
+use cranelift_codegen::isa::TargetIsa;
+use cranelift_codegen::{Context, FxHashMap};
+use cranelift_jit::{JITBuilder, JITModule};
+use cranelift_module::{
+    DataDescription, DataId, FuncId, FuncOrDataId, Linkage, Module, ModuleDeclarations,
+    ModuleError, ModuleReloc, ModuleResult,
+};
+use cranelift_sjlj_runtime::jit::Code;
+
+use super::definition::{Definition, Placement};
+use super::lookup::Lookup;
+use crate::error::{Error, contain_panic};
+
+/// Why a definition is blocked.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Obstacle {
+    Missing(FuncOrDataId),
+    MissingLibCall(String),
+    TooFar {
+        from: FuncOrDataId,
+        to: String,
+    },
+    /// What the JIT or its memory said.
+    Failed(String),
+}
+
+pub(super) struct Unlinked {
+    pub(super) definition: Definition,
+    pub(super) placement: Option<Placement>,
+    /// `None` until it has met its first link.
+    pub(super) obstacle: Option<Obstacle>,
+    /// Whether its own obstacle is one that another try would not remove.
+    pub(super) is_hopeless: bool,
+    /// Whether the last link failed on its account.
+    pub(super) is_blamed: bool,
+}
+
+/// `M` is `JITModule`, but the wrapper's `Module` impl does not know that.
+pub(crate) struct Linker<M> {
+    pub(super) jit: M,
+    pub(super) lookup: Lookup,
+    pub(super) declarations: ModuleDeclarations,
+    pub(super) unlinked: BTreeMap<FuncOrDataId, Unlinked>,
+    /// The JIT's id for each of ours.
+    pub(super) linked: FxHashMap<FuncOrDataId, FuncOrDataId>,
+    pub(super) libcalls: FxHashMap<LibCall, Result<usize, String>>,
+}
+
+impl Linker<JITModule> {
+    pub(crate) fn new(mut builder: JITBuilder, code: Code) -> Result<Self, Error> {
+        let lookup = Lookup::install(&mut builder, code);
+        Ok(Self {
+            // It panics on flags that it does not support.
+            jit: contain_panic(|| JITModule::new(builder)).map_err(Error::Config)?,
+            lookup,
+            declarations: ModuleDeclarations::default(),
+            unlinked: BTreeMap::new(),
+            linked: FxHashMap::default(),
+            libcalls: FxHashMap::default(),
+        })
+    }
+
+    pub(crate) fn into_jit(self) -> JITModule {
+        self.jit
+    }
+}
+
+impl<M: Module> Linker<M> {
+    /// The name, and the linkage.
+    pub(super) fn describe(&self, id: FuncOrDataId) -> (String, Linkage) {
+        crate::cranelift::symbols::describe(&self.declarations, id)
+    }
+
+    fn define(
+        &mut self,
+        id: FuncOrDataId,
+        definition: Result<Definition, String>,
+    ) -> ModuleResult<()> {
+        let (name, linkage) = self.describe(id);
+        if !linkage.is_definable() {
+            return Err(ModuleError::InvalidImportDefinition(name));
+        } else if self.linked.contains_key(&id) || self.unlinked.contains_key(&id) {
+            return Err(ModuleError::DuplicateDefinition(name));
+        }
+        let definition = definition.map_err(|reason| Error::symbol(name, reason))?;
+        // At once, as the JIT would: what is near it now may be far from later memory.
+        let placement = definition.place(id, &self.declarations, &mut self.jit, &self.lookup)?;
+        let unlinked = Unlinked {
+            definition,
+            placement: Some(placement),
+            obstacle: None,
+            is_hopeless: false,
+            is_blamed: false,
+        };
+        self.unlinked.insert(id, unlinked);
+        Ok(())
+    }
+}
+
+fn refuse_tls(name: &str, tls: bool) -> Result<(), Error> {
+    if tls {
+        return Err(Error::symbol(
+            name,
+            "Cranelift's JIT has no thread-local data",
+        ));
+    }
+    Ok(())
+}
+
+impl<M: Module> Module for Linker<M> {
+    fn isa(&self) -> &dyn TargetIsa {
+        self.jit.isa()
+    }
+
+    fn declarations(&self) -> &ModuleDeclarations {
+        &self.declarations
+    }
+
+    fn declare_function(
+        &mut self,
+        name: &str,
+        linkage: Linkage,
+        signature: &Signature,
+    ) -> ModuleResult<FuncId> {
+        Ok(self
+            .declarations
+            .declare_function(name, linkage, signature)?
+            .0)
+    }
+
+    fn declare_anonymous_function(&mut self, signature: &Signature) -> ModuleResult<FuncId> {
+        self.declarations.declare_anonymous_function(signature)
+    }
+
+    fn declare_data(
+        &mut self,
+        name: &str,
+        linkage: Linkage,
+        writable: bool,
+        tls: bool,
+    ) -> ModuleResult<DataId> {
+        refuse_tls(name, tls)?;
+        Ok(self
+            .declarations
+            .declare_data(name, linkage, writable, tls)?
+            .0)
+    }
+
+    fn declare_anonymous_data(&mut self, writable: bool, tls: bool) -> ModuleResult<DataId> {
+        refuse_tls("(anonymous)", tls)?;
+        self.declarations.declare_anonymous_data(writable, tls)
+    }
+
+    fn define_function_with_control_plane(
+        &mut self,
+        _: FuncId,
+        _: &mut Context,
+        _: &mut ControlPlane,
+    ) -> ModuleResult<()> {
+        unreachable!("the wrapper compiles each function itself")
+    }
+
+    fn define_function_bytes(
+        &mut self,
+        id: FuncId,
+        alignment: u64,
+        bytes: &[u8],
+        relocs: &[ModuleReloc],
+    ) -> ModuleResult<()> {
+        self.define(
+            FuncOrDataId::Func(id),
+            Definition::code(alignment, bytes, relocs),
+        )
+    }
+
+    fn define_data(&mut self, id: DataId, data: &DataDescription) -> ModuleResult<()> {
+        let pointer = match self.isa().pointer_bytes() {
+            4 => Reloc::Abs4,
+            _ => Reloc::Abs8,
+        };
+        self.define(FuncOrDataId::Data(id), Definition::data(data, pointer))
+    }
+}

@@ -1,0 +1,44 @@
+//! All that leans on more than Cranelift promises, or differs between its versions.
+//!
+//! | File | What it relies on |
+//! |---|---|
+//! | `isas` | which flags switch off which passes |
+//! | `registers` | what a call clobbers and a prologue saves, and how far a handler's address reaches |
+//! | `patches/` | the bytes of an epilogue, a constant and a thread-local access |
+//! | `assemble` | the form of compiled code and its relocations |
+//! | `return_area` | the error for results that do not fit in registers |
+//! | `signatures`, `panics` | where the back ends panic |
+//! | `verifier` | which conventions it refuses under a `try_call` |
+//! | `jit/`, `symbols` | how the JIT looks symbols up and relocates, and how a module numbers them |
+//!
+//! `tests.rs` has a test for each assumption, which fails when Cranelift stops meeting it.
+
+mod assemble;
+mod isas;
+#[cfg(feature = "jit")]
+mod jit;
+mod panics;
+mod patches;
+mod registers;
+mod return_area;
+mod signatures;
+mod symbols;
+#[cfg(all(test, feature = "all-arch"))]
+mod tests;
+mod verifier;
+
+pub(crate) use assemble::{Assembler, Companions, EncodedTables};
+pub(crate) use isas::Isas;
+#[cfg(feature = "object")]
+pub(crate) use isas::for_runtime;
+#[cfg(any(test, feature = "object"))]
+pub(crate) use isas::with_flags;
+#[cfg(feature = "jit")]
+pub(crate) use jit::Linker;
+pub(crate) use panics::{compile, in_cranelift, relocation_is_lacking};
+pub(crate) use patches::{Patches, ThreadPointerForm};
+pub(crate) use registers::{clobbering_signature, inline_setjmp_obstacle, preserved_registers};
+pub(crate) use return_area::has_return_area;
+pub(crate) use signatures::check_signatures;
+pub(crate) use symbols::{describe, name_of, symbol_of};
+pub use verifier::with_verifiable_calls;

@@ -1,0 +1,39 @@
+//! Cranelift's panics, as errors that name it.
+
+use cranelift_codegen::Context;
+use cranelift_codegen::control::ControlPlane;
+use cranelift_codegen::isa::TargetIsa;
+
+use crate::error::{Fault, contain_panic};
+
+/// Runs a part of Cranelift, which panics on some input that its verifier accepts.
+pub(crate) fn in_cranelift<T, E: Into<Fault>>(
+    work: impl FnOnce() -> Result<T, E>,
+) -> Result<T, Fault> {
+    contain_panic(work)
+        .map_err(|message| Fault::new(format!("Cranelift cannot compile it: {message}")))?
+        .map_err(Into::into)
+}
+
+/// `Context::compile`.
+pub(crate) fn compile(
+    ctx: &mut Context,
+    isa: &dyn TargetIsa,
+    control: &mut ControlPlane,
+) -> Result<(), Fault> {
+    in_cranelift(|| {
+        ctx.compile(isa, control)
+            .map(drop)
+            .map_err(|error| error.inner)
+    })
+}
+
+/// Says why `cranelift-object` panics, which its own words do not.
+pub(crate) fn relocation_is_lacking(isa: &dyn TargetIsa, panic: &str) -> String {
+    log::debug!("cranelift-object panicked: {panic}");
+    format!(
+        "Cranelift cannot write one of its relocations for {}; check that `tls_model` and `is_pic` \
+         suit that target",
+        isa.triple()
+    )
+}

@@ -1,0 +1,73 @@
+//! Which patches a target has, and which one a relocation stands for.
+
+use cranelift_codegen::binemit::Reloc;
+use cranelift_sjlj_runtime::abi::symbol;
+
+use super::{aarch64, x86_64};
+use crate::error::Fault;
+use crate::names::local;
+use crate::target::Arch;
+
+/// What IR says to reach a thread-local in a JIT, which has no linker to fill its offset in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum ThreadPointerForm {
+    /// The address of [`local::THREAD_POINTER`], plus the offset. On x86-64 a `tls_value` counts as a
+    /// call, and costs the registers that one would.
+    Constant,
+    /// An ordinary `tls_value`.
+    Variable,
+}
+
+impl ThreadPointerForm {
+    pub(crate) fn of(arch: Arch) -> Option<Self> {
+        match arch {
+            Arch::X86_64 => Some(Self::Constant),
+            Arch::Aarch64 => Some(Self::Variable),
+            Arch::Riscv64 => None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Patches {
+    pub(crate) arch: Option<Arch>,
+    /// In a JIT, how far the thread's chain is from the thread pointer.
+    pub(crate) thread_head_offset: Option<i32>,
+}
+
+impl Patches {
+    /// Whether returns are to be marked with [`local::RETURN`] and [`local::RETURN_BY_JUMP`].
+    pub(crate) fn shortens_returns(self) -> bool {
+        self.arch == Some(Arch::X86_64)
+    }
+
+    /// If the relocation at `at` against `name` marks a place, patches it and returns true.
+    /// `frame_size` is the distance from the function's stack pointer to its frame pointer.
+    pub(in crate::cranelift) fn apply(
+        self,
+        code: &mut [u8],
+        (at, kind, name): (usize, Reloc, &[u8]),
+        frame_size: Option<u32>,
+    ) -> Result<bool, Fault> {
+        let patched = match (self.arch, str::from_utf8(name), self.thread_head_offset) {
+            (Some(Arch::X86_64), Ok(name @ (local::RETURN | local::RETURN_BY_JUMP)), _) => {
+                x86_64::rewrite_return(code, at, frame_size, name == local::RETURN_BY_JUMP)
+            }
+            (Some(Arch::X86_64), Ok(local::THREAD_POINTER), Some(_)) => {
+                x86_64::read_thread_pointer(code, at, kind)
+            }
+            (Some(Arch::Aarch64), Ok(symbol::THREAD_HEAD), Some(offset)) => {
+                aarch64::resolve_tls(code, at, kind, offset)
+            }
+            _ => return Ok(false),
+        };
+        patched.map(|()| true).ok_or_else(|| {
+            Fault::new(format!(
+                "Cranelift {} emitted unexpected code for %{} at offset {at}; this version of \
+                 cranelift-sjlj does not support it",
+                cranelift_codegen::VERSION,
+                String::from_utf8_lossy(name)
+            ))
+        })
+    }
+}

@@ -1,0 +1,52 @@
+//! Small questions about IR that every part asks.
+
+use cranelift_codegen::ir::{FuncRef, Function, Inst, InstructionData, SigRef, Value};
+
+/// Every instruction, in the order of the layout.
+pub(crate) fn insts(func: &Function) -> impl Iterator<Item = Inst> {
+    let layout = &func.layout;
+    layout.blocks().flat_map(|block| layout.block_insts(block))
+}
+
+/// The returns and tail calls.
+pub(crate) fn exits(func: &Function) -> Vec<Inst> {
+    let terminators = func
+        .layout
+        .blocks()
+        .filter_map(|block| func.layout.last_inst(block));
+    terminators
+        .filter(|&inst| func.dfg.insts[inst].opcode().is_return())
+        .collect()
+}
+
+/// The function that an instruction calls by name.
+pub(crate) fn direct_callee(func: &Function, inst: Inst) -> Option<FuncRef> {
+    match func.dfg.insts[inst] {
+        InstructionData::Call { func_ref, .. } | InstructionData::TryCall { func_ref, .. } => {
+            Some(func_ref)
+        }
+        _ => None,
+    }
+}
+
+/// As `DataFlowGraph::call_signature`, but safe on IR that has not been verified.
+pub(crate) fn call_signature(func: &Function, inst: Inst) -> Option<SigRef> {
+    let signature = match func.dfg.insts[inst] {
+        InstructionData::Call { func_ref, .. } => func.dfg.ext_funcs.get(func_ref)?.signature,
+        InstructionData::CallIndirect { sig_ref, .. } => sig_ref,
+        data => func
+            .dfg
+            .exception_tables
+            .get(data.exception_table()?)?
+            .signature(),
+    };
+    func.dfg.signatures.is_valid(signature).then_some(signature)
+}
+
+/// The bits of a value that an `iconst` defines.
+pub(crate) fn constant(func: &Function, value: Value) -> Option<i64> {
+    match func.dfg.insts[func.dfg.value_def(value).inst()?] {
+        InstructionData::UnaryImm { imm, .. } => Some(imm.bits()),
+        _ => None,
+    }
+}

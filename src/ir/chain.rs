@@ -1,0 +1,78 @@
+//! Code that finds the chain's head and the hooks.
+
+use cranelift_codegen::ir::{ArgumentPurpose, Inst, InstBuilder, Value};
+use cranelift_sjlj_runtime::abi::{HookWords, symbol};
+
+use super::editor::Editor;
+use crate::layout::offset;
+use crate::names::local;
+use crate::plan::{Chain, ThreadAccess};
+
+impl Editor<'_> {
+    /// The address of the thread's head. Unless that takes a call, the optimiser may merge or hoist
+    /// it, past a point where a fiber changes threads.
+    pub(crate) fn thread_head(&mut self, access: ThreadAccess) -> Value {
+        let pointer = self.pointer;
+        match access {
+            ThreadAccess::Call => self.ask(symbol::THREAD_CHAIN, &[], pointer),
+            ThreadAccess::Variable => {
+                let global = self.global(symbol::THREAD_HEAD, true);
+                self.ins().tls_value(pointer, global)
+            }
+            ThreadAccess::Offset(offset) => {
+                let thread_pointer = self.data_address(local::THREAD_POINTER);
+                self.ins().iadd_imm_s(thread_pointer, i64::from(offset))
+            }
+        }
+    }
+
+    /// The address of the head, in a form that the optimiser may be shown.
+    pub(crate) fn chain(&mut self) -> Value {
+        let pointer = self.pointer;
+        let (base, offset) = match self.plan.chain {
+            Chain::Unused => unreachable!("only a model that catches has a chain"),
+            Chain::Thread(_) => (self.thread_head(ThreadAccess::Call), 0),
+            Chain::Global => (self.data_address(symbol::GLOBAL_HEAD), 0),
+            Chain::PinnedRegister { offset } => (self.ins().get_pinned_reg(pointer), offset),
+            Chain::VmContext { offset } => {
+                let vmctx = self.pos.func.special_param(ArgumentPurpose::VMContext);
+                (vmctx.expect("validated"), offset)
+            }
+        };
+        if offset == 0 {
+            base
+        } else {
+            self.ins().iadd_imm_s(base, i64::from(offset))
+        }
+    }
+
+    /// The same in its cheapest form, for code that the optimiser will not see.
+    pub(crate) fn chain_after_optimiser(&mut self) -> Value {
+        match self.plan.chain {
+            Chain::Thread(access) => self.thread_head(access),
+            _ => self.chain(),
+        }
+    }
+
+    /// Throws on an exception that no clause wanted. `chain` is asked for only if the runtime
+    /// cannot find it.
+    pub(crate) fn pass_on(
+        &mut self,
+        exception: [Value; 3],
+        chain: impl FnOnce(&mut Self) -> Value,
+    ) -> Inst {
+        if !self.plan.chain.is_passed_to_runtime() {
+            return self.call_noreturn(symbol::PASS_ON_THREAD, &exception);
+        }
+        let ([tag, first, second], chain) = (exception, chain(self));
+        self.call_noreturn(symbol::PASS_ON, &[chain, tag, first, second])
+    }
+
+    /// Nonzero if a throw that finds a handler has a hook to run.
+    pub(crate) fn hooks_are_set(&mut self) -> Value {
+        let hooks = self.data_address(symbol::HOOKS);
+        let on_throw = self.load(self.pointer, hooks, offset!(HookWords, throw));
+        let before_jump = self.load(self.pointer, hooks, offset!(HookWords, jump));
+        self.ins().bor(on_throw, before_jump)
+    }
+}

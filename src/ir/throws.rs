@@ -1,0 +1,87 @@
+//! `sjlj_throw`, as a call into the runtime and as an address.
+
+use cranelift_codegen::cursor::Cursor;
+use cranelift_codegen::ir::{
+    Function, Inst, InstructionData, Opcode, Signature, UserFuncName, Value,
+};
+use cranelift_sjlj_runtime::abi::symbol;
+
+use super::editor::{Additions, Editor};
+use crate::names::local;
+use crate::plan::{Given, Plan};
+
+impl Editor<'_> {
+    /// The runtime's usual function that throws, and the argument that it takes before the exception.
+    pub(crate) fn runtime_throw(&mut self) -> (&'static str, Option<Value>) {
+        if self.plan.chain.is_passed_to_runtime() {
+            (symbol::THROW_ON, Some(self.chain()))
+        } else {
+            (symbol::THROW, None)
+        }
+    }
+
+    /// Points a call of the intrinsic at the function that `choose` names, as
+    /// [`runtime_throw`](Self::runtime_throw) does.
+    pub(crate) fn replace_throw(
+        &mut self,
+        call: Inst,
+        choose: impl FnOnce(&mut Self) -> (&'static str, Option<Value>),
+    ) {
+        self.goto(call);
+        let (name, first) = choose(self);
+        let args = [first.as_slice(), self.pos.func.dfg.inst_args(call)].concat();
+        let callee = self.import_for(name, &args, &[]);
+        self.redirect(call, callee, &args);
+        // The runtime has the platform's convention, which has no tail calls.
+        if let InstructionData::Call {
+            opcode: opcode @ Opcode::ReturnCall,
+            ..
+        } = &mut self.pos.func.dfg.insts[call]
+        {
+            *opcode = Opcode::Call;
+            self.pos.goto_after_inst(call);
+            self.never_reached();
+        }
+    }
+
+    /// Points a `func_addr` of the intrinsic at code in the convention that it was declared with.
+    pub(crate) fn replace_throw_address(&mut self, inst: Inst) {
+        let InstructionData::FuncAddr { func_ref, .. } = self.pos.func.dfg.insts[inst] else {
+            return;
+        };
+        let dfg = &self.pos.func.dfg;
+        let declared = dfg.signatures[dfg.ext_funcs[func_ref].signature].clone();
+        let callee = if needs_thunk(&declared, self.plan) {
+            let (name, func) = thunk(&declared, self.given);
+            let thunks = &mut self.additions.thunks;
+            if thunks.iter().all(|known| known.name != func.name) {
+                thunks.push(func);
+            }
+            self.import(&name, self.plan.addresses_are_near, || declared)
+        } else {
+            self.import(symbol::THROW, false, || declared)
+        };
+        self.pos.func.dfg.insts[inst] = InstructionData::FuncAddr {
+            opcode: Opcode::FuncAddr,
+            func_ref: callee,
+        };
+    }
+}
+
+/// Whether the real symbol would misread a call with the declared signature.
+pub(crate) fn needs_thunk(declared: &Signature, plan: &Plan) -> bool {
+    plan.chain.is_passed_to_runtime() || *declared != plan.target.throw_signature()
+}
+
+/// A function that throws its arguments, and a name that is the same for every such function in
+/// this convention. It reads only 32 bits of the tag, so it does not matter how that is extended.
+pub(crate) fn thunk(declared: &Signature, given: Given<'_>) -> (String, Function) {
+    let name = format!("{}{}", local::THUNK_PREFIX, declared.call_conv);
+    let mut func = Function::with_name_signature(UserFuncName::testcase(&name), declared.clone());
+    let mut additions = Additions::default();
+    let mut editor = Editor::new(&mut func, given, &mut additions);
+    let exception = editor.start_function();
+    let (callee, first) = editor.runtime_throw();
+    editor.call_noreturn(callee, &[first.as_slice(), &exception].concat());
+    (name, func)
+}

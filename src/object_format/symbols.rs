@@ -1,0 +1,56 @@
+//! What linkers and loaders need to be told about symbols.
+
+use cranelift_object::object::write::{Object, SymbolId, SymbolSection};
+use cranelift_object::object::{FileFlags, SymbolFlags, SymbolKind, SymbolScope, elf};
+use cranelift_sjlj_runtime::abi::symbol;
+use target_lexicon::{OperatingSystem, Triple};
+
+/// Some linkers insist on finding even an import that nothing uses.
+pub(crate) fn drop_import(object: &mut Object<'_>, import: SymbolId) {
+    let symbol = object.symbol_mut(import);
+    (symbol.section, symbol.scope, symbol.kind) = (
+        SymbolSection::Absolute,
+        SymbolScope::Compilation,
+        SymbolKind::Data,
+    );
+}
+
+fn is_linux(triple: &Triple) -> bool {
+    triple.operating_system == OperatingSystem::Linux
+}
+
+/// glibc gives a `STB_GNU_UNIQUE` symbol one address in the whole process, so libraries that each
+/// carry the runtime share a chain and hooks even when loaded with `RTLD_LOCAL`.
+pub(crate) fn share_state_between_libraries(object: &mut Object<'_>, triple: &Triple) {
+    if !is_linux(triple) || !triple.environment.to_string().starts_with("gnu") {
+        return;
+    }
+    for (name, kind) in [
+        (symbol::THREAD_HEAD, elf::STT_TLS),
+        (symbol::GLOBAL_HEAD, elf::STT_OBJECT),
+        (symbol::HOOKS, elf::STT_OBJECT),
+    ] {
+        if let Some(id) = object.symbol_id(name.as_bytes()) {
+            object.symbol_mut(id).flags = SymbolFlags::Elf {
+                st_info: elf::STB_GNU_UNIQUE << 4 | kind,
+                st_other: elf::STV_DEFAULT,
+            };
+        }
+    }
+}
+
+/// GNU ld honours unique symbols and retained sections only in objects of this ABI.
+pub(crate) fn use_gnu_extensions(object: &mut Object<'_>, triple: &Triple) {
+    if !is_linux(triple) {
+        return;
+    }
+    let e_flags = match object.flags {
+        FileFlags::Elf { e_flags, .. } => e_flags,
+        _ => 0,
+    };
+    object.flags = FileFlags::Elf {
+        os_abi: elf::ELFOSABI_GNU,
+        abi_version: 0,
+        e_flags,
+    };
+}

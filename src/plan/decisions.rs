@@ -1,0 +1,168 @@
+//! The plan, and how it is made.
+
+use cranelift_codegen::isa::TargetIsa;
+use cranelift_sjlj_runtime::jit::{Code, thread_head_offset};
+
+use super::chain::{Chain, ThreadAccess};
+use super::rules::{Catching, Rules};
+use crate::config::{ChainLocation, Config};
+use crate::cranelift::{Isas, Patches, ThreadPointerForm};
+use crate::error::Error;
+use crate::names;
+use crate::target::{Arch, Target};
+
+/// Where the code is going.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(
+    not(all(feature = "jit", feature = "object")),
+    allow(dead_code, reason = "each feature makes one")
+)]
+pub(crate) enum Placement {
+    /// To a linker, or a loader of the user's.
+    Linked,
+    /// Into this process, through our JIT.
+    Jit,
+    /// Into the emitted runtime.
+    Runtime,
+}
+
+pub(crate) struct Plan {
+    pub(crate) rules: &'static Rules,
+    pub(crate) target: Target,
+    pub(crate) isas: Isas,
+    pub(crate) patches: Patches,
+    pub(crate) chain: Chain,
+    pub(crate) matcher: Option<String>,
+    /// Whether Cranelift's verifier is on, which also turns on ours.
+    pub(crate) has_verifier: bool,
+    /// Whether to verify input if it is not.
+    pub(crate) verifies_input: bool,
+    pub(crate) has_pinned_register: bool,
+    /// Whether a near call reaches the function's other parts.
+    pub(crate) calls_are_near: bool,
+    /// Whether their addresses can be taken that way too, for which no veneer can stand in.
+    pub(crate) addresses_are_near: bool,
+    pub(crate) wants_unwind_info: bool,
+    /// Whether a linker may replace a `Preemptible` function.
+    pub(crate) has_preemption: bool,
+    pub(crate) allows_reserved_names: bool,
+}
+
+impl Plan {
+    pub(crate) fn new(
+        isa: &dyn TargetIsa,
+        config: &Config,
+        rules: &'static Rules,
+        placement: Placement,
+    ) -> Result<Self, Error> {
+        let target = Target::of(isa.triple());
+        refuse_contradictions(isa, config, rules, &target)?;
+
+        let is_jit = placement == Placement::Jit;
+        let in_jit = jit_thread_access(&target).filter(|_| is_jit);
+        let chain = match (&rules.catching, config.chain) {
+            (None, _) => Chain::Unused,
+            (Some(catching), ChainLocation::ThreadLocal) => Chain::Thread(match in_jit {
+                Some((ThreadPointerForm::Constant, offset)) => ThreadAccess::Offset(offset),
+                // Only a JIT knows the unwinder, and only far calls are worth avoiding.
+                _ if catching.has_unwinder => ThreadAccess::Call,
+                Some((ThreadPointerForm::Variable, _)) => ThreadAccess::Variable,
+                None if target.has_cheap_tls && !is_jit => ThreadAccess::Variable,
+                None => ThreadAccess::Call,
+            }),
+            (Some(_), ChainLocation::ThreadLocalByCall) => Chain::Thread(ThreadAccess::Call),
+            (Some(_), ChainLocation::Global) => Chain::Global,
+            (Some(_), ChainLocation::VmContext { offset }) => Chain::VmContext { offset },
+            (Some(_), ChainLocation::PinnedRegister { offset }) => Chain::PinnedRegister { offset },
+        };
+        Ok(Self {
+            rules,
+            isas: Isas::new(isa, chain == Chain::Thread(ThreadAccess::Variable))?,
+            patches: Patches {
+                arch: target.arch,
+                thread_head_offset: in_jit.map(|(_, offset)| offset),
+            },
+            chain,
+            matcher: config.matcher.clone(),
+            has_verifier: isa.flags().enable_verifier(),
+            verifies_input: config.verify_input,
+            has_pinned_register: isa.flags().enable_pinned_reg(),
+            // The JIT has no veneers there.
+            calls_are_near: !(is_jit && target.arch == Some(Arch::Riscv64)),
+            addresses_are_near: !is_jit,
+            wants_unwind_info: isa.flags().unwind_info() && !is_jit,
+            has_preemption: !is_jit,
+            allows_reserved_names: placement == Placement::Runtime,
+            target,
+        })
+    }
+
+    /// For code that only the jumping models run.
+    pub(crate) fn catching(&self) -> &'static Catching {
+        self.rules
+            .catching
+            .as_ref()
+            .expect("only a model that catches gets this far")
+    }
+
+    /// See [`Catching::has_unwinder`].
+    pub(crate) fn has_unwinder(&self) -> bool {
+        self.rules
+            .catching
+            .as_ref()
+            .is_some_and(|catching| catching.has_unwinder)
+    }
+}
+
+impl Rules {
+    /// What the runtime must know of code that is loaded into its process.
+    pub(crate) fn code(&self, config: &Config) -> Code {
+        match (&self.catching, config.chain) {
+            (None, _) => Code::Aborting,
+            (Some(_), ChainLocation::Global) => Code::JumpingOnGlobalChain,
+            (Some(_), _) => Code::Jumping,
+        }
+    }
+}
+
+/// How a JIT in this process reaches the thread's chain without a call, if it can.
+fn jit_thread_access(target: &Target) -> Option<(ThreadPointerForm, i32)> {
+    let form = ThreadPointerForm::of(target.arch?).filter(|_| target.has_cheap_tls)?;
+    Some((form, i32::try_from(thread_head_offset()?).ok()?))
+}
+
+fn refuse_contradictions(
+    isa: &dyn TargetIsa,
+    config: &Config,
+    rules: &Rules,
+    target: &Target,
+) -> Result<(), Error> {
+    if let Some(matcher) = &config.matcher {
+        names::check_definition(matcher).map_err(|reason| Error::symbol(matcher, reason))?;
+    }
+    if let Some(catching) = &rules.catching {
+        if !target
+            .arch
+            .is_some_and(|arch| catching.architectures.contains(&arch))
+        {
+            return Err(Error::UnsupportedTarget {
+                triple: isa.triple().to_string(),
+                reason: format!("the {} model runs on {}", rules.name, catching.runs_on),
+            });
+        }
+        if catching.has_unwinder && !config.chain.is_thread_local() {
+            return Err(Error::Config(format!(
+                "the {} model needs a thread-local chain",
+                rules.name
+            )));
+        }
+    }
+    if matches!(config.chain, ChainLocation::PinnedRegister { .. })
+        && !isa.flags().enable_pinned_reg()
+    {
+        return Err(Error::Config(
+            "a chain behind the pinned register needs the `enable_pinned_reg` flag".into(),
+        ));
+    }
+    Ok(())
+}

@@ -1,0 +1,33 @@
+//! All that a phase knows besides its function.
+
+use cranelift_codegen::ir::{FuncRef, Function};
+
+use super::decisions::Plan;
+use crate::facts::{Basis, Callee, Facts, Symbol};
+
+#[derive(Clone, Copy)]
+pub(crate) struct Given<'a> {
+    pub(crate) plan: &'a Plan,
+    pub(crate) facts: &'a Facts,
+    /// The function's own names, once it is found not to throw. Only its definition makes that a fact.
+    pub(crate) supposed_nothrow: &'a [Symbol],
+}
+
+impl<'a> Given<'a> {
+    pub(crate) fn new(plan: &'a Plan, facts: &'a Facts) -> Self {
+        Self {
+            plan,
+            facts,
+            supposed_nothrow: &[],
+        }
+    }
+
+    pub(crate) fn callee(self, func: &Function, callee: FuncRef) -> Callee {
+        match self.facts.callee(func, callee) {
+            Callee::MayThrow(symbol) if self.supposed_nothrow.contains(&symbol) => {
+                Callee::NoThrow(Basis::Inferred)
+            }
+            known => known,
+        }
+    }
+}

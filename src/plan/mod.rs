@@ -1,0 +1,14 @@
+//! Every decision that holds for a whole compiler, made once.
+//!
+//! A [`Plan`] comes from the ISA, the `Config`, the model's [`Rules`] and the [`Placement`]. The
+//! phases are [`Given`] that and the front end's facts, and never see what it was made from.
+
+mod chain;
+mod decisions;
+mod given;
+mod rules;
+
+pub(crate) use chain::{Chain, ThreadAccess};
+pub(crate) use decisions::{Placement, Plan};
+pub(crate) use given::Given;
+pub(crate) use rules::{Catching, Rules};

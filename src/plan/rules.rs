@@ -1,0 +1,29 @@
+//! What the phases must know about a model. Each one in `model/` fills these in.
+
+use crate::layout::ContextLayout;
+use crate::target::Arch;
+
+#[derive(Debug)]
+pub(crate) struct Rules {
+    /// For messages.
+    pub(crate) name: &'static str,
+    /// The symbol that only a runtime for this model defines.
+    pub(crate) runtime_marker: &'static str,
+    /// `None` if no handler ever runs.
+    pub(crate) catching: Option<Catching>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Catching {
+    pub(crate) context: ContextLayout,
+    pub(crate) architectures: &'static [Arch],
+    /// Where it runs, for a target on which it does not.
+    pub(crate) runs_on: &'static str,
+    /// Whether an unwinder chooses the handler, and not the function's own code. Then:
+    ///
+    /// - the chain is the thread's, and the unwinder's own functions link and unlink;
+    /// - a throw under the function's own handlers needs a context like any call;
+    /// - even a catch-all may be ignored, and the clauses after a cleanup count;
+    /// - the context is still linked at a landing, and its call-site number is always read.
+    pub(crate) has_unwinder: bool,
+}

@@ -1,0 +1,77 @@
+//! The rewrites, in order. Afterwards no intrinsic is left, and every `try_call` is a protected call.
+
+use cranelift_codegen::entity::EntitySet;
+use cranelift_codegen::ir::Inst;
+
+use super::{caught_tag, return_area};
+use crate::analysis::{Role, Survey};
+use crate::error::Fault;
+use crate::facts::Intrinsic;
+use crate::ir::{Clause, Editor};
+use crate::model::{Model, Throws};
+use crate::report::Report;
+
+pub(crate) fn run(
+    editor: &mut Editor<'_>,
+    model: &dyn Model,
+    survey: &Survey,
+    report: &mut Report<'_>,
+) -> Result<(), Fault> {
+    let sites_of = |wanted| -> Vec<Inst> {
+        let sites = survey.sites.iter().filter(|&&(_, role)| role == wanted);
+        sites.map(|&(inst, _)| inst).collect()
+    };
+
+    // 1. Drop the handlers that no exception can reach.
+    let mut former_try_calls = EntitySet::new();
+    let (mut can_catch, mut has_cleanups) = (false, false);
+    for &(inst, role) in &survey.sites {
+        let Some(table) = editor.pos.func.dfg.insts[inst].exception_table() else {
+            continue;
+        };
+        report.stats.calls_replaced += 1;
+        former_try_calls.insert(inst);
+        let (has_clause, has_cleanup) = Clause::kinds(editor.pos.func, table, editor.given);
+        if matches!(
+            role,
+            Role::TryCall {
+                callee_may_throw: false
+            } | Role::Call(Intrinsic::CaughtTag)
+        ) {
+            report.stats.nothrow_calls += 1;
+            report.note("prepare", || {
+                format!(
+                    "{} is a plain call: its callee cannot throw",
+                    editor.quote(inst)
+                )
+            });
+            editor.drop_handlers(inst);
+        } else if editor.plan.rules.catching.is_none() || !has_clause {
+            editor.drop_handlers(inst);
+        } else {
+            can_catch = true;
+            has_cleanups |= has_cleanup;
+        }
+    }
+
+    // 2. Replace the intrinsics.
+    let tag_readers = sites_of(Role::Call(Intrinsic::CaughtTag));
+    caught_tag::replace(editor, &tag_readers, can_catch);
+    let throws = Throws {
+        calls: sites_of(Role::Call(Intrinsic::Throw)),
+        former_try_calls,
+        has_cleanups,
+        tag_is_read: !tag_readers.is_empty(),
+    };
+    report.stats.throws = throws.calls.len();
+    model.replace_throws(editor, &throws, report);
+    for inst in sites_of(Role::Address(Intrinsic::Throw)) {
+        editor.replace_throw_address(inst);
+    }
+
+    // 3. Bring into the open the values that Cranelift would keep hidden from the spiller.
+    if survey.first_protected_call.is_some() {
+        return_area::expose(editor, report)?;
+    }
+    Ok(())
+}

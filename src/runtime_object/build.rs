@@ -1,0 +1,41 @@
+//! Which entries the runtime has, for each model and chain.
+
+use cranelift_codegen::isa::TargetIsa;
+use cranelift_module::Linkage;
+use cranelift_sjlj_runtime::abi::symbol;
+
+use super::runtime::Runtime;
+use crate::config::{ChainLocation, Config, Model};
+use crate::error::Error;
+
+impl Runtime {
+    pub(crate) fn build(isa: &dyn TargetIsa, config: &Config) -> Result<Self, Error> {
+        let own_chain = match config.chain {
+            ChainLocation::ThreadLocal | ChainLocation::ThreadLocalByCall => {
+                Some(ChainLocation::ThreadLocal)
+            }
+            ChainLocation::Global => Some(ChainLocation::Global),
+            ChainLocation::VmContext { .. } | ChainLocation::PinnedRegister { .. } => None,
+        };
+        let add_model = match config.model {
+            Model::Direct => Self::direct_model,
+            Model::Abort => Self::abort_model,
+            Model::Personality => {
+                return Err(Error::Config(
+                    "the personality model's unwinder is not emitted; link the crate cranelift-sjlj-runtime, \
+                     built with `cargo rustc -p cranelift-sjlj-runtime --release --crate-type staticlib`"
+                        .into(),
+                ));
+            }
+        };
+
+        let mut runtime = Self::new(isa, config.model, own_chain.unwrap_or_default())?;
+        // First, so that it is the first duplicate that a linker reports.
+        runtime.constant(symbol::ONE_RUNTIME, Linkage::Export, &[0]);
+        runtime.hooks()?;
+        runtime.fatal()?;
+        runtime.catching_entry(symbol::TRY_ON, true)?;
+        add_model(&mut runtime, own_chain)?;
+        Ok(runtime)
+    }
+}

@@ -1,0 +1,13 @@
+//! The runtime of the direct and abort models, as IR, so that it can be emitted for any target.
+//!
+//! It behaves as `cranelift-sjlj-runtime` does; `sjlj.h` and `docs/abi.md` describe the symbols.
+
+mod abort;
+mod build;
+mod catching;
+mod direct;
+mod fatal;
+mod hooks;
+mod runtime;
+
+pub(crate) use runtime::{Runtime, Variable};

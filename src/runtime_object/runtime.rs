@@ -1,0 +1,118 @@
+//! The runtime's variables and functions, as they are collected.
+
+use cranelift_codegen::Context;
+use cranelift_codegen::ir::{ArgumentPurpose, Function, Signature, Type, UserFuncName, Value};
+use cranelift_codegen::isa::TargetIsa;
+use cranelift_module::Linkage;
+
+use crate::compiled::Compiled;
+use crate::compiler::Compiler;
+use crate::config::{ChainLocation, Config, Model};
+use crate::cranelift::for_runtime;
+use crate::error::Error;
+use crate::ir::{Additions, Editor};
+use crate::names::object::{FATAL, RAISE_SLOWLY};
+use crate::plan::Placement;
+
+pub(crate) struct Variable {
+    pub(crate) name: &'static str,
+    pub(crate) linkage: Linkage,
+    pub(crate) bytes: Vec<u8>,
+    pub(crate) writable: bool,
+    pub(crate) thread_local: bool,
+}
+
+pub(crate) struct Runtime {
+    pub(crate) variables: Vec<Variable>,
+    pub(crate) functions: Vec<(&'static str, Linkage, Signature, Compiled)>,
+    /// For the functions that find the chain by themselves.
+    compiler: Compiler,
+    /// For those that are given it, as their `vmctx`.
+    given_chain: Compiler,
+    pub(super) pointer: Type,
+}
+
+impl Runtime {
+    /// An empty one, whose functions use `chain` unless they are given one.
+    pub(super) fn new(
+        isa: &dyn TargetIsa,
+        model: Model,
+        chain: ChainLocation,
+    ) -> Result<Self, Error> {
+        let isa = for_runtime(isa)?;
+        let compiler = |chain| {
+            Compiler::placing(
+                &*isa,
+                Config::default().model(model).chain(chain),
+                Placement::Runtime,
+            )
+        };
+        Ok(Self {
+            variables: Vec::new(),
+            functions: Vec::new(),
+            compiler: compiler(chain)?,
+            given_chain: compiler(ChainLocation::VmContext { offset: 0 })?,
+            pointer: isa.pointer_type(),
+        })
+    }
+
+    pub(super) fn constant(&mut self, name: &'static str, linkage: Linkage, bytes: &[u8]) {
+        self.variables.push(Variable {
+            name,
+            linkage,
+            bytes: bytes.to_vec(),
+            writable: false,
+            thread_local: false,
+        });
+    }
+
+    pub(super) fn zeroed(&mut self, name: &'static str, size: usize, thread_local: bool) {
+        self.variables.push(Variable {
+            name,
+            linkage: Linkage::Export,
+            bytes: vec![0; size],
+            writable: true,
+            thread_local,
+        });
+    }
+
+    /// Adds a C function. With `given_chain`, its first parameter is the chain.
+    pub(super) fn function<const N: usize>(
+        &mut self,
+        name: &'static str,
+        given_chain: bool,
+        (params, returns): ([Type; N], &[Type]),
+        body: impl FnOnce(&mut Editor<'_>, [Value; N]),
+    ) -> Result<(), Error> {
+        let compiler = if given_chain {
+            &self.given_chain
+        } else {
+            &self.compiler
+        };
+        let signature = compiler.plan.target.c_signature(&params, returns);
+        let mut func =
+            Function::with_name_signature(UserFuncName::testcase(name), signature.clone());
+        if given_chain {
+            func.signature.params[0].purpose = ArgumentPurpose::VMContext;
+        }
+        let mut additions = Additions::default();
+        let mut editor = Editor::new(&mut func, compiler.given(), &mut additions);
+        let params = editor
+            .start_function()
+            .try_into()
+            .expect("one value for each type");
+        body(&mut editor, params);
+        let linkage = if [RAISE_SLOWLY, FATAL].contains(&name) {
+            Linkage::Local
+        } else {
+            Linkage::Export
+        };
+        self.functions.push((
+            name,
+            linkage,
+            signature,
+            compiler.compile(&mut Context::for_function(func))?,
+        ));
+        Ok(())
+    }
+}

@@ -1,0 +1,97 @@
+//! The stubs for AArch64; `stub.rs` has their contract, their words and the stack. A call leaves its
+//! return address in `x30`, so `sp` is the caller's in both halves of the setjmp stub.
+//!
+//! The stubs borrow `x16`, which Cranelift never allocates, and jump with `ret`, because
+//! a landing has no `bti j`.
+
+use super::stub::{FRAME_POINTER, RESUME, STACK_POINTER, save_area as area};
+
+const SCRATCH: u32 = 16;
+const FP: u32 = 29;
+const LR: u32 = 30;
+const ZERO: u32 = 31;
+
+const SAVED: std::ops::Range<u32> = 19..29;
+const SAVED_FLOATS: std::ops::Range<u32> = 8..16;
+pub(super) const SAVED_WORDS: usize = 10 + 8;
+
+/// A linker's veneer reaches a far stub with an indirect branch.
+const BTI_C: u32 = 0xd503_245f;
+const STORE_PAIR: [u32; 2] = [0xa900_0000, 0x6d00_0000];
+const LOAD_PAIR: [u32; 2] = [0xa940_0000, 0x6d40_0000];
+
+fn str(register: u32, base: u32, offset: i32) -> u32 {
+    0xf900_0000 | (offset as u32 / 8) << 10 | base << 5 | register
+}
+
+fn ldr(register: u32, base: u32, offset: i32) -> u32 {
+    str(register, base, offset) | 1 << 22
+}
+
+fn mov(to: u32, from: u32) -> u32 {
+    0xaa00_03e0 | from << 16 | to
+}
+
+/// `add to, from, #0`, in which register 31 is `sp`.
+fn mov_sp(to: u32, from: u32) -> u32 {
+    0x9100_0000 | from << 5 | to
+}
+
+fn ret(register: u32) -> u32 {
+    0xd65f_0000 | register << 5
+}
+
+/// `stp` or `ldp` of every saved register: the integer opcode, then the one for doubles.
+fn saved_registers([integer, float]: [u32; 2], base: u32) -> impl Iterator<Item = u32> {
+    let pairs = SAVED
+        .step_by(2)
+        .map(move |first| (integer, first))
+        .chain(SAVED_FLOATS.step_by(2).map(move |first| (float, first)));
+    pairs
+        .zip((area::REGISTERS as u32 / 8..).step_by(2))
+        .map(move |((opcode, first), word)| {
+            opcode | word << 15 | (first + 1) << 10 | base << 5 | first
+        })
+}
+
+/// On entry: `x0` the buffer, `x1` and `x2` the payload. It lands with that in `x0` and `x1`.
+pub(super) fn jump() -> Vec<u32> {
+    vec![
+        BTI_C,
+        ldr(FP, 0, FRAME_POINTER),
+        ldr(3, 0, STACK_POINTER),
+        ldr(SCRATCH, 0, RESUME),
+        mov(0, 1),
+        mov(1, 2),
+        mov_sp(31, 3),
+        ret(SCRATCH),
+    ]
+}
+
+/// On entry: `x0` the buffer, `x1` the save area.
+pub(super) fn setjmp() -> Vec<u32> {
+    let mut code = vec![BTI_C];
+    code.extend(saved_registers(STORE_PAIR, 1));
+    code.extend([
+        str(FP, 1, area::FRAME_POINTER),
+        str(LR, 1, area::RETURN_ADDRESS),
+        str(1, 1, area::FIRST_RETURN),
+        str(1, 0, FRAME_POINTER),
+        mov_sp(SCRATCH, 31),
+        str(SCRATCH, 0, STACK_POINTER),
+        0x1000_0000 | 3 << 5 | SCRATCH, // adr x16, three instructions on
+        str(SCRATCH, 0, RESUME),
+        ret(LR),
+        // The second half. `x29` is the save area.
+        str(0, FP, area::PAYLOAD),
+        str(1, FP, area::PAYLOAD + 8),
+        str(ZERO, FP, area::FIRST_RETURN),
+    ]);
+    code.extend(saved_registers(LOAD_PAIR, FP));
+    code.extend([
+        ldr(LR, FP, area::RETURN_ADDRESS),
+        ldr(FP, FP, area::FRAME_POINTER),
+        ret(LR),
+    ]);
+    code
+}

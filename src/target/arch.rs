@@ -1,0 +1,67 @@
+//! The architectures that can jump.
+
+use cranelift_codegen::isa::CallConv;
+use target_lexicon::{Architecture, BinaryFormat, PointerWidth, Triple};
+
+use super::stub::{Stub, save_area};
+use super::{aarch64, riscv64, x86_64};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Arch {
+    X86_64,
+    Aarch64,
+    Riscv64,
+}
+
+impl Arch {
+    pub(super) fn of(triple: &Triple) -> Option<Self> {
+        match (triple.architecture, triple.binary_format) {
+            _ if triple.pointer_width() != Ok(PointerWidth::U64) => None,
+            (Architecture::X86_64, _) => Some(Self::X86_64),
+            (Architecture::Aarch64(_), BinaryFormat::Elf | BinaryFormat::Macho) => {
+                Some(Self::Aarch64)
+            }
+            (Architecture::Riscv64(_), BinaryFormat::Elf) => Some(Self::Riscv64),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn code(self, stub: Stub) -> Vec<u8> {
+        let bytes = |words: Vec<u32>| words.into_iter().flat_map(u32::to_le_bytes).collect();
+        match (self, stub) {
+            (Self::X86_64, Stub::Jump) => x86_64::jump(),
+            (Self::X86_64, _) => x86_64::setjmp(stub == Stub::SetjmpFastcall),
+            (Self::Aarch64, Stub::Jump) => bytes(aarch64::jump()),
+            (Self::Aarch64, _) => bytes(aarch64::setjmp()),
+            (Self::Riscv64, Stub::Jump) => bytes(riscv64::jump()),
+            (Self::Riscv64, _) => bytes(riscv64::setjmp()),
+        }
+    }
+
+    /// The setjmp stub for a function of this convention.
+    pub(crate) fn setjmp_stub(self, convention: CallConv) -> Stub {
+        match (self, convention) {
+            (Self::X86_64, CallConv::WindowsFastcall) => Stub::SetjmpFastcall,
+            (Self::X86_64 | Self::Aarch64 | Self::Riscv64, _) => Stub::Setjmp,
+        }
+    }
+
+    /// The size in words of the save area that a setjmp stub needs.
+    pub(crate) fn save_area_words(self, stub: Stub) -> usize {
+        let registers = match self {
+            Self::X86_64 => x86_64::saved_words(stub == Stub::SetjmpFastcall),
+            Self::Aarch64 => aarch64::SAVED_WORDS,
+            Self::Riscv64 => riscv64::SAVED_WORDS,
+        };
+        save_area::REGISTERS as usize / 8 + registers
+    }
+
+    /// Whether a function returns its `sret` pointer as it would an ordinary result. On aarch64 the
+    /// pointer arrives in `x8`, and no caller may expect it back.
+    pub(crate) fn returns_sret_pointer(self) -> bool {
+        match self {
+            Self::X86_64 | Self::Riscv64 => true,
+            Self::Aarch64 => false,
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! What the ABI of a triple says.
+
+use cranelift_codegen::ir::{AbiParam, ArgumentExtension, Signature, Type, types};
+use cranelift_codegen::isa::CallConv;
+use target_lexicon::{Architecture, BinaryFormat, OperatingSystem, Triple};
+
+use super::arch::Arch;
+
+#[derive(Debug)]
+pub(crate) struct Target {
+    /// `None` where nothing can jump.
+    pub(crate) arch: Option<Arch>,
+    pub(crate) pointer: Type,
+    /// Whether libraries can share a thread-local, and reach it for less than a call.
+    pub(crate) has_cheap_tls: bool,
+    /// The C library's name for `write`.
+    #[cfg_attr(
+        not(feature = "object"),
+        expect(dead_code, reason = "the runtime object calls it")
+    )]
+    pub(crate) write: &'static str,
+    c_convention: CallConv,
+    /// How C widens a 32-bit argument to a whole register.
+    i32_extension: ArgumentExtension,
+}
+
+impl Target {
+    pub(crate) fn of(triple: &Triple) -> Self {
+        Self {
+            arch: Arch::of(triple),
+            pointer: Type::triple_pointer_type(triple),
+            has_cheap_tls: triple.operating_system == OperatingSystem::Linux,
+            write: match triple.operating_system {
+                OperatingSystem::Windows => "_write",
+                _ => "write",
+            },
+            c_convention: CallConv::triple_default(triple),
+            i32_extension: match triple.architecture {
+                Architecture::Riscv64(_) => ArgumentExtension::Sext,
+                Architecture::S390x => ArgumentExtension::Uext,
+                _ => ArgumentExtension::None,
+            },
+        }
+    }
+
+    /// The architecture, for code that only the jumping models run.
+    pub(crate) fn jumping_arch(&self) -> Arch {
+        self.arch.expect("the model was checked against the target")
+    }
+
+    /// The signature of a C function.
+    pub(crate) fn c_signature(&self, params: &[Type], returns: &[Type]) -> Signature {
+        let param = |&ty: &Type| match ty {
+            types::I32 => AbiParam {
+                extension: self.i32_extension,
+                ..AbiParam::new(ty)
+            },
+            _ => AbiParam::new(ty),
+        };
+        Signature {
+            params: params.iter().map(param).collect(),
+            returns: returns.iter().map(param).collect(),
+            call_conv: self.c_convention,
+        }
+    }
+
+    pub(crate) fn throw_signature(&self) -> Signature {
+        self.c_signature(&[types::I32, self.pointer, self.pointer], &[])
+    }
+}
+
+/// The `tls_model` and `is_pic` flags of an object that links anywhere. The tool uses them too.
+#[doc(hidden)]
+pub fn object_flags(triple: &Triple) -> [(&'static str, &'static str); 2] {
+    let (tls_model, is_pic) = match triple.binary_format {
+        BinaryFormat::Coff => ("coff", "false"),
+        BinaryFormat::Macho => ("macho", "true"),
+        _ => ("elf_gd", "true"),
+    };
+    [("tls_model", tls_model), ("is_pic", is_pic)]
+}

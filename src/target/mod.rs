@@ -1,0 +1,14 @@
+//! What differs between targets: one file for each architecture's machine code, and what the rest
+//! of the crate may ask about a triple. File formats are in `object_format`.
+
+mod aarch64;
+mod arch;
+mod description;
+mod riscv64;
+mod stub;
+mod x86_64;
+
+pub(crate) use arch::Arch;
+pub(crate) use description::Target;
+pub use description::object_flags;
+pub(crate) use stub::{Stub, save_area};

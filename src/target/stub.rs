@@ -1,0 +1,67 @@
+//! The machine code that IR cannot express, and the contract that each architecture's file meets.
+//!
+//! A *stub* is a few instructions that are called like a function. Each takes its arguments in the
+//! System V registers, on every operating system. A *jump buffer* is the three words of a context
+//! that say where a throw lands, and a *save area* is where the setjmp stub keeps registers.
+//!
+//! `jump(buffer, exn0, exn1)` loads the frame and stack pointers from the buffer and continues at its
+//! address, with the payload in the registers that Cranelift uses for `exn0` and `exn1`.
+//!
+//! `setjmp(buffer, area)` has two halves. The first saves the callee-saved registers, the frame
+//! pointer and its return address in the area, sets `FIRST_RETURN` to nonzero, fills in the buffer,
+//! and returns with every register as it was. A jump lands in the second, which stores the payload,
+//! clears `FIRST_RETURN`, restores what was saved and returns again.
+//!
+//! ```text
+//!            | the caller's frame record |
+//!            | ...                       |
+//!            | save area:   registers    |
+//!            |        32    frame pointer|
+//!            |        24    return address
+//!            |         8    payload      |
+//!            |         0    first return | <--.
+//!            | jump buffer: frame pointer| ---'
+//!            |              resume       | -----> the second half
+//!            |              stack pointer| ---.
+//!            | ...                       |    |
+//!            +---------------------------+ <--'   as it is once the stub has returned
+//!            | frames that a jump leaves |
+//! ```
+
+use cranelift_sjlj_runtime::abi::JumpBuffer;
+
+use crate::layout::offset;
+use crate::names::local;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Stub {
+    Jump,
+    Setjmp,
+    /// Also saves `xmm6` to `xmm15`.
+    SetjmpFastcall,
+}
+
+/// Offsets in the part of a context that the setjmp stub owns.
+pub(crate) mod save_area {
+    pub(crate) const FIRST_RETURN: i32 = 0;
+    pub(crate) const PAYLOAD: i32 = 8;
+    pub(in crate::target) const RETURN_ADDRESS: i32 = 24;
+    pub(in crate::target) const FRAME_POINTER: i32 = 32;
+    pub(in crate::target) const REGISTERS: i32 = 40;
+}
+
+pub(super) const FRAME_POINTER: i32 = offset!(JumpBuffer, frame_pointer);
+pub(super) const RESUME: i32 = offset!(JumpBuffer, resume);
+pub(super) const STACK_POINTER: i32 = offset!(JumpBuffer, stack_pointer);
+
+impl Stub {
+    pub(crate) const ALL: [Self; 3] = [Self::Jump, Self::Setjmp, Self::SetjmpFastcall];
+
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Jump => local::JUMP,
+            Self::Setjmp => local::SETJMP,
+            Self::SetjmpFastcall => local::SETJMP_FASTCALL,
+        }
+    }
+}
