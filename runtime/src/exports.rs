@@ -77,7 +77,11 @@ unsafe extern "C" fn sjlj_v1_run_hooks(chain: &Chain, exception: *mut Exception)
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn sjlj_try(body: Body, argument: *mut c_void, caught: *mut Exception) -> c_int {
+unsafe extern "C-unwind" fn sjlj_try(
+    body: Body,
+    argument: *mut c_void,
+    caught: *mut Exception,
+) -> c_int {
     // SAFETY: the module's contract; the closure owns nothing.
     unsafe {
         report(
@@ -88,7 +92,7 @@ unsafe extern "C" fn sjlj_try(body: Body, argument: *mut c_void, caught: *mut Ex
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn sjlj_try_on(
+unsafe extern "C-unwind" fn sjlj_try_on(
     chain: &Chain,
     body: Body,
     argument: *mut c_void,
