@@ -1,8 +1,9 @@
 //! Throwing and catching in Rust.
 
-use core::mem::{ManuallyDrop, MaybeUninit};
+use core::mem::{self, ManuallyDrop, MaybeUninit};
 
 use crate::arch::{self, HostContext};
+use crate::on_exit::OnExit;
 use crate::raise::{Origin, raise};
 use crate::thread::thread_chain;
 use crate::{Chain, Exception, panics};
@@ -30,7 +31,7 @@ use crate::{Chain, Exception, panics};
 /// it needs and do no more than make the call.
 pub unsafe fn catch<T>(body: impl FnOnce() -> T) -> Result<T, Exception> {
     // SAFETY: the caller's contract; each reference to the thread's chain is used at once.
-    unsafe { catch_resuming_panics(|| thread_chain(), body) }
+    unsafe { catch_exceptions(|| thread_chain(), body) }.inspect_err(panics::resume_if_panic)
 }
 
 /// Runs the `body` of a helper that generated code calls, and throws its error once `body` has
@@ -60,7 +61,7 @@ pub unsafe fn catch<T>(body: impl FnOnce() -> T) -> Result<T, Exception> {
 /// # Safety
 ///
 /// The [safety rules](crate#safety-rules) hold for the frames from the helper's own outwards.
-/// If `body` calls generated code, it does so inside [`catch`].
+/// No throw leaves `body`: it calls generated code, or anything else that throws, inside [`catch`].
 #[inline]
 pub unsafe fn throwing<T>(body: impl FnOnce() -> Result<T, Exception>) -> T {
     match panics::into_exception(body) {
@@ -99,7 +100,7 @@ impl Chain {
     /// As for [`catch`].
     pub unsafe fn catch<T>(&self, body: impl FnOnce() -> T) -> Result<T, Exception> {
         // SAFETY: the caller's contract.
-        unsafe { catch_resuming_panics(|| self, body) }
+        unsafe { catch_exceptions(|| self, body) }.inspect_err(panics::resume_if_panic)
     }
 
     /// [`throwing`] on this chain.
@@ -127,23 +128,14 @@ impl Chain {
     }
 }
 
-unsafe fn catch_resuming_panics<'chain, T>(
-    chain: impl Fn() -> &'chain Chain + Copy,
-    body: impl FnOnce() -> T,
-) -> Result<T, Exception> {
-    // A panic must not unwind through the assembly, nor leave the context on the chain. Inside
-    // the context, it is stopped and made a value; a throw skips that guard, which holds no state.
-    // SAFETY: the contract of `catch`.
-    let result = unsafe { catch_exceptions(chain, || panics::into_exception(|| Ok(body()))) };
-    result.flatten().inspect_err(panics::resume_if_panic)
-}
-
 /// Runs `body` with a direct-model context on the chain. `chain` is asked again afterwards,
 /// because a fiber may have moved to another thread.
 ///
+/// Nothing with work left lies between this frame and `body`, so a throw keeps rule 1.
+///
 /// # Safety
 ///
-/// As for [`catch`]. A panic in `body` aborts.
+/// As for [`catch`].
 pub(crate) unsafe fn catch_exceptions<'chain, T, F: FnOnce() -> T>(
     chain: impl Fn() -> &'chain Chain,
     body: F,
@@ -153,7 +145,7 @@ pub(crate) unsafe fn catch_exceptions<'chain, T, F: FnOnce() -> T>(
         result: MaybeUninit<T>,
     }
 
-    unsafe extern "C" fn run<T, F: FnOnce() -> T>(call: *mut u8) {
+    unsafe extern "C-unwind" fn run<T, F: FnOnce() -> T>(call: *mut u8) -> bool {
         let call = call.cast::<Call<T, F>>();
         // SAFETY: `call` is the local below, and this runs once.
         unsafe {
@@ -161,24 +153,26 @@ pub(crate) unsafe fn catch_exceptions<'chain, T, F: FnOnce() -> T>(
                 .result
                 .write(ManuallyDrop::take(&mut (*call).body)())
         };
+        false
     }
 
     let mut call = Call {
         body: ManuallyDrop::new(body),
         result: MaybeUninit::uninit(),
     };
-    let mut context = HostContext::default();
-    let context = &raw mut context;
+    let mut context = MaybeUninit::<HostContext>::uninit();
+    let context = context.as_mut_ptr();
     // SAFETY: the context is on the chain only while this frame lives: a throw takes it off before
-    // landing, and otherwise this function does. The result is written unless something landed.
+    // landing, and `unlink` does on a return or a panic. A landing has written the tag and the
+    // payload, and a return the result.
     unsafe {
         (*context).direct.previous = chain().head.replace(context as u64);
-        match arch::call_with_landing(context, run::<T, F>, (&raw mut call).cast()) {
-            Some(payload) => Err(Exception::new((*context).direct.tag, payload)),
-            None => {
-                chain().head.set((*context).direct.previous);
-                Ok(call.result.assume_init())
-            }
+        let unlink = OnExit(|| chain().head.set((*context).direct.previous));
+        if arch::call_with_landing((&raw mut call).cast(), run::<T, F>, context) {
+            mem::forget(unlink);
+            Err(Exception::new((*context).direct.tag, (*context).payload))
+        } else {
+            Ok(call.result.assume_init())
         }
     }
 }

@@ -69,6 +69,8 @@ mod exports;
 #[cfg(can_jump)]
 mod host;
 #[cfg(can_jump)]
+mod on_exit;
+#[cfg(can_jump)]
 mod panics;
 #[cfg(can_jump)]
 mod raise;

@@ -33,8 +33,16 @@ cfg_select! {
             Passenger::Panic.wrap(ticket)
         }
 
+        #[inline]
         pub(crate) fn resume_if_panic(exception: &Exception) {
-            let Some(ticket) = Passenger::Panic.unwrap(exception) else { return };
+            if let Some(ticket) = Passenger::Panic.unwrap(exception) {
+                resume(ticket);
+            }
+        }
+
+        /// Returns if the ticket is forged or spent.
+        #[cold]
+        fn resume(ticket: usize) {
             let panic = IN_FLIGHT.lock().unwrap_or_else(PoisonError::into_inner).remove(&ticket);
             if let Some(panic) = panic {
                 resume_unwind(panic);

@@ -50,6 +50,11 @@ pub fn trials() -> Vec<Trial> {
         &with(&[VALGRIND]),
         default_routine_by_name,
     ));
+    trials.push(trial(
+        "personality::other_unwinders_cross_sjlj_try",
+        &with(&[Need::Program("g++")]),
+        other_unwinders_cross_sjlj_try,
+    ));
     for file in ["interleaved.c", "unwinder.c", "destructors.cpp"] {
         for level in ["-O0", "-O2"] {
             trials.push(trial(
@@ -102,6 +107,13 @@ fn limits_of_cxx() -> Result<()> {
             .stderr_has("terminate called")?;
     }
     Ok(())
+}
+
+fn other_unwinders_cross_sjlj_try() -> Result<()> {
+    let build = Build::new(&X86_64, Model::Personality)?;
+    let object = compile_with(&build, &["g++", "-O2"], "other_unwinders.cpp")?;
+    let program = PERSONALITY.link(&build, &[object], &["-lstdc++"])?;
+    build.run(&program)?.clean().map(drop)
 }
 
 fn routines_in_c(build: &Build) -> Result<PathBuf> {

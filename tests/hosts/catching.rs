@@ -1,5 +1,6 @@
 //! `catch`, `throwing` and `throw` among generated frames, and panics.
 
+use std::backtrace::Backtrace;
 use std::cell::{Cell, RefCell};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::rc::Rc;
@@ -19,6 +20,7 @@ cases![
     panic_in_the_closure,
     panic_crosses_nested_catches,
     handler_swallows_a_panic,
+    a_throw_skips_no_catch_unwind,
 ];
 
 fn each_catcher_gets_each_throw(model: Model) {
@@ -186,4 +188,15 @@ fn handler_swallows_a_panic(model: Model) {
     assert_eq!(swallowed.tag, u32::MAX);
     assert_eq!(panic_of(|| catch(|| frames.throw(swallowed))), Some(10));
     assert_eq!(catch(|| frames.throw(swallowed)), Err(swallowed));
+}
+
+/// The first safety rule binds `catch` too: it puts no `catch_unwind` between itself and its body.
+fn a_throw_skips_no_catch_unwind(_: Model) {
+    let guards = || {
+        let frames = Backtrace::force_capture().to_string();
+        frames.matches("catch_unwind").count()
+    };
+    let outside = guards();
+    assert!(catch_unwind(guards).unwrap() > outside);
+    assert_eq!(catch(guards), Ok(outside));
 }

@@ -1,8 +1,22 @@
-//! AArch64. The payload travels in `x0` and `x1`; `x19` and `x29` are the reserved registers.
+//! AArch64, in the words of [the contract](super). The payload travels in `x0` and `x1`.
+//!
+//! A call leaves its return address in `x30`, so `sp` on entry is the catcher's stack pointer:
+//!
+//! ```text
+//!  higher  | the catcher      |      saved + 0    x19 to x28
+//!          +------------------+ <-.        + 80   x29, and the return address
+//!  lower   | function         |   |        + 96   d8 to d15, unless the target is soft-float
+//!                                 the buffer's stack pointer
+//! ```
+//!
+//! Under *BTI*, an indirect branch must arrive at a marker: `bti c` admits calls and a `br` through
+//! `x16`, and `ret` needs none. The return address is saved before anyone has signed it.
 
-use core::arch::asm;
+use core::arch::{asm, naked_asm};
 
-use super::{BUFFER, Callback, FRAME_POINTER, HostContext, RESERVED, RESUME, STACK_POINTER};
+use super::context::{
+    BUFFER, Callback, FRAME_POINTER, HostContext, PAYLOAD, RESUME, SAVED, STACK_POINTER,
+};
 use crate::abi::JumpBuffer;
 
 #[inline(always)]
@@ -26,44 +40,60 @@ pub(crate) unsafe fn jump(buffer: *const JumpBuffer, payload: [usize; 2]) -> ! {
     }
 }
 
-#[inline(always)]
-pub(crate) unsafe fn call_with_landing(
-    context: *mut HostContext,
-    function: Callback,
+#[unsafe(naked)]
+pub(crate) unsafe extern "C-unwind" fn call_with_landing(
     argument: *mut u8,
-) -> Option<[usize; 2]> {
-    let (landed, first, second): (usize, usize, usize);
-    // SAFETY: the module's contract.
-    unsafe {
-        asm!(
-            "stp x19, x29, [x2, {reserved}]",
-            "str x2, [x2, {frame_pointer}]",
-            "mov x3, sp",
-            "str x3, [x2, {stack_pointer}]",
-            "adr x3, 2f",
-            "str x3, [x2, {resume}]",
-            "blr x1",
-            "mov x2, 0",
-            "b 3f",
-            "2:",
-            "ldp x19, x29, [x29, {reserved}]",
-            "mov x2, 1",
-            "3:",
-            reserved = const RESERVED,
-            frame_pointer = const BUFFER + FRAME_POINTER,
-            stack_pointer = const BUFFER + STACK_POINTER,
-            resume = const BUFFER + RESUME,
-            inout("x0") argument => first,
-            inout("x1") function => second,
-            inout("x2") context => landed,
-            lateout("x20") _, lateout("x21") _, lateout("x22") _, lateout("x23") _,
-            lateout("x24") _, lateout("x25") _, lateout("x26") _, lateout("x27") _,
-            lateout("x28") _,
-            // This covers the whole of v8 to v15, since only their low halves are callee-saved.
-            clobber_abi("C"),
-        );
-    }
-    (landed != 0).then_some([first, second])
+    function: Callback,
+    context: *mut HostContext,
+) -> bool {
+    naked_asm!(
+        #[cfg(target_os = "linux")]
+        ".cfi_startproc",
+        // `bti c`, for a linker's veneer.
+        "hint 34",
+        "stp x19, x20, [x2, {saved} + 0]",
+        "stp x21, x22, [x2, {saved} + 16]",
+        "stp x23, x24, [x2, {saved} + 32]",
+        "stp x25, x26, [x2, {saved} + 48]",
+        "stp x27, x28, [x2, {saved} + 64]",
+        "stp x29, x30, [x2, {saved} + 80]",
+        #[cfg(target_feature = "neon")]
+        "stp d8, d9, [x2, {saved} + 96]
+         stp d10, d11, [x2, {saved} + 112]
+         stp d12, d13, [x2, {saved} + 128]
+         stp d14, d15, [x2, {saved} + 144]",
+        "str x2, [x2, {frame_pointer}]",
+        "mov x3, sp",
+        "str x3, [x2, {stack_pointer}]",
+        "adr x3, 2f",
+        "str x3, [x2, {resume}]",
+        "mov x16, x1",
+        "br x16",
+        #[cfg(target_os = "linux")]
+        ".cfi_endproc",
+        // The landing.
+        "2:",
+        "mov x2, x29",
+        "stp x0, x1, [x2, {payload}]",
+        "ldp x19, x20, [x2, {saved} + 0]",
+        "ldp x21, x22, [x2, {saved} + 16]",
+        "ldp x23, x24, [x2, {saved} + 32]",
+        "ldp x25, x26, [x2, {saved} + 48]",
+        "ldp x27, x28, [x2, {saved} + 64]",
+        "ldp x29, x30, [x2, {saved} + 80]",
+        #[cfg(target_feature = "neon")]
+        "ldp d8, d9, [x2, {saved} + 96]
+         ldp d10, d11, [x2, {saved} + 112]
+         ldp d12, d13, [x2, {saved} + 128]
+         ldp d14, d15, [x2, {saved} + 144]",
+        "mov w0, 1",
+        "ret",
+        saved = const SAVED,
+        payload = const PAYLOAD,
+        frame_pointer = const BUFFER + FRAME_POINTER,
+        stack_pointer = const BUFFER + STACK_POINTER,
+        resume = const BUFFER + RESUME,
+    )
 }
 
 #[cfg(target_os = "linux")]

@@ -1,8 +1,23 @@
-//! RISC-V. The payload travels in `a0` and `a1`; `s0` and `s1` are the reserved registers.
+//! RISC-V, in the words of [the contract](super). The payload travels in `a0` and `a1`, and `s0` is
+//! the frame pointer.
+//!
+//! A call leaves its return address in `ra`, so `sp` on entry is the catcher's stack pointer:
+//!
+//! ```text
+//!  higher  | the catcher      |      saved + 0     the return address
+//!          +------------------+ <-.        + 8     s0 to s11
+//!  lower   | function         |   |        + 104   fs0 to fs11
+//!                                 the buffer's stack pointer
+//! ```
+//!
+//! The `fs` registers belong to the *D extension*. Cranelift's code needs it, so it is used here
+//! whatever the Rust target says.
 
-use core::arch::asm;
+use core::arch::{asm, naked_asm};
 
-use super::{BUFFER, Callback, FRAME_POINTER, HostContext, RESERVED, RESUME, STACK_POINTER};
+use super::context::{
+    BUFFER, Callback, FRAME_POINTER, HostContext, PAYLOAD, RESUME, SAVED, STACK_POINTER,
+};
 use crate::abi::JumpBuffer;
 
 #[inline(always)]
@@ -25,46 +40,48 @@ pub(crate) unsafe fn jump(buffer: *const JumpBuffer, payload: [usize; 2]) -> ! {
     }
 }
 
-#[inline(always)]
-pub(crate) unsafe fn call_with_landing(
-    context: *mut HostContext,
-    function: Callback,
+#[unsafe(naked)]
+pub(crate) unsafe extern "C-unwind" fn call_with_landing(
     argument: *mut u8,
-) -> Option<[usize; 2]> {
-    let (landed, first, second): (usize, usize, usize);
-    // SAFETY: the module's contract.
-    unsafe {
-        asm!(
-            "sd s0, {reserved}(a2)",
-            "sd s1, {reserved} + 8(a2)",
-            "sd a2, {frame_pointer}(a2)",
-            "sd sp, {stack_pointer}(a2)",
-            "lla t1, 2f",
-            "sd t1, {resume}(a2)",
-            "jalr a1",
-            "li a2, 0",
-            "j 3f",
-            "2:",
-            "ld s1, {reserved} + 8(s0)",
-            "ld s0, {reserved}(s0)",
-            "li a2, 1",
-            "3:",
-            reserved = const RESERVED,
-            frame_pointer = const BUFFER + FRAME_POINTER,
-            stack_pointer = const BUFFER + STACK_POINTER,
-            resume = const BUFFER + RESUME,
-            inout("a0") argument => first,
-            inout("a1") function => second,
-            inout("a2") context => landed,
-            lateout("s2") _, lateout("s3") _, lateout("s4") _, lateout("s5") _, lateout("s6") _,
-            lateout("s7") _, lateout("s8") _, lateout("s9") _, lateout("s10") _, lateout("s11") _,
-            lateout("fs0") _, lateout("fs1") _, lateout("fs2") _, lateout("fs3") _,
-            lateout("fs4") _, lateout("fs5") _, lateout("fs6") _, lateout("fs7") _,
-            lateout("fs8") _, lateout("fs9") _, lateout("fs10") _, lateout("fs11") _,
-            clobber_abi("C"),
-        );
-    }
-    (landed != 0).then_some([first, second])
+    function: Callback,
+    context: *mut HostContext,
+) -> bool {
+    naked_asm!(
+        ".option push",
+        ".option arch, +d",
+        #[cfg(target_os = "linux")]
+        ".cfi_startproc",
+        "sd ra, {saved}(a2)",
+        r".irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11
+          sd s\n, {saved} + 8 + 8 * \n(a2)
+          fsd fs\n, {saved} + 104 + 8 * \n(a2)
+          .endr",
+        "sd a2, {frame_pointer}(a2)",
+        "sd sp, {stack_pointer}(a2)",
+        "lla t1, 2f",
+        "sd t1, {resume}(a2)",
+        "jr a1",
+        #[cfg(target_os = "linux")]
+        ".cfi_endproc",
+        // The landing.
+        "2:",
+        "mv a2, s0",
+        "sd a0, {payload}(a2)",
+        "sd a1, {payload} + 8(a2)",
+        "ld ra, {saved}(a2)",
+        r".irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11
+          ld s\n, {saved} + 8 + 8 * \n(a2)
+          fld fs\n, {saved} + 104 + 8 * \n(a2)
+          .endr",
+        "li a0, 1",
+        "ret",
+        ".option pop",
+        saved = const SAVED,
+        payload = const PAYLOAD,
+        frame_pointer = const BUFFER + FRAME_POINTER,
+        stack_pointer = const BUFFER + STACK_POINTER,
+        resume = const BUFFER + RESUME,
+    )
 }
 
 #[cfg(target_os = "linux")]

@@ -1,8 +1,23 @@
-//! x86-64. The payload travels in `rax` and `rdx`; `rbx` and `rbp` are the reserved registers.
+//! x86-64, in the words of [the contract](super). The payload travels in `rax` and `rdx`.
+//!
+//! A call pushes its return address, so the catcher's stack pointer is 8 above `rsp` on entry:
+//!
+//! ```text
+//!  higher  | the catcher      |      saved + 0    the return address
+//!          +------------------+ <-.        + 8    rbx, rbp, r12 to r15
+//!          | return address   |   |        + 56   rdi, rsi         in Microsoft's convention
+//!  lower   +------------------+   |        + 72   xmm6 to xmm15    likewise
+//!            `rsp` on entry       the buffer's stack pointer
+//! ```
+//!
+//! The landing finds that word below `rsp`, where a signal may have overwritten it, and so uses the
+//! copy. It leaves by `jmp`, because the discarded calls have left the return predictor out of step.
 
-use core::arch::asm;
+use core::arch::{asm, naked_asm};
 
-use super::{BUFFER, Callback, FRAME_POINTER, HostContext, RESERVED, RESUME, STACK_POINTER};
+use super::context::{
+    BUFFER, Callback, FRAME_POINTER, HostContext, PAYLOAD, RESUME, SAVED, STACK_POINTER,
+};
 use crate::abi::JumpBuffer;
 
 #[inline(always)]
@@ -25,52 +40,66 @@ pub(crate) unsafe fn jump(buffer: *const JumpBuffer, payload: [usize; 2]) -> ! {
     }
 }
 
-#[inline(always)]
-pub(crate) unsafe fn call_with_landing(
-    context: *mut HostContext,
-    function: Callback,
+#[unsafe(naked)]
+pub(crate) unsafe extern "C-unwind" fn call_with_landing(
     argument: *mut u8,
-) -> Option<[usize; 2]> {
-    /// Spares the assembly from knowing Windows' convention and its shadow space.
-    unsafe extern "sysv64" fn call(argument: *mut u8, function: Callback) {
-        // SAFETY: the module's contract.
-        unsafe { function(argument) }
-    }
-
-    let (landed, first, second): (u32, usize, usize);
-    // SAFETY: the module's contract.
-    unsafe {
-        asm!(
-            "mov [rcx + {reserved}], rbx",
-            "mov [rcx + {reserved} + 8], rbp",
-            "mov [rcx + {frame_pointer}], rcx",
-            "mov [rcx + {stack_pointer}], rsp",
-            "lea rax, [rip + 2f]",
-            "mov [rcx + {resume}], rax",
-            "call {call}",
-            "xor ecx, ecx",
-            "jmp 3f",
-            "2:",
-            "mov rbx, [rbp + {reserved}]",
-            "mov rbp, [rbp + {reserved} + 8]",
-            "mov ecx, 1",
-            "3:",
-            call = sym call,
-            reserved = const RESERVED,
-            frame_pointer = const BUFFER + FRAME_POINTER,
-            stack_pointer = const BUFFER + STACK_POINTER,
-            resume = const BUFFER + RESUME,
-            in("rdi") argument,
-            in("rsi") function,
-            in("rcx") context,
-            lateout("ecx") landed,
-            lateout("rax") first,
-            lateout("rdx") second,
-            lateout("r12") _, lateout("r13") _, lateout("r14") _, lateout("r15") _,
-            clobber_abi("sysv64"),
-        );
-    }
-    (landed != 0).then_some([first, second])
+    function: Callback,
+    context: *mut HostContext,
+) -> bool {
+    naked_asm!(
+        #[cfg(target_os = "linux")]
+        ".cfi_startproc",
+        // From here on, `rdx` is the function and `r8` the context, as in Microsoft's convention.
+        #[cfg(not(any(windows, target_os = "uefi", target_os = "cygwin")))]
+        "mov r8, rdx
+         mov rdx, rsi",
+        "mov rax, [rsp]",
+        "mov [r8 + {saved}], rax",
+        "mov [r8 + {saved} + 8], rbx",
+        "mov [r8 + {saved} + 16], rbp",
+        "mov [r8 + {saved} + 24], r12",
+        "mov [r8 + {saved} + 32], r13",
+        "mov [r8 + {saved} + 40], r14",
+        "mov [r8 + {saved} + 48], r15",
+        #[cfg(any(windows, target_os = "uefi", target_os = "cygwin"))]
+        r"mov [r8 + {saved} + 56], rdi
+          mov [r8 + {saved} + 64], rsi
+          .irp n, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
+          movups [r8 + {saved} + 72 + 16 * (\n - 6)], xmm\n
+          .endr",
+        "mov [r8 + {frame_pointer}], r8",
+        "lea rax, [rsp + 8]",
+        "mov [r8 + {stack_pointer}], rax",
+        "lea rax, [rip + 2f]",
+        "mov [r8 + {resume}], rax",
+        "jmp rdx",
+        #[cfg(target_os = "linux")]
+        ".cfi_endproc",
+        // The landing.
+        "2:",
+        "mov r8, rbp",
+        "mov [r8 + {payload}], rax",
+        "mov [r8 + {payload} + 8], rdx",
+        "mov rbx, [r8 + {saved} + 8]",
+        "mov rbp, [r8 + {saved} + 16]",
+        "mov r12, [r8 + {saved} + 24]",
+        "mov r13, [r8 + {saved} + 32]",
+        "mov r14, [r8 + {saved} + 40]",
+        "mov r15, [r8 + {saved} + 48]",
+        #[cfg(any(windows, target_os = "uefi", target_os = "cygwin"))]
+        r"mov rdi, [r8 + {saved} + 56]
+          mov rsi, [r8 + {saved} + 64]
+          .irp n, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
+          movups xmm\n, [r8 + {saved} + 72 + 16 * (\n - 6)]
+          .endr",
+        "mov eax, 1",
+        "jmp [r8 + {saved}]",
+        saved = const SAVED,
+        payload = const PAYLOAD,
+        frame_pointer = const BUFFER + FRAME_POINTER,
+        stack_pointer = const BUFFER + STACK_POINTER,
+        resume = const BUFFER + RESUME,
+    )
 }
 
 #[cfg(target_os = "linux")]
