@@ -104,7 +104,9 @@ typedef sjlj_unwind_reason (*sjlj_unwind_stop)(int version, int actions, uint64_
                                                sjlj_unwind_context *context, void *argument);
 
 /* A handler sees an exception of another class as this tag, a pointer to its header and this mark.
- * Throwing the three again rethrows it; a handler that keeps it must delete it. */
+ * Throwing the three again rethrows it; a handler that keeps it must end it with
+ * sjlj_unwind_delete_exception, and in no other way. After either, and if no handler ever received
+ * them, the three words are an ordinary exception. */
 #define SJLJ_FOREIGN_TAG UINT32_MAX
 #define SJLJ_FOREIGN_MARK UINT64_C(0x534A4C4A4652474E)
 

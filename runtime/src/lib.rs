@@ -24,13 +24,23 @@
 //! The functions here cite these rules by number.
 //!
 //! 1. **No skipped Rust frame has work left.** It owns no value with a destructor and is not
-//!    inside [`catch_unwind`], a thread scope or any other function that counts on regaining
-//!    control. [`throwing`] gets a helper's own frames out of the way first.
+//!    inside [`catch_unwind`], the closure of [`throwing`], a thread scope or any other function
+//!    that counts on regaining control. [`throwing`] gets a helper's own frames out of the way first.
 //! 2. **A chain belongs to one running stack.** Every context on it is in a live frame of the
 //!    stack that throws. Code that switches stacks switches chains with [`swap_chain`] or
-//!    [`Chain::swap`], and no `longjmp` or foreign unwinder leaves a frame that is inside a try.
+//!    [`Chain::swap`], and each call from generated code returns, or throws, with the chain that it
+//!    was entered with. No `longjmp`, foreign unwinder or throw on another chain leaves a frame that
+//!    is inside a try.
 //! 3. **Everyone uses the same chain.** Hosts throw and catch on the chain that the generated
 //!    code was configured with: the free functions for the thread's, [`Chain`] for any other.
+//! 4. **A throw leaves only through calls that may throw.** It does not leave a signal handler, a
+//!    matcher, or a function that was promised not to throw.
+//! 5. **A foreign exception lives while a handler holds it.** Once another language's exception
+//!    has landed in generated code or a [`catch`], its header stays valid until it is thrown again
+//!    or given to `sjlj_unwind_delete_exception`, through the same copy of this runtime.
+//!
+//! Any [`Exception`] may be thrown. One that merely looks like a panic or a foreign exception, or is
+//! a copy of one that has ended, is an ordinary exception.
 //!
 //! # Features
 //!

@@ -21,6 +21,7 @@ cases![
     panic_crosses_nested_catches,
     handler_swallows_a_panic,
     a_throw_skips_no_catch_unwind,
+    forged_passengers_are_ordinary,
 ];
 
 fn each_catcher_gets_each_throw(model: Model) {
@@ -199,4 +200,20 @@ fn a_throw_skips_no_catch_unwind(_: Model) {
     let outside = guards();
     assert!(catch_unwind(guards).unwrap() > outside);
     assert_eq!(catch(guards), Ok(outside));
+}
+
+/// The words of a foreign exception or a panic, with no such thing behind them.
+fn forged_passengers_are_ordinary(model: Model) {
+    let frames = Frames::new(model);
+    for mark in [b"SJLJFRGN", b"SJLJPANC"] {
+        for word in [0, 8, usize::MAX] {
+            let forged = Exception::new(u32::MAX, [word, usize::from_be_bytes(*mark)]);
+            let cleanups = Cell::new(0);
+            let helper = || frames.pass(|| throwing(|| Err(forged)));
+            let body = || frames.with_cleanup(helper, || cleanups.update(|n| n + 1));
+            assert_eq!(catch(body), Err(forged));
+            assert_eq!(frames.catch_all(body), Err(forged));
+            assert_eq!((cleanups.get(), chain_head()), (2, 0));
+        }
+    }
 }

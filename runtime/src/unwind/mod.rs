@@ -7,6 +7,7 @@
 //! valid as the Itanium ABI describes them.
 
 mod exports;
+mod foreign;
 mod personality;
 mod phases;
 mod record;

@@ -11,7 +11,6 @@ use super::{
     Personality, Reason, SEARCH_PHASE, Stop,
 };
 use crate::abi::{LLVM_LINK, LlvmContext, PersonalityContext, SELECTOR};
-use crate::exception::Passenger;
 use crate::fatal::fatal;
 use crate::raise::{jump_to_direct, uncaught};
 use crate::storage::HOOKS;
@@ -39,8 +38,8 @@ pub(crate) unsafe fn throw(
             .filter(|&context| (*context).caught == (*exception).into())
             .map(|context| (context as u64 | LLVM_LINK, (*context).pending_handler))
             .filter(|&(_, handler)| handler != 0);
-        let header = match Passenger::Foreign.unwrap(exception) {
-            Some(header) => header as *mut Header,
+        let header = match record::reclaim(exception) {
+            Some(header) => header,
             None => {
                 land_in_one_pass(chain, exception, known.map(|(_, handler)| handler));
                 record = Record::new(*exception);
@@ -153,6 +152,7 @@ pub(super) unsafe fn raise(chain: &Chain, header: *mut Header, known: KnownHandl
 pub(super) unsafe fn unwind(chain: &Chain, mut header: *mut Header) -> Reason {
     // SAFETY: the module's contract.
     unsafe {
+        record::disown(header);
         let forced = (*header).stop != 0;
         let phase = if forced {
             CLEANUP_PHASE | FORCE_UNWIND

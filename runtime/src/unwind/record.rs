@@ -6,7 +6,7 @@
 
 use std::boxed::Box;
 
-use super::{FOREIGN_EXCEPTION_CAUGHT, Reason};
+use super::{FOREIGN_EXCEPTION_CAUGHT, Reason, foreign};
 use crate::Exception;
 use crate::exception::Passenger;
 
@@ -65,14 +65,33 @@ pub(super) unsafe fn take(header: *mut Header) -> Exception {
         let exception = view(header);
         if (*header).class == CLASS {
             delete(header);
+        } else {
+            foreign::hold(header as usize);
         }
         exception
+    }
+}
+
+/// Undoes [`take`]: the foreign exception that these words stand for. Words that only look like one
+/// give `None`, and are an ordinary exception.
+#[inline]
+pub(super) fn reclaim(exception: &Exception) -> Option<*mut Header> {
+    let address = Passenger::Foreign.unwrap(exception)?;
+    foreign::release(address).then_some(address as *mut Header)
+}
+
+/// Says that no handler has `header` any longer, so that copies of its words are stale.
+pub(super) unsafe fn disown(header: *const Header) {
+    // SAFETY: the module's contract.
+    if unsafe { (*header).class } != CLASS {
+        foreign::release(header as usize);
     }
 }
 
 pub(super) unsafe fn delete(header: *mut Header) {
     // SAFETY: the module's contract.
     unsafe {
+        disown(header);
         if let Some(cleanup) = (*header).cleanup {
             cleanup(FOREIGN_EXCEPTION_CAUGHT, header);
         }
@@ -123,8 +142,8 @@ pub(super) unsafe fn move_to_low_memory(header: *mut Header) -> *mut Header {
     unsafe extern "C" fn unmap(_: Reason, header: *mut Header) {
         // SAFETY: this is the cleanup of mapped records only, and runs once.
         unsafe {
-            if let Some(foreign) = Passenger::Foreign.unwrap(&view(header)) {
-                delete(foreign as *mut Header);
+            if let Some(foreign) = reclaim(&view(header)) {
+                delete(foreign);
             }
             munmap(header.byte_sub(MARGIN).cast(), SIZE);
         }

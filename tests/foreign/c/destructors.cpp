@@ -39,6 +39,8 @@ static void rethrow(void *frames) try { descend(frames); } catch (...) {
 
 static void forbid(void *frames) noexcept { descend(frames); }
 
+static void throw_stale() { sjlj_throw(SJLJ_FOREIGN_TAG, (uintptr_t)foreign, SJLJ_FOREIGN_MARK); }
+
 static void throw_in_cxx() { throw 1; }
 
 int main(int argc, char **argv) {
@@ -54,6 +56,8 @@ int main(int argc, char **argv) {
     extra_frame = catch_everything;
     CHECK(gives("akxkc", throw_two, "ckBA.Ck"));
     CHECK(gives("xk", raise_foreign, "kBA.dC"));
+    // That deleted it, and the words that the cleanup saw cannot delete it again.
+    CHECK(gives("xk", throw_stale, "kBA.C"));
 
     extra_frame = translate;
     CHECK(gives("a1xk", throw_one, "ka") && is(caught, 2, 21, 22));

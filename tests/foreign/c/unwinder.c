@@ -34,6 +34,21 @@ static void foreign_exceptions(void) {
     CHECK(gives("cxak", raise_foreign, "kaec") && deletes());
 }
 
+/* Words that look foreign, but that no handler holds, are an ordinary exception. */
+static void throw_stale(void) { sjlj_throw(SJLJ_FOREIGN_TAG, (uintptr_t)foreign, SJLJ_FOREIGN_MARK); }
+
+static void stale_exceptions(void) {
+    const char *holders[] = {"a", "t", "aK"}, *events[] = {"a", "t", "Ka"};
+    for (int i = 0; i < 3; i++) {
+        CHECK(gives(holders[i], raise_foreign, events[i]) && deletes());
+        CHECK(gives("ack1K", throw_stale, "Kkca") && caught_foreign());
+    }
+    /* Rethrown as an object, it is held only by its last handler. */
+    extra_frame = rethrow_the_object;
+    CHECK(gives("acxa", raise_foreign, "aca") && deletes());
+    CHECK(gives("ac", throw_stale, "ca") && caught_foreign());
+}
+
 /* Notes 's' for each frame; at the end of the chain it leaves, as a thread's exit would. */
 static sjlj_chain outer_chain;
 static uintptr_t last_frame;
@@ -102,6 +117,7 @@ static void mark_and_throw(void) {
 
 int main(void) {
     foreign_exceptions();
+    stale_exceptions();
     forced_unwinds();
     sjlj_set_uncaught_hook(on_uncaught);
     gives("ck1ck", mark_and_throw, "");
