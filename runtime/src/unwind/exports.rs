@@ -40,10 +40,8 @@ unsafe extern "C" fn _Unwind_SjLj_Resume(mut header: *mut Header) -> ! {
     // SAFETY: the module's contract. Clang is still registered when it resumes.
     unsafe {
         let chain = thread_chain();
-        if let Some(context) = llvm_context(chain.head.get())
-            && u64::from((*context).data[0]) == header as u64
-        {
-            header = (*context).exception_pointer();
+        if let Some(context) = llvm_context(chain.head.get()) {
+            header = (*context).widen(header);
         }
         phases::failed(phases::unwind(chain, header))
     }

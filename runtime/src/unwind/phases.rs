@@ -230,6 +230,9 @@ unsafe fn install(context: *mut LlvmContext, call_site: i32, exception: &Excepti
             HOOKS.before_jump(exception, &raw const (*context).jump);
             (*context).call_site = pad;
         }
+        if !is_ours(context) {
+            (*context).remember_cleanup();
+        }
         arch::jump(&raw const (*context).jump, [0, 0])
     }
 }

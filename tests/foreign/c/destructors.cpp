@@ -39,6 +39,27 @@ static void rethrow(void *frames) try { descend(frames); } catch (...) {
 
 static void forbid(void *frames) noexcept { descend(frames); }
 
+// Its destructor is part of its owner's frame, so other exceptions land there while the first waits.
+template <int depth> struct Catching {
+    __attribute__((always_inline)) ~Catching() {
+        try {
+            [[maybe_unused]] Catching<depth - 1> inner;
+            bottom = throw_two;
+            descend((void *)"c");
+        } catch (...) {
+            note('0' + depth);
+        }
+    }
+};
+
+template <> struct Catching<0> {};
+
+template <int depth> static void catching_destructor(void *frames) {
+    Noted last{'A'};
+    Catching<depth> catching;
+    descend(frames);
+}
+
 static void throw_stale() { sjlj_throw(SJLJ_FOREIGN_TAG, (uintptr_t)foreign, SJLJ_FOREIGN_MARK); }
 
 static void throw_in_cxx() { throw 1; }
@@ -58,6 +79,15 @@ int main(int argc, char **argv) {
     CHECK(gives("xk", raise_foreign, "kBA.dC"));
     // That deleted it, and the words that the cleanup saw cannot delete it again.
     CHECK(gives("xk", throw_stale, "kBA.C"));
+
+    extra_frame = catching_destructor<1>;
+    CHECK(gives("1x", throw_one, "c1A1") && is(caught, 1, 11, UINTPTR_MAX));
+    CHECK(gives("txk", throw_one, "kc1At") && is(caught, 1, 11, UINTPTR_MAX));
+    CHECK(gives("ax", raise_foreign, "c1Aa") && caught.payload[0] == (uintptr_t)foreign);
+    sjlj_unwind_delete_exception(foreign);
+    CHECK(traced("d"));
+    extra_frame = catching_destructor<2>;
+    CHECK(gives("1xx", throw_one, "cc12Acc12A1") && is(caught, 1, 11, UINTPTR_MAX));
 
     extra_frame = translate;
     CHECK(gives("a1xk", throw_one, "ka") && is(caught, 2, 21, 22));
