@@ -2,6 +2,7 @@
 
 use core::cell::Cell;
 
+use crate::on_exit::OnExit;
 use crate::storage::GLOBAL_CHAIN;
 use crate::thread::thread_chain;
 
@@ -48,7 +49,7 @@ impl Chain {
         self.head.get() == 0
     }
 
-    /// Exchanges the frames of two chains.
+    /// Exchanges the frames of two chains, at the moments that [`swap_chain`] describes.
     ///
     /// # Safety
     ///
@@ -58,21 +59,38 @@ impl Chain {
     }
 }
 
-/// Exchanges the thread's chain with `parked`. Give each fiber a [`Chain`], and call this just
-/// before resuming it and again when it has yielded or finished. The fiber may then move to
-/// another thread, even from inside a try.
+/// Runs `body` with `parked` as the thread's chain, and swaps back however `body` ends.
+///
+/// Give each fiber a [`Chain`], and put everything that runs its stack inside this: resuming it,
+/// and also unwinding it, as dropping a suspended fiber does. The fiber may then move to another
+/// thread, even from inside a try.
 ///
 /// ```
-/// use cranelift_sjlj_runtime::{Chain, swap_chain};
+/// use cranelift_sjlj_runtime::{Chain, catch, with_chain};
 ///
-/// fn resume(fiber_chain: &Chain, switch_to_fiber: impl FnOnce()) {
-///     // SAFETY: the fiber's chain is current exactly while its stack runs.
-///     unsafe { swap_chain(fiber_chain) };
-///     switch_to_fiber();
-///     unsafe { swap_chain(fiber_chain) };
-/// }
-/// # resume(&Chain::new(), || {});
+/// let parked = Chain::new();
+/// let switch_to_fiber = || assert!(!parked.is_empty(), "the host's catch waits there");
+/// // SAFETY: nothing throws.
+/// unsafe { catch(|| with_chain(&parked, switch_to_fiber)) }.unwrap();
+/// assert!(parked.is_empty());
 /// ```
+///
+/// # Safety
+///
+/// [Rule 2](crate#safety-rules): whatever throws or catches in `body` runs on the stack that
+/// `parked` belongs to.
+pub unsafe fn with_chain<T>(parked: &Chain, body: impl FnOnce() -> T) -> T {
+    // SAFETY: the caller's contract.
+    let swap = || unsafe { swap_chain(parked) };
+    swap();
+    let _swap_back = OnExit(swap);
+    body()
+}
+
+/// Exchanges the thread's chain with `parked`, for code that switches stacks itself.
+///
+/// Call it just before a fiber's stack runs, to resume it or to unwind it, and again as soon as
+/// that stops, also when it stops by a panic. [`with_chain`] does both.
 ///
 /// # Safety
 ///

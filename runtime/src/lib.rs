@@ -27,10 +27,10 @@
 //!    inside [`catch_unwind`], the closure of [`throwing`], a thread scope or any other function
 //!    that counts on regaining control. [`throwing`] gets a helper's own frames out of the way first.
 //! 2. **A chain belongs to one running stack.** Every context on it is in a live frame of the
-//!    stack that throws. Code that switches stacks switches chains with [`swap_chain`] or
-//!    [`Chain::swap`], and each call from generated code returns, or throws, with the chain that it
-//!    was entered with. No `longjmp`, foreign unwinder or throw on another chain leaves a frame that
-//!    is inside a try.
+//!    stack that throws. Code that switches stacks switches chains with [`with_chain`],
+//!    [`swap_chain`] or [`Chain::swap`]. Generated code may call `sjlj_swap_chain` anywhere, but its
+//!    other calls return, or throw, with the chain that they were entered with. No `longjmp`,
+//!    foreign unwinder or throw on another chain leaves a frame that is inside a try.
 //! 3. **Everyone uses the same chain.** Hosts throw and catch on the chain that the generated
 //!    code was configured with: the free functions for the thread's, [`Chain`] for any other.
 //! 4. **A throw leaves only through calls that may throw.** It does not leave a signal handler, a
@@ -91,6 +91,6 @@ mod unwind;
 
 #[cfg(can_jump)]
 pub use {
-    chain::{Chain, swap_chain},
+    chain::{Chain, swap_chain, with_chain},
     host::{catch, throw, throwing},
 };

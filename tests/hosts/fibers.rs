@@ -5,7 +5,7 @@ use std::thread;
 
 use corosensei::{Coroutine, CoroutineResult};
 use cranelift_sjlj::Model;
-use cranelift_sjlj::runtime::{Chain, Exception, swap_chain};
+use cranelift_sjlj::runtime::{Chain, Exception, with_chain};
 
 use crate::frames::{Frames, ONE, TWO, catch, chain_head, throw};
 
@@ -44,12 +44,8 @@ impl<T: Send + 'static> Fiber<T> {
     fn resume(&self, order: Order) -> Option<T> {
         let before = chain_head();
         // SAFETY: the fiber's chain is current exactly while its stack runs.
-        let result = unsafe {
-            swap_chain(&self.chain);
-            let result = self.coroutine.borrow_mut().resume(order);
-            swap_chain(&self.chain);
-            result
-        };
+        let result =
+            unsafe { with_chain(&self.chain, || self.coroutine.borrow_mut().resume(order)) };
         assert_eq!(chain_head(), before);
         let CoroutineResult::Return(value) = result else {
             return None;
