@@ -48,6 +48,7 @@ fn cross_compile() -> Result<PathBuf> {
         [dependencies]
         cranelift-sjlj = {{ path = {root:?}, default-features = false, features = ["frontend", "jit"] }}
         # The copied lock file chooses the versions.
+        anyhow = "*"
         corosensei = "*"
         cranelift-native = "*"
         cranelift-reader = "*"

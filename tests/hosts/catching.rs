@@ -20,7 +20,7 @@ cases![
     panic_in_the_closure,
     panic_crosses_nested_catches,
     handler_swallows_a_panic,
-    a_throw_skips_no_catch_unwind,
+    a_throw_skips_no_panic_guard,
     forged_passengers_are_ordinary,
 ];
 
@@ -123,11 +123,11 @@ fn cleanup_replaces_the_exception(model: Model) {
 }
 
 /// Panics without printing.
-fn panic_with<T>(value: u32) -> T {
+pub fn panic_with<T>(value: u32) -> T {
     resume_unwind(Box::new(value))
 }
 
-fn panic_of<T>(body: impl FnOnce() -> T) -> Option<u32> {
+pub fn panic_of<T>(body: impl FnOnce() -> T) -> Option<u32> {
     catch_unwind(AssertUnwindSafe(body))
         .err()?
         .downcast_ref()
@@ -192,7 +192,7 @@ fn handler_swallows_a_panic(model: Model) {
 }
 
 /// The first safety rule binds `catch` too: it puts no `catch_unwind` between itself and its body.
-fn a_throw_skips_no_catch_unwind(_: Model) {
+fn a_throw_skips_no_panic_guard(_: Model) {
     let guards = || {
         let frames = Backtrace::force_capture().to_string();
         frames.matches("catch_unwind").count()

@@ -32,7 +32,7 @@ const VALUE: i32 = 0;
 const NEXT: i32 = 8;
 
 /// The value of a pair that has moved. Its `next` is the new address.
-const MOVED: i64 = -1 << 40;
+pub const MOVED: i64 = -1 << 40;
 
 #[derive(Default)]
 struct Heap {
@@ -113,24 +113,28 @@ unsafe extern "C" fn allocate(
             scanned += 1;
         }
     }
+    // Also what nothing kept alive.
+    for old in heap.spaces.last_mut().into_iter().flatten() {
+        (old.value, old.next) = (MOVED, null_mut());
+    }
     let pair = push(&mut to, Pair { value, next });
     heap.spaces.push(to);
     pair
 }
 
 /// Builds a function of two words that returns a reference.
-struct Body<'a> {
-    b: FunctionBuilder<'a>,
-    module: &'a mut SjljModule<JITModule>,
+pub struct Body<'a> {
+    pub b: FunctionBuilder<'a>,
+    pub module: &'a mut SjljModule<JITModule>,
 }
 
 impl Body<'_> {
-    fn reference(&mut self, value: Value) -> Value {
+    pub fn reference(&mut self, value: Value) -> Value {
         self.b.declare_value_needs_stack_map(value);
         value
     }
 
-    fn int(&mut self, value: i64) -> Value {
+    pub fn int(&mut self, value: i64) -> Value {
         self.b.ins().iconst(I64, value)
     }
 
@@ -146,7 +150,7 @@ impl Body<'_> {
         self.b.inst_results(call).first().copied()
     }
 
-    fn cons(&mut self, cons: FuncId, value: Value, next: Value) -> Value {
+    pub fn cons(&mut self, cons: FuncId, value: Value, next: Value) -> Value {
         let pair = self.call(cons, &[value, next]).unwrap();
         self.reference(pair)
     }
@@ -203,13 +207,13 @@ fn declare(
 /// A function's size, and the offsets of references for each return offset.
 type Layout = (FuncId, usize, Vec<(u32, Vec<u32>)>);
 
-struct Mutator {
+pub struct Mutator {
     module: SjljModule<JITModule>,
     layouts: Vec<Layout>,
 }
 
 impl Mutator {
-    fn define(&mut self, name: &str, build: impl FnOnce(&mut Body, Value, Value)) -> FuncId {
+    pub fn define(&mut self, name: &str, build: impl FnOnce(&mut Body, Value, Value)) -> FuncId {
         let module = &mut self.module;
         let id = declare(module, name, Linkage::Local, &[I64, I64], &[I64]);
         let (mut context, mut scratch) = (module.make_context(), FunctionBuilderContext::new());
@@ -243,8 +247,8 @@ impl Mutator {
         id
     }
 
-    /// Defines the program that [`expected`] mirrors, and returns its entry.
-    fn define_program(&mut self, heap: *mut Heap) -> FuncId {
+    /// Defines `cons(value, next)`, which collects.
+    fn define_cons(&mut self, heap: *mut Heap) -> FuncId {
         let allocate = declare(
             &mut self.module,
             "allocate",
@@ -252,11 +256,15 @@ impl Mutator {
             &[I64; 4],
             &[I64],
         );
-        let cons = self.define("cons", |f, value, next| {
+        self.define("cons", |f, value, next| {
             let (heap, frame) = (f.int(heap as i64), f.b.ins().get_frame_pointer(I64));
             let pair = f.call(allocate, &[heap, value, next, frame]).unwrap();
             f.b.ins().return_(&[pair]);
-        });
+        })
+    }
+
+    /// Defines the program that [`expected`] mirrors, and returns its entry.
+    fn define_program(&mut self, cons: FuncId) -> FuncId {
         // Returns a longer list for an even number, and throws it for an odd one.
         let extend = self.define("extend", |f, number, list| {
             let (odd, even) = (f.b.create_block(), f.b.create_block());
@@ -324,6 +332,19 @@ fn expected(rounds: i64) -> Vec<i64> {
 
 fn references_move_on_both_edges(model: Model) {
     const ROUNDS: i64 = 50;
+    assert_eq!(
+        run(model, ROUNDS, Mutator::define_program),
+        expected(ROUNDS)
+    );
+}
+
+/// Calls the function that `define` makes from `cons`, with `number` and an empty list. Returns the
+/// values of the resulting list, oldest first.
+pub fn run(
+    model: Model,
+    number: i64,
+    define: impl FnOnce(&mut Mutator, FuncId) -> FuncId,
+) -> Vec<i64> {
     let mut heap = Heap::default();
     let heap = &raw mut heap;
     let config = Config::default().model(model);
@@ -336,7 +357,8 @@ fn references_move_on_both_edges(model: Model) {
         module,
         layouts: Vec::new(),
     };
-    let main = mutator.define_program(heap);
+    let cons = mutator.define_cons(heap);
+    let main = define(&mut mutator, cons);
     let Mutator {
         mut module,
         layouts,
@@ -356,9 +378,9 @@ fn references_move_on_both_edges(model: Model) {
         let main: extern "C" fn(i64, *mut Pair) -> *mut Pair =
             std::mem::transmute(module.get_finalized_function(main));
         let pairs =
-            std::iter::successors(main(ROUNDS, null_mut()).as_ref(), |pair| pair.next.as_ref());
+            std::iter::successors(main(number, null_mut()).as_ref(), |pair| pair.next.as_ref());
         pairs.map(|pair| pair.value).collect()
     };
     values.reverse();
-    assert_eq!(values, expected(ROUNDS));
+    values
 }

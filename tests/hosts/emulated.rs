@@ -11,6 +11,7 @@ mod chains;
 mod collector;
 mod fibers;
 mod frames;
+mod guide;
 mod hooks;
 mod jit;
 mod matcher;
@@ -24,7 +25,7 @@ fn main() {
         hooks::CASES,
         matcher::CASES,
     ];
-    for case in cases.into_iter().flatten() {
+    for case in cases.into_iter().chain(guide::MODULES).flatten() {
         for &model in case.models {
             println!("{}", case.name(model));
             (case.run)(model);

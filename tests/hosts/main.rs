@@ -12,6 +12,9 @@ mod chains;
 mod collector;
 mod fibers;
 mod frames;
+mod guide;
+mod guide_objects;
+mod guide_text;
 mod hooks;
 mod jit;
 #[cfg(target_os = "linux")]
@@ -48,7 +51,9 @@ fn main() {
         run: hooks::nothing_catches,
     };
     let mut trials = Vec::from(aarch64::trials());
-    for case in modules.into_iter().flatten() {
+    trials.extend(guide_objects::trials());
+    trials.push(guide_text::trial());
+    for case in modules.into_iter().chain(guide::MODULES).flatten() {
         trials.extend(isolated(case, |_, child| {
             child.success()?.stdout_has("finished")
         }));
