@@ -9,6 +9,7 @@ mod libraries;
 mod personality;
 mod portability;
 mod runtimes;
+mod shadow_stack;
 mod tables;
 
 fn main() {
@@ -18,6 +19,7 @@ fn main() {
         libraries::trials,
         personality::trials,
         portability::trials,
+        shadow_stack::trials,
         tables::trials,
     ];
     support::run_trials(modules.into_iter().flat_map(|trials| trials()))

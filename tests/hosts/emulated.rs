@@ -15,6 +15,7 @@ mod guide;
 mod hooks;
 mod jit;
 mod matcher;
+mod shadow_stack;
 
 fn main() {
     let cases = [
@@ -24,6 +25,7 @@ fn main() {
         fibers::CASES,
         hooks::CASES,
         matcher::CASES,
+        shadow_stack::CASES,
     ];
     for case in cases.into_iter().chain(guide::MODULES).flatten() {
         for &model in case.models {

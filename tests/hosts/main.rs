@@ -20,6 +20,7 @@ mod jit;
 #[cfg(target_os = "linux")]
 mod load;
 mod matcher;
+mod shadow_stack;
 
 use std::env;
 use std::process::{self, Command};
@@ -44,6 +45,7 @@ fn main() {
         #[cfg(target_os = "linux")]
         load::CASES,
         matcher::CASES,
+        shadow_stack::CASES,
     ];
     let uncaught = Case {
         path: "hosts::hooks::nothing_catches",
