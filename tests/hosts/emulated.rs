@@ -7,6 +7,7 @@
 mod cases;
 
 mod catching;
+mod chain_changes;
 mod chains;
 mod collector;
 mod fibers;
@@ -20,6 +21,7 @@ mod shadow_stack;
 fn main() {
     let cases = [
         catching::CASES,
+        chain_changes::CASES,
         chains::CASES,
         collector::CASES,
         fibers::CASES,

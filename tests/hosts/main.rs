@@ -7,7 +7,9 @@ mod cases;
 mod support;
 
 mod aarch64;
+mod abort;
 mod catching;
+mod chain_changes;
 mod chains;
 mod collector;
 mod fibers;
@@ -20,6 +22,8 @@ mod jit;
 #[cfg(target_os = "linux")]
 mod load;
 mod matcher;
+mod panic_abort;
+mod repl;
 mod shadow_stack;
 
 use std::env;
@@ -37,7 +41,9 @@ const CHILD: &str = "SJLJ_TEST_CHILD";
 
 fn main() {
     let modules = [
+        abort::CASES,
         catching::CASES,
+        chain_changes::CASES,
         chains::CASES,
         collector::CASES,
         fibers::CASES,
@@ -46,6 +52,7 @@ fn main() {
         load::CASES,
         matcher::CASES,
         shadow_stack::CASES,
+        repl::CASES,
     ];
     let uncaught = Case {
         path: "hosts::hooks::nothing_catches",
@@ -72,6 +79,15 @@ fn main() {
         );
         child.aborts()?.stderr_has("uncaught exception with tag 77")
     }));
+    for case in abort::ABORTING {
+        trials.extend(isolated(case, |_, child| {
+            ensure!(child.stdout == "caught 1\n", "{child}");
+            child
+                .aborts()?
+                .stderr_has("without exception support, with tag 2")
+        }));
+    }
+    trials.push(panic_abort::trial());
     run_trials(trials)
 }
 
