@@ -4,7 +4,7 @@
 use core::ffi::{c_int, c_void};
 
 use crate::abi::symbol;
-use crate::host::catch_exceptions;
+use crate::catching::catch_exceptions;
 use crate::raise::{Origin, raise};
 use crate::storage::{GLOBAL_CHAIN, HOOKS};
 use crate::thread::thread_chain;
@@ -192,9 +192,6 @@ pub(crate) fn symbol(name: &str, chain_is_global: bool) -> Option<*const u8> {
         symbol::SET_UNCAUGHT_HOOK => crate::set_uncaught_hook as _,
         symbol::GLOBAL_HEAD => (&raw const GLOBAL_CHAIN).cast(),
         symbol::HOOKS => (&raw const HOOKS).cast(),
-        #[cfg(feature = "std")]
-        _ => return crate::unwind::symbol(name),
-        #[cfg(not(feature = "std"))]
         _ => return None,
     })
 }

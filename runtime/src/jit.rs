@@ -32,7 +32,12 @@ impl Code {
             // Only whether it resolves matters.
             (Self::Aborting, symbol::ABORT_MODEL) => Some(message::ABORT_MODEL.as_ptr()),
             #[cfg(can_jump)]
-            _ => crate::exports::symbol(name, self == Self::JumpingOnGlobalChain),
+            _ => {
+                let address = crate::exports::symbol(name, self == Self::JumpingOnGlobalChain);
+                #[cfg(feature = "std")]
+                let address = address.or_else(|| crate::unwind::symbol(name));
+                address
+            }
             #[cfg(not(can_jump))]
             _ => None,
         }

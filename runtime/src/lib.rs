@@ -63,22 +63,28 @@ pub mod lsda;
 
 mod exception;
 mod fatal;
+mod hook_table;
 mod hooks;
 mod lock;
 mod storage;
 
 pub use exception::Exception;
-pub use hooks::{JumpHook, ThrowHook, set_jump_hook, set_throw_hook, set_uncaught_hook};
+pub use hook_table::{JumpHook, ThrowHook};
+pub use hooks::{set_jump_hook, set_throw_hook, set_uncaught_hook};
 
 // Other architectures have the abort model only, which needs none of this.
 #[cfg(can_jump)]
 mod arch;
+#[cfg(can_jump)]
+mod catching;
 #[cfg(can_jump)]
 mod chain;
 #[cfg(can_jump)]
 mod exports;
 #[cfg(can_jump)]
 mod host;
+#[cfg(can_jump)]
+mod landing;
 #[cfg(can_jump)]
 mod on_exit;
 #[cfg(can_jump)]
@@ -92,6 +98,7 @@ mod unwind;
 
 #[cfg(can_jump)]
 pub use {
-    chain::{Chain, swap_chain, with_chain},
+    chain::Chain,
     host::{catch, throw, throwing},
+    thread::{swap_chain, with_chain},
 };

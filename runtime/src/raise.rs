@@ -1,9 +1,9 @@
 //! Getting an exception to the newest context.
 
-use crate::abi::{DirectContext, LLVM_LINK, message};
-use crate::fatal::fatal;
+use crate::abi::LLVM_LINK;
+use crate::landing::{jump_to_direct, land};
 use crate::storage::HOOKS;
-use crate::{Chain, Exception, arch};
+use crate::{Chain, Exception};
 
 /// Whether the throw hook has yet to see an exception.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -59,45 +59,9 @@ unsafe extern "C" fn raise_slowly(
         }
         _ => {
             if head == 0 {
-                uncaught(&exception);
+                crate::landing::uncaught(&exception);
             }
-            fatal(format_args!("{}{tag}", message::NO_UNWINDER))
+            crate::fatal::fatal(format_args!("{}{tag}", crate::abi::message::NO_UNWINDER))
         }
     }
-}
-
-/// Runs the jump hook, then lands in the direct-model context at `link`.
-///
-/// # Safety
-///
-/// As for [`raise`], and `link` is the head of `chain`.
-pub(crate) unsafe fn jump_to_direct(chain: &Chain, link: u64, exception: Exception) -> ! {
-    // SAFETY: the caller's contract.
-    unsafe {
-        HOOKS.before_jump(
-            &exception,
-            &raw const (*(link as *const DirectContext)).jump,
-        );
-        land(chain, link, exception)
-    }
-}
-
-#[inline(always)]
-unsafe fn land(chain: &Chain, link: u64, exception: Exception) -> ! {
-    let context = link as *mut DirectContext;
-    // SAFETY: the context is live (rule 2), and the frames below it may vanish (rule 1).
-    unsafe {
-        chain.head.set((*context).previous);
-        (*context).tag = exception.tag;
-        arch::jump(&raw const (*context).jump, exception.payload)
-    }
-}
-
-pub(crate) fn uncaught(exception: &Exception) -> ! {
-    let mut prefix = message::ABORT_MODEL;
-    if !crate::hooks::jumps_are_forbidden() {
-        HOOKS.on_uncaught(exception);
-        prefix = message::UNCAUGHT;
-    }
-    fatal(format_args!("{prefix}{}", exception.tag))
 }

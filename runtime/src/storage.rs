@@ -5,7 +5,7 @@
 //! definition, even among libraries opened with `RTLD_LOCAL`; with a chain each, a throw in one
 //! would skip the other's handlers.
 
-use crate::hooks::Hooks;
+use crate::hook_table::Hooks;
 
 cfg_select! {
     all(can_jump, target_os = "linux") => {
@@ -42,5 +42,19 @@ cfg_select! {
         #[unsafe(export_name = "sjlj_v1_hooks")]
         // SAFETY: atomics that are zero, for no hook.
         pub(crate) static HOOKS: Hooks = unsafe { core::mem::zeroed() };
+    }
+}
+
+#[cfg(can_jump)]
+impl crate::Chain {
+    /// The chain of code compiled for a plain global.
+    ///
+    /// # Safety
+    ///
+    /// One thread at a time uses it.
+    pub unsafe fn global() -> &'static Self {
+        let chain = &raw const GLOBAL_CHAIN;
+        // SAFETY: it is only ever shared, and the caller rules out races on its cell.
+        unsafe { &*chain }
     }
 }

@@ -5,10 +5,10 @@
 
 use core::ffi::{c_int, c_void};
 
+use super::itanium::{Header, Reason, Stop};
 use super::personality::{__gcc_personality_sj0, is_ours, receive, sjlj_v1_personality};
 use super::phases::{self, llvm_context};
-use super::record::{self, Header};
-use super::{Reason, Stop};
+use super::record;
 use crate::Exception;
 use crate::abi::{LLVM_LINK, LlvmContext, PersonalityContext, SELECTOR};
 use crate::storage::HOOKS;

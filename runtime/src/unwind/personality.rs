@@ -3,11 +3,11 @@
 use core::ffi::c_int;
 use core::mem::transmute;
 
-use super::record::{self, Header};
-use super::{
+use super::itanium::{
     Actions, CONTINUE_UNWIND, FATAL_PHASE1_ERROR, FATAL_PHASE2_ERROR, FORCE_UNWIND, HANDLER_FOUND,
-    INSTALL_CONTEXT, Reason, SEARCH_PHASE,
+    Header, INSTALL_CONTEXT, Reason, SEARCH_PHASE,
 };
+use super::record;
 use crate::Exception;
 use crate::abi::{LLVM_LINK, LlvmContext, PersonalityContext, SELECTOR, TagEntry};
 use crate::lsda::{Lsda, Malformed, Source};

@@ -3,16 +3,16 @@
 use core::ffi::c_void;
 use core::mem::{replace, transmute};
 
-use super::personality::{Verdict, is_ours, our_verdict, sjlj_v1_personality};
-use super::record::{self, Header, Record};
-use super::{
+use super::itanium::{
     AT_END_OF_STACK, Actions, CLEANUP_PHASE, CONTINUE_UNWIND, END_OF_STACK, FATAL_PHASE1_ERROR,
-    FATAL_PHASE2_ERROR, FORCE_UNWIND, HANDLER_FOUND, HANDLER_FRAME, INSTALL_CONTEXT, NO_REASON,
-    Personality, Reason, SEARCH_PHASE, Stop,
+    FATAL_PHASE2_ERROR, FORCE_UNWIND, HANDLER_FOUND, HANDLER_FRAME, Header, INSTALL_CONTEXT,
+    NO_REASON, Personality, Reason, SEARCH_PHASE, Stop,
 };
+use super::personality::{Verdict, is_ours, our_verdict, sjlj_v1_personality};
+use super::record::{self, Record};
 use crate::abi::{LLVM_LINK, LlvmContext, PersonalityContext, SELECTOR};
 use crate::fatal::fatal;
-use crate::raise::{jump_to_direct, uncaught};
+use crate::landing::{jump_to_direct, uncaught};
 use crate::storage::HOOKS;
 use crate::{Chain, Exception, arch};
 

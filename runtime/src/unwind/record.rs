@@ -6,21 +6,10 @@
 
 use std::boxed::Box;
 
-use super::{FOREIGN_EXCEPTION_CAUGHT, Reason, foreign};
+use super::foreign;
+use super::itanium::{FOREIGN_EXCEPTION_CAUGHT, Header, Reason};
 use crate::Exception;
 use crate::exception::Passenger;
-
-/// `_Unwind_Exception`.
-#[repr(C, align(16))]
-#[derive(Clone, Copy)]
-pub(super) struct Header {
-    pub(super) class: u64,
-    pub(super) cleanup: Option<unsafe extern "C" fn(Reason, *mut Header)>,
-    /// The stop function of a forced unwind, or 0.
-    pub(super) stop: u64,
-    /// The link that the search found, or the stop function's argument.
-    pub(super) handler: u64,
-}
 
 /// An [`Exception`] as the unwinder sees it.
 #[repr(C)]

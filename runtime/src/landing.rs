@@ -1,0 +1,43 @@
+//! The ends of a throw that both models share: a direct-model context, or nothing.
+
+use crate::abi::{DirectContext, message};
+use crate::fatal::fatal;
+use crate::storage::HOOKS;
+use crate::{Chain, Exception, arch};
+
+/// Runs the jump hook, then lands in the direct-model context at `link`.
+///
+/// # Safety
+///
+/// The [safety rules](crate#safety-rules) hold, and `link` is the head of `chain`.
+pub(crate) unsafe fn jump_to_direct(chain: &Chain, link: u64, exception: Exception) -> ! {
+    // SAFETY: the caller's contract.
+    unsafe {
+        HOOKS.before_jump(
+            &exception,
+            &raw const (*(link as *const DirectContext)).jump,
+        );
+        land(chain, link, exception)
+    }
+}
+
+/// [`jump_to_direct`] without the hook, under the same contract.
+#[inline(always)]
+pub(crate) unsafe fn land(chain: &Chain, link: u64, exception: Exception) -> ! {
+    let context = link as *mut DirectContext;
+    // SAFETY: the context is live (rule 2), and the frames below it may vanish (rule 1).
+    unsafe {
+        chain.head.set((*context).previous);
+        (*context).tag = exception.tag;
+        arch::jump(&raw const (*context).jump, exception.payload)
+    }
+}
+
+pub(crate) fn uncaught(exception: &Exception) -> ! {
+    let mut prefix = message::ABORT_MODEL;
+    if !crate::hooks::jumps_are_forbidden() {
+        HOOKS.on_uncaught(exception);
+        prefix = message::UNCAUGHT;
+    }
+    fatal(format_args!("{prefix}{}", exception.tag))
+}
