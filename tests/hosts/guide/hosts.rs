@@ -19,7 +19,7 @@ const NOT_A_DIGIT: u32 = 1;
 extern "C" fn digit_at(number: u64, index: usize) -> u64 {
     let body = || {
         let text = number.to_string(); // Dropped before the throw.
-        let digit = text.bytes().nth(index);
+        let digit = text.as_bytes().get(index);
         let digit = digit.ok_or(Exception::new(NOT_A_DIGIT, [index, 0]))?;
         Ok(u64::from(digit - b'0'))
     };
