@@ -8,6 +8,8 @@ mod errors;
 mod linking;
 mod options;
 mod outputs;
+mod run_lines;
+mod with_main;
 
 use std::fs;
 use std::path::PathBuf;
@@ -23,6 +25,8 @@ fn main() {
         outputs::trials,
         linking::trials,
         chains::trials,
+        run_lines::trials,
+        with_main::trials,
     ];
     support::run_trials(suites.into_iter().flat_map(|trials| trials()))
 }
