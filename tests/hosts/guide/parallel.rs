@@ -61,7 +61,7 @@ fn unlowered_handlers_are_refused(model: Model) {
         .collect();
     let refused = module.define_function_bytes(id, 16, code.code_buffer(), &relocs);
     let message = refused.unwrap_err().to_string();
-    assert!(message.contains("sjlj_caught_tag"), "{message}");
+    assert!(message.contains("define_compiled"), "{message}");
 
     define_in_parallel(module, vec![(id, function)]).unwrap();
     check_guard(module, id);
