@@ -24,13 +24,23 @@
 //! The functions here cite these rules by number.
 //!
 //! 1. **No skipped Rust frame has work left.** It owns no value with a destructor and is not
-//!    inside [`catch_unwind`], a thread scope or any other function that counts on regaining
-//!    control. [`throwing`] gets a helper's own frames out of the way first.
+//!    inside [`catch_unwind`], the closure of [`throwing`], a thread scope or any other function
+//!    that counts on regaining control. [`throwing`] gets a helper's own frames out of the way first.
 //! 2. **A chain belongs to one running stack.** Every context on it is in a live frame of the
-//!    stack that throws. Code that switches stacks switches chains with [`swap_chain`] or
-//!    [`Chain::swap`], and no `longjmp` or foreign unwinder leaves a frame that is inside a try.
+//!    stack that throws. Code that switches stacks switches chains with [`with_chain`],
+//!    [`swap_chain`] or [`Chain::swap`]. Generated code may call `sjlj_swap_chain` anywhere, but its
+//!    other calls return, or throw, with the chain that they were entered with. No `longjmp`,
+//!    foreign unwinder or throw on another chain leaves a frame that is inside a try.
 //! 3. **Everyone uses the same chain.** Hosts throw and catch on the chain that the generated
 //!    code was configured with: the free functions for the thread's, [`Chain`] for any other.
+//! 4. **A throw leaves only through calls that may throw.** It does not leave a signal handler, a
+//!    matcher, or a function that was promised not to throw.
+//! 5. **A foreign exception lives while a handler holds it.** Once another language's exception
+//!    has landed in generated code or a [`catch`], its header stays valid until it is thrown again
+//!    or given to `sjlj_unwind_delete_exception`, through the same copy of this runtime.
+//!
+//! Any [`Exception`] may be thrown. One that merely looks like a panic or a foreign exception, or is
+//! a copy of one that has ended, is an ordinary exception.
 //!
 //! # Features
 //!
@@ -53,22 +63,30 @@ pub mod lsda;
 
 mod exception;
 mod fatal;
+mod hook_table;
 mod hooks;
 mod lock;
 mod storage;
 
 pub use exception::Exception;
-pub use hooks::{JumpHook, ThrowHook, set_jump_hook, set_throw_hook, set_uncaught_hook};
+pub use hook_table::{JumpHook, ThrowHook};
+pub use hooks::{set_jump_hook, set_throw_hook, set_uncaught_hook};
 
 // Other architectures have the abort model only, which needs none of this.
 #[cfg(can_jump)]
 mod arch;
+#[cfg(can_jump)]
+mod catching;
 #[cfg(can_jump)]
 mod chain;
 #[cfg(can_jump)]
 mod exports;
 #[cfg(can_jump)]
 mod host;
+#[cfg(can_jump)]
+mod landing;
+#[cfg(can_jump)]
+mod on_exit;
 #[cfg(can_jump)]
 mod panics;
 #[cfg(can_jump)]
@@ -80,6 +98,7 @@ mod unwind;
 
 #[cfg(can_jump)]
 pub use {
-    chain::{Chain, swap_chain},
+    chain::Chain,
     host::{catch, throw, throwing},
+    thread::{swap_chain, with_chain},
 };

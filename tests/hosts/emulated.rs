@@ -12,9 +12,11 @@ mod chains;
 mod collector;
 mod fibers;
 mod frames;
+mod guide;
 mod hooks;
 mod jit;
 mod matcher;
+mod shadow_stack;
 
 fn main() {
     let cases = [
@@ -25,8 +27,9 @@ fn main() {
         fibers::CASES,
         hooks::CASES,
         matcher::CASES,
+        shadow_stack::CASES,
     ];
-    for case in cases.into_iter().flatten() {
+    for case in cases.into_iter().chain(guide::MODULES).flatten() {
         for &model in case.models {
             println!("{}", case.name(model));
             (case.run)(model);

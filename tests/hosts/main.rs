@@ -14,6 +14,9 @@ mod chains;
 mod collector;
 mod fibers;
 mod frames;
+mod guide;
+mod guide_objects;
+mod guide_text;
 mod hooks;
 mod jit;
 #[cfg(target_os = "linux")]
@@ -21,6 +24,7 @@ mod load;
 mod matcher;
 mod panic_abort;
 mod repl;
+mod shadow_stack;
 
 use std::env;
 use std::process::{self, Command};
@@ -47,6 +51,7 @@ fn main() {
         #[cfg(target_os = "linux")]
         load::CASES,
         matcher::CASES,
+        shadow_stack::CASES,
         repl::CASES,
     ];
     let uncaught = Case {
@@ -55,7 +60,9 @@ fn main() {
         run: hooks::nothing_catches,
     };
     let mut trials = Vec::from(aarch64::trials());
-    for case in modules.into_iter().flatten() {
+    trials.extend(guide_objects::trials());
+    trials.push(guide_text::trial());
+    for case in modules.into_iter().chain(guide::MODULES).flatten() {
         trials.extend(isolated(case, |_, child| {
             child.success()?.stdout_has("finished")
         }));
