@@ -60,7 +60,16 @@ impl Jit {
         signature: Signature,
         build: impl FnOnce(&mut Body) -> Result<()>,
     ) -> Result<FuncId> {
-        let id = self.module.declare_anonymous_function(&signature)?;
+        self.build(signature, build)?;
+        self.define_built()
+    }
+
+    /// Leaves a function in `context`, for passes to run on before it is defined.
+    pub fn build(
+        &mut self,
+        signature: Signature,
+        build: impl FnOnce(&mut Body) -> Result<()>,
+    ) -> Result<()> {
         self.context.clear();
         self.context.func.signature = signature;
         let mut scratch = FunctionBuilderContext::new();
@@ -77,6 +86,12 @@ impl Jit {
         build(&mut body)?;
         body.scopes.finish()?;
         body.b.finalize(body.module.target_config());
+        Ok(())
+    }
+
+    pub fn define_built(&mut self) -> Result<FuncId> {
+        let signature = &self.context.func.signature;
+        let id = self.module.declare_anonymous_function(signature)?;
         self.module.define_function(id, &mut self.context)?;
         Ok(id)
     }
