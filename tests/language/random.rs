@@ -1,12 +1,18 @@
 //! Random nests of `try`, loops and exits, built with `Scopes` and checked against an interpreter.
 //!
 //! A program has one variable. Every step stirs it and copies it to memory, and every decision
-//! depends on it, so one wrong turn or one stale value changes the outcome.
+//! depends on it, so one wrong turn or one stale value changes the outcome. Some programs have
+//! a matcher, and more functions, which Cranelift inlines.
+
+use std::borrow::Cow;
 
 use anyhow::{Result, ensure};
 use cranelift_sjlj::builder::{Clause, Label};
+use cranelift_sjlj::codegen::inline::{Inline, InlineCommand};
 use cranelift_sjlj::codegen::ir::types::{I32, I64};
-use cranelift_sjlj::codegen::ir::{ExceptionTag, InstBuilder, MemFlagsData, Value};
+use cranelift_sjlj::codegen::ir::{
+    ExceptionTag, ExternalName, FuncRef, Function, Inst, InstBuilder, MemFlagsData, Opcode, Value,
+};
 use cranelift_sjlj::codegen::isa::CallConv;
 use cranelift_sjlj::frontend::Variable;
 use cranelift_sjlj::module::{FuncId, Module};
@@ -18,7 +24,9 @@ use libtest_mimic::Trial;
 use crate::jit::{Body, Jit, MODELS, signature};
 use crate::support::trial;
 
+/// How many programs each test runs.
 const PROGRAMS: u64 = 20;
+const INLINED_PROGRAMS: u64 = 60;
 const INPUTS: usize = 40;
 const STIR: usize = 0x9e37_79b9_7f4a_7c15;
 
@@ -29,12 +37,27 @@ enum Step {
         tag: u32,
         is_indirect: bool,
     },
+    /// Passes the variable through the program's function with this index.
+    Invoke(usize),
     /// Exits if the variable says so.
     MayExit(Exit),
     /// Exits, leaving what follows unreachable.
     Exit(Exit),
     Twice(Vec<Step>),
-    Try(Vec<Step>, Vec<(Option<u32>, Vec<Step>)>, Option<Vec<Step>>),
+    Try(Vec<Step>, Vec<(Catch, Vec<Step>)>, Option<Vec<Step>>),
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Catch {
+    All,
+    Tag(u32),
+    /// The context is the variable, as it is when the statement begins.
+    WithContext(u32),
+}
+
+/// Is equality for a context of 0.
+extern "C" fn matches(context: usize, tag: u32, thrown: u32, _: usize, _: usize) -> bool {
+    (context % 3 + tag as usize) % 3 == thrown as usize
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -47,7 +70,19 @@ enum Exit {
     Continue(usize),
 }
 
-fn generate(rng: &mut Rng, height: u32, loops: usize, in_catch: bool) -> Vec<Step> {
+/// What the steps at some place may refer to.
+#[derive(Clone, Copy, Default)]
+struct Place {
+    loops: usize,
+    in_catch: bool,
+    functions: usize,
+    has_matcher: bool,
+}
+
+fn generate(rng: &mut Rng, height: u32, place: Place) -> Vec<Step> {
+    let Place {
+        loops, in_catch, ..
+    } = place;
     let step = |rng: &mut Rng| {
         let exit = match rng.u8(..5) {
             0 if in_catch => Exit::Rethrow,
@@ -56,25 +91,91 @@ fn generate(rng: &mut Rng, height: u32, loops: usize, in_catch: bool) -> Vec<Ste
             3 => Exit::Return,
             _ => Exit::Throw(rng.u32(..3)),
         };
-        let inner = |rng: &mut Rng, in_catch| generate(rng, height - 1, loops, in_catch);
+        let inner =
+            |rng: &mut Rng, in_catch| generate(rng, height - 1, Place { in_catch, ..place });
+        let catch = |rng: &mut Rng| match rng.u32(..4) {
+            3 => Catch::All,
+            tag if place.has_matcher && rng.bool() => Catch::WithContext(tag),
+            tag => Catch::Tag(tag),
+        };
         match rng.u8(..if height == 0 { 7 } else { 20 }) {
+            0..7 if place.functions > 0 && rng.bool() => Step::Invoke(rng.usize(..place.functions)),
             0..3 => Step::Call {
                 tag: rng.u32(..3),
                 is_indirect: rng.bool(),
             },
             3..6 => Step::MayExit(exit),
             6 => Step::Exit(exit),
-            7..10 => Step::Twice(generate(rng, height - 1, loops + 1, in_catch)),
+            7..10 => {
+                let loops = loops + 1;
+                Step::Twice(generate(rng, height - 1, Place { loops, ..place }))
+            }
             _ => Step::Try(
                 inner(rng, in_catch),
                 (0..rng.u8(..3))
-                    .map(|_| (Some(rng.u32(..4)).filter(|&tag| tag < 3), inner(rng, true)))
+                    .map(|_| (catch(rng), inner(rng, true)))
                     .collect(),
                 (rng.u8(..3) > 0).then(|| inner(rng, in_catch)),
             ),
         }
     };
     (0..rng.u8(1..3)).map(|_| step(rng)).collect()
+}
+
+#[derive(Debug)]
+struct Program {
+    /// Each may invoke the earlier ones. The last is the one to run.
+    functions: Vec<Vec<Step>>,
+    inlines: bool,
+}
+
+impl Program {
+    fn nested(rng: &mut Rng) -> Self {
+        // The `finally` gives every program a context.
+        let [body, finally] = [3, 1].map(|height| generate(rng, height, Place::default()));
+        Self {
+            functions: vec![vec![Step::Try(body, Vec::new(), Some(finally))]],
+            inlines: false,
+        }
+    }
+
+    fn inlined(rng: &mut Rng) -> Self {
+        let function = |functions| {
+            let place = Place {
+                functions,
+                has_matcher: true,
+                ..Place::default()
+            };
+            let in_catch = Place {
+                in_catch: true,
+                ..place
+            };
+            let catch = match (functions, rng.u32(..3)) {
+                (0, tag) => Catch::WithContext(tag),
+                (_, tag) => Catch::Tag(tag),
+            };
+            let catches = vec![(catch, generate(rng, 0, in_catch))];
+            vec![Step::Try(generate(rng, 1, place), catches, None)]
+        };
+        Self {
+            functions: (0..3).map(function).collect(),
+            inlines: true,
+        }
+    }
+
+    /// How the program ends, and the interpreter as it is then.
+    fn run(&self, input: usize) -> (Abrupt, Interpreter<'_>) {
+        let mut interpreter = Interpreter {
+            program: self,
+            state: input,
+            stored: 0,
+            passed_context: None,
+            depth: 0,
+            catches_that_inheritance_would_lose: 0,
+        };
+        let ending = interpreter.invoke(self.functions.len() - 1);
+        (ending, interpreter)
+    }
 }
 
 /// How a list of steps ends, other than by reaching its end.
@@ -86,13 +187,52 @@ enum Abrupt {
     Continue(usize),
 }
 
-struct Interpreter {
+struct Interpreter<'a> {
+    program: &'a Program,
     state: usize,
+    /// The copy in memory.
+    stored: usize,
+    /// How many functions are running.
+    depth: usize,
+    /// The context of the last clause that the exception in flight passed, and its depth.
+    passed_context: Option<(usize, usize)>,
+    /// Catches by a clause with no context, which would not match with that of a callee's clause.
+    catches_that_inheritance_would_lose: usize,
 }
 
-impl Interpreter {
+impl Interpreter<'_> {
     fn stir(&mut self, salt: usize) {
         self.state = (self.state ^ salt).wrapping_mul(STIR).rotate_left(17);
+        self.stored = self.state;
+        self.passed_context = None;
+    }
+
+    /// A function has a variable of its own, so the caller's stays as it is.
+    fn invoke(&mut self, function: usize) -> Abrupt {
+        let callers = self.state;
+        self.depth += 1;
+        let ending = self.run(&self.program.functions[function], 0, None).err();
+        self.depth -= 1;
+        let state = std::mem::replace(&mut self.state, callers);
+        ending.unwrap_or(Abrupt::Return(state))
+    }
+
+    fn catches(&mut self, clause: Catch, context: usize, thrown: u32) -> bool {
+        let passed = self.passed_context.take();
+        match clause {
+            Catch::All => true,
+            Catch::Tag(tag) => {
+                let is_lost = passed.is_some_and(|(inherited, depth)| {
+                    depth > self.depth && tag == thrown && !matches(inherited, tag, thrown, 0, 0)
+                });
+                self.catches_that_inheritance_would_lose += usize::from(is_lost);
+                tag == thrown
+            }
+            Catch::WithContext(tag) => {
+                self.passed_context = Some((context, self.depth));
+                matches(context, tag, thrown, 0, 0)
+            }
+        }
     }
 
     fn run(
@@ -115,6 +255,10 @@ impl Interpreter {
                 Step::Call { .. } | Step::MayExit(_) if state & 1 == 0 => {}
                 Step::Call { tag, .. } => return Err(abrupt(Exit::Throw(tag))),
                 Step::MayExit(exit) | Step::Exit(exit) => return Err(abrupt(exit)),
+                Step::Invoke(function) => match self.invoke(function) {
+                    Abrupt::Return(result) => self.state = result,
+                    thrown => return Err(thrown),
+                },
                 Step::Twice(ref body) => {
                     for _ in 0..2 {
                         match self.run(body, loops + 1, caught) {
@@ -129,7 +273,7 @@ impl Interpreter {
                     if let Err(Abrupt::Throw(thrown)) = outcome
                         && let Some(index) = catches
                             .iter()
-                            .position(|c| c.0.is_none_or(|tag| tag == thrown.tag))
+                            .position(|c| self.catches(c.0, state, thrown.tag))
                     {
                         for salt in [
                             index,
@@ -154,6 +298,7 @@ struct Translator<'a, 'b> {
     f: &'a mut Body<'b>,
     state: Variable,
     thrower: FuncId,
+    functions: &'a [(FuncId, Function)],
     /// For `break` and `continue`.
     loops: Vec<[Label; 2]>,
 }
@@ -177,6 +322,11 @@ impl Translator<'_, '_> {
             let state = self.stir(one);
             match *step {
                 Step::Call { tag, is_indirect } => self.call(tag, is_indirect, state)?,
+                Step::Invoke(function) => {
+                    let args = [state, self.f.params[1]];
+                    let results = self.f.call(self.functions[function].0, &args)?;
+                    self.f.b.def_var(self.state, results[0]);
+                }
                 Step::MayExit(exit) => {
                     let is_odd = self.f.b.ins().band(state, one);
                     self.f
@@ -189,8 +339,13 @@ impl Translator<'_, '_> {
                 }
                 Step::Twice(ref body) => self.twice(body)?,
                 Step::Try(ref body, ref catches, ref finally) => {
-                    let clause = |tag| Clause::Catch(ExceptionTag::from_u32(tag));
-                    let clauses = catches.iter().map(|c| c.0.map_or(Clause::CatchAll, clause));
+                    let clauses = catches.iter().map(|catch| match catch.0 {
+                        Catch::All => Clause::CatchAll,
+                        Catch::Tag(tag) => Clause::Catch(ExceptionTag::from_u32(tag)),
+                        Catch::WithContext(tag) => {
+                            Clause::CatchWithContext(ExceptionTag::from_u32(tag), state)
+                        }
+                    });
                     let clauses: Vec<_> = clauses
                         .chain(finally.iter().map(|_| Clause::Finally))
                         .collect();
@@ -273,18 +428,44 @@ fn leave(f: &mut Body, exit: Exit, state: Value, loops: &[[Label; 2]]) -> Result
     Ok(())
 }
 
-fn check(model: Model, call_conv: CallConv, seed: u64) -> Result<()> {
+/// Inlines every call of these functions.
+struct Inliner<'a>(&'a [(FuncId, Function)]);
+
+impl Inline for Inliner<'_> {
+    fn inline(
+        &mut self,
+        caller: &Function,
+        _: Inst,
+        _: Opcode,
+        callee: FuncRef,
+        _: &[Value],
+    ) -> InlineCommand<'_> {
+        let ExternalName::User(name) = caller.dfg.ext_funcs[callee].name else {
+            return InlineCommand::KeepCall;
+        };
+        let id = FuncId::from_u32(caller.params.user_named_funcs()[name].index);
+        match self.0.iter().find(|function| function.0 == id) {
+            Some((_, callee)) => InlineCommand::Inline {
+                callee: Cow::Borrowed(callee),
+                visit_callee: false,
+            },
+            None => InlineCommand::KeepCall,
+        }
+    }
+}
+
+type Generator = fn(&mut Rng) -> Program;
+
+fn check(model: Model, call_conv: CallConv, generate: Generator, seed: u64) -> Result<()> {
     let mut rng = Rng::with_seed(seed);
-    // The `finally` gives every program a context.
-    let body = generate(&mut rng, 3, 0, false);
-    let program = [Step::Try(
-        body,
-        Vec::new(),
-        Some(generate(&mut rng, 1, 0, false)),
-    )];
+    let program = generate(&mut rng);
     let opt_level = if rng.bool() { "speed" } else { "none" };
 
-    let mut jit = Jit::new(Config::default().model(model), opt_level, &[])?;
+    let mut config = Config::default().model(model);
+    if program.inlines {
+        config = config.matcher("matches");
+    }
+    let mut jit = Jit::new(config, opt_level, &[("matches", matches as _)])?;
     let thrower = jit.define(signature(call_conv, &[I32, I64], &[]), |f| {
         let (tag, state) = (f.params[0], f.params[1]);
         let (is_odd, inverse) = (f.b.ins().band_imm_u(state, 1), f.b.ins().bnot(state));
@@ -299,40 +480,54 @@ fn check(model: Model, call_conv: CallConv, seed: u64) -> Result<()> {
     } else {
         call_conv
     };
-    let tested = jit.define(signature(own_conv, &[I64; 2], &[I64]), |f| {
-        let state = f.b.declare_var(I64);
-        f.b.def_var(state, f.params[0]);
-        Translator {
-            f,
-            state,
-            thrower,
-            loops: Vec::new(),
-        }
-        .steps(&program)?;
-        let result = f.b.use_var(state);
-        f.return_(result)
-    })?;
+    let mut functions = Vec::new();
+    for steps in &program.functions {
+        jit.build(signature(own_conv, &[I64; 2], &[I64]), |f| {
+            let state = f.b.declare_var(I64);
+            f.b.def_var(state, f.params[0]);
+            Translator {
+                f,
+                state,
+                thrower,
+                functions: &functions,
+                loops: Vec::new(),
+            }
+            .steps(steps)?;
+            let result = f.b.use_var(state);
+            f.return_(result)
+        })?;
+        jit.context.inline(Inliner(&functions))?;
+        let function = jit.context.func.clone();
+        functions.push((jit.define_built()?, function));
+    }
+    let tested = functions[functions.len() - 1].0;
     let entry = jit.entry(|f| {
         let results = f.call(tested, &f.params.clone())?;
         f.return_(results[0])
     })?;
 
     for input in 0..INPUTS {
-        let mut oracle = Interpreter { state: input };
-        let expected = oracle
-            .run(&program, 0, None)
-            .err()
-            .unwrap_or(Abrupt::Return(oracle.state));
+        let (expected, oracle) = program.run(input);
         let mut state = 0;
         let found = entry
             .call(input, &raw mut state as usize)
             .map_or_else(Abrupt::Throw, Abrupt::Return);
         ensure!(
-            found == expected && state == oracle.state,
+            found == expected && state == oracle.stored,
             "seed {seed}, input {input}: {found:?} and {state}, not {expected:?} and {}: {program:#?}",
-            oracle.state
+            oracle.stored
         );
     }
+    Ok(())
+}
+
+/// The inlined programs would notice a clause that inherits the context of a callee's.
+fn inherited_contexts_would_show() -> Result<()> {
+    let would_show = |seed| {
+        let program = Program::inlined(&mut Rng::with_seed(seed));
+        (0..INPUTS).any(|input| program.run(input).1.catches_that_inheritance_would_lose > 0)
+    };
+    ensure!((0..INLINED_PROGRAMS).any(would_show), "no program would");
     Ok(())
 }
 
@@ -355,10 +550,17 @@ pub fn trials() -> Vec<Trial> {
                 &[],
                 move || {
                     (first_seed..first_seed + PROGRAMS)
-                        .try_for_each(|seed| check(model, call_conv, seed))
+                        .try_for_each(|seed| check(model, call_conv, Program::nested, seed))
                 },
             ));
         }
     }
+    for (name, model) in MODELS {
+        trials.push(trial(format!("random::{name}::inlined"), &[], move || {
+            (0..INLINED_PROGRAMS)
+                .try_for_each(|seed| check(model, CallConv::Tail, Program::inlined, seed))
+        }));
+    }
+    trials.push(trial("random::reach", &[], inherited_contexts_would_show));
     trials
 }
