@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::fmt;
+use std::mem::transmute;
 
 use anyhow::{Context as _, Result, ensure};
 use arbitrary::Unstructured;
@@ -12,18 +13,22 @@ use cranelift_sjlj::codegen::isa::OwnedTargetIsa;
 use cranelift_sjlj::codegen::settings::{self, Configurable, OptLevel};
 use cranelift_sjlj::jit::JITBuilder;
 use cranelift_sjlj::module::{Linkage, Module, default_libcall_names};
-use cranelift_sjlj::runtime::{self, Exception};
+use cranelift_sjlj::runtime::{self, Exception, JumpHook};
 use cranelift_sjlj::{ChainLocation, Config, Model, SjljModule, Stats, TagKind};
 use target_lexicon::Triple;
 
 use crate::generate::{
-    self, CLEANUP_TAG, Chain, Dialect, FILTERS, MATCHER, Program, memory, name_of,
+    self, CLEANUP_TAG, Chain, Dialect, FILTERS, Features, MATCHER, Program, memory, name_of,
 };
+use crate::host::{self, collector, shadow};
 use crate::isolate::isolated;
 use crate::oracle::{Oracle, Outcome};
 
 /// Each input sends a program down other paths.
 pub const INPUTS: [u64; 6] = [0, 1, 2, 0xdead_beef, 1 << 63, u64::MAX];
+
+/// The code of a [`generate::starter`].
+pub type Starter = unsafe extern "C" fn(memory: *mut u64, input: u64);
 
 /// How the module learns which functions cannot throw.
 #[derive(Clone, Copy, Debug)]
@@ -39,7 +44,9 @@ pub struct Case {
     pub dialect: Dialect,
     pub program: Program,
     pub matcher: Option<Function>,
+    allocator: Option<Function>,
     starter: Function,
+    pub jump_hook: JumpHook,
     pub nothrow: Nothrow,
     /// By input, for those on which the oracle finished.
     pub expected: Vec<(u64, Outcome)>,
@@ -50,21 +57,25 @@ impl Case {
     pub fn generate(mut bytes: Unstructured) -> arbitrary::Result<Self> {
         use Nothrow::*;
         let chains = [&[Chain::ThreadLocal; 2][..], &Chain::ALL].concat();
+        let features = Features::choose(&mut bytes)?;
         let dialect = Dialect {
             triple: Triple::host(),
             chain: *bytes.choose(&chains)?,
-            has_matcher: bytes.ratio(1, 3)?,
+            has_matcher: bytes.ratio(if features.inlines { 2 } else { 1 }, 3)?,
             intrinsic_convention: *bytes.choose(&generate::conventions(&Triple::host()))?,
+            features,
         };
         let nothrow = *bytes.choose(&[Unknown, CalleesFirst, CallGraph, Assumed])?;
         let program = Program::generate(bytes, &dialect, "");
         let matcher = dialect.has_matcher.then(|| generate::matcher(&dialect));
-        let mut oracle = Oracle::new(program.functions.iter().chain(&matcher));
+        let mut oracle = Oracle::new(program.functions.iter().chain(&matcher), &program.inlined);
         let outcome = |input| Some((input, oracle.outcome(&program.functions[0], input)?));
         let expected = INPUTS.into_iter().filter_map(outcome).collect();
         let events = oracle.events;
         let starter = generate::starter(&program, &dialect);
         Ok(Self {
+            allocator: features.collects.then(|| generate::allocator(&dialect)),
+            jump_hook: before_jump,
             dialect,
             program,
             matcher,
@@ -79,8 +90,9 @@ impl Case {
     pub fn functions(&self) -> impl Iterator<Item = &Function> {
         [&self.starter]
             .into_iter()
-            .chain(&self.program.functions)
+            .chain(&self.program.to_compile)
             .chain(&self.matcher)
+            .chain(&self.allocator)
     }
 
     /// Checks the program at both optimisation levels, in each model that its chain allows.
@@ -99,8 +111,8 @@ impl Case {
     pub fn isa(&self, level: OptLevel) -> Result<OwnedTargetIsa> {
         let mut flags = settings::builder();
         flags.set("opt_level", &level.to_string())?;
-        for flag in self.dialect.flags() {
-            flags.enable(flag)?;
+        for (name, value) in self.dialect.flags() {
+            flags.set(name, value)?;
         }
         let isa = cranelift_native::builder().map_err(anyhow::Error::msg)?;
         Ok(isa.finish(settings::Flags::new(flags))?)
@@ -125,7 +137,22 @@ impl Case {
     }
 
     pub fn check_in(&self, model: Model, level: OptLevel, nothrow: Nothrow) -> Result<Stats> {
-        let builder = JITBuilder::with_isa(self.isa(level)?, default_libcall_names());
+        // SAFETY: the code is this program's.
+        self.with_code(model, level, nothrow, |start| unsafe {
+            self.compare(start)
+        })
+    }
+
+    /// Compiles the program, and lends it to `check`.
+    pub fn with_code(
+        &self,
+        model: Model,
+        level: OptLevel,
+        nothrow: Nothrow,
+        check: impl FnOnce(Starter) -> Result<()>,
+    ) -> Result<Stats> {
+        let mut builder = JITBuilder::with_isa(self.isa(level)?, default_libcall_names());
+        builder.symbols(host::symbols());
         let mut module = SjljModule::jit(builder, self.config(model))?;
         for (tag, kind) in special_tags() {
             module.describe_tag(tag, kind);
@@ -145,14 +172,21 @@ impl Case {
             Nothrow::CallGraph => drop(module.infer_nothrow(functions.iter().copied())),
             Nothrow::Unknown | Nothrow::Assumed => {}
         }
+        let mut layouts = Vec::new();
         for (id, function) in functions {
-            module.define_function(id, &mut Context::for_function(function.clone()))?;
+            let mut context = Context::for_function(function.clone());
+            module.define_function(id, &mut context)?;
+            let code = context.compiled_code().context("no code")?;
+            layouts.push((module.body_of(id), collector::Layout::of(code)));
         }
         module.finalize_definitions()?;
         let stats = module.stats();
+        collector::install(start, layouts, |id| module.get_finalized_function(id));
         // SAFETY: the code is the starter's, and nothing uses it once it is freed.
         unsafe {
-            let result = self.compare(module.get_finalized_function(start));
+            let result = check(transmute::<*const u8, Starter>(
+                module.get_finalized_function(start),
+            ));
             module.free_memory();
             result.map(|()| stats)
         }
@@ -162,37 +196,40 @@ impl Case {
     ///
     /// # Safety
     ///
-    /// `code` is this program's [`generate::starter`].
-    pub unsafe fn compare(&self, code: *const u8) -> Result<()> {
+    /// `start` is this program's, and the collector knows its code.
+    pub unsafe fn compare(&self, start: Starter) -> Result<()> {
         let check = || {
-            for hooked in [false, true] {
+            // A shadow stack cannot do without its hook.
+            let needs_hooks = self.dialect.features.shadow_stack;
+            for hooked in [false, true].into_iter().skip(needs_hooks.into()) {
                 for (input, expected) in &self.expected {
                     // SAFETY: the caller's contract, and this process is ours alone.
-                    let mut actual = unsafe { self.run(code, *input, hooked) };
+                    let mut actual = unsafe { self.run(start, *input, hooked) };
                     if !hooked {
                         actual.throws.clone_from(&expected.throws);
                     }
+                    actual.memory_at_first_throw = expected.memory_at_first_throw;
                     ensure!(
                         actual == *expected,
                         "input {input:#x}, hooks {hooked}\nexpected {expected:x?}\n  actual {actual:x?}"
                     );
+                    ensure!(shadow::is_empty(), "input {input:#x} leaves shadow entries");
                 }
             }
             Ok(())
         };
         // SAFETY: neither generated code nor the runtime takes a lock.
-        unsafe { isolated(check) }
+        unsafe { isolated(check) }?.success()
     }
 
-    unsafe fn run(&self, code: *const u8, input: u64, hooked: bool) -> Outcome {
+    unsafe fn run(&self, start: Starter, input: u64, hooked: bool) -> Outcome {
         let mut memory = memory::initial();
         let base = memory.as_mut_ptr();
         // SAFETY: the contract of `compare`. Each chain is the one that the code was compiled
         // for, the closure owns nothing, and the hooks accept any exception.
         let result = unsafe {
             runtime::set_throw_hook(hooked.then_some(record_throw));
-            runtime::set_jump_hook(hooked.then_some(check_jump));
-            let start = std::mem::transmute::<*const u8, extern "C" fn(*mut u64, u64)>(code);
+            runtime::set_jump_hook(hooked.then_some(self.jump_hook));
             let body = || start(base, input);
             match self.dialect.chain {
                 Chain::ThreadLocal | Chain::ThreadLocalByCall => runtime::catch(body),
@@ -209,6 +246,7 @@ impl Case {
             memory,
             escaped: result.err(),
             throws: THROWS.take(),
+            memory_at_first_throw: None,
         }
     }
 }
@@ -219,7 +257,8 @@ extern "C" fn record_throw(exception: &Exception) {
     THROWS.with_borrow_mut(|throws| throws.push(*exception));
 }
 
-extern "C" fn check_jump(exception: &Exception, _frame: *const u8) {
+extern "C" fn before_jump(exception: &Exception, frame: *const u8) {
+    shadow::trim(frame);
     if THROWS.with_borrow(|throws| throws.last() != Some(exception)) {
         // No outcome has this, so the comparison fails.
         record_throw(&Exception::new(0xbad, exception.payload));
@@ -247,8 +286,8 @@ impl fmt::Display for Case {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         writeln!(
             f,
-            "; {:?} chain, nothrow: {:?}",
-            self.dialect.chain, self.nothrow
+            "; {:?} chain, nothrow: {:?}, {:?}",
+            self.dialect.chain, self.nothrow, self.dialect.features
         )?;
         self.functions()
             .try_for_each(|function| writeln!(f, "{function}"))

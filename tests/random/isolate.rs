@@ -10,13 +10,25 @@ use anyhow::{Result, ensure};
 /// Ends a miscompiled loop. A right program takes microseconds.
 const CPU_SECONDS: libc::rlim_t = 2;
 
-/// Runs `check` in a fork of this process, where a crash or an endless loop is only an error,
+pub struct Ending {
+    pub status: ExitStatus,
+    pub stderr: String,
+}
+
+impl Ending {
+    pub fn success(self) -> Result<()> {
+        ensure!(self.status.success(), "{}\n{}", self.status, self.stderr);
+        Ok(())
+    }
+}
+
+/// Runs `check` in a fork of this process, where a crash or an endless loop is only an ending,
 /// and where the runtime's hooks and global chain belong to it alone.
 ///
 /// # Safety
 ///
 /// `check` takes no lock that another thread may hold, other than the allocator's.
-pub unsafe fn isolated(check: impl FnOnce() -> Result<()>) -> Result<()> {
+pub unsafe fn isolated(check: impl FnOnce() -> Result<()>) -> Result<Ending> {
     let (mut reader, mut writer) = io::pipe()?;
     // SAFETY: the caller's contract; the child leaves by `_exit`.
     let child = unsafe { libc::fork() };
@@ -46,11 +58,8 @@ pub unsafe fn isolated(check: impl FnOnce() -> Result<()>) -> Result<()> {
         let error = io::Error::last_os_error();
         ensure!(error.kind() == io::ErrorKind::Interrupted, error);
     }
-    let status = ExitStatus::from_raw(status);
-    ensure!(
-        status.success(),
-        "{status}\n{}",
-        String::from_utf8_lossy(&message)
-    );
-    Ok(())
+    Ok(Ending {
+        status: ExitStatus::from_raw(status),
+        stderr: String::from_utf8_lossy(&message).into_owned(),
+    })
 }

@@ -7,18 +7,23 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, anyhow};
 use arbitrary::Unstructured;
 use cranelift_sjlj::codegen::settings::OptLevel;
+use cranelift_sjlj::runtime::abi::message;
 use libtest_mimic::Trial;
 
 use crate::case::INPUTS;
 use crate::generate::{
-    self, CLEANUP_TAG, Chain, Dialect, FILTERS, MATCHER, Program, memory, name_of,
+    self, CLEANUP_TAG, Chain, Dialect, FILTERS, Features, MATCHER, Program, memory, name_of,
 };
 use crate::oracle::Oracle;
 use crate::seeds::{self, bytes};
-use crate::support::{AARCH64, Build, Model, RISCV64, Run, Target, WINDOWS, X86_64, trial};
+use crate::support::{
+    AARCH64, Build, Model, RISCV64, Run, Target, WINDOWS, X86_64, fixture, trial,
+};
 
 /// The programs of one executable, which share a configuration.
 const BATCH: u64 = 4;
+
+const ALL_RIGHT: &str = "all the results are right";
 
 pub fn trials() -> impl Iterator<Item = Trial> {
     let platforms: [(&Target, _); _] = [
@@ -28,6 +33,8 @@ pub fn trials() -> impl Iterator<Item = Trial> {
         (&AARCH64, Model::Personality),
         (&RISCV64, Model::Direct),
         (&WINDOWS, Model::Direct),
+        (&X86_64, Model::Abort),
+        (&AARCH64, Model::Abort),
     ];
     platforms.into_iter().map(|(target, model)| {
         let name = format!("linked::{}::{}", target.name, model.name());
@@ -75,6 +82,15 @@ fn check(build: &Build, seeds: Range<u64>) -> Result<()> {
         chain: chains[batch % chains.len()],
         has_matcher: batch % 3 == 1,
         intrinsic_convention: conventions[batch % conventions.len()],
+        features: Features {
+            changes_chain: !batch.is_multiple_of(7),
+            inlines: batch % 3 == 1,
+            // Only the JIT's host has the stack maps.
+            collects: false,
+            shadow_stack: matches!(batch % 6, 0 | 2),
+            single_pass: batch % 4 == 3,
+            frame_pointers: batch % 2 == 1,
+        },
     };
     let level = if batch % 4 == 2 {
         OptLevel::None
@@ -82,30 +98,62 @@ fn check(build: &Build, seeds: Range<u64>) -> Result<()> {
         OptLevel::Speed
     };
 
-    let (clif, checks) = programs(&dialect, seeds.clone())?;
+    let (clif, mut checks) = programs(&dialect, seeds.clone())?;
     let mut options = options(&dialect, level);
     let mut inputs = Vec::new();
-    if matches!(dialect.chain, Chain::VmContext | Chain::PinnedRegister) {
-        // The tool's `main` cannot catch on a chain that the program keeps for itself.
-        inputs.push(build.write("main.c", c_main(&checks))?);
+    let fatal = match build.model {
+        Model::Abort => take_throwing(&mut checks),
+        _ => None,
+    };
+    // The tool's `main` cannot catch on a chain that the program keeps for itself.
+    let keeps_chain = matches!(dialect.chain, Chain::VmContext | Chain::PinnedRegister);
+    if keeps_chain || build.model == Model::Abort {
+        inputs.push(build.write("main.c", c_main(&checks, fatal.as_ref()))?);
     } else {
         options += " --with-main";
+    }
+    if dialect.features.shadow_stack {
+        inputs.push(fixture("random/host/shadow.c"));
     }
     let mut run = || {
         let options = Vec::from_iter(options.split(' '));
         inputs.push(build.compile(build.write("random.clif", &clif)?, &options)?);
         inputs.push(runtime(build, dialect.chain)?);
-        build.run(&build.link(&inputs, &[])?)?.success().map(drop)
+        let outcome = build.run(&build.link(&inputs, &[])?)?;
+        match fatal.as_ref().and_then(|check| check.first_tag) {
+            Some(tag) => outcome
+                .aborts()?
+                .stdout_has(ALL_RIGHT)?
+                .stderr_has(&format!("{}{tag}\n", message::ABORT_MODEL)),
+            None => outcome.success(),
+        }
     };
-    run().with_context(|| format!("{clif}\nseeds {seeds:?}, compiled with {options}"))
+    run()
+        .map(drop)
+        .with_context(|| format!("{clif}\nseeds {seeds:?}, compiled with {options}"))
 }
 
-/// A function's name, an input and the right result.
-type Check = (String, u64, u64);
+struct Check {
+    function: String,
+    input: u64,
+    result: u64,
+    /// The tag of the run's first throw.
+    first_tag: Option<u32>,
+}
+
+/// Removes the checks that throw, and returns one: a process can abort only once.
+fn take_throwing(checks: &mut Vec<Check>) -> Option<Check> {
+    checks
+        .extract_if(.., |check| check.first_tag.is_some())
+        .last()
+}
 
 /// The programs as one CLIF file, and what they must return.
 fn programs(dialect: &Dialect, seeds: Range<u64>) -> Result<(String, Vec<Check>)> {
-    let mut clif = format!("set {}\n\n", dialect.flags().join(" "));
+    let mut clif = String::new();
+    for (name, value) in dialect.flags() {
+        writeln!(clif, "set {name}={value}")?;
+    }
     let mut checks = Vec::new();
     let matcher = dialect.has_matcher.then(|| generate::matcher(dialect));
     if let Some(matcher) = &matcher {
@@ -116,24 +164,36 @@ fn programs(dialect: &Dialect, seeds: Range<u64>) -> Result<(String, Vec<Check>)
         let program = Program::generate(Unstructured::new(&bytes(seed)), dialect, &prefix);
         let [guarded, checksum] = &generate::checksum_functions(&program, dialect);
         write!(clif, "{program}{guarded}\n{checksum}")?;
-        let mut oracle = Oracle::new(program.functions.iter().chain(&matcher).chain([guarded]));
+        let functions = program.functions.iter().chain(&matcher).chain([guarded]);
+        let mut oracle = Oracle::new(functions, &program.inlined);
         for input in INPUTS {
             if let Some(result) = oracle.result(checksum, input) {
-                let name = name_of(checksum);
-                writeln!(clif, "; run: %{name}({input:#x}) == {result:#x}")?;
-                checks.push((name, input, result));
+                let function = name_of(checksum);
+                writeln!(clif, "; run: %{function}({input:#x}) == {result:#x}")?;
+                checks.push(Check {
+                    function,
+                    input,
+                    result,
+                    first_tag: oracle.first_throw().map(|exception| exception.tag),
+                });
             }
         }
     }
     Ok((clif, checks))
 }
 
-fn c_main(checks: &[Check]) -> String {
-    let check = |(name, input, result): &Check| {
+/// A `main` that makes the checks, says so, and then makes the `fatal` one.
+fn c_main(checks: &[Check], fatal: Option<&Check>) -> String {
+    let check = |check: &Check| {
+        let (name, input, result) = (&check.function, check.input, check.result);
         format!("uint64_t {name}(uint64_t); if ({name}({input:#x}) != {result:#x}) return 1;\n")
     };
     let checks: String = checks.iter().map(check).collect();
-    format!("#include <stdint.h>\nint main(void) {{\n{checks}}}\n")
+    let fatal = fatal.map(check).unwrap_or_default();
+    format!(
+        "#include <stdint.h>\n#include <stdio.h>\n\
+         int main(void) {{\n{checks}puts(\"{ALL_RIGHT}\");\nfflush(stdout);\n{fatal}}}\n"
+    )
 }
 
 fn options(dialect: &Dialect, level: OptLevel) -> String {

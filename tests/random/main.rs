@@ -7,8 +7,10 @@
 //! SJLJ_RANDOM_COUNT=100000 cargo test --release --all-features --test random jit
 //! ```
 
+mod abort;
 mod case;
 mod generate;
+mod host;
 mod isolate;
 mod linked;
 mod listing;
@@ -28,6 +30,9 @@ use support::{run_trials, trial};
 fn main() {
     let trials = [
         trial("jit", &[], jit_agrees_with_the_oracle),
+        trial(abort::TRIAL, &[], abort::jit),
+        trial("reach::features", &[], reach::features),
+        trial("reach::abort_model", &[], reach::abort_model),
         trial("reach::events", &[], reach::events),
         trial("reach::control_flow", &[], reach::control_flow),
         trial("reach::optimisations", &[], reach::optimisations),

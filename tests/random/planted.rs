@@ -1,21 +1,25 @@
-//! Shows that the programs and the oracle notice bugs: lowered IR is damaged as a faulty lowering
-//! would leave it, and compiled by a plain `JITModule`.
+//! Shows that the programs and the oracle notice bugs. Either lowered IR is damaged as a faulty
+//! lowering would leave it, and compiled by a plain `JITModule`, or the real lowering and runtime
+//! are misled.
 
-use std::mem::offset_of;
+use std::mem::{offset_of, transmute};
 
 use anyhow::{Context as _, Result, bail};
+use cranelift_sjlj::Model;
 use cranelift_sjlj::codegen::Context;
 use cranelift_sjlj::codegen::ir::{
-    ExternalName, Function, GlobalValueData, Inst, InstructionData, UserExternalName,
+    ExceptionTableData, ExceptionTableItem, ExternalName, Function, GlobalValueData, Inst,
+    InstructionData, UserExternalName,
 };
 use cranelift_sjlj::codegen::settings::OptLevel;
 use cranelift_sjlj::jit::{JITBuilder, JITModule};
 use cranelift_sjlj::module::{FuncOrDataId, Linkage, Module, default_libcall_names};
-use cranelift_sjlj::runtime::{self, abi::DirectContext};
+use cranelift_sjlj::runtime::{Exception, abi::DirectContext, jit::Code};
 use libtest_mimic::Trial;
 
-use crate::case::Case;
-use crate::generate::{Chain, name_of};
+use crate::case::{Case, Starter};
+use crate::generate::{self, Chain, Helper, name_of};
+use crate::host::{self, collector, shadow};
 use crate::listing::{self, Lowered, insts};
 use crate::seeds;
 use crate::support::trial;
@@ -29,7 +33,11 @@ enum Bug {
     LostSpill,
     LostCallSite,
     LostUnlink,
+    LostStackMaps,
 }
+
+/// Changes a case, and says whether that could matter.
+type Deception = fn(&mut Case) -> bool;
 
 pub fn trials() -> impl Iterator<Item = Trial> {
     let bugs = [
@@ -37,17 +45,87 @@ pub fn trials() -> impl Iterator<Item = Trial> {
         ("lost_spill", Bug::LostSpill),
         ("lost_call_site", Bug::LostCallSite),
         ("lost_unlink", Bug::LostUnlink),
+        ("lost_stack_maps", Bug::LostStackMaps),
     ];
-    let trial = |(name, bug)| trial(format!("planted::{name}"), &[], move || find(bug));
-    bugs.into_iter().map(trial)
+    let deceptions: [(_, Deception); _] = [
+        ("unseen_change_of_chain", hide_swaps),
+        ("inherited_context", leave_contexts_open),
+        ("frame_above_the_catchers_slots", raise_frame),
+    ];
+    let name = |name| format!("planted::{name}");
+    let bugs = bugs.map(|(bug_name, bug)| trial(name(bug_name), &[], move || find(bug)));
+    let deceptions = deceptions
+        .map(|(bug_name, deceive)| trial(name(bug_name), &[], move || find_deceived(deceive)));
+    bugs.into_iter().chain(deceptions)
+}
+
+/// Finds a program that is right until it is changed.
+fn find_deceived(deceive: Deception) -> Result<()> {
+    for seed in 0..MOST_PROGRAMS {
+        let mut case = seeds::case(seed)?;
+        if !deceive(&mut case) {
+            continue;
+        }
+        let mut noticed = false;
+        case.with_code(Model::Direct, OptLevel::Speed, case.nothrow, |start| {
+            // SAFETY: the code is this case's.
+            noticed = unsafe { case.compare(start) }.is_err();
+            Ok(())
+        })?;
+        if noticed {
+            let honest = seeds::case(seed)?.check();
+            return honest.with_context(|| format!("seed {seed} fails with no bug"));
+        }
+    }
+    bail!("no program noticed the bug")
+}
+
+/// Calls `sjlj_swap_chain` by a name that the lowering does not know.
+fn hide_swaps(case: &mut Case) -> bool {
+    let swap = ExternalName::testcase(Helper::SwapChain.name());
+    let functions = case.program.to_compile.iter_mut();
+    let callees = functions.flat_map(|function| function.dfg.ext_funcs.values_mut());
+    let hidden = callees
+        .filter(|callee| callee.name == swap)
+        .map(|callee| callee.name = ExternalName::testcase(host::SWAP_IN_DISGUISE));
+    hidden.count() > 0 && case.dialect.has_thread_chain()
+}
+
+/// Inlines tables that lack their closing `context`.
+fn leave_contexts_open(case: &mut Case) -> bool {
+    let features = case.dialect.features;
+    let mut functions = case.program.functions.clone();
+    for function in &mut functions {
+        for table in function.dfg.exception_tables.values_mut() {
+            let mut items = Vec::from_iter(table.items());
+            items.pop_if(|item| matches!(item, ExceptionTableItem::Context(_)));
+            *table = ExceptionTableData::new(table.signature(), *table.normal_return(), items);
+        }
+    }
+    generate::inline(&mut functions);
+    case.program.to_compile = functions;
+    // These functions have no stack maps.
+    features.inlines && case.dialect.has_matcher && !features.collects
+}
+
+fn raise_frame(case: &mut Case) -> bool {
+    extern "C" fn trim_one_word_more(_: &Exception, frame: *const u8) {
+        shadow::trim(frame.wrapping_add(8));
+    }
+    case.jump_hook = trim_one_word_more;
+    case.dialect.features.shadow_stack
 }
 
 /// Finds a program that is right without the bug and wrong with it.
 fn find(bug: Bug) -> Result<()> {
     for seed in 0..MOST_PROGRAMS {
-        let case = seeds::case(seed)?;
+        let mut case = seeds::case(seed)?;
+        // Without them, a plain module refuses tail calls.
+        case.dialect.features.frame_pointers = true;
         // Thread-local storage, stubs and helpers are more than a plain module can link.
-        if case.dialect.chain == Chain::ThreadLocal {
+        if case.dialect.chain == Chain::ThreadLocal
+            || bug == Bug::LostStackMaps && !case.dialect.features.collects
+        {
             continue;
         }
         let lowered = listing::lower(&case)?;
@@ -73,7 +151,12 @@ fn run(case: &Case, lowered: &[Lowered], bug: Option<Bug>) -> Result<Result<()>>
         OptLevel::None
     };
     let mut builder = JITBuilder::with_isa(case.isa(level)?, default_libcall_names());
-    builder.symbol_lookup_fn(Box::new(runtime::jit::symbol));
+    let code = match case.dialect.chain {
+        Chain::Global => Code::JumpingOnGlobalChain,
+        _ => Code::Jumping,
+    };
+    builder.symbol_lookup_fn(Box::new(move |name| code.symbol(name)));
+    builder.symbols(host::symbols());
     let mut module = JITModule::new(builder);
     let mut ids = Vec::new();
     for Lowered { function, .. } in lowered {
@@ -83,6 +166,7 @@ fn run(case: &Case, lowered: &[Lowered], bug: Option<Bug>) -> Result<Result<()>>
             &function.signature,
         )?);
     }
+    let mut layouts = Vec::new();
     for (&id, lowered) in ids.iter().zip(lowered) {
         let mut function = lowered.function.clone();
         let lost = bug.and_then(|bug| lost_store(lowered, bug));
@@ -90,12 +174,20 @@ fn run(case: &Case, lowered: &[Lowered], bug: Option<Bug>) -> Result<Result<()>>
             function.layout.remove_inst(inst);
         }
         declare_imports(&mut module, &mut function)?;
-        module.define_function(id, &mut Context::for_function(function))?;
+        let mut context = Context::for_function(function);
+        module.define_function(id, &mut context)?;
+        let mut layout = collector::Layout::of(context.compiled_code().context("no code")?);
+        if bug == Some(Bug::LostStackMaps) && lowered.context.is_some() {
+            layout.forget_safepoints();
+        }
+        layouts.push((id, layout));
     }
     module.finalize_definitions()?;
+    collector::install(ids[0], layouts, |id| module.get_finalized_function(id));
     // SAFETY: a case's first function is its starter, and nothing uses the code once it is freed.
     unsafe {
-        let verdict = case.compare(module.get_finalized_function(ids[0]));
+        let start = transmute::<*const u8, Starter>(module.get_finalized_function(ids[0]));
+        let verdict = case.compare(start);
         module.free_memory();
         Ok(verdict)
     }
@@ -105,7 +197,7 @@ fn run(case: &Case, lowered: &[Lowered], bug: Option<Bug>) -> Result<Result<()>>
 fn lost_store(f: &Lowered, bug: Bug) -> Option<Inst> {
     let is_at = |inst, field| f.offset_in(f.context, inst) == Some(field);
     let candidates = f.stores().filter(|&(store, value)| match bug {
-        Bug::OptimiserRunsLast => false,
+        Bug::OptimiserRunsLast | Bug::LostStackMaps => false,
         Bug::LostSpill => f.offset_in(f.spills, store).is_some(),
         Bug::LostCallSite => is_at(store, offset_of!(DirectContext, call_site)),
         Bug::LostUnlink => f

@@ -11,9 +11,11 @@ use cranelift_sjlj::codegen::ir::{Block, Function, Opcode};
 use cranelift_sjlj::codegen::settings::OptLevel;
 use target_lexicon::Triple;
 
+use crate::abort;
 use crate::case::{Case, Nothrow};
 use crate::generate::{Chain, conventions};
 use crate::listing::{self, Lowered, insts};
+use crate::oracle::Outcome;
 use crate::seeds;
 
 type Feature<T> = (&'static str, fn(&T) -> bool);
@@ -23,8 +25,16 @@ fn reach(
     wanted: impl IntoIterator<Item = impl Into<String>>,
     found: impl Fn(&Case) -> Result<Vec<String>>,
 ) -> Result<()> {
+    reach_within(seeds::USUAL_COUNT, wanted, found)
+}
+
+fn reach_within(
+    programs: u64,
+    wanted: impl IntoIterator<Item = impl Into<String>>,
+    found: impl Fn(&Case) -> Result<Vec<String>>,
+) -> Result<()> {
     let mut missing = BTreeSet::from_iter(wanted.into_iter().map(Into::into));
-    for seed in 0..seeds::USUAL_COUNT {
+    for seed in 0..programs {
         for feature in found(&seeds::case(seed)?)? {
             missing.remove(&feature);
         }
@@ -40,27 +50,29 @@ fn present<T>(features: &[Feature<T>], items: &[T]) -> Vec<String> {
     present.map(|&(name, _)| name.to_owned()).collect()
 }
 
+/// The pattern, with each item of the list in place of its `*`.
+fn each(pattern: &str, list: &str) -> Vec<String> {
+    Vec::from_iter(list.split(", ").map(|item| pattern.replace('*', item)))
+}
+
 /// What the oracle saw happen.
 pub fn events() -> Result<()> {
-    let each = |pattern: &str, list: &str| {
-        Vec::from_iter(list.split(", ").map(|item| pattern.replace('_', item)))
-    };
     let wanted = [
         each(
-            "_ survives a catch",
+            "* survives a catch",
             "i8, i16, i32, i64, i128, f16, f32, f64, f128, i8x16, i32x4, i64x2, f32x4, f64x2",
         ),
         each(
-            "catch by _",
+            "catch by *",
             "tag, tag in a context, default, cleanup, filter",
         ),
-        each("catch with _", "sret, many results, stack arguments"),
+        each("catch with *", "sret, many results, stack arguments"),
         each(
-            "throw out of _",
+            "throw out of *",
             "call, call_indirect, try_call, try_call_indirect, return_call, return_call_indirect",
         ),
         each(
-            "_",
+            "*",
             "rethrow, no handler matches, second catch in one frame",
         ),
         Vec::from_iter(
@@ -77,6 +89,75 @@ pub fn events() -> Result<()> {
             .any(|(_, outcome)| !outcome.throws.is_empty());
         let chain = throws.then(|| format!("throw on {:?}", case.dialect.chain));
         Ok(case.events.iter().cloned().chain(chain).collect())
+    })
+}
+
+/// What the oracle saw of each feature, and under which chains and flags.
+pub fn features() -> Result<()> {
+    let wanted = [
+        each(
+            "chain changed by *",
+            "call (ThreadLocal), call_indirect (ThreadLocal), try_call (ThreadLocal), \
+             call (ThreadLocalByCall), call (Global), store (Global), atomic_rmw (Global), \
+             store (VmContext), atomic_rmw (VmContext), store (PinnedRegister), \
+             atomic_rmw (PinnedRegister), set_pinned_reg (PinnedRegister)",
+        ),
+        each(
+            "catch on another chain (*)",
+            "ThreadLocal, ThreadLocalByCall, Global, VmContext, PinnedRegister, inlines",
+        ),
+        each(
+            "*",
+            "own throw on another chain, catch on a restored chain, \
+             chain changed in a loop with a catch, garbage in the pinned register after a catch",
+        ),
+        each("throw out of an inlined *", "call, try_call"),
+        each(
+            "*",
+            "an inlined tail call, a tag with no context follows an inlined one",
+        ),
+        each(
+            "a tail call *",
+            "with a try and many results, (no frame pointers)",
+        ),
+        each(
+            "a reference moves under a try_call that *",
+            "returns, throws, throws (inlines), throws (single_pass)",
+        ),
+        each("a catcher finds itself on *", "a trimmed shadow stack"),
+        each("* survives a catch (single_pass)", "i64, i128, f64"),
+    ];
+    reach(wanted.concat(), |case| {
+        let (features, chain) = (case.dialect.features, format!("{:?}", case.dialect.chain));
+        let circumstances = [
+            (chain.as_str(), true),
+            ("inlines", !case.program.inlined.is_empty()),
+            ("single_pass", features.single_pass),
+            ("no frame pointers", !features.frame_pointers),
+        ];
+        let mut found = Vec::from_iter(case.events.iter().cloned());
+        for (circumstance, _) in circumstances.iter().filter(|(_, holds)| *holds) {
+            found.extend(case.events.iter().map(|e| format!("{e} ({circumstance})")));
+        }
+        Ok(found)
+    })
+}
+
+/// The abort model's programs end in both ways, and abort where the others would catch.
+pub fn abort_model() -> Result<()> {
+    const ENDINGS: &[Feature<Outcome>] = &[
+        ("no throw", |run| run.throws.is_empty()),
+        ("a throw that a handler would catch", |run| {
+            !run.throws.is_empty() && run.escaped.is_none()
+        }),
+        ("a tag with its top bit set", |run| {
+            run.throws.first().is_some_and(|e| e.tag >> 31 == 1)
+        }),
+    ];
+    let wanted = ENDINGS.iter().map(|ending| ending.0);
+    reach_within(abort::USUAL_COUNT, wanted, |case| {
+        let runs = Vec::from_iter(case.expected.iter().map(|(_, run)| run.clone()));
+        Ok(present(ENDINGS, &runs))
     })
 }
 
@@ -99,7 +180,7 @@ pub fn control_flow() -> Result<()> {
         }),
     ];
     reach(SHAPES.iter().map(|shape| shape.0), |case| {
-        Ok(present(SHAPES, &case.program.functions))
+        Ok(present(SHAPES, &case.program.to_compile))
     })
 }
 
@@ -144,6 +225,9 @@ pub fn optimisations() -> Result<()> {
         }),
         ("a stub, for an early exit", |f| {
             explains(f, "it can return without a context")
+        }),
+        ("a link around each call, for a change of chain", |f| {
+            explains(f, "it changes its chain")
         }),
         ("a throw as a branch", |f| f.listing.stats.local_throws > 0),
         ("a pad that calls share", |f| {

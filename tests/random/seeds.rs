@@ -9,7 +9,7 @@ use arbitrary::Unstructured;
 use crate::case::Case;
 
 /// How many programs run in the JIT, unless the environment says otherwise.
-pub const USUAL_COUNT: u64 = 300;
+pub const USUAL_COUNT: u64 = 450;
 
 fn number(name: &str, default: u64) -> Result<u64> {
     match env::var(name) {

@@ -7,6 +7,7 @@ use cranelift_sjlj::codegen::ir::{
 use cranelift_sjlj::codegen::isa::CallConv;
 
 use super::control::{Body, Edge};
+use super::helpers::Helper;
 use super::{CLEANUP_TAG, Dialect, FILTERS, Kind, Prototype, TAGS};
 
 const WORD: Kind = Kind::Data(I64);
@@ -48,12 +49,12 @@ impl Prototype {
 }
 
 /// A call that is ready to be made in any of the three ways.
-struct Call {
-    callee: FuncRef,
-    signature: SigRef,
+pub(super) struct Call {
+    pub callee: FuncRef,
+    pub signature: SigRef,
     /// Present for an indirect call.
-    address: Option<Value>,
-    args: Vec<Value>,
+    pub address: Option<Value>,
+    pub args: Vec<Value>,
 }
 
 impl Body<'_, '_> {
@@ -80,11 +81,7 @@ impl Body<'_, '_> {
         self.dice.pick_any(candidates)
     }
 
-    fn prepare(
-        &mut self,
-        index: usize,
-        mut argument: impl FnMut(&mut Self, Kind) -> Value,
-    ) -> Call {
+    fn prepare(&mut self, index: usize, argument: impl Fn(&mut Self, Kind) -> Value) -> Call {
         let is_throw = index == self.throw_index();
         let args = match is_throw {
             true => self.exception().to_vec(),
@@ -108,7 +105,7 @@ impl Body<'_, '_> {
         }
     }
 
-    fn plain_call(&mut self, call: &Call) -> Vec<Value> {
+    pub fn plain_call(&mut self, call: &Call) -> Vec<Value> {
         let inst = match call.address {
             Some(address) => self
                 .ins()
@@ -119,7 +116,8 @@ impl Body<'_, '_> {
     }
 
     pub fn call(&mut self) {
-        let may_throw = self.prototype().may_throw;
+        self.ensure_chain();
+        let may_throw = self.may_throw();
         let Some(index) = self.callee(|callee| may_throw || !callee.may_throw) else {
             return;
         };
@@ -148,6 +146,14 @@ impl Body<'_, '_> {
         self.observe(&[difference]);
     }
 
+    /// Cranelift builds a tail callee's frame over the stack arguments of the function that it
+    /// replaces. Those lie above the catcher's stack pointer, where the jump hook drops nothing.
+    pub fn can_tail_call(&self) -> bool {
+        let may_have_stack_arguments = self.prototype().params.len() > 3;
+        self.prototype().can_tail_call()
+            && !(self.dialect.features.shadow_stack && may_have_stack_arguments)
+    }
+
     pub fn tail_call(&mut self) {
         let own = self.prototype().clone();
         let Some(index) = self.callee(|callee| {
@@ -162,6 +168,7 @@ impl Body<'_, '_> {
             Kind::Pointer => body.pointer_into_memory(),
             _ => body.value(kind),
         });
+        self.pop_shadow();
         match call.address {
             Some(address) => self
                 .ins()
@@ -176,21 +183,32 @@ impl Body<'_, '_> {
         self.ins().trap(TrapCode::unwrap_user(1));
     }
 
-    fn caught_tag(&mut self) -> Value {
+    pub fn read_caught_tag(&mut self) -> Value {
         let call = self.prepare(self.caught_tag_index(), Self::value);
         self.plain_call(&call)[0]
     }
 
+    /// An inlined function shares the tag with its caller, so there only the top of a handler
+    /// may read it.
+    fn caught_tag(&mut self) -> Option<Value> {
+        match self.dialect.features.inlines {
+            true => self.scope.tag,
+            false => Some(self.read_caught_tag()),
+        }
+    }
+
     pub fn observe_caught_tag(&mut self) {
-        let tag = self.caught_tag();
-        self.define(&[tag]);
-        self.observe(&[tag]);
+        let tag = Vec::from_iter(self.caught_tag());
+        self.define(&tag);
+        self.observe(&tag);
     }
 
     /// A rethrow, or a new exception whose tag is known only at run time or is a constant.
     fn exception(&mut self) -> [Value; 3] {
-        if let Some([first, second]) = self.scope.payload.filter(|_| self.dice.one_in(2)) {
-            return [self.caught_tag(), first, second];
+        if let Some([first, second]) = self.scope.payload.filter(|_| self.dice.one_in(2))
+            && let Some(tag) = self.caught_tag()
+        {
+            return [tag, first, second];
         }
         let tag = if self.dice.one_in(3) {
             let bits = self.unpredictable_word();
@@ -211,30 +229,32 @@ impl Body<'_, '_> {
     }
 
     pub fn try_call(&mut self) {
-        let index = match self.dice.below(32) {
-            31 => self.caught_tag_index(),
-            27.. => self.throw_index(),
-            _ => self.callee(|_| true).unwrap_or(self.throw_index()),
+        self.ensure_chain();
+        let parked = self.dice.one_in(6).then(|| self.swap_argument()).flatten();
+        let call = match parked {
+            Some(parked) => self.prepare_helper(Helper::SwapChain, &[parked]),
+            None => self.protected_call(),
         };
-        let call = self.prepare(index, Self::value);
         self.choose_clauses();
-        let items = Vec::from_iter(
-            self.scope
-                .clauses
-                .clone()
-                .iter()
-                .map(|clause| match clause {
-                    Clause::Context(value) => ExceptionTableItem::Context(*value),
-                    Clause::Handler(None, edge) => {
-                        ExceptionTableItem::Default(self.block_call(edge))
-                    }
-                    Clause::Handler(Some(tag), edge) => {
-                        ExceptionTableItem::Tag(ExceptionTag::from_u32(*tag), self.block_call(edge))
-                    }
-                }),
-        );
+        let mut items = Vec::from_iter(self.scope.clauses.clone().iter().map(
+            |clause| match clause {
+                Clause::Context(value) => ExceptionTableItem::Context(*value),
+                Clause::Handler(None, edge) => ExceptionTableItem::Default(self.block_call(edge)),
+                Clause::Handler(Some(tag), edge) => {
+                    ExceptionTableItem::Tag(ExceptionTag::from_u32(*tag), self.block_call(edge))
+                }
+            },
+        ));
+        let is_context = |item: &_| matches!(item, ExceptionTableItem::Context(_));
+        if self.dialect.features.inlines && items.iter().any(is_context) {
+            // The inliner appends the caller's items, which must not inherit a context.
+            items.push(ExceptionTableItem::Context(self.ins().iconst(I64, 0)));
+        }
+        if parked.is_some() {
+            self.note_swap();
+        }
 
-        let results = (0..).zip(&self.callees[index].signature.returns);
+        let results = (0..).zip(&self.cursor.func.dfg.signatures[call.signature].returns);
         let results = Vec::from_iter(
             results.map(|(i, r)| (BlockArg::TryCallRet(i), Kind::Data(r.value_type))),
         );
@@ -245,6 +265,15 @@ impl Body<'_, '_> {
             Some(address) => self.ins().try_call_indirect(address, &call.args, table),
             None => self.ins().try_call(call.callee, &call.args, table),
         };
+    }
+
+    fn protected_call(&mut self) -> Call {
+        let index = match self.dice.below(32) {
+            31 if !self.dialect.features.inlines => self.caught_tag_index(),
+            27.. => self.throw_index(),
+            _ => self.callee(|_| true).unwrap_or(self.throw_index()),
+        };
+        self.prepare(index, Self::value)
     }
 
     /// Keeps the enclosing try's clauses, nests new ones inside them, or starts afresh.
@@ -265,14 +294,20 @@ impl Body<'_, '_> {
         }
         clauses.append(&mut outer);
         let catches_all = |clause: &Clause| matches!(clause, Clause::Handler(None, _));
-        if !self.prototype().may_throw && !clauses.iter().any(catches_all) {
+        if !self.may_throw() && !clauses.iter().any(catches_all) {
             clauses.push(self.handler(None));
         }
         self.scope.clauses = clauses;
     }
 
     fn clause(&mut self) -> Clause {
-        let tag = match self.dice.below(12) {
+        // An exception has to pass a context, and then meet a tag, for the inliner to matter.
+        let least = if self.dialect.features.inlines && self.dice.one_in(2) {
+            4
+        } else {
+            0
+        };
+        let tag = match self.dice.within(least..=11) {
             0..=1 => None,
             2 => Some(CLEANUP_TAG),
             3 => Some(self.dice.pick(&FILTERS).0),

@@ -5,6 +5,7 @@
 //! irreducible loops. An edge may go back to a block that is already filled only if that block
 //! checks the fuel, so every cycle does.
 
+use std::collections::HashMap;
 use std::iter::successors;
 
 use cranelift_sjlj::codegen::cursor::{Cursor, FuncCursor};
@@ -15,6 +16,8 @@ use cranelift_sjlj::codegen::ir::{
 };
 
 use super::calls::{Clause, intrinsics};
+use super::chains::{Current, OwnChain};
+use super::helpers::Helper;
 use super::values::ACCESS;
 use super::{Chain, Dialect, Dice, Kind, POINTEE, Prototype, memory};
 
@@ -26,6 +29,9 @@ pub(super) struct Scope {
     pub clauses: Vec<Clause>,
     /// The payload of the exception being handled.
     pub payload: Option<[Value; 2]>,
+    /// Its tag, if the handler read that first thing.
+    pub tag: Option<Value>,
+    pub chain: Current,
 }
 
 struct Node {
@@ -35,6 +41,9 @@ struct Node {
     checks_fuel: bool,
     /// Its first two parameters are `exn0` and `exn1` on the edge that made it.
     takes_payload: bool,
+    /// It starts by reading the caught tag, so only exceptions may enter it.
+    reads_tag: bool,
+    chain: Current,
     /// The scope at its terminator, once it is filled.
     scope: Option<Scope>,
 }
@@ -52,11 +61,15 @@ pub(super) struct Body<'a, 'bytes> {
     /// The program's functions, then the intrinsics.
     pub callees: Vec<Prototype>,
     pub imports: Vec<Option<FuncRef>>,
+    pub helpers: HashMap<Helper, FuncRef>,
     /// This function's index in `callees`.
     pub index: usize,
     pub cursor: FuncCursor<'a>,
     pub scope: Scope,
     pub slots: Vec<StackSlot>,
+    pub references: Vec<Value>,
+    pub own_chain: Option<OwnChain>,
+    pub is_on_shadow_stack: bool,
     nodes: Vec<Node>,
     unfilled: Vec<usize>,
     current: usize,
@@ -65,12 +78,13 @@ pub(super) struct Body<'a, 'bytes> {
 }
 
 impl<'a> Body<'a, '_> {
+    /// The function, and those of its values that are references.
     pub fn generate(
         dice: &mut Dice,
         dialect: &Dialect,
         prototypes: &[Prototype],
         index: usize,
-    ) -> Function {
+    ) -> (Function, Vec<Value>) {
         let prototype = &prototypes[index];
         let mut function = prototype.empty_function();
         let callees = [prototypes, &intrinsics(dialect)].concat();
@@ -84,11 +98,15 @@ impl<'a> Body<'a, '_> {
             dice,
             dialect,
             imports: vec![None; callees.len()],
+            helpers: HashMap::new(),
             callees,
             index,
             cursor: FuncCursor::new(&mut function),
             scope: Scope::default(),
             slots: Vec::new(),
+            references: Vec::new(),
+            own_chain: None,
+            is_on_shadow_stack: false,
             nodes: Vec::new(),
             unfilled: Vec::new(),
             current: 0,
@@ -101,7 +119,8 @@ impl<'a> Body<'a, '_> {
             body.current = body.unfilled.remove(last - skip);
             body.fill();
         }
-        function
+        let references = body.references;
+        (function, references)
     }
 
     pub fn ins(&mut self) -> InsertBuilder<'_, &mut FuncCursor<'a>> {
@@ -110,6 +129,11 @@ impl<'a> Body<'a, '_> {
 
     pub fn prototype(&self) -> &Prototype {
         &self.callees[self.index]
+    }
+
+    /// Whether an exception may leave the function from here.
+    pub fn may_throw(&self) -> bool {
+        self.prototype().may_throw && self.scope.chain == Current::Callers
     }
 
     fn add_node(&mut self, parent: Option<usize>, params: Vec<Kind>) -> usize {
@@ -124,6 +148,8 @@ impl<'a> Body<'a, '_> {
             params,
             checks_fuel: self.dice.one_in(4),
             takes_payload: false,
+            reads_tag: false,
+            chain: self.scope.chain,
             scope: None,
         });
         self.nodes.len() - 1
@@ -141,19 +167,31 @@ impl<'a> Body<'a, '_> {
     fn fill(&mut self) {
         let node = &self.nodes[self.current];
         let inherited = node.parent.and_then(|p| self.nodes[p].scope.clone());
-        let params = self.cursor.func.dfg.block_params(node.block);
+        let params = self.cursor.func.dfg.block_params(node.block).to_vec();
         self.scope = inherited.unwrap_or_default();
-        let kinds = node.params.iter().copied();
-        self.scope.values.extend(params.iter().copied().zip(kinds));
-        if node.takes_payload {
-            self.scope.payload = Some([params[0], params[1]]);
+        self.scope.chain = node.chain;
+        let Node {
+            block,
+            checks_fuel,
+            takes_payload,
+            reads_tag,
+            ..
+        } = *node;
+        for (&param, kind) in params.iter().zip(node.params.clone()) {
+            self.bind(param, kind);
         }
-        let checks_fuel = node.checks_fuel;
-        self.cursor.goto_bottom(node.block);
+        self.cursor.goto_bottom(block);
         self.nodes[self.current].scope = Some(Scope::default());
 
         if self.current == 0 {
             self.prologue();
+        }
+        if takes_payload {
+            self.scope.payload = Some([params[0], params[1]]);
+            self.scope.tag = reads_tag.then(|| self.read_caught_tag());
+            if self.dialect.features.shadow_stack && !self.dice.one_in(3) {
+                self.observe_shadow_stack();
+            }
         }
         if checks_fuel {
             let memory = self.value(Kind::Memory);
@@ -166,6 +204,7 @@ impl<'a> Body<'a, '_> {
         for _ in 0..self.dice.within(0..=4) {
             self.statement();
         }
+        self.feature_statements();
         self.terminator();
         self.nodes[self.current].scope = Some(std::mem::take(&mut self.scope));
     }
@@ -186,9 +225,38 @@ impl<'a> Body<'a, '_> {
             }
             self.slots.push(slot);
         }
-        if self.dialect.chain == Chain::PinnedRegister && self.dice.one_in(2) {
+        let features = self.dialect.features;
+        if features.changes_chain {
+            if !self.dice.one_in(3) {
+                self.create_own_chain();
+            }
+        } else if self.dialect.chain == Chain::PinnedRegister && self.dice.one_in(2) {
             let memory = self.ins().get_pinned_reg(I64);
-            self.scope.values.push((memory, Kind::Memory));
+            self.bind(memory, Kind::Memory);
+        }
+        if features.shadow_stack && !self.dice.one_in(4) {
+            self.push_shadow();
+        }
+    }
+
+    /// Uses the dialect's features, mostly just before a protected call.
+    fn feature_statements(&mut self) {
+        let features = self.dialect.features;
+        if features.collects && self.dice.one_in(2) {
+            self.use_heap();
+        }
+        if features.shadow_stack && self.dice.one_in(6) {
+            self.observe_shadow_stack();
+        }
+        while self.own_chain.is_some() && self.dice.one_in(2) {
+            match self.dice.below(4) {
+                0 => self.observe_chain(),
+                1 => self.statement(),
+                _ => self.change_chain(),
+            }
+        }
+        if self.own_chain.is_some() && self.dice.one_in(4) {
+            self.change_chain();
         }
     }
 
@@ -215,22 +283,26 @@ impl<'a> Body<'a, '_> {
         let [leave, stay] = [true; 2].map(|cold| self.add_block(cold));
         self.ins().brif(condition, leave, [], stay, []);
         self.cursor.goto_bottom(leave);
-        let in_scope = self.scope.values.len();
+        let (in_scope, chain) = (self.scope.values.len(), self.scope.chain);
         exit(self);
         self.scope.values.truncate(in_scope);
+        self.scope.chain = chain;
         self.cursor.goto_bottom(stay);
     }
 
     fn exit(&mut self) {
+        self.restore_chain();
         match self.dice.below(4) {
-            2 | 3 if self.prototype().can_tail_call() => self.tail_call(),
+            2 | 3 if self.can_tail_call() => self.tail_call(),
             1 | 2 if self.prototype().may_throw => self.throw(),
             _ => self.ret(),
         }
     }
 
     pub fn ret(&mut self) {
+        self.restore_chain();
         self.observe_some();
+        self.pop_shadow();
         let results = self.prototype().signature.returns.clone();
         let results = Vec::from_iter(results.iter().map(|r| self.value(Kind::Data(r.value_type))));
         self.ins().return_(&results);
@@ -238,7 +310,7 @@ impl<'a> Body<'a, '_> {
 
     fn terminator(&mut self) {
         if self.budget == 0 {
-            return match self.existing_target().filter(|_| self.dice.one_in(2)) {
+            return match self.existing_target(&[]).filter(|_| self.dice.one_in(2)) {
                 Some(node) => {
                     let edge = self.edge_to(node, &[]);
                     self.jump(&edge)
@@ -299,7 +371,8 @@ impl<'a> Body<'a, '_> {
     }
 
     fn is_open(&self, node: usize) -> bool {
-        self.nodes[node].scope.is_none() || self.nodes[node].checks_fuel
+        let node = &self.nodes[node];
+        (node.scope.is_none() || node.checks_fuel) && node.chain == self.scope.chain
     }
 
     /// Whether an edge that an ancestor made may be made again from here.
@@ -307,9 +380,13 @@ impl<'a> Body<'a, '_> {
         self.is_open(edge.node)
     }
 
-    fn existing_target(&mut self) -> Option<usize> {
+    fn existing_target(&mut self, offered: &[(BlockArg, Kind)]) -> Option<usize> {
         let ancestors = self.ancestors();
-        let in_reach = |node: &Node| node.parent.is_some_and(|p| ancestors.contains(&p));
+        let is_exceptional = matches!(offered, [(BlockArg::TryCallExn(_), _), ..]);
+        let in_reach = |node: &Node| {
+            node.parent.is_some_and(|p| ancestors.contains(&p))
+                && (is_exceptional || !node.reads_tag)
+        };
         let targets =
             (0..self.nodes.len()).filter(|&n| self.is_open(n) && in_reach(&self.nodes[n]));
         let targets = Vec::from_iter(targets);
@@ -318,7 +395,10 @@ impl<'a> Body<'a, '_> {
 
     /// An edge to an old or a new block, which may pass the `offered` results or payload.
     pub fn edge(&mut self, offered: &[(BlockArg, Kind)]) -> Edge {
-        if let Some(node) = self.existing_target().filter(|_| self.dice.one_in(3)) {
+        if let Some(node) = self
+            .existing_target(offered)
+            .filter(|_| self.dice.one_in(3))
+        {
             return self.edge_to(node, offered);
         }
         let ancestors = self.ancestors();
@@ -331,7 +411,10 @@ impl<'a> Body<'a, '_> {
             params.push(kind);
         }
         let node = self.add_node(Some(parent), params);
-        self.nodes[node].takes_payload = matches!(args[..], [BlockArg::TryCallExn(_), ..]);
+        if matches!(args[..], [BlockArg::TryCallExn(_), ..]) {
+            self.nodes[node].takes_payload = true;
+            self.nodes[node].reads_tag = self.dialect.features.inlines && !self.dice.one_in(3);
+        }
         Edge { node, args }
     }
 

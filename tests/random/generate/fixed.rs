@@ -3,9 +3,11 @@
 use cranelift_sjlj::codegen::ir::{Function, types::I64};
 
 use super::calls::intrinsics;
-use super::{Chain, Dialect, Kind, Program, Prototype, memory};
+use super::{Chain, Dialect, Helper, Kind, Program, Prototype, memory};
 
 pub const MATCHER: &str = "matches";
+/// The host's `fn(word, frame_pointer) -> reference`.
+pub const COLLECT: &str = "collect_and_allocate";
 
 pub(super) fn entry(dialect: &Dialect, name: String) -> Prototype {
     let params = vec![Kind::Memory, Kind::Data(I64)];
@@ -33,6 +35,21 @@ pub fn matcher(dialect: &Dialect) -> Function {
             v13 = icmp eq v1, v2
             v14 = bxor v12, v13
             return v14
+        }}"
+    );
+    parse(&text).remove(0)
+}
+
+/// [`Helper::Allocate`], which gives the collector a frame to start from.
+pub fn allocator(dialect: &Dialect) -> Function {
+    let (name, host) = (Helper::Allocate.name(), dialect.host_convention());
+    let text = format!(
+        "function %{name}(i64) -> i64 {host} {{
+            fn0 = %{COLLECT}(i64, i64) -> i64 {host}
+        block0(v0: i64):
+            v1 = get_frame_pointer.i64
+            v2 = call fn0(v0, v1)
+            return v2
         }}"
     );
     parse(&text).remove(0)

@@ -2,11 +2,16 @@
 //!
 //! A program's functions share one block of memory. They mix the values that they see into its
 //! trace word, so a single wrong bit anywhere changes the memory that the program leaves behind.
+//! [`Features`] lists what only some programs do.
 
 mod calls;
+mod chains;
 mod control;
 mod dice;
+mod features;
 mod fixed;
+mod helpers;
+mod passes;
 mod values;
 
 use std::fmt;
@@ -20,7 +25,10 @@ use target_lexicon::{Architecture, Triple};
 
 use control::Body;
 use dice::Dice;
-pub use fixed::{MATCHER, checksum_functions, matcher, starter};
+pub use features::Features;
+pub use fixed::{COLLECT, MATCHER, allocator, checksum_functions, matcher, starter};
+pub use helpers::Helper;
+pub use passes::{CallSites, inline};
 
 /// Byte offsets in the shared memory.
 pub mod memory {
@@ -79,6 +87,7 @@ pub struct Dialect {
     pub chain: Chain,
     pub has_matcher: bool,
     pub intrinsic_convention: CallConv,
+    pub features: Features,
 }
 
 impl Dialect {
@@ -90,15 +99,20 @@ impl Dialect {
         matches!(self.chain, Chain::ThreadLocal | Chain::ThreadLocalByCall)
     }
 
-    /// The Cranelift flags that the program needs.
-    pub fn flags(&self) -> Vec<&'static str> {
-        let mut flags = vec![
-            "enable_llvm_abi_extensions",
-            "enable_multi_ret_implicit_sret",
-            "preserve_frame_pointers",
+    /// The Cranelift flags to compile the program with, and their values.
+    pub fn flags(&self) -> Vec<(&'static str, &'static str)> {
+        let switches = [
+            ("enable_llvm_abi_extensions", true),
+            ("enable_multi_ret_implicit_sret", true),
+            ("preserve_frame_pointers", self.features.frame_pointers),
+            ("enable_pinned_reg", self.chain == Chain::PinnedRegister),
         ];
-        flags.extend((self.chain == Chain::PinnedRegister).then_some("enable_pinned_reg"));
-        flags
+        let enabled = switches.into_iter().filter(|&(_, is_on)| is_on);
+        let allocator = ("regalloc_algorithm", "single_pass");
+        enabled
+            .map(|(name, _)| (name, "true"))
+            .chain(self.features.single_pass.then_some(allocator))
+            .collect()
     }
 
     fn is_x86(&self) -> bool {
@@ -140,6 +154,8 @@ enum Kind {
     Pointer,
     /// The address of the callee with this index.
     Code(usize),
+    /// The address of a word on the collector's heap.
+    Reference,
 }
 
 impl Kind {
@@ -193,6 +209,7 @@ impl Prototype {
         let data = |dice: &mut Dice| dice.pick(dialect.types());
         let mut params: Vec<_> = (0..dice.count(3, 20))
             .map(|_| match dice.one_in(6) {
+                true if dialect.features.collects && !dice.one_in(3) => Kind::Reference,
                 true => Kind::Pointer,
                 false => Kind::Data(data(dice)),
             })
@@ -211,12 +228,18 @@ impl Prototype {
         } else if has_sret {
             signature.params[0].purpose = ArgumentPurpose::StructReturn;
         } else if convention != CallConv::PreserveAll {
-            signature.returns =
-                Vec::from_iter((0..dice.count(2, 14)).map(|_| AbiParam::new(data(dice))));
+            // Tail calls are rare, and one that passes on a return area would be rarer still.
+            let count = match convention == CallConv::Tail && dice.one_in(4) {
+                true => dice.within(9..=14),
+                false => dice.count(2, 14),
+            };
+            signature.returns = Vec::from_iter((0..count).map(|_| AbiParam::new(data(dice))));
         }
         // Cranelift copies a struct by calling `memcpy` as if that had the call's own convention.
-        let takes_structs =
-            dialect.is_x86() && [convention, dialect.host_convention()] == [CallConv::SystemV; 2];
+        // It also asserts that a call with a stack map is one machine call, not two.
+        let takes_structs = dialect.is_x86()
+            && [convention, dialect.host_convention()] == [CallConv::SystemV; 2]
+            && !dialect.features.collects;
         for (param, &kind) in signature.params.iter_mut().zip(&prototype.params) {
             match kind {
                 Kind::Pointer
@@ -242,13 +265,8 @@ impl Prototype {
             .uses_special_param(ArgumentPurpose::StructReturn)
     }
 
-    /// A try with both a return area and a tail call is refused, so the results must fit in the
-    /// two registers that every target has.
     fn can_tail_call(&self) -> bool {
-        let registers = |result: &AbiParam| result.value_type.bytes().div_ceil(8);
-        self.signature.call_conv == CallConv::Tail
-            && !self.has_sret()
-            && self.signature.returns.iter().map(registers).sum::<u32>() <= 2
+        self.signature.call_conv == CallConv::Tail && !self.has_sret()
     }
 
     fn empty_function(&self) -> Function {
@@ -262,6 +280,10 @@ pub struct Program {
     /// Mostly callers before callees. The first is the entry, `fn(memory, input: u64)` in the
     /// host's convention.
     pub functions: Vec<Function>,
+    /// The same after Cranelift's passes, for the lowering.
+    pub to_compile: Vec<Function>,
+    /// The calls in `functions` that the inliner replaced.
+    pub inlined: CallSites,
     /// The names of the functions that let no exception out.
     pub nothrow: Vec<String>,
 }
@@ -274,20 +296,31 @@ impl Program {
             let name = format!("{prefix}f{index}");
             prototypes.push(Prototype::random(dice, dialect, name, &prototypes));
         }
+        let (mut functions, mut to_compile) = (Vec::new(), Vec::new());
+        for index in 0..prototypes.len() {
+            let (mut function, references) = Body::generate(dice, dialect, &prototypes, index);
+            functions.push(function.clone());
+            passes::add_stack_maps(&mut function, &references, dialect);
+            to_compile.push(function);
+        }
+        let inlined = match dialect.features.inlines {
+            true => inline(&mut to_compile),
+            false => CallSites::new(),
+        };
         let nothrow = prototypes.iter().filter(|f| !f.may_throw);
         Self {
             prefix: prefix.to_owned(),
+            functions,
+            to_compile,
+            inlined,
             nothrow: nothrow.map(|f| f.name.clone()).collect(),
-            functions: (0..prototypes.len())
-                .map(|index| Body::generate(dice, dialect, &prototypes, index))
-                .collect(),
         }
     }
 }
 
 impl fmt::Display for Program {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        self.functions
+        self.to_compile
             .iter()
             .try_for_each(|function| writeln!(f, "{function}"))
     }

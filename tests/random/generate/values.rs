@@ -7,6 +7,7 @@ use cranelift_sjlj::codegen::ir::{
 };
 
 use super::control::Body;
+use super::helpers::Helper;
 use super::{Kind, POINTEE, memory};
 
 pub(super) const ACCESS: MemFlagsData = MemFlagsData::new().with_notrap();
@@ -41,6 +42,14 @@ impl Body<'_, '_> {
         }
     }
 
+    /// Puts a value in scope.
+    pub fn bind(&mut self, value: Value, kind: Kind) {
+        self.scope.values.push((value, kind));
+        if kind == Kind::Reference {
+            self.references.push(value);
+        }
+    }
+
     /// Puts data in scope.
     pub fn define(&mut self, values: &[Value]) {
         let dfg = &self.cursor.func.dfg;
@@ -67,8 +76,12 @@ impl Body<'_, '_> {
                 let callee = self.import(callee);
                 self.ins().func_addr(I64, callee)
             }
+            Kind::Reference => {
+                let word = self.unpredictable_word();
+                self.call_helper(Helper::Allocate, &[word])[0]
+            }
         };
-        self.scope.values.push((value, kind));
+        self.bind(value, kind);
         value
     }
 
@@ -92,6 +105,27 @@ impl Body<'_, '_> {
         let value = self.any_data();
         let (pointer, offset) = self.place();
         self.ins().store(ACCESS, value, pointer, offset);
+    }
+
+    /// Allocates an object, or changes one.
+    pub fn use_heap(&mut self) {
+        if self.dice.one_in(3) {
+            let (word, object) = (self.word(), self.value(Kind::Reference));
+            self.ins().store(ACCESS, word, object, 0);
+        } else {
+            self.new_value(Kind::Reference);
+        }
+    }
+
+    /// The words of up to three objects.
+    fn load_objects(&mut self) -> Vec<Value> {
+        let objects = self.scope.values.iter().filter(|v| v.1 == Kind::Reference);
+        let objects = Vec::from_iter(objects.map(|v| v.0));
+        let load = |_| {
+            let object = self.dice.pick(&objects);
+            self.ins().load(I64, ACCESS, object, 0)
+        };
+        (0..objects.len().min(3)).map(load).collect()
     }
 
     fn constant(&mut self, ty: Type) -> Value {
@@ -201,7 +235,7 @@ impl Body<'_, '_> {
         } else {
             result
         };
-        self.scope.values.push((result, kind));
+        self.bind(result, kind);
     }
 
     /// `FunctionBuilder` leaves aliases behind, and with no optimiser they reach the lowering.
@@ -265,6 +299,7 @@ impl Body<'_, '_> {
             let count = self.dice.within(0..=3);
             data.extend((0..count).filter_map(|_| self.dice.pick_any(&older)));
         }
+        data.extend(self.load_objects());
         self.observe(&data);
     }
 }

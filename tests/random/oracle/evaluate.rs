@@ -1,9 +1,9 @@
 //! The instructions that neither branch nor call.
 
 use cranelift_sjlj::codegen::ir::condcodes::IntCC;
-use cranelift_sjlj::codegen::ir::{Inst, InstructionData as Data, Opcode, Type};
+use cranelift_sjlj::codegen::ir::{AtomicRmwOp, Inst, InstructionData as Data, Opcode, Type};
 
-use super::{Frame, Oracle};
+use super::{Frame, OUTSIDE_HEAD, Oracle};
 
 impl Oracle<'_> {
     /// The caller trims the result to its type.
@@ -35,11 +35,26 @@ impl Oracle<'_> {
                 },
                 [],
             ) => address(frame.slots[stack_slot.as_u32() as usize] as u128, offset) as u128,
-            (Data::Load { offset, .. }, &[base]) => self.load(address(base, offset), size),
+            // The only symbol that a program takes the address of is the global chain.
+            (Data::UnaryGlobalValue { .. }, []) => OUTSIDE_HEAD as u128,
+            (Data::Load { arg, offset, .. }, &[base]) => {
+                self.note_load(frame, arg);
+                self.load(address(base, offset), size)
+            }
             (Data::Store { offset, .. }, &[bits, base]) => {
-                self.bytes[address(base, offset)..][..size]
-                    .copy_from_slice(&bits.to_le_bytes()[..size]);
+                self.store(address(base, offset), size, bits);
                 0
+            }
+            (
+                Data::AtomicRmw {
+                    op: AtomicRmwOp::Xchg,
+                    ..
+                },
+                &[place, bits],
+            ) => {
+                let old = self.load(place as usize, size);
+                self.store(place as usize, size, bits);
+                old
             }
             (Data::IntCompare { cond, .. }, &[a, b]) => u128::from(match cond {
                 IntCC::Equal => a == b,

@@ -4,6 +4,8 @@
 //! table. Every value is its bits in a `u128`, and an address is an index into one byte vector.
 
 mod evaluate;
+mod events;
+mod helpers;
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -15,10 +17,19 @@ use cranelift_sjlj::codegen::ir::{
 use cranelift_sjlj::runtime::Exception;
 
 use crate::generate::memory::{self, Memory};
-use crate::generate::{CLEANUP_TAG, FILTERS, MATCHER};
+use crate::generate::{CLEANUP_TAG, CallSites, FILTERS, Helper, MATCHER};
+use events::{ChainState, TryCalls};
+use helpers::Callee;
 
 /// How many instructions one run may take. Programs terminate, but calls can fan out widely.
 const FUEL: usize = 200_000;
+
+/// The address of the thread's or the global chain.
+const OUTSIDE_HEAD: usize = size_of::<Memory>();
+/// What a chain holds when a run starts, so that an exchange with an empty one shows.
+const HOST_CONTEXT: u128 = 1;
+/// The address of the first object.
+const HEAP: usize = 1 << 40;
 
 /// All that can be seen of a run from outside.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -27,6 +38,8 @@ pub struct Outcome {
     pub escaped: Option<Exception>,
     /// Every throw and rethrow, in order.
     pub throws: Vec<Exception>,
+    /// Where the abort model stops.
+    pub memory_at_first_throw: Option<Memory>,
 }
 
 enum Stop {
@@ -40,9 +53,17 @@ struct Frame<'a> {
     values: SecondaryMap<Value, u128>,
     slots: Vec<usize>,
     caught: Option<Exception>,
-    catches: u32,
-    /// How many catches there had been when each value was defined.
+    shadow_depth: usize,
+    callers_chain: ChainState,
+
+    // The rest is only for the events.
+    try_calls: TryCalls,
+    /// How many `try_call`s had ended when each value was defined.
     ages: SecondaryMap<Value, u32>,
+    chain: ChainState,
+    /// The instructions that changed the chain, each with the latest catch before it last did.
+    chain_changes: HashMap<Inst, u32>,
+    catch_trimmed_shadow_stack: bool,
 }
 
 impl Frame<'_> {
@@ -53,37 +74,58 @@ impl Frame<'_> {
     fn set(&mut self, values: &[Value], contents: &[u128]) {
         for (&value, &bits) in values.iter().zip(contents) {
             self.values[value] = bits & evaluate::mask(self.function.dfg.value_type(value));
-            self.ages[value] = self.catches;
+            self.ages[value] = self.try_calls.any;
         }
     }
 }
 
 pub struct Oracle<'a> {
-    /// By name; `None` for an intrinsic. A function's address is its index.
-    functions: Vec<(String, Option<&'a Function>)>,
+    /// A function's address is its index.
+    callees: Vec<Callee<'a>>,
     addresses: HashMap<String, usize>,
-    /// The shared memory, then the stack slots.
+    inlined: &'a CallSites,
+    /// The shared memory, the [`OUTSIDE_HEAD`], then the stack slots.
     bytes: Vec<u8>,
+    heap: Vec<u8>,
+    shadow_stack: Vec<u64>,
+    shadow_entries_dropped: u64,
     pinned: u128,
     fuel: usize,
     throws: Vec<Exception>,
+    memory_at_first_throw: Option<Memory>,
+    /// The exception in flight has passed a context that the inliner puts in the next table.
+    left_inlined_context: bool,
     /// The kinds of thing that have happened in any run so far.
     pub events: BTreeSet<String>,
 }
 
 impl<'a> Oracle<'a> {
     /// Tags match by equality, unless one of the functions is the [`MATCHER`].
-    pub fn new(functions: impl IntoIterator<Item = &'a Function>) -> Self {
-        let intrinsics = ["%sjlj_throw", "%sjlj_caught_tag"].map(|name| (name.to_owned(), None));
-        let functions = functions.into_iter().map(|f| (f.name.to_string(), Some(f)));
-        let functions = Vec::from_iter(functions.chain(intrinsics));
+    pub fn new(functions: impl IntoIterator<Item = &'a Function>, inlined: &'a CallSites) -> Self {
+        let intrinsics = [
+            ("sjlj_throw", Callee::Throw),
+            ("sjlj_caught_tag", Callee::CaughtTag),
+        ];
+        let helpers = Helper::ALL.map(|helper| (helper.name(), Callee::Helper(helper)));
+        let built_in = intrinsics.into_iter().chain(helpers);
+        let (names, callees): (Vec<_>, _) = functions
+            .into_iter()
+            .map(|f| (f.name.to_string(), Callee::Function(f)))
+            .chain(built_in.map(|(name, callee)| (format!("%{name}"), callee)))
+            .unzip();
         Self {
-            addresses: functions.iter().map(|f| f.0.clone()).zip(0..).collect(),
-            functions,
+            callees,
+            addresses: names.into_iter().zip(0..).collect(),
+            inlined,
             bytes: Vec::new(),
+            heap: Vec::new(),
+            shadow_stack: Vec::new(),
+            shadow_entries_dropped: 0,
             pinned: 0,
             fuel: 0,
             throws: Vec::new(),
+            memory_at_first_throw: None,
+            left_inlined_context: false,
             events: BTreeSet::new(),
         }
     }
@@ -96,9 +138,10 @@ impl<'a> Oracle<'a> {
             Err(Stop::OutOfFuel) => return None,
         };
         Some(Outcome {
-            memory: std::array::from_fn(|word| self.load(8 * word, 8) as u64),
+            memory: self.memory(),
             escaped,
             throws: std::mem::take(&mut self.throws),
+            memory_at_first_throw: self.memory_at_first_throw,
         })
     }
 
@@ -107,26 +150,49 @@ impl<'a> Oracle<'a> {
         Some(self.start(function, &[input.into()]).ok()?[0] as u64)
     }
 
+    /// The first exception that the latest [`result`](Self::result) threw.
+    pub fn first_throw(&self) -> Option<Exception> {
+        self.throws.first().copied()
+    }
+
     fn start(&mut self, function: &Function, args: &[u128]) -> Result<Vec<u128>, Stop> {
         self.bytes = memory::initial()
             .into_iter()
+            .chain([0])
             .flat_map(u64::to_le_bytes)
             .collect();
-        (self.pinned, self.fuel) = (0, FUEL);
+        for head in [memory::CHAIN as usize, OUTSIDE_HEAD] {
+            self.store(head, 8, HOST_CONTEXT);
+        }
+        (self.pinned, self.fuel, self.memory_at_first_throw) = (0, FUEL, None);
         self.throws.clear();
+        self.heap.clear();
         self.run(function, args)
     }
 
-    fn note(&mut self, event: &str) {
-        if !self.events.contains(event) {
-            self.events.insert(event.to_owned());
-        }
+    /// The shared memory, with no context on its chain.
+    fn memory(&self) -> Memory {
+        let mut words = std::array::from_fn(|word| self.load(8 * word, 8) as u64);
+        words[memory::CHAIN as usize / 8] = 0;
+        words
     }
 
     fn load(&self, address: usize, size: usize) -> u128 {
+        let place = match address.checked_sub(HEAP) {
+            Some(offset) => &self.heap[offset..],
+            None => &self.bytes[address..],
+        };
         let mut bytes = [0; 16];
-        bytes[..size].copy_from_slice(&self.bytes[address..][..size]);
+        bytes[..size].copy_from_slice(&place[..size]);
         u128::from_le_bytes(bytes)
+    }
+
+    fn store(&mut self, address: usize, size: usize, bits: u128) {
+        let place = match address.checked_sub(HEAP) {
+            Some(offset) => &mut self.heap[offset..],
+            None => &mut self.bytes[address..],
+        };
+        place[..size].copy_from_slice(&bits.to_le_bytes()[..size]);
     }
 
     fn address_of(&self, function: &Function, callee: FuncRef) -> usize {
@@ -156,11 +222,24 @@ impl<'a> Oracle<'a> {
             values: SecondaryMap::new(),
             slots: slots.collect(),
             caught: None,
-            catches: 0,
+            shadow_depth: self.shadow_stack.len(),
+            callers_chain: self.chain_state(),
+            try_calls: TryCalls::default(),
             ages: SecondaryMap::new(),
+            chain: self.chain_state(),
+            chain_changes: HashMap::new(),
+            catch_trimmed_shadow_stack: false,
         };
         let mut results = self.run_blocks(&mut frame, &args);
         self.bytes.truncate(stack_top);
+        if !matches!(results, Err(Stop::OutOfFuel)) {
+            let (name, chain) = (&function.name, self.chain_state());
+            assert_eq!(chain, frame.callers_chain, "{name} must restore its chain");
+        }
+        if results.is_err() && self.shadow_stack.len() > frame.shadow_depth {
+            self.shadow_stack.truncate(frame.shadow_depth);
+            self.shadow_entries_dropped += 1;
+        }
         if let Ok(results) = &mut results
             && let Some(sret) = function
                 .signature
@@ -172,32 +251,6 @@ impl<'a> Oracle<'a> {
             self.note_return_after_catch(function);
         }
         results
-    }
-
-    fn note_return_after_catch(&mut self, function: &Function) {
-        let signature = &function.signature;
-        self.note(&format!("catch in {}", signature.call_conv));
-        for (event, happened) in [
-            (
-                "catch with sret",
-                signature.uses_special_param(ArgumentPurpose::StructReturn),
-            ),
-            ("catch with many results", signature.returns.len() > 8),
-            ("catch with stack arguments", signature.params.len() > 16),
-        ] {
-            if happened {
-                self.note(event);
-            }
-        }
-    }
-
-    fn note_survivors(&mut self, frame: &Frame, used: &[Value]) {
-        let dfg = &frame.function.dfg;
-        for value in used.iter().map(|&value| dfg.resolve_aliases(value)) {
-            if frame.ages[value] < frame.catches {
-                self.note(&format!("{} survives a catch", dfg.value_type(value)));
-            }
-        }
     }
 
     fn run_blocks(&mut self, frame: &mut Frame, args: &[u128]) -> Result<Vec<u128>, Stop> {
@@ -225,16 +278,21 @@ impl<'a> Oracle<'a> {
                     Vec::new(),
                 ),
                 Opcode::ReturnCall | Opcode::ReturnCallIndirect => {
+                    self.note_tail_call(frame, inst);
                     return self.call(frame, inst, &args);
                 }
                 Opcode::TryCall | Opcode::TryCallIndirect => self.try_call(frame, inst, &args)?,
                 Opcode::Call | Opcode::CallIndirect => {
                     let results = self.call(frame, inst, &args)?;
                     frame.set(dfg.inst_results(inst), &results);
+                    self.watch_chain(frame, inst);
                     continue;
                 }
-                _ => {
+                opcode => {
                     let result = self.evaluate(frame, inst, &args);
+                    if opcode.can_store() || opcode == Opcode::SetPinnedReg {
+                        self.watch_chain(frame, inst);
+                    }
                     // Only `isplit` has a second result.
                     frame.set(dfg.inst_results(inst), &[result, result >> 64]);
                     continue;
@@ -248,31 +306,28 @@ impl<'a> Oracle<'a> {
         }
     }
 
-    fn call(&mut self, frame: &Frame, inst: Inst, args: &[u128]) -> Result<Vec<u128>, Stop> {
-        let data = frame.function.dfg.insts[inst];
-        let (address, args) = match data {
+    fn callee<'b>(&self, frame: &Frame, inst: Inst, args: &'b [u128]) -> (Callee<'a>, &'b [u128]) {
+        let (address, args) = match frame.function.dfg.insts[inst] {
             Data::Call { func_ref, .. } | Data::TryCall { func_ref, .. } => {
                 (self.address_of(frame.function, func_ref), args)
             }
             _ => (args[0] as usize, &args[1..]),
         };
-        let results = match &self.functions[address] {
-            &(_, Some(callee)) => self.run(callee, args),
-            (name, None) if name == "%sjlj_throw" => {
-                let exception =
-                    Exception::new(args[0] as u32, [args[1] as usize, args[2] as usize]);
-                if frame.caught == Some(exception) {
-                    self.note("rethrow");
-                }
-                self.throws.push(exception);
-                Err(Stop::Threw(exception))
-            }
-            _ => Ok(vec![
+        (self.callees[address], args)
+    }
+
+    fn call(&mut self, frame: &Frame, inst: Inst, args: &[u128]) -> Result<Vec<u128>, Stop> {
+        let (callee, args) = self.callee(frame, inst, args);
+        let results = match callee {
+            Callee::Function(callee) => self.run(callee, args),
+            Callee::Throw => Err(self.throw(frame, args)),
+            Callee::CaughtTag => Ok(vec![
                 frame.caught.map_or(0, |exception| exception.tag.into()),
             ]),
+            Callee::Helper(helper) => Ok(Vec::from_iter(self.help(frame, helper, args))),
         };
         if let Err(Stop::Threw(_)) = results {
-            self.note(&format!("throw out of {}", data.opcode()));
+            self.note_throw_out_of(frame, inst);
         }
         results
     }
@@ -286,15 +341,19 @@ impl<'a> Oracle<'a> {
     ) -> Result<(BlockCall, Vec<u128>), Stop> {
         let dfg = &frame.function.dfg;
         let table = dfg.insts[inst].exception_table().unwrap();
-        match self.call(frame, inst, args) {
+        let (heap_size, dropped) = (self.heap.len(), self.shadow_entries_dropped);
+        let results = self.call(frame, inst, args);
+        let objects_moved = self.heap.len() > heap_size;
+        frame.try_calls.count(results.is_err(), objects_moved);
+        self.watch_chain(frame, inst);
+        match results {
             Ok(results) => Ok((*dfg.exception_tables[table].normal_return(), results)),
             Err(Stop::Threw(exception)) => {
                 let handler = self.handler(frame, table, exception)?;
+                let is_own_throw = matches!(self.callee(frame, inst, args).0, Callee::Throw);
+                self.note_catch(frame, is_own_throw);
+                frame.catch_trimmed_shadow_stack = self.shadow_entries_dropped > dropped;
                 frame.caught = Some(exception);
-                frame.catches += 1;
-                if frame.catches == 2 {
-                    self.note("second catch in one frame");
-                }
                 Ok((handler, exception.payload.map(|word| word as u128).to_vec()))
             }
             Err(stop) => Err(stop),
@@ -327,11 +386,13 @@ impl<'a> Oracle<'a> {
                             handler,
                         )
                     } else {
-                        let event = if context.is_some() {
-                            "tag in a context"
-                        } else {
-                            "tag"
+                        let event = match context {
+                            Some(_) => "tag in a context",
+                            None => "tag",
                         };
+                        if context.is_none() && self.left_inlined_context {
+                            self.note("a tag with no context follows an inlined one");
+                        }
                         (event, self.matches_any(context, &[tag], thrown)?, handler)
                     }
                 }
@@ -342,6 +403,7 @@ impl<'a> Oracle<'a> {
             }
         }
         self.note("no handler matches");
+        self.left_inlined_context |= context.is_some();
         Err(Stop::Threw(thrown))
     }
 
@@ -352,7 +414,7 @@ impl<'a> Oracle<'a> {
         thrown: Exception,
     ) -> Result<bool, Stop> {
         let matcher = self.addresses.get(&format!("%{MATCHER}"));
-        let Some(matcher) = matcher.and_then(|&address| self.functions[address].1) else {
+        let Some(Callee::Function(matcher)) = matcher.map(|&address| self.callees[address]) else {
             return Ok(tags.contains(&thrown.tag));
         };
         let [first, second] = thrown.payload.map(|word| word as u128);
