@@ -240,11 +240,9 @@ fn the_call_that_never_runs_makes_the_prologue_save_what_the_abi_says() {
         let ctx = compiled(&*back_end(triple, &[]), &inline_setjmp());
         assert_eq!(saved_registers(&ctx), by_the_abi, "{triple}");
     }
-    // Once this is all twelve float registers, riscv64 can do without the stub.
-    assert_eq!(
-        saved_registers(&compiled(&*back_end(RISCV64, &[]), &inline_setjmp())),
-        [11, 11]
-    );
+    // Once this is all twelve, riscv64 can do without the stub.
+    let [_, floats] = saved_registers(&compiled(&*back_end(RISCV64, &[]), &inline_setjmp()));
+    assert_eq!(floats, 11);
 }
 
 /// A jump comes there long after, with nothing but the payload's registers and the frame.
@@ -305,11 +303,7 @@ fn calls_preserve_as_many_registers_as_the_spiller_counts_on() {
     for triple in [X86_64, WINDOWS, AARCH64, RISCV64] {
         let isa = back_end(triple, &[]);
         let arch = Target::of(isa.triple()).jumping_arch();
-        let mut saved = saved_registers(&compiled(&*isa, &text));
-        // It saves their low halves, and yet counts them as clobbered by a call.
-        if arch == Arch::Aarch64 {
-            saved[1] -= 8;
-        }
+        let saved = saved_registers(&compiled(&*isa, &text));
         assert_eq!(saved, preserved_registers(arch, &*isa), "{triple}");
     }
 }

@@ -47,6 +47,7 @@ impl Source {
     fn add_tokens(&mut self, tokens: &impl ToString) {
         let text = tokens.to_string().replace(" :: ", "::");
         let words = text.split(|c: char| !(c.is_alphanumeric() || "_:".contains(c)));
+        let words = words.filter(|word| word.contains("::"));
         let paths = words.map(|word| (self.depth, word.split("::").map(String::from).collect()));
         self.paths.extend(paths);
     }
