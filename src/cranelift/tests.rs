@@ -18,7 +18,7 @@ use super::registers::{clobbering_signature, preserved_registers};
 use super::return_area::has_return_area;
 use super::signatures::check_signatures;
 use crate::inspect::insts;
-use crate::target::{Arch, Target};
+use crate::target::Target;
 
 const X86_64: &str = "x86_64-unknown-linux-gnu";
 const WINDOWS: &str = "x86_64-pc-windows-msvc";
