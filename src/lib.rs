@@ -100,6 +100,9 @@ mod wrapper;
 pub use compiled::{Compiled, Import, ImportKind, Part, PartKind, Relocation, RelocationTarget};
 pub use compiler::Compiler;
 pub use config::{ChainLocation, Config, Model};
+#[cfg(feature = "jit")]
+#[doc(hidden)]
+pub use cranelift::jit_is_pic;
 pub use cranelift::with_verifiable_calls;
 pub use error::Error;
 pub use facts::{Intrinsic, Symbol};

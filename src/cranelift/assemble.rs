@@ -6,11 +6,12 @@ use cranelift_codegen::binemit::Reloc;
 use cranelift_codegen::control::ControlPlane;
 use cranelift_codegen::ir::{ExternalName, Function, GlobalValueData};
 use cranelift_codegen::isa::TargetIsa;
-use cranelift_codegen::{CodegenError, Context, FinalizedRelocTarget, FxHashMap};
+use cranelift_codegen::{CodegenError, Context, FxHashMap};
 use cranelift_sjlj_runtime::jit::Tenant;
 
 use super::panics::compile;
 use super::patches::Patches;
+use super::versions::code::{Referent, alignment, referent};
 use crate::compiled::{Import, ImportKind, Part, PartKind, Relocation, RelocationTarget};
 use crate::error::Fault;
 use crate::names::{self, local};
@@ -105,7 +106,7 @@ impl Assembler<'_> {
     fn code(self, ctx: &Context, kind: PartKind, names: &mut Names) -> Result<Part, Fault> {
         let compiled = ctx.compiled_code().expect("it has just been compiled");
         let mut part = Part::new(kind, compiled.code_buffer().to_vec());
-        part.alignment = compiled.buffer.alignment.into();
+        part.alignment = alignment(compiled).into();
         if self.wants_unwind_info {
             part.unwind_info = match compiled.create_unwind_info(self.isa) {
                 // Windows cannot describe a prologue of over 255 bytes, such as `preserve_all` has.
@@ -121,9 +122,9 @@ impl Assembler<'_> {
             .map(|frame| frame.frame_to_fp_offset);
         let mut kinds = None;
         for relocation in compiled.buffer.relocs() {
-            let target = match &relocation.target {
-                FinalizedRelocTarget::Func(offset) => RelocationTarget::Offset(*offset),
-                FinalizedRelocTarget::ExternalName(name) => match name {
+            let target = match referent(&relocation.target) {
+                Referent::Offset(offset) => RelocationTarget::Offset(offset),
+                Referent::Name(name) => match name {
                     ExternalName::User(name) => {
                         RelocationTarget::User(ctx.func.params.user_named_funcs()[*name].clone())
                     }

@@ -10,6 +10,7 @@
 //! | `signatures`, `panics` | where the back ends panic |
 //! | `verifier` | which conventions it refuses under a `try_call` |
 //! | `jit/`, `symbols` | how the JIT looks symbols up and relocates, and how a module numbers them |
+//! | `versions/` | the names and types that differ between versions, and a manifest for each |
 //!
 //! `tests.rs` has a test for each assumption, which fails when Cranelift stops meeting it.
 
@@ -26,6 +27,7 @@ mod symbols;
 #[cfg(all(test, feature = "all-arch"))]
 mod tests;
 mod verifier;
+mod versions;
 
 pub(crate) use assemble::{Assembler, Companions, EncodedTables};
 pub(crate) use isas::Isas;
@@ -42,3 +44,7 @@ pub(crate) use return_area::has_return_area;
 pub(crate) use signatures::check_signatures;
 pub(crate) use symbols::{describe, name_of, symbol_of};
 pub use verifier::with_verifiable_calls;
+#[cfg(feature = "object")]
+pub(crate) use versions::elf;
+#[cfg(feature = "jit")]
+pub use versions::jit::jit_is_pic;

@@ -4,6 +4,7 @@ use cranelift_codegen::Context;
 use cranelift_codegen::control::ControlPlane;
 use cranelift_codegen::isa::TargetIsa;
 
+use super::patches::make_room;
 use crate::error::{Fault, contain_panic};
 
 /// Runs a part of Cranelift, which panics on some input that its verifier accepts.
@@ -15,12 +16,13 @@ pub(crate) fn in_cranelift<T, E: Into<Fault>>(
         .map_err(Into::into)
 }
 
-/// `Context::compile`.
+/// `Context::compile`, with room for the patches.
 pub(crate) fn compile(
     ctx: &mut Context,
     isa: &dyn TargetIsa,
     control: &mut ControlPlane,
 ) -> Result<(), Fault> {
+    make_room(&mut ctx.func, isa);
     in_cranelift(|| {
         ctx.compile(isa, control)
             .map(drop)

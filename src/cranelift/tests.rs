@@ -7,7 +7,7 @@ use cranelift_codegen::control::ControlPlane;
 use cranelift_codegen::ir::Opcode;
 use cranelift_codegen::isa::{self, OwnedTargetIsa, TargetIsa};
 use cranelift_codegen::settings::{self, Configurable};
-use cranelift_codegen::{CompiledCode, Context, FinalizedMachExceptionHandler};
+use cranelift_codegen::{CompiledCode, Context};
 use cranelift_sjlj_runtime::jit::{Code, Tenant};
 
 use super::assemble::{Assembler, Companions};
@@ -17,6 +17,7 @@ use super::patches::Patches;
 use super::registers::{clobbering_signature, preserved_registers};
 use super::return_area::has_return_area;
 use super::signatures::check_signatures;
+use super::versions::code::default_handler;
 use crate::inspect::insts;
 use crate::target::Target;
 
@@ -178,6 +179,12 @@ fn the_thread_pointer_is_read_on_x86_64() {
         bytes[4..14],
         [0x64, 0x64, 0x48, 0x8b, 0x04, 0x25, 0, 0, 0, 0]
     );
+    let pic = with_flags(&*back_end(X86_64, &[]), &[("is_pic", "true")]).unwrap();
+    // mov rax, fs:[0]; nop; mov rsp, rbp
+    assert_eq!(
+        patched(&*pic, text, Some(-8))[4..21],
+        *b"\x64\x48\x8b\x04\x25\0\0\0\0\x0f\x1f\x44\0\0\x48\x89\xec"
+    );
 }
 
 #[test]
@@ -250,9 +257,9 @@ fn the_call_that_never_runs_makes_the_prologue_save_what_the_abi_says() {
 fn a_handlers_address_is_that_of_its_own_first_instruction() {
     let handler_of = |ctx: &Context| {
         let sites = code(ctx).buffer.call_sites();
-        let handlers =
-            Vec::from_iter(sites.flat_map(|site| site.exception_handlers.iter().copied()));
-        let [FinalizedMachExceptionHandler::Default(offset)] = handlers[..] else {
+        let handlers = sites.flat_map(|site| site.exception_handlers);
+        let handlers = Vec::from_iter(handlers.map(default_handler));
+        let [Some(offset)] = handlers[..] else {
             panic!("{handlers:?}")
         };
         offset as usize
@@ -414,4 +421,14 @@ fn the_jit_asks_the_last_lookup_first_and_remembers_only_answers() {
         );
         assert_eq!(std::mem::take(&mut *asked.lock().unwrap()), twice);
     }
+}
+
+#[test]
+#[cfg(feature = "jit")]
+fn the_jit_is_position_independent_where_we_say() {
+    use cranelift_jit::{JITBuilder, JITModule};
+    use cranelift_module::{Module, default_libcall_names};
+
+    let jit = JITModule::new(JITBuilder::new(default_libcall_names()).unwrap());
+    assert_eq!(jit.isa().flags().is_pic(), super::jit_is_pic());
 }

@@ -5,11 +5,12 @@
 
 use cranelift_object::object::write::{Comdat, Object, StandardSection, Symbol, SymbolSection};
 use cranelift_object::object::{
-    BinaryFormat, ComdatKind, SectionFlags, SectionKind, SymbolFlags, SymbolKind, SymbolScope, elf,
+    BinaryFormat, ComdatKind, SectionKind, SymbolFlags, SymbolKind, SymbolScope,
 };
 use cranelift_sjlj_runtime::abi::symbol;
 use target_lexicon::Triple;
 
+use crate::cranelift::elf;
 use crate::names::object::{CHAIN_LOCATION_PREFIX, TAG_NAME_PREFIX, TAG_NUMBER};
 use crate::plan::Chain;
 
@@ -70,8 +71,7 @@ fn record(object: &mut Object<'_>, section: &str, question: &str, answer: &str, 
     let (section, group_scope) = if object.format() == BinaryFormat::Elf {
         let section = object.add_subsection(StandardSection::ReadOnlyData, section.as_bytes());
         // `add_comdat` does not mark the members of a group.
-        let sh_flags = (elf::SHF_ALLOC | elf::SHF_GROUP).into();
-        object.section_mut(section).flags = SectionFlags::Elf { sh_flags };
+        object.section_mut(section).flags = elf::grouped_data();
         (section, SymbolScope::Compilation)
     } else {
         // In COFF a group is known by the first symbol after the section's own, if that is external.

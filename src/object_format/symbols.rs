@@ -1,9 +1,11 @@
 //! What linkers and loaders need to be told about symbols.
 
 use cranelift_object::object::write::{Object, SymbolId, SymbolSection};
-use cranelift_object::object::{FileFlags, SymbolFlags, SymbolKind, SymbolScope, elf};
+use cranelift_object::object::{FileFlags, SymbolKind, SymbolScope, elf};
 use cranelift_sjlj_runtime::abi::symbol;
 use target_lexicon::{OperatingSystem, Triple};
+
+use crate::cranelift::elf::unique_variable;
 
 /// Some linkers insist on finding even an import that nothing uses.
 pub(crate) fn drop_import(object: &mut Object<'_>, import: SymbolId) {
@@ -25,16 +27,9 @@ pub(crate) fn share_state_between_libraries(object: &mut Object<'_>, triple: &Tr
     if !is_linux(triple) || !triple.environment.to_string().starts_with("gnu") {
         return;
     }
-    for (name, kind) in [
-        (symbol::THREAD_HEAD, elf::STT_TLS),
-        (symbol::GLOBAL_HEAD, elf::STT_OBJECT),
-        (symbol::HOOKS, elf::STT_OBJECT),
-    ] {
+    for name in [symbol::THREAD_HEAD, symbol::GLOBAL_HEAD, symbol::HOOKS] {
         if let Some(id) = object.symbol_id(name.as_bytes()) {
-            object.symbol_mut(id).flags = SymbolFlags::Elf {
-                st_info: elf::STB_GNU_UNIQUE << 4 | kind,
-                st_other: elf::STV_DEFAULT,
-            };
+            object.symbol_mut(id).flags = unique_variable(name == symbol::THREAD_HEAD);
         }
     }
 }
@@ -46,7 +41,7 @@ pub(crate) fn use_gnu_extensions(object: &mut Object<'_>, triple: &Triple) {
     }
     let e_flags = match object.flags {
         FileFlags::Elf { e_flags, .. } => e_flags,
-        _ => 0,
+        _ => Default::default(),
     };
     object.flags = FileFlags::Elf {
         os_abi: elf::ELFOSABI_GNU,

@@ -236,6 +236,11 @@ fn address_out_of_reach(model: Model) {
             }}"
         )
     };
+    if repl.0.isa().flags().is_pic() {
+        // Such code loads the address from a word beside it.
+        let near = repl.evaluate(&address("near", "colocated"), 0);
+        return assert_eq!(near, repl.evaluate(&address("far", ""), 0));
+    }
     let error = repl
         .line(&address("near", "colocated"))
         .unwrap_err()

@@ -111,6 +111,9 @@ impl Case {
     pub fn isa(&self, level: OptLevel) -> Result<OwnedTargetIsa> {
         let mut flags = settings::builder();
         flags.set("opt_level", &level.to_string())?;
+        if cranelift_sjlj::jit_is_pic() && self.program.functions.len().is_multiple_of(2) {
+            flags.enable("is_pic")?;
+        }
         for (name, value) in self.dialect.flags() {
             flags.set(name, value)?;
         }

@@ -93,7 +93,8 @@ pub fn fixture(path: impl AsRef<Path>) -> PathBuf {
     project_root().join("tests").join(path)
 }
 
-/// The directory of the workspace's manifest.
+/// The top of the source tree, which is above the manifest for a later Cranelift.
 pub fn project_root() -> &'static Path {
-    Path::new(env!("CARGO_MANIFEST_DIR"))
+    let mut folders = Path::new(env!("CARGO_MANIFEST_DIR")).ancestors();
+    (folders.find(|folder| folder.join("tests/support").is_dir())).expect("this file is there")
 }

@@ -13,7 +13,7 @@ use regex::Regex;
 /// Exits 0 on success, 1 for a failed expectation or bad input, and 2 for bad usage.
 /// RUST_LOG=cranelift_sjlj=debug shows each phase's decisions.
 #[derive(Parser)]
-#[command(version)]
+#[command(name = "cranelift-sjlj", version)]
 pub enum Command {
     /// JIT-compile a file, check its `; run:` lines and show its `; print:` lines
     Run {

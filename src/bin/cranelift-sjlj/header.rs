@@ -7,7 +7,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use cranelift_reader::{Location, ParseOptionError, parse_options};
 use cranelift_sjlj::codegen::isa::{self, OwnedTargetIsa};
 use cranelift_sjlj::codegen::settings::{self, Configurable};
-use cranelift_sjlj::{ChainLocation, object_flags};
+use cranelift_sjlj::{ChainLocation, jit_is_pic, object_flags};
 use target_lexicon::{
     Aarch64Architecture, Architecture, BinaryFormat, HOST, OperatingSystem, Triple,
 };
@@ -103,7 +103,7 @@ impl Header {
         }
 
         let mut builder = if is_jit {
-            flags.set("is_pic", "false")?;
+            flags.set("is_pic", &jit_is_pic().to_string())?;
             flags.set("use_colocated_libcalls", "false")?;
             cranelift_native::builder()
                 .map_err(|reason| anyhow!("unsupported target {HOST}: {reason}"))?

@@ -62,13 +62,15 @@ pub(super) struct Definition {
 }
 
 impl Definition {
+    /// `jit_has_entry` says whether the JIT may be left to make the GOT entry for a target.
     pub(super) fn code(
         alignment: u64,
         bytes: &[u8],
         relocs: &[ModuleReloc],
+        jit_has_entry: impl Fn(Target) -> bool,
     ) -> Result<Self, String> {
         let bytes = bytes.to_vec();
-        Self::new(Contents::Code { alignment, bytes }, relocs)
+        Self::new(Contents::Code { alignment, bytes }, relocs, jit_has_entry)
     }
 
     pub(super) fn data(data: &DataDescription, pointer: Reloc) -> Result<Self, String> {
@@ -80,10 +82,15 @@ impl Definition {
         Self::new(
             Contents::Data(bare),
             &Vec::from_iter(data.all_relocs(pointer)),
+            |_| true,
         )
     }
 
-    fn new(contents: Contents, relocs: &[ModuleReloc]) -> Result<Self, String> {
+    fn new(
+        contents: Contents,
+        relocs: &[ModuleReloc],
+        jit_has_entry: impl Fn(Target) -> bool,
+    ) -> Result<Self, String> {
         let size = match &contents {
             Contents::Code { bytes, .. } => bytes.len(),
             Contents::Data(data) => data.init.size(),
@@ -94,44 +101,82 @@ impl Definition {
             references: Vec::new(),
         };
         let mut known = FxHashMap::default();
-        let mut veneer_words = Vec::new();
+        let mut entries = FxHashMap::default();
+        let mut words = Vec::new();
         for reloc in relocs {
             let target = target_of(reloc, size)?;
+            if reloc.kind == Reloc::X86GOTPCRel4 && !(reloc.addend == -4 && jit_has_entry(target)) {
+                let entry = entries.entry(target);
+                let entry = *entry.or_insert_with(|| definition.add_entry(target, &mut words));
+                definition.point_at(entry, reloc)?;
+                continue;
+            }
             let is_branch = definition.is_near_branch(reloc);
             let reference = *known.entry((target, is_branch)).or_insert_with(|| {
-                let veneer = is_branch.then(|| definition.add_veneer(target, &mut veneer_words));
+                let veneer = is_branch.then(|| definition.add_veneer(target, &mut words));
                 definition.references.push(Reference { target, veneer });
                 definition.references.len() - 1
             });
             definition.relocations.push(Relocation {
                 offset: reloc.offset,
-                kind: reloc.kind,
+                kind: match reloc.kind {
+                    // Later JITs would set aside a veneer of their own for each call.
+                    Reloc::X86CallPCRel4 | Reloc::X86CallPLTRel4 => Reloc::X86PCRel4,
+                    other => other,
+                },
                 addend: reloc.addend,
                 reference,
             });
         }
-        definition.relocations.append(&mut veneer_words);
+        definition.relocations.append(&mut words);
         Ok(definition)
     }
 
-    /// A `lea` has the same kind of relocation, and a ModRM byte where a branch has its opcode.
+    /// A `lea` may have the same kind of relocation, and a ModRM byte where a branch has its opcode.
     fn is_near_branch(&self, reloc: &ModuleReloc) -> bool {
         let Contents::Code { bytes, .. } = &self.contents else {
             return false;
         };
-        (reloc.kind, reloc.addend) == (Reloc::X86CallPCRel4, -4)
+        matches!(reloc.kind, Reloc::X86CallPCRel4 | Reloc::X86CallPLTRel4)
+            && reloc.addend == -4
             && (bytes[..reloc.offset as usize].last())
                 .is_some_and(|byte| NEAR_BRANCHES.contains(byte))
     }
 
-    fn add_veneer(&mut self, target: Target, words: &mut Vec<Relocation>) -> usize {
+    fn code_mut(&mut self) -> &mut Vec<u8> {
         let Contents::Code { bytes, .. } = &mut self.contents else {
-            unreachable!("only code branches")
+            unreachable!("only code has veneers and GOT entries")
         };
+        bytes
+    }
+
+    fn add_veneer(&mut self, target: Target, words: &mut Vec<Relocation>) -> usize {
+        self.code_mut().extend(VENEER);
+        self.add_word(target, words) - VENEER.len()
+    }
+
+    fn add_entry(&mut self, target: Target, words: &mut Vec<Relocation>) -> usize {
+        let bytes = self.code_mut();
+        bytes.resize(bytes.len().next_multiple_of(8), 0);
+        self.add_word(target, words)
+    }
+
+    /// Fills in a displacement to a place in the same code, which no copy changes.
+    fn point_at(&mut self, place: usize, reloc: &ModuleReloc) -> Result<(), String> {
+        let distance = place as i128 + i128::from(reloc.addend) - i128::from(reloc.offset);
+        let distance = i32::try_from(distance)
+            .map_err(|_| format!("its relocation at {} is out of range", reloc.offset))?;
+        self.code_mut()[reloc.offset as usize..][..4].copy_from_slice(&distance.to_le_bytes());
+        Ok(())
+    }
+
+    /// Appends the target's address to the code, and returns its offset.
+    fn add_word(&mut self, target: Target, words: &mut Vec<Relocation>) -> usize {
+        let bytes = self.code_mut();
         let start = bytes.len();
-        bytes.extend(VENEER.into_iter().chain([0; 8]));
+        bytes.extend([0; 8]);
         words.push(Relocation {
-            offset: (start + VENEER.len()) as u32,
+            offset: start as u32,
             kind: Reloc::Abs8,
             addend: 0,
             reference: self.references.len(),
@@ -196,8 +241,10 @@ impl Relocation {
         );
         match self.kind {
             Reloc::Abs4 => u32::try_from(to).is_ok(),
-            // The JIT has veneers of its own for aarch64's calls.
-            Reloc::Abs8 | Reloc::Arm64Call | Reloc::Aarch64AddAbsLo12Nc => true,
+            // The JIT has veneers of its own for aarch64's calls, and GOT entries.
+            Reloc::Abs8 | Reloc::X86GOTPCRel4 | Reloc::Arm64Call | Reloc::Aarch64AddAbsLo12Nc => {
+                true
+            }
             // Less a page, since some forms round.
             _ => (to - at).abs() < (1 << 31) - 4096,
         }
@@ -211,6 +258,8 @@ fn target_of(reloc: &ModuleReloc, size: usize) -> Result<Target, String> {
         Reloc::Abs4
         | Reloc::X86PCRel4
         | Reloc::X86CallPCRel4
+        | Reloc::X86CallPLTRel4
+        | Reloc::X86GOTPCRel4
         | Reloc::Arm64Call
         | Reloc::Aarch64AdrPrelPgHi21
         | Reloc::Aarch64AddAbsLo12Nc

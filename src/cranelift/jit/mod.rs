@@ -9,6 +9,9 @@
 //! - the definition's own, if it is *blocked*: it needs, directly or not, something that cannot be
 //!   had. Nobody is given that copy's address, and another is *placed* once the definition can link.
 //!
+//! Position-independent code loads addresses from *GOT entries*. Those for symbols from outside the
+//! module are words behind the definition's code too.
+//!
 //! The declarations that users see are ours, and the JIT's are private.
 
 mod definition;

@@ -14,7 +14,7 @@ use cranelift_module::{
 };
 use cranelift_sjlj_runtime::jit::Code;
 
-use super::definition::{Definition, Placement};
+use super::definition::{Definition, Placement, Target};
 use super::lookup::Lookup;
 use crate::error::{Error, contain_panic};
 
@@ -76,6 +76,13 @@ impl<M: Module> Linker<M> {
     /// The name, and the linkage.
     pub(super) fn describe(&self, id: FuncOrDataId) -> (String, Linkage) {
         crate::cranelift::symbols::describe(&self.declarations, id)
+    }
+
+    /// A JIT that takes `is_pic` makes GOT entries, and does without one where the target is near.
+    /// But it panics if the address is null, as that of anything outside the module may be.
+    fn jit_has_entry(&self, target: Target) -> bool {
+        self.jit.isa().flags().is_pic()
+            && matches!(target, Target::Symbol(id, _) if self.describe(id).1.is_final())
     }
 
     fn define(
@@ -174,10 +181,8 @@ impl<M: Module> Module for Linker<M> {
         bytes: &[u8],
         relocs: &[ModuleReloc],
     ) -> ModuleResult<()> {
-        self.define(
-            FuncOrDataId::Func(id),
-            Definition::code(alignment, bytes, relocs),
-        )
+        let definition = Definition::code(alignment, bytes, relocs, |to| self.jit_has_entry(to));
+        self.define(FuncOrDataId::Func(id), definition)
     }
 
     fn define_data(&mut self, id: DataId, data: &DataDescription) -> ModuleResult<()> {

@@ -53,9 +53,10 @@ impl Patches {
             (Some(Arch::X86_64), Ok(name @ (local::RETURN | local::RETURN_BY_JUMP)), _) => {
                 x86_64::rewrite_return(code, at, frame_size, name == local::RETURN_BY_JUMP)
             }
-            (Some(Arch::X86_64), Ok(local::THREAD_POINTER), Some(_)) => {
-                x86_64::read_thread_pointer(code, at, kind)
-            }
+            (Some(Arch::X86_64), Ok(local::THREAD_POINTER), Some(_)) => match kind {
+                Reloc::X86GOTPCRel4 => x86_64::read_thread_pointer_in_pic(code, at),
+                _ => x86_64::read_thread_pointer(code, at, kind),
+            },
             (Some(Arch::Aarch64), Ok(symbol::THREAD_HEAD), Some(offset)) => {
                 aarch64::resolve_tls(code, at, kind, offset)
             }

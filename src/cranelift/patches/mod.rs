@@ -5,6 +5,8 @@
 
 mod aarch64;
 mod choice;
+mod room;
 mod x86_64;
 
 pub(crate) use choice::{Patches, ThreadPointerForm};
+pub(super) use room::make_room;

@@ -140,6 +140,25 @@ pub(super) fn read_thread_pointer(code: &mut [u8], at: usize, kind: Reloc) -> Op
     Some(())
 }
 
+/// The offset that position-independent code adds to the thread pointer's symbol, only to be longer.
+pub(super) const PADDING_OFFSET: i32 = 0x1000;
+
+/// Turns `mov register, [rip + entry]; add register, PADDING_OFFSET`, whose displacement is at `at`,
+/// into `mov register, fs:[0]; nop`.
+pub(super) fn read_thread_pointer_in_pic(code: &mut [u8], at: usize) -> Option<()> {
+    let both: &mut [u8; 14] = code.get_mut(at.checked_sub(3)?..)?.first_chunk_mut()?;
+    let (high, low) = (both[0] >> 2 & 1, both[2] >> 3 & 7);
+    let rex = 0x48 | high << 2;
+    let load = [rex, 0x8b, low << 3 | 5, 0, 0, 0, 0];
+    let add = [0x48 | high, 0x81, 0xc0 | low];
+    if both[..] != [&load[..], &add, &PADDING_OFFSET.to_le_bytes()].concat() {
+        return None;
+    }
+    both[..9].copy_from_slice(&[0x64, rex, 0x8b, low << 3 | 4, 0x25, 0, 0, 0, 0]);
+    both[9..].copy_from_slice(&NOP);
+    Some(())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -199,6 +218,22 @@ mod tests {
         let mut code = epilogue(&[ADD_32]);
         code[0] = 0xe9;
         assert_eq!(rewritten(code, false), None);
+    }
+
+    #[test]
+    fn only_a_load_and_its_padding_become_a_read_of_the_thread_pointer() {
+        let r13 = [
+            0x4c, 0x8b, 0x2d, 0, 0, 0, 0, 0x49, 0x81, 0xc5, 0, 0x10, 0, 0,
+        ];
+        for byte in 0..r13.len() {
+            let mut other = r13;
+            other[byte] ^= 1;
+            assert_eq!(read_thread_pointer_in_pic(&mut other, 3), None);
+        }
+        let mut code = r13;
+        assert_eq!(read_thread_pointer_in_pic(&mut code, 3), Some(()));
+        assert_eq!(code[..9], [0x64, 0x4c, 0x8b, 0x2c, 0x25, 0, 0, 0, 0]);
+        assert_eq!(code[9..], NOP);
     }
 
     #[test]

@@ -1,0 +1,70 @@
+//! Reading compiled code, whose types changed in 0.137.
+
+use cranelift_codegen::CompiledCode;
+use cranelift_codegen::binemit::CodeOffset;
+use cranelift_codegen::ir::ExternalName;
+
+/// What a relocation refers to.
+pub(in crate::cranelift) enum Referent<'a> {
+    Name(&'a ExternalName),
+    /// A place in the same function.
+    Offset(CodeOffset),
+}
+
+#[cfg(not(cranelift_since = "0.137"))]
+mod spelling {
+    use cranelift_codegen::FinalizedRelocTarget;
+
+    use super::{CompiledCode, Referent};
+
+    pub(in crate::cranelift) fn alignment(code: &CompiledCode) -> u32 {
+        code.buffer.alignment
+    }
+
+    pub(in crate::cranelift) fn referent(target: &FinalizedRelocTarget) -> Referent<'_> {
+        match target {
+            FinalizedRelocTarget::ExternalName(name) => Referent::Name(name),
+            FinalizedRelocTarget::Func(offset) => Referent::Offset(*offset),
+        }
+    }
+
+    #[cfg(all(test, feature = "all-arch"))]
+    pub(in crate::cranelift) fn default_handler(
+        handler: &cranelift_codegen::FinalizedMachExceptionHandler,
+    ) -> Option<super::CodeOffset> {
+        match handler {
+            cranelift_codegen::FinalizedMachExceptionHandler::Default(offset) => Some(*offset),
+            _ => None,
+        }
+    }
+}
+
+#[cfg(cranelift_since = "0.137")]
+mod spelling {
+    use cranelift_codegen::RelocTarget;
+
+    use super::{CompiledCode, Referent};
+
+    pub(in crate::cranelift) fn alignment(code: &CompiledCode) -> u32 {
+        code.buffer.min_alignment
+    }
+
+    pub(in crate::cranelift) fn referent(target: &RelocTarget) -> Referent<'_> {
+        match target {
+            RelocTarget::ExternalName(name) => Referent::Name(name),
+            RelocTarget::Label(label) => Referent::Offset(label.as_offset()),
+        }
+    }
+
+    #[cfg(all(test, feature = "all-arch"))]
+    pub(in crate::cranelift) fn default_handler(
+        handler: &cranelift_codegen::MachExceptionHandler,
+    ) -> Option<super::CodeOffset> {
+        match handler {
+            cranelift_codegen::MachExceptionHandler::Default(label) => Some(label.as_offset()),
+            _ => None,
+        }
+    }
+}
+
+pub(in crate::cranelift) use spelling::*;
