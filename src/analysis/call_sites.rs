@@ -122,8 +122,7 @@ impl CallSites {
             let at_end = calls_in(block)
                 .last()
                 .map_or(at_start[block], |&(_, site)| Stored::Exactly(site));
-            let keeps_number =
-                |&next: &Block| !flow.is_pad(next) && region.is_linked_at_start(next);
+            let keeps_number = |&next: &Block| !flow.is_pad(next) && !region.links_late(next);
             for next in flow.cfg.succ_iter(block).filter(keeps_number) {
                 let merged = at_start[next].meet(at_end);
                 if merged != at_start[next] {
