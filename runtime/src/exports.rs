@@ -4,7 +4,7 @@
 use core::ffi::{c_int, c_void};
 
 use crate::abi::symbol;
-use crate::host::catch_exceptions;
+use crate::catching::catch_exceptions;
 use crate::raise::{Origin, raise};
 use crate::storage::{GLOBAL_CHAIN, HOOKS};
 use crate::thread::thread_chain;
@@ -103,7 +103,11 @@ unsafe extern "C" fn sjlj_v1_run_hooks(chain: &Chain, exception: *mut Exception)
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn sjlj_try(body: Body, argument: *mut c_void, caught: *mut Exception) -> c_int {
+unsafe extern "C-unwind" fn sjlj_try(
+    body: Body,
+    argument: *mut c_void,
+    caught: *mut Exception,
+) -> c_int {
     // SAFETY: the module's contract; the closure owns nothing.
     unsafe {
         report(
@@ -114,7 +118,7 @@ unsafe extern "C" fn sjlj_try(body: Body, argument: *mut c_void, caught: *mut Ex
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn sjlj_try_on(
+unsafe extern "C-unwind" fn sjlj_try_on(
     chain: &Chain,
     body: Body,
     argument: *mut c_void,
@@ -188,9 +192,6 @@ pub(crate) fn symbol(name: &str, chain_is_global: bool) -> Option<*const u8> {
         symbol::SET_UNCAUGHT_HOOK => crate::set_uncaught_hook as _,
         symbol::GLOBAL_HEAD => (&raw const GLOBAL_CHAIN).cast(),
         symbol::HOOKS => (&raw const HOOKS).cast(),
-        #[cfg(feature = "std")]
-        _ => return crate::unwind::symbol(name),
-        #[cfg(not(feature = "std"))]
         _ => return None,
     })
 }

@@ -1,5 +1,6 @@
 //! `catch`, `throwing` and `throw` among generated frames, and panics.
 
+use std::backtrace::Backtrace;
 use std::cell::{Cell, RefCell};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::rc::Rc;
@@ -19,6 +20,8 @@ cases![
     panic_in_the_closure,
     panic_crosses_nested_catches,
     handler_swallows_a_panic,
+    a_throw_skips_no_panic_guard,
+    forged_passengers_are_ordinary,
 ];
 
 fn each_catcher_gets_each_throw(model: Model) {
@@ -120,11 +123,11 @@ fn cleanup_replaces_the_exception(model: Model) {
 }
 
 /// Panics without printing.
-fn panic_with<T>(value: u32) -> T {
+pub fn panic_with<T>(value: u32) -> T {
     resume_unwind(Box::new(value))
 }
 
-fn panic_of<T>(body: impl FnOnce() -> T) -> Option<u32> {
+pub fn panic_of<T>(body: impl FnOnce() -> T) -> Option<u32> {
     catch_unwind(AssertUnwindSafe(body))
         .err()?
         .downcast_ref()
@@ -186,4 +189,31 @@ fn handler_swallows_a_panic(model: Model) {
     assert_eq!(swallowed.tag, u32::MAX);
     assert_eq!(panic_of(|| catch(|| frames.throw(swallowed))), Some(10));
     assert_eq!(catch(|| frames.throw(swallowed)), Err(swallowed));
+}
+
+/// The first safety rule binds `catch` too: it puts no `catch_unwind` between itself and its body.
+fn a_throw_skips_no_panic_guard(_: Model) {
+    let guards = || {
+        let frames = Backtrace::force_capture().to_string();
+        frames.matches("catch_unwind").count()
+    };
+    let outside = guards();
+    assert!(catch_unwind(guards).unwrap() > outside);
+    assert_eq!(catch(guards), Ok(outside));
+}
+
+/// The words of a foreign exception or a panic, with no such thing behind them.
+fn forged_passengers_are_ordinary(model: Model) {
+    let frames = Frames::new(model);
+    for mark in [b"SJLJFRGN", b"SJLJPANC"] {
+        for word in [0, 8, usize::MAX] {
+            let forged = Exception::new(u32::MAX, [word, usize::from_be_bytes(*mark)]);
+            let cleanups = Cell::new(0);
+            let helper = || frames.pass(|| throwing(|| Err(forged)));
+            let body = || frames.with_cleanup(helper, || cleanups.update(|n| n + 1));
+            assert_eq!(catch(body), Err(forged));
+            assert_eq!(frames.catch_all(body), Err(forged));
+            assert_eq!((cleanups.get(), chain_head()), (2, 0));
+        }
+    }
 }

@@ -5,10 +5,10 @@
 
 use core::ffi::{c_int, c_void};
 
+use super::itanium::{Header, Reason, Stop};
 use super::personality::{__gcc_personality_sj0, is_ours, receive, sjlj_v1_personality};
 use super::phases::{self, llvm_context};
-use super::record::{self, Header};
-use super::{Reason, Stop};
+use super::record;
 use crate::Exception;
 use crate::abi::{LLVM_LINK, LlvmContext, PersonalityContext, SELECTOR};
 use crate::storage::HOOKS;
@@ -40,10 +40,8 @@ unsafe extern "C" fn _Unwind_SjLj_Resume(mut header: *mut Header) -> ! {
     // SAFETY: the module's contract. Clang is still registered when it resumes.
     unsafe {
         let chain = thread_chain();
-        if let Some(context) = llvm_context(chain.head.get())
-            && u64::from((*context).data[0]) == header as u64
-        {
-            header = (*context).exception_pointer();
+        if let Some(context) = llvm_context(chain.head.get()) {
+            header = (*context).widen(header);
         }
         phases::failed(phases::unwind(chain, header))
     }

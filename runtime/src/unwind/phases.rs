@@ -3,17 +3,16 @@
 use core::ffi::c_void;
 use core::mem::{replace, transmute};
 
-use super::personality::{Verdict, is_ours, our_verdict, sjlj_v1_personality};
-use super::record::{self, Header, Record};
-use super::{
+use super::itanium::{
     AT_END_OF_STACK, Actions, CLEANUP_PHASE, CONTINUE_UNWIND, END_OF_STACK, FATAL_PHASE1_ERROR,
-    FATAL_PHASE2_ERROR, FORCE_UNWIND, HANDLER_FOUND, HANDLER_FRAME, INSTALL_CONTEXT, NO_REASON,
-    Personality, Reason, SEARCH_PHASE, Stop,
+    FATAL_PHASE2_ERROR, FORCE_UNWIND, HANDLER_FOUND, HANDLER_FRAME, Header, INSTALL_CONTEXT,
+    NO_REASON, Personality, Reason, SEARCH_PHASE, Stop,
 };
+use super::personality::{Verdict, is_ours, our_verdict, sjlj_v1_personality};
+use super::record::{self, Record};
 use crate::abi::{LLVM_LINK, LlvmContext, PersonalityContext, SELECTOR};
-use crate::exception::Passenger;
 use crate::fatal::fatal;
-use crate::raise::{jump_to_direct, uncaught};
+use crate::landing::{jump_to_direct, uncaught};
 use crate::storage::HOOKS;
 use crate::{Chain, Exception, arch};
 
@@ -39,8 +38,8 @@ pub(crate) unsafe fn throw(
             .filter(|&context| (*context).caught == (*exception).into())
             .map(|context| (context as u64 | LLVM_LINK, (*context).pending_handler))
             .filter(|&(_, handler)| handler != 0);
-        let header = match Passenger::Foreign.unwrap(exception) {
-            Some(header) => header as *mut Header,
+        let header = match record::reclaim(exception) {
+            Some(header) => header,
             None => {
                 land_in_one_pass(chain, exception, known.map(|(_, handler)| handler));
                 record = Record::new(*exception);
@@ -153,6 +152,7 @@ pub(super) unsafe fn raise(chain: &Chain, header: *mut Header, known: KnownHandl
 pub(super) unsafe fn unwind(chain: &Chain, mut header: *mut Header) -> Reason {
     // SAFETY: the module's contract.
     unsafe {
+        record::disown(header);
         let forced = (*header).stop != 0;
         let phase = if forced {
             CLEANUP_PHASE | FORCE_UNWIND
@@ -229,6 +229,9 @@ unsafe fn install(context: *mut LlvmContext, call_site: i32, exception: &Excepti
             let pad = replace(&mut (*context).call_site, call_site);
             HOOKS.before_jump(exception, &raw const (*context).jump);
             (*context).call_site = pad;
+        }
+        if !is_ours(context) {
+            (*context).remember_cleanup();
         }
         arch::jump(&raw const (*context).jump, [0, 0])
     }
