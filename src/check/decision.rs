@@ -157,6 +157,32 @@ impl Decision {
     }
 }
 
+/// Splits `keys` by the edge that a branch on the key plus `plus` takes. `choose` gives the edge for
+/// one such sum, and a sum up to which it stays the same.
+pub(super) fn split(
+    keys: Keys,
+    plus: u32,
+    mut add: impl FnMut(BlockCall, Progress),
+    choose: impl Fn(u32) -> (BlockCall, u32),
+) {
+    let piece_at = |key: u32| {
+        let sum = key.wrapping_add(plus);
+        let (edge, end) = choose(sum);
+        (edge, key.saturating_add(end - sum).min(keys.last))
+    };
+    let mut first = keys.first;
+    let (mut edge, mut last) = piece_at(first);
+    while last < keys.last {
+        let (next_edge, next_last) = piece_at(last + 1);
+        if next_edge != edge {
+            add(edge, Progress::Among(Keys { first, last }));
+            (edge, first) = (next_edge, last + 1);
+        }
+        last = next_last;
+    }
+    add(edge, Progress::Among(Keys { first, last }));
+}
+
 fn only(key: u32) -> Keys {
     Keys {
         first: key,

@@ -27,7 +27,7 @@ pub(crate) struct Input<'a> {
     pub(crate) arch: Option<Arch>,
 }
 
-impl Input<'_> {
+impl<'a> Input<'a> {
     pub(super) fn is_two_phase(&self) -> bool {
         self.config.model == Model::Personality
     }
@@ -41,7 +41,7 @@ impl Input<'_> {
     }
 
     /// The name of a callee of the lowered function.
-    pub(super) fn name_of(&self, callee: FuncRef) -> Option<&str> {
+    pub(super) fn name_of(&self, callee: FuncRef) -> Option<&'a str> {
         text_of(&self.lowered.dfg.ext_funcs[callee].name)
     }
 

@@ -4,23 +4,22 @@
 //! key splits the range of keys, and a branch on the matcher's answer goes both ways. The pieces
 //! are walked depth first, each as a *leg* that ends at the next such branch.
 
-use std::mem::offset_of;
-
 use cranelift_codegen::FxHashMap;
 use cranelift_codegen::entity::SecondaryMap;
-use cranelift_codegen::ir::{
-    Block, BlockArg, BlockCall, ExceptionTag, Inst, InstructionData, Type, types,
-};
-use cranelift_sjlj_runtime::abi::{LlvmContext, PersonalityContext, symbol};
+use cranelift_codegen::ir::{Block, BlockCall, ExceptionTag, Inst, InstructionData, Type, types};
+use cranelift_sjlj_runtime::abi::symbol;
 
-use super::clauses::{self, Clause, context_word};
+use super::clauses::{self, context_word};
 use super::copies::added_return;
-use super::decision::{Decision, Keys, Outcome, Progress};
-use super::lockstep::{Goal, Lockstep, Throw};
-use super::machine::{Landed, Machine, Path, State, Step, Terms};
+use super::decision::{Decision, Outcome, Progress, split};
+use super::lockstep::{Goal, Lockstep};
+use super::machine::{Machine, Step};
 use super::meaning::Meaning;
-use super::tables::{Mismatch, Tables};
-use super::term::{Node, Setjmp, Term, compare};
+use super::path::{Landed, Path, State};
+use super::runtime::{self, Arrival};
+use super::tables::Tables;
+use super::term::{Node, Term, compare};
+use super::throws::Throw;
 use super::trace::Definition;
 use crate::error::Fault;
 
@@ -63,32 +62,18 @@ impl<'a> Landings<'a> {
 
     pub(super) fn walk(&mut self, lockstep: &mut Lockstep<'a>, throw: &Throw) -> Result<(), Fault> {
         let input = lockstep.machine.input;
-        let clauses = (throw.table).map_or(Vec::new(), |table| {
-            clauses::read(input, table, self.finally)
-        });
+        let read = |table| clauses::read(input, table, self.finally);
+        let clauses = throw.table.map(read).unwrap_or_default();
         let mut path = lockstep.start_path(throw.call, throw.node, throw.state);
-        let machine = &mut lockstep.machine;
-        machine.trace.landings.push(path.tip.at);
-        path.landed = Some(Landed {
-            call: throw.call,
-            pinned: Term::Unknown,
-            is_unpacked: !input.is_two_phase() || input.personality.is_none(),
-        });
-
-        machine.claim_cell(&path, machine.frame.previous(), Meaning::OlderLink);
-        let decision = if input.is_two_phase() {
-            match self.search(machine, &mut path, &clauses)? {
-                Some(decision) => decision,
-                None => return Ok(()),
-            }
-        } else {
-            path.state.is_linked = false;
-            match input.config.matcher {
-                Some(_) => Decision::by_matcher(&clauses),
-                None => Decision::by_tag(&clauses),
-            }
+        let (tables, machine) = (self.tables.as_ref(), &mut lockstep.machine);
+        let Some(Arrival {
+            landing,
+            args,
+            decision,
+        }) = runtime::throw(tables, machine, &mut path, &clauses)?
+        else {
+            return Ok(());
         };
-        let (landing, payload) = jump(machine, &mut path)?;
 
         self.route.clear();
         if !self.joinable.is_empty() {
@@ -100,7 +85,7 @@ impl<'a> Landings<'a> {
             decision: &decision,
             call: throw.call,
         };
-        walk.enter(&mut path, landing, &payload)?;
+        walk.enter(&mut path, landing, &args)?;
         walk.run(path, None, decision.start)?;
         while let Some(leg) = walk.landings.legs.pop() {
             walk.leg(leg)?;
@@ -110,87 +95,6 @@ impl<'a> Landings<'a> {
 
     fn is_on_route(&self, block: Block) -> bool {
         self.route.get(self.place_in_route[block]) == Some(&block)
-    }
-
-    /// Does what the unwinder and the personality routine do. `None` if they pass this frame by.
-    fn search(
-        &self,
-        machine: &mut Machine<'_>,
-        path: &mut Path,
-        clauses: &[Clause<'_>],
-    ) -> Result<Option<Decision>, Fault> {
-        let (input, frame, call) = (machine.input, machine.frame, path.next);
-        let (Some(number), Some(tables)) = (path.state.call_site, &self.tables) else {
-            return input.fault(call, "it has no call-site number");
-        };
-        machine.claim_cell(path, frame.call_site(), Meaning::CallSite(number));
-        let routine = frame.word(offset_of!(LlvmContext, personality));
-        machine.claim_cell(path, routine, Meaning::Personality);
-        let lsda = frame.word(offset_of!(LlvmContext, lsda));
-        machine.claim_cell(path, lsda, Meaning::Tables);
-
-        let wrong = |reason| {
-            let number = number as i32;
-            input.fault(
-                call,
-                format!("its call-site number is {number}, but {reason}"),
-            )
-        };
-        let row = match usize::try_from(number as i32) {
-            Err(_) if clauses.is_empty() => return Ok(None),
-            Err(_) => return wrong("it has handlers"),
-            Ok(number) => match tables.row(number, clauses) {
-                Ok(row) => row,
-                Err(Mismatch(reason)) => return wrong(reason),
-            },
-        };
-        if row.asks_matcher {
-            let matcher = frame.word(offset_of!(PersonalityContext, matcher));
-            machine.claim_cell(path, matcher, Meaning::Matcher);
-        }
-        for (offset, meaning) in row.context_words {
-            machine.claim_cell(path, frame.word(offset as usize), meaning);
-        }
-        machine.store(path, frame.call_site(), Term::Number(row.pad as u64))?;
-        Ok(Some(Decision::by_selector(clauses, &row.selectors)))
-    }
-}
-
-/// Does what a jump does: returns the landing, and the arguments that it gets.
-fn jump(machine: &mut Machine<'_>, path: &mut Path) -> Result<(Block, Terms), Fault> {
-    let (input, call) = (machine.input, path.next);
-    let Some(setjmp) = path.state.setjmp else {
-        return input.fault(call, "the jump buffer has not been filled");
-    };
-    let resume = Meaning::Resume(setjmp);
-    let contents = match setjmp {
-        Setjmp::Inline(_) => [Meaning::FramePointer, resume, Meaning::StackPointer],
-        Setjmp::Stub { .. } => [resume; 3],
-    };
-    for (cell, meaning) in machine.frame.jump_buffer().into_iter().zip(contents) {
-        machine.claim_cell(path, cell, meaning);
-    }
-    match setjmp {
-        Setjmp::Stub { landing, area } => {
-            // The stub writes there again, which ruins anything else that was kept there.
-            machine.claim_cell(path, area, resume);
-            machine.store(path, area, Term::Resume(setjmp))?;
-            Ok((landing, Terms::new()))
-        }
-        Setjmp::Inline(block) => {
-            let (dfg, layout) = (&input.lowered.dfg, &input.lowered.layout);
-            let table = (layout.last_inst(block)).and_then(|end| dfg.insts[end].exception_table());
-            let Some([handler, _]) = table.map(|table| dfg.exception_tables[table].all_branches())
-            else {
-                return input.fault(call, "the resume address is not that of a landing");
-            };
-            let term = |arg| match arg {
-                BlockArg::TryCallExn(word) if !input.is_two_phase() => Term::Payload(word),
-                _ => Term::Unknown,
-            };
-            let args = handler.args(&dfg.value_lists).map(term).collect();
-            Ok((handler.block(&dfg.value_lists), args))
-        }
     }
 }
 
@@ -293,10 +197,10 @@ impl Walk<'_, '_> {
                     Step::Done => {}
                     Step::Takes(edge) => taken = Some(edge),
                     Step::Branches(term) => return self.fork(path, term, progress).map(|()| false),
-                    Step::Calls if self.callee(&path) == input.config.matcher.as_deref() => {
+                    Step::Calls(name) if Some(name) == input.config.matcher.as_deref() => {
                         self.ask(&mut path, progress)?
                     }
-                    Step::Calls => return self.pass_on(&path, progress).map(|()| true),
+                    Step::Calls(name) => return self.pass_on(&path, name, progress).map(|()| true),
                 }
             }
         }
@@ -311,14 +215,6 @@ impl Walk<'_, '_> {
             }),
             Some(Outcome::PassOn) => self.fault("a handler gets an exception that no clause takes"),
             None => self.fault("a handler is entered before the clause is known"),
-        }
-    }
-
-    fn callee(&self, path: &Path) -> Option<&str> {
-        let input = self.lockstep.machine.input;
-        match input.lowered.dfg.insts[path.next] {
-            InstructionData::Call { func_ref, .. } => input.name_of(func_ref).or(Some("")),
-            _ => Some(""),
         }
     }
 
@@ -352,11 +248,11 @@ impl Walk<'_, '_> {
         self.lockstep.machine.pass(path)
     }
 
-    fn pass_on(&mut self, path: &Path, progress: Progress) -> Result<(), Fault> {
+    fn pass_on(&mut self, path: &Path, callee: &str, progress: Progress) -> Result<(), Fault> {
         let input = self.lockstep.machine.input;
-        let chain: &[_] = match self.callee(path) {
-            Some(symbol::PASS_ON_THREAD) if input.config.chain.is_thread_local() => &[],
-            Some(symbol::PASS_ON) => &[(types::I64, Meaning::Chain)],
+        let chain: &[_] = match callee {
+            symbol::PASS_ON_THREAD if input.config.chain.is_thread_local() => &[],
+            symbol::PASS_ON => &[(types::I64, Meaning::Chain)],
             _ => return input.fault(path.next, "the original does not do this here"),
         };
         if self.outcome(progress) != Some(Outcome::PassOn) {
@@ -424,32 +320,6 @@ impl Walk<'_, '_> {
         }
         Ok(())
     }
-}
-
-/// Splits `keys` by the edge that a branch on the key plus `plus` takes. `choose` gives the edge for
-/// one such sum, and a sum up to which it stays the same.
-fn split(
-    keys: Keys,
-    plus: u32,
-    mut add: impl FnMut(BlockCall, Progress),
-    choose: impl Fn(u32) -> (BlockCall, u32),
-) {
-    let piece_at = |key: u32| {
-        let sum = key.wrapping_add(plus);
-        let (edge, end) = choose(sum);
-        (edge, key.saturating_add(end - sum).min(keys.last))
-    };
-    let mut first = keys.first;
-    let (mut edge, mut last) = piece_at(first);
-    while last < keys.last {
-        let (next_edge, next_last) = piece_at(last + 1);
-        if next_edge != edge {
-            add(edge, Progress::Among(Keys { first, last }));
-            (edge, first) = (next_edge, last + 1);
-        }
-        last = next_last;
-    }
-    add(edge, Progress::Among(Keys { first, last }));
 }
 
 /// Checks what a handler expects besides its arguments.

@@ -1,37 +1,17 @@
-//! Rules 1 and 3: walks each original block that can run, and the lowered code beside it.
+//! Rule 1: walks each original block that can run, and the lowered code beside it.
 
 use cranelift_codegen::FxHashMap;
 use cranelift_codegen::entity::SecondaryMap;
-use cranelift_codegen::ir::{
-    Block, BlockArg, BlockCall, ExceptionTable, ExceptionTableItem, ExceptionTag, Inst,
-    InstructionData, Opcode, Value,
-};
+use cranelift_codegen::ir::{Block, BlockArg, BlockCall, Inst, InstructionData, Opcode, Value};
 
 use super::copies::{added_return, find_copy, needs_counterpart, same_operation};
-use super::machine::{Machine, Path, State, Step};
+use super::machine::{Machine, Step};
 use super::meaning::Meaning;
+use super::path::{Path, State};
 use super::term::{Node, Term};
+use super::throws::Throws;
 use super::trace::{Tip, Trace};
 use crate::error::Fault;
-
-/// Linked calls that may throw, and have the same table and the same [`State`].
-pub(super) struct Throw {
-    /// The first of them.
-    pub(super) call: Inst,
-    pub(super) table: Option<ExceptionTable>,
-    pub(super) state: State,
-    /// Each of them has an edge to this.
-    pub(super) node: Node,
-}
-
-/// A piece of an exception table. Equal tables are equal lists of these.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Token {
-    State(State),
-    Context(Value),
-    Clause(Option<ExceptionTag>, Block),
-    Argument(BlockArg),
-}
 
 /// An edge of the original, which the path has to follow.
 #[derive(Clone, Copy)]
@@ -49,9 +29,7 @@ pub(super) struct Lockstep<'a> {
     last_source: SecondaryMap<Block, Option<Node>>,
     /// Reached, and not yet walked.
     blocks: Vec<(Block, Node, State)>,
-    pub(super) throws: Vec<Throw>,
-    known_throws: FxHashMap<Vec<Token>, Node>,
-    tokens: Vec<Token>,
+    pub(super) throws: Throws,
     /// Within a copy of a block, what its parameters stand for.
     copied_params: FxHashMap<Value, Meaning>,
 }
@@ -64,9 +42,7 @@ impl<'a> Lockstep<'a> {
             heads: SecondaryMap::new(),
             last_source: SecondaryMap::new(),
             blocks: Vec::new(),
-            throws: Vec::new(),
-            known_throws: FxHashMap::default(),
-            tokens: Vec::new(),
+            throws: Throws::default(),
             copied_params: FxHashMap::default(),
         };
         match input.original.layout.entry_block() {
@@ -159,7 +135,7 @@ impl<'a> Lockstep<'a> {
         match self.machine.step(path)? {
             Step::Done => Ok(None),
             Step::Takes(edge) => Ok(Some(edge)),
-            Step::Branches(_) | Step::Calls => {
+            Step::Branches(_) | Step::Calls(_) => {
                 (self.machine.input).fault(path.next, "the original does not do this here")
             }
         }
@@ -210,7 +186,7 @@ impl<'a> Lockstep<'a> {
             return input.fault(inst, "the function exits with its context on the chain");
         }
         if opcode.is_call() {
-            self.note_call(path, original)?;
+            self.throws.note_call(&mut self.machine, path, original)?;
         }
         if (opcode.is_call() || opcode == Opcode::SetPinnedReg)
             && input.isa.flags().enable_pinned_reg()
@@ -222,63 +198,6 @@ impl<'a> Lockstep<'a> {
         } else {
             self.machine.pass(path)
         }
-    }
-
-    /// Adds the edge that an exception out of this call of the original takes to the landing.
-    fn note_call(&mut self, path: &mut Path, call: Inst) -> Result<(), Fault> {
-        let (input, dfg) = (self.machine.input, &self.machine.input.original.dfg);
-        if let InstructionData::Call { func_ref, .. } | InstructionData::TryCall { func_ref, .. } =
-            dfg.insts[call]
-            && input.nothrow.contains(func_ref)
-        {
-            return Ok(());
-        }
-        let table = (dfg.insts[call].exception_table())
-            .filter(|&table| dfg.exception_tables[table].all_branches().len() > 1);
-        match (path.state.is_linked, table) {
-            (true, _) => {}
-            (false, None) => return Ok(()),
-            (false, Some(_)) => {
-                return input.fault(path.next, "it has handlers, but the context is not linked");
-            }
-        }
-
-        self.tokens.clear();
-        self.tokens.push(Token::State(path.state));
-        for item in table.iter().flat_map(|&t| dfg.exception_tables[t].items()) {
-            let (tag, edge) = match item {
-                ExceptionTableItem::Tag(tag, edge) => (Some(tag), edge),
-                ExceptionTableItem::Default(edge) => (None, edge),
-                ExceptionTableItem::Context(value) => {
-                    self.tokens.push(Token::Context(value));
-                    continue;
-                }
-            };
-            (self.tokens).push(Token::Clause(tag, edge.block(&dfg.value_lists)));
-            (self.tokens).extend(edge.args(&dfg.value_lists).map(Token::Argument));
-        }
-        let trace = &mut self.machine.trace;
-        trace.steps += self.tokens.len() as u64;
-        let node = self.known_throws.get(&self.tokens).copied();
-        let node = node.unwrap_or_else(|| {
-            let node = trace.add_node();
-            self.known_throws.insert(self.tokens.clone(), node);
-            self.throws.push(Throw {
-                call,
-                table,
-                state: path.state,
-                node,
-            });
-            node
-        });
-        // A plain call does not end its node, so that walks back through a long block stay short.
-        if table.is_some() {
-            trace.connect(path.tip, node);
-            path.tip = path.tip.shared();
-        } else {
-            trace.connect_midway(path.tip, node);
-        }
-        Ok(())
     }
 
     /// Runs added code, starting with the edge `taken` if there is one, until it meets the goal.

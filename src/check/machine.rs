@@ -6,63 +6,27 @@ use cranelift_codegen::ir::{
     ValueDef, types,
 };
 use cranelift_sjlj_runtime::abi::symbol;
-use smallvec::SmallVec;
 
 use super::frame::Frame;
 use super::input::Input;
 use super::meaning::{Meaning, chain_offset, symbol_of};
-use super::term::{Cell, Setjmp, Term, compare, is_constant, number_of};
-use super::trace::{Claim, Definition, Tip, Trace};
+use super::path::Path;
+use super::term::{Cell, Setjmp, Term, Terms, compare, is_constant, number_of};
+use super::trace::{Claim, Trace};
 use crate::error::Fault;
 use crate::names::local;
 use crate::target::{Stub, save_area};
 
-pub(super) type Terms = SmallVec<[Term; 4]>;
-
-/// What a path knows of the context. Paths that meet must agree on `is_linked`. The rest is only a
-/// guess for the other paths, which is claimed wherever it is used.
-#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
-pub(super) struct State {
-    pub(super) is_linked: bool,
-    pub(super) call_site: Option<u64>,
-    pub(super) setjmp: Option<Setjmp>,
-}
-
-/// What a path knows between a landing and a handler.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct Landed {
-    /// The call that threw.
-    pub(super) call: Inst,
-    pub(super) pinned: Term,
-    /// Whether the personality model's context has the tag and the payload yet.
-    pub(super) is_unpacked: bool,
-}
-
-/// A walk through the lowered function.
-#[derive(Clone, Copy)]
-pub(super) struct Path {
-    /// The instruction that runs next.
-    pub(super) next: Inst,
-    pub(super) tip: Tip,
-    pub(super) state: State,
-    pub(super) landed: Option<Landed>,
-    /// Definitions from this one on were made by this walk.
-    pub(super) since: Definition,
-    /// It changes whenever the path defines a value that has another term on another path of the
-    /// walk. So paths with the same lineage agree on every value that both have defined.
-    pub(super) lineage: Definition,
-}
-
 /// What the machine leaves to its caller.
 #[derive(Clone, Copy)]
-pub(super) enum Step {
+pub(super) enum Step<'a> {
     /// Nothing: the path is at the next instruction.
     Done,
     Takes(BlockCall),
     /// The path is at a branch on this, which is not a number.
     Branches(Term),
-    /// The path is at a call that is not one of the runtime's bookkeeping.
-    Calls,
+    /// The path is at a call of this function, which the machine does not know.
+    Calls(&'a str),
 }
 
 pub(super) struct Machine<'a> {
@@ -71,7 +35,7 @@ pub(super) struct Machine<'a> {
     pub(super) trace: Trace,
 }
 
-impl Machine<'_> {
+impl<'a> Machine<'a> {
     pub(super) fn first_inst(&self, block: Block) -> Result<Inst, Fault> {
         let first = self.input.lowered.layout.first_inst(block);
         first.ok_or_else(|| Fault::new(format!("{block} is missing")))
@@ -174,7 +138,7 @@ impl Machine<'_> {
     }
 
     /// Runs the instruction that the path is at, which has no counterpart in the original.
-    pub(super) fn step(&mut self, path: &mut Path) -> Result<Step, Fault> {
+    pub(super) fn step(&mut self, path: &mut Path) -> Result<Step<'a>, Fault> {
         let (input, inst) = (self.input, path.next);
         let dfg = &input.lowered.dfg;
         match dfg.insts[inst] {
@@ -417,7 +381,7 @@ impl Machine<'_> {
         Ok(())
     }
 
-    fn call(&mut self, path: &mut Path, name: &str) -> Result<Step, Fault> {
+    fn call(&mut self, path: &mut Path, name: &'a str) -> Result<Step<'a>, Fault> {
         let (input, frame) = (self.input, self.frame);
         let args = input.lowered.dfg.inst_args(path.next);
         let takes_context = frame.two_phase
@@ -446,7 +410,7 @@ impl Machine<'_> {
                     .zip(input.arch)
                 {
                     Some((stub, arch)) => self.call_stub(path, arch.save_area_words(stub)),
-                    None => Ok(Step::Calls),
+                    None => Ok(Step::Calls(name)),
                 };
             }
         }
@@ -455,7 +419,7 @@ impl Machine<'_> {
     }
 
     /// Runs a call of the setjmp stub, and the branch on which of its two returns this is.
-    fn call_stub(&mut self, path: &mut Path, area_words: usize) -> Result<Step, Fault> {
+    fn call_stub(&mut self, path: &mut Path, area_words: usize) -> Result<Step<'a>, Fault> {
         let Some((setjmp, area, onward)) = self.read_stub_call(path, area_words) else {
             return (self.input).fault(path.next, "the stub is not called as its contract says");
         };
@@ -465,7 +429,7 @@ impl Machine<'_> {
         Ok(Step::Takes(onward))
     }
 
-    /// The structural check has seen that only a load and a branch on it follow the call.
+    /// The structural check sees to it that only a load and a branch on it follow the call.
     fn read_stub_call(&self, path: &Path, area_words: usize) -> Option<(Setjmp, Cell, BlockCall)> {
         let (dfg, layout) = (&self.input.lowered.dfg, &self.input.lowered.layout);
         let address = |value| self.slot_address(self.term(path, value));

@@ -35,10 +35,11 @@
 //!
 //! # Method
 //!
-//! `proof` drives. `lockstep` walks both functions once, and `landing` walks from the landing once
-//! for each distinct table and call-site number. Both have `machine` run the added code on terms.
-//! That builds the trace, and leaves the claims about cells and about added block parameters, which
-//! `claims` then proves backwards. Nothing keeps a state for each block and value.
+//! `proof` drives. `lockstep` walks both functions once, and `throws` groups the calls that it meets
+//! by table and call-site number. For each group, `runtime` plays the throw and `landing` walks on
+//! to the handlers. They all have `machine` run the added code on terms. That builds the trace, and
+//! leaves the claims about cells and about added block parameters, which `claims` then proves
+//! backwards. Nothing keeps a state for each block and value.
 
 mod claims;
 mod clauses;
@@ -51,12 +52,15 @@ mod landing;
 mod lockstep;
 mod machine;
 mod meaning;
+mod path;
 mod proof;
+mod runtime;
 mod structure;
 mod tables;
 mod term;
 #[cfg(test)]
 mod tests;
+mod throws;
 mod trace;
 
 pub(crate) use input::Input;

@@ -14,8 +14,8 @@ use super::trace::Trace;
 use crate::error::Fault;
 use crate::tag::finally;
 
-/// Proves that the lowered function, which has passed the structural check, does what the original
-/// does. Returns the number of steps that it took.
+/// Proves that the lowered function does what the original does, provided that it also passes the
+/// structural check and the verifier. Returns the number of steps that it took.
 pub(crate) fn prove(input: &Input<'_>) -> Result<u64, Fault> {
     let context = crate::ir::Frame::find(input.lowered);
     let frame = Frame {
@@ -35,7 +35,7 @@ pub(crate) fn prove(input: &Input<'_>) -> Result<u64, Fault> {
         trace: Trace::default(),
     })?;
     lockstep.walk_blocks()?;
-    while let Some(throw) = lockstep.throws.pop() {
+    while let Some(throw) = lockstep.throws.pending.pop() {
         landings.walk(&mut lockstep, &throw)?;
         lockstep.walk_blocks()?;
     }

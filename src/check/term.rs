@@ -2,6 +2,7 @@
 
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{Block, Function, Inst, InstructionData, Opcode, StackSlot, Value};
+use smallvec::SmallVec;
 
 /// A straight piece of the trace.
 pub(super) type Node = u32;
@@ -72,6 +73,8 @@ pub(super) enum Term {
     /// The matcher's answer to the question with this index.
     Answer(usize),
 }
+
+pub(super) type Terms = SmallVec<[Term; 4]>;
 
 /// Whether an instruction gives the same result wherever it stands.
 pub(super) fn is_constant(opcode: Opcode) -> bool {

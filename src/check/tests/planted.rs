@@ -157,7 +157,7 @@ fn a_wrong_call_site_number() {
 fn a_missing_call_site_number() {
     for correct in in_both_models(TWO_TRIES) {
         for store in call_site_stores(&correct) {
-            assert_caught(&correct, "", |wrong| wrong.remove(store));
+            assert_caught(&correct, "call-site number", |wrong| wrong.remove(store));
         }
     }
 }
@@ -249,6 +249,50 @@ fn a_link_on_another_chain() {
                 wrong.set_number(sum, 1, 24)
             });
         }
+    }
+}
+
+/// It writes the head of its chain, so it links around each call, also after a landing.
+#[test]
+fn mistakes_in_a_function_that_changes_its_chain() {
+    let text = ONE_TAG
+        .replace("%f(i64)", "%f(i64 vmctx)")
+        .replace("block1(v1: i64):", "block1(v1: i64):\n store v1, v0");
+    let mut options = Options::of(Model::Direct);
+    options.config = options.config.chain(ChainLocation::VmContext { offset: 0 });
+    let correct = Specimen::new(&text, options);
+    let kept_chain = correct.frame.word(correct.frame.size() as usize);
+    assert_caught(&correct, "needs the chain's address", |wrong| {
+        wrong.remove(wrong.accesses(Opcode::Store, kept_chain)[0])
+    });
+    let links = correct.accesses(Opcode::Store, correct.frame.previous());
+    assert_eq!(links.len(), 2);
+    assert_caught(&correct, "needs the older link", |wrong| {
+        wrong.remove(links[0])
+    });
+}
+
+/// With this many pads the dispatch stores the payload, and the pads load it.
+#[test]
+fn a_payload_that_is_not_kept_in_the_context() {
+    let call = |n| format!("try_call fn0(), sig0, block{n}, [tag{n}: block999(exn1)]\nblock{n}:\n");
+    let text = format!(
+        "function %f(i64) -> i64 {{
+            sig0 = ()
+            fn0 = %work sig0
+        block0(v0: i64):
+            {} return v0
+        block999(v1: i64):
+            return v1
+        }}",
+        String::from_iter((1..300).map(call))
+    );
+    let correct = Specimen::new(&text, Options::of(Model::Direct));
+    for word in [0, 1] {
+        let cell = correct.frame.word(correct.frame.size() as usize + 8 * word);
+        assert_caught(&correct, &format!("needs exn{word}"), |wrong| {
+            wrong.remove(wrong.accesses(Opcode::Store, cell)[0])
+        });
     }
 }
 
@@ -459,8 +503,8 @@ fn a_wrong_tag_test() {
     for correct in in_both_models(TWO_TRIES) {
         // The first clause has both tag 1 and selector 1.
         let test = test_for(&correct, 1);
-        assert_caught(&correct, "", |wrong| wrong.set_number(test, 1, 5));
-        assert_caught(&correct, "", |wrong| {
+        assert_caught(&correct, "call fn0", |wrong| wrong.set_number(test, 1, 5));
+        assert_caught(&correct, "call fn0", |wrong| {
             if let InstructionData::IntCompare { cond, .. } = &mut wrong.func.dfg.insts[test] {
                 *cond = cond.complement();
             }
@@ -472,7 +516,7 @@ fn a_wrong_tag_test() {
 fn a_wrong_common_tag() {
     let correct = Specimen::new(ONE_TAG, Options::of(Model::Direct));
     assert_eq!(correct.accesses(Opcode::Load, correct.frame.key()).len(), 2);
-    assert_caught(&correct, "", |wrong| {
+    assert_caught(&correct, "call fn0", |wrong| {
         wrong.set_number(test_for(&correct, 1), 1, 2)
     });
 }
