@@ -316,6 +316,10 @@ impl Walk<'_, '_> {
                     entry.map_or((table.default_block(), u32::MAX), |&edge| (edge, value))
                 })
             }
+            _ if path.state.call_site.is_none() => {
+                return self
+                    .fault("it has no call-site number, and its way to the handlers is not known");
+            }
             _ => return input.fault(path.next, "it branches on something that is not known"),
         }
         Ok(())
