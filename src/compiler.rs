@@ -320,6 +320,7 @@ impl Compiler {
             if let Some(original) = original {
                 self.prove(&original, &ctx.func, tables.as_ref(), personality)?;
             }
+            self.inline_rethrows(ctx, given, &mut additions, report)?;
             &isas.back_end
         };
         Ok(Lowered {
@@ -332,6 +333,28 @@ impl Compiler {
                 personality: personality.map(String::from),
             },
         })
+    }
+
+    /// Comes after the proof, which therefore sees plain calls, and has a check of its own.
+    fn inline_rethrows(
+        &self,
+        ctx: &mut Context,
+        given: Given<'_>,
+        additions: &mut Additions,
+        report: &mut Report<'_>,
+    ) -> Result<(), Fault> {
+        let (throws, blocks) = (
+            std::mem::take(&mut additions.rethrows),
+            ctx.func.dfg.num_blocks(),
+        );
+        let editor = &mut Editor::new(&mut ctx.func, given, additions);
+        self.model.inline_rethrows(editor, &throws, report);
+        if self.plan.has_verifier && ctx.func.dfg.num_blocks() > blocks {
+            self.verify_output(ctx)?;
+            check::rethrows(&ctx.func, self.plan.patches.thread_head_offset)
+                .map_err(Fault::internal)?;
+        }
+        Ok(())
     }
 
     fn verify_output(&self, ctx: &mut Context) -> Result<(), Fault> {

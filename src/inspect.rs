@@ -1,6 +1,9 @@
 //! Small questions about IR that every part asks.
 
-use cranelift_codegen::ir::{FuncRef, Function, Inst, InstructionData, SigRef, Value};
+use cranelift_codegen::ir::{
+    ExternalName, FuncRef, Function, Inst, InstructionData, SigRef, Value,
+};
+use cranelift_sjlj_runtime::abi::symbol;
 
 /// Every instruction, in the order of the layout.
 pub(crate) fn insts(func: &Function) -> impl Iterator<Item = Inst> {
@@ -27,6 +30,23 @@ pub(crate) fn direct_callee(func: &Function, inst: Inst) -> Option<FuncRef> {
         }
         _ => None,
     }
+}
+
+/// The `%name` that an instruction calls, which is how this crate's own calls are written.
+pub(crate) fn callee_name(func: &Function, inst: Inst) -> Option<&str> {
+    match &func.dfg.ext_funcs[direct_callee(func, inst)?].name {
+        ExternalName::TestCase(name) => str::from_utf8(name.raw()).ok(),
+        _ => None,
+    }
+}
+
+/// Whether an instruction calls a function of the runtime that can only end in a jump.
+pub(crate) fn always_throws(func: &Function, inst: Inst) -> bool {
+    use symbol::{PASS_ON, PASS_ON_THREAD, RETHROW, THROW, THROW_ON};
+    matches!(
+        callee_name(func, inst),
+        Some(THROW | THROW_ON | PASS_ON | PASS_ON_THREAD | RETHROW)
+    )
 }
 
 /// As `DataFlowGraph::call_signature`, but safe on IR that has not been verified.

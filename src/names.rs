@@ -14,6 +14,8 @@ pub(crate) mod local {
     /// The same, for one that is also to become an indirect jump.
     pub(crate) const RETURN_BY_JUMP: &str = "sjlj_return_by_jump";
     pub(crate) const JUMP: &str = "sjlj_jump";
+    /// Calls to this follow one to the jump stub, and make room to put the stub in its place.
+    pub(crate) const ROOM: &str = "sjlj_room";
     pub(crate) const SETJMP: &str = "sjlj_setjmp";
     pub(crate) const SETJMP_FASTCALL: &str = "sjlj_setjmp_fastcall";
     /// With a calling convention after it, a stand-in for `sjlj_throw`.
@@ -43,6 +45,7 @@ const PRIVATE: &[&str] = &[
     local::RETURN,
     local::RETURN_BY_JUMP,
     local::JUMP,
+    local::ROOM,
     local::SETJMP,
     local::SETJMP_FASTCALL,
     object::REQUIRED_RUNTIME,

@@ -9,6 +9,7 @@ mod chain_changes;
 mod flow;
 mod nothrow;
 mod region;
+mod saves;
 mod spills;
 mod survey;
 
@@ -17,5 +18,6 @@ pub(crate) use chain_changes::changes_chain;
 pub(crate) use flow::Flow;
 pub(crate) use nothrow::find_nothrow;
 pub(crate) use region::{Region, Transition};
+pub(crate) use saves::{integers_across_a_call, resumes};
 pub(crate) use spills::{Home, Spill, StorePoint, plan_spills};
 pub(crate) use survey::{Role, Survey};

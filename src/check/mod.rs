@@ -54,6 +54,7 @@ mod machine;
 mod meaning;
 mod path;
 mod proof;
+mod rethrows;
 mod runtime;
 mod structure;
 mod tables;
@@ -65,4 +66,5 @@ mod trace;
 
 pub(crate) use input::Input;
 pub(crate) use proof::prove;
+pub(crate) use rethrows::rethrows;
 pub(crate) use structure::structure;

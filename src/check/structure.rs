@@ -1,7 +1,8 @@
 //! The structural check, which always runs and sees only the lowered function. Its rules:
 //!
-//! 1. The only `try_call` left is the one that never runs: it has a `tail` callee and one handler,
-//!    which is a landing and is passed nothing but the payload.
+//! 1. The only `try_call` left is the one that never runs: it has one handler, which is a landing
+//!    and is passed nothing but the payload. Its callee is `tail`, which makes the prologue save the
+//!    callee-saved registers, unless every path from the landing throws before it could return.
 //! 2. A call of the setjmp stub is followed only by a load from the context and a branch on it.
 //!    The else edge leads to a landing and passes nothing.
 //! 3. No value is live into a landing. It would be in a register or spill slot that has since been
@@ -9,14 +10,15 @@
 //! 4. At each point the context is either always on the chain or never. It is on at each setjmp,
 //!    off at each exit, and never linked or unlinked twice.
 
-use cranelift_codegen::entity::SecondaryMap;
+use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{
-    Block, ExternalName, Function, Inst, InstructionData, StackSlot, Value, ValueDef,
+    Block, ExternalName, Function, Inst, InstructionData, Opcode, StackSlot, Value, ValueDef,
 };
 use cranelift_codegen::isa::CallConv;
 use cranelift_sjlj_runtime::abi::{LLVM_LINK, symbol};
 
 use crate::error::Fault;
+use crate::inspect::{always_throws, constant};
 use crate::ir::Frame;
 use crate::target::Stub;
 
@@ -101,6 +103,10 @@ impl Checker<'_> {
                 [handler, _] if dfg.signatures[table.signature()].call_conv == CallConv::Tail => {
                     *handler
                 }
+                [handler, _] if self.calls_null(inst) => {
+                    self.never_returns(handler.block(&dfg.value_lists))?;
+                    *handler
+                }
                 _ => return self.fault(inst, "a try_call was not lowered"),
             }
         } else if [Stub::Setjmp, Stub::SetjmpFastcall]
@@ -134,6 +140,32 @@ impl Checker<'_> {
             Some(value) => self.fault(inst, format!("{value} is passed to a landing")),
             None => Ok(Some(edge.block(&dfg.value_lists))),
         }
+    }
+
+    fn calls_null(&self, inst: Inst) -> bool {
+        let dfg = &self.func.dfg;
+        dfg.insts[inst].opcode() == Opcode::TryCallIndirect
+            && matches!(*dfg.inst_args(inst), [callee] if constant(self.func, callee) == Some(0))
+    }
+
+    /// The end of rule 1.
+    fn never_returns(&self, landing: Block) -> Result<(), Fault> {
+        let (mut seen, mut work) = (EntitySet::new(), vec![landing]);
+        while let Some(block) = work.pop() {
+            let insts = || self.func.layout.block_insts(block);
+            if !seen.insert(block) || insts().any(|inst| always_throws(self.func, inst)) {
+                continue;
+            }
+            if let Some(exit) = insts().find(|&inst| self.func.dfg.insts[inst].opcode().is_return())
+            {
+                return self.fault(
+                    exit,
+                    "it returns after a landing, with registers that nothing saved",
+                );
+            }
+            work.extend(self.func.block_successors(block));
+        }
+        Ok(())
     }
 
     /// Rule 3: walks backwards from each use that a landing can reach, as far as the definition.

@@ -37,7 +37,9 @@ pub(crate) use isas::with_flags;
 pub(crate) use jit::Linker;
 pub(crate) use panics::{compile, in_cranelift, relocation_is_lacking};
 pub(crate) use patches::{Patches, ThreadPointerForm};
-pub(crate) use registers::{clobbering_signature, inline_setjmp_obstacle, preserved_registers};
+pub(crate) use registers::{
+    clobbering_signature, inline_setjmp_obstacle, ordinary_signature, preserved_registers,
+};
 pub(crate) use return_area::has_return_area;
 pub(crate) use signatures::check_signatures;
 pub(crate) use symbols::{describe, name_of, symbol_of};

@@ -15,11 +15,19 @@ pub(crate) fn clobbering_signature() -> Signature {
     Signature::new(CallConv::Tail)
 }
 
-/// Why a handler of that call cannot serve as this function's landing.
+/// One that clobbers only what any call does, and so makes the prologue save nothing. Windows'
+/// convention may not stand under a `try_call`, so there it saves those that System V does not keep.
+pub(crate) fn ordinary_signature() -> Signature {
+    Signature::new(CallConv::SystemV)
+}
+
+/// Why a handler of such a call cannot serve as this function's landing. `must_save` is whether the
+/// prologue has to save the registers.
 pub(crate) fn inline_setjmp_obstacle(
     func: &Function,
     arch: Arch,
     isa: &dyn TargetIsa,
+    must_save: bool,
 ) -> Option<&'static str> {
     match arch {
         Arch::X86_64 => None,
@@ -28,7 +36,7 @@ pub(crate) fn inline_setjmp_obstacle(
             (is_padded || weight(func) > MOST_WEIGHT_FOR_ADR)
                 .then_some("the function may be too long for `adr` to reach the landing")
         }
-        Arch::Riscv64 => Some("Cranelift does not save fs1 on riscv64"),
+        Arch::Riscv64 => must_save.then_some("Cranelift does not save fs1 on riscv64"),
     }
 }
 

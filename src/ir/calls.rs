@@ -87,9 +87,10 @@ impl Editor<'_> {
         }
     }
 
-    /// A call's text for a message, without its table, which may be ours by now.
+    /// A call's text for a message, without its comment or its table, which may be ours by now.
     pub(crate) fn quote(&self, call: Inst) -> String {
         let text = self.pos.func.dfg.display_inst(call).to_string();
-        format!("`{}`", text.split(", sig").next().unwrap_or(&text))
+        let end = [", sig", "  ;"].iter().filter_map(|rest| text.find(rest));
+        format!("`{}`", &text[..end.min().unwrap_or(text.len())])
     }
 }

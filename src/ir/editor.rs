@@ -28,6 +28,8 @@ pub(crate) struct Additions {
     pub(crate) wrapper: Option<Function>,
     /// Stand-ins for `sjlj_throw`, where its address is taken.
     pub(crate) thunks: Vec<Function>,
+    /// The throws that only handlers reach, once the function is lowered.
+    pub(crate) rethrows: Vec<Inst>,
     /// Whether the context may be on the chain only during protected calls.
     pub(crate) changes_chain: bool,
 }

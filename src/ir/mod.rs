@@ -5,6 +5,7 @@ mod chain;
 mod clauses;
 mod editor;
 mod frame;
+mod jump;
 mod matching;
 mod switch;
 mod throws;

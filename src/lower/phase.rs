@@ -3,12 +3,12 @@
 use cranelift_codegen::Context;
 use cranelift_codegen::ir::{Block, Function, Inst};
 
-use super::setjmp::Setjmp;
+use super::setjmp::{Saving, Setjmp};
 use super::{landing, pads, returns, spill, transitions};
 use crate::analysis::{CallSites, Flow, Region, plan_spills};
 use crate::error::Fault;
 use crate::facts::Callee;
-use crate::inspect::direct_callee;
+use crate::inspect::{always_throws, direct_callee};
 use crate::ir::{Additions, Editor};
 use crate::model::{Model, Tables};
 use crate::plan::Given;
@@ -79,6 +79,11 @@ pub(crate) fn run(
         .blocks()
         .filter(|&block| flow.is_handler_only(block))
         .collect();
+    let saving = Saving::of(func, &flow, &region);
+    let in_handlers = (handler_only.iter()).flat_map(|&block| func.layout.block_insts(block));
+    additions.rethrows = in_handlers
+        .filter(|&inst| always_throws(func, inst))
+        .collect();
     report.stats.contexts = 1;
     report.stats.landing_pads = flow.pads.len();
     report.stats.call_site_stores = sites.stores.len() + sites.initial.len();
@@ -103,7 +108,7 @@ pub(crate) fn run(
         .iter()
         .for_each(|&block| editor.pos.func.layout.set_cold(block));
     protocol.links().keep_chain(&mut editor);
-    let mut setjmp = Setjmp::choose(&mut editor, region.has_early_exit, report);
+    let mut setjmp = Setjmp::choose(&mut editor, saving, report);
     let links = transitions::apply(&mut editor, &flow, &region, &*protocol);
     for (before, block) in links.into_iter().chain(late_links) {
         editor.goto(before);

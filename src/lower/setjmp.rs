@@ -1,29 +1,68 @@
 //! Filling in the jump buffer, and giving Cranelift an edge to the dispatch block.
 //!
-//! **Inline**, the resume address is that of a handler of a `try_call` that never runs. Its `tail`
-//! callee clobbers every register, so the prologue saves the callee-saved ones and the jump has
-//! none to restore. Cranelift vouches for that address only during the call; it holds afterwards
-//! because no value is live into the handler.
+//! **Inline**, the resume address is that of a handler of a `try_call` that never runs. If the
+//! function resumes, that call's callee clobbers every register, so the prologue saves the
+//! callee-saved ones and the jump has none to restore. If not, nothing saves them. Cranelift vouches
+//! for the address only during the call; it holds afterwards because no value is live into the handler.
 //!
 //! **By stub**, a piece of assembly saves those registers in the context and returns a second time
 //! when a jump lands. That is slower, but only the paths that link pay for it.
 
 use cranelift_codegen::cursor::Cursor;
 use cranelift_codegen::ir::{
-    AbiParam, Block, BlockArg, ExceptionTableData, ExceptionTableItem, Inst, InstBuilder, Signature,
+    AbiParam, Block, BlockArg, ExceptionTableData, ExceptionTableItem, Function, Inst, InstBuilder,
+    Signature,
 };
 use cranelift_codegen::isa::CallConv;
 use cranelift_sjlj_runtime::abi::JumpBuffer;
 
-use crate::cranelift::{clobbering_signature, inline_setjmp_obstacle};
+use crate::analysis::{Flow, Region, integers_across_a_call, resumes};
+use crate::cranelift::{clobbering_signature, inline_setjmp_obstacle, ordinary_signature};
 use crate::ir::Editor;
 use crate::layout::offset;
 use crate::report::Report;
 use crate::target::{Stub, save_area};
 
+/// What a function's registers need, and would cost.
+#[derive(Clone, Copy)]
+pub(super) enum Saving {
+    /// It never resumes.
+    Needless,
+    /// Each call of it that returns has linked.
+    Always,
+    /// It can return without linking, and the prologue saves this many integer registers anyway.
+    Sometimes { in_use: usize },
+}
+
+impl Saving {
+    pub(super) fn of(func: &Function, flow: &Flow<'_>, region: &Region) -> Self {
+        if !resumes(func, flow) {
+            Self::Needless
+        } else if region.has_early_exit {
+            let in_use = integers_across_a_call(func, flow);
+            Self::Sometimes { in_use }
+        } else {
+            Self::Always
+        }
+    }
+
+    fn why_inline(self) -> Option<&'static str> {
+        match self {
+            Self::Needless => Some("its context saves no registers: every handler ends in a throw"),
+            Self::Always => None,
+            Self::Sometimes { .. } => {
+                Some("the prologue saves the registers: a stub would cost more")
+            }
+        }
+    }
+}
+
 pub(super) enum Setjmp {
-    /// The block with the `try_call`, once there is one.
-    Inline { never_run: Option<Block> },
+    Inline {
+        callee: fn() -> Signature,
+        /// The block with the `try_call`, once there is one.
+        never_run: Option<Block>,
+    },
     Stub {
         stub: Stub,
         save_area: i32,
@@ -32,25 +71,39 @@ pub(super) enum Setjmp {
 }
 
 impl Setjmp {
-    pub(super) fn choose(
-        editor: &mut Editor<'_>,
-        has_early_exit: bool,
-        report: &mut Report<'_>,
-    ) -> Self {
+    pub(super) fn choose(editor: &mut Editor<'_>, saving: Saving, report: &mut Report<'_>) -> Self {
         let (func, arch) = (&*editor.pos.func, editor.plan.target.jumping_arch());
         let convention = func.signature.call_conv;
-        // Winch has nothing to save, and `preserve_all` far more than the stub knows.
-        let stub_pays =
-            has_early_exit && !matches!(convention, CallConv::Winch | CallConv::PreserveAll);
-        let obstacle = inline_setjmp_obstacle(func, arch, &*editor.plan.isas.plain);
+        let stub = arch.setjmp_stub(convention);
+        let stub_pays = match (saving, convention) {
+            // Winch has nothing to save, and `preserve_all` far more than the stub knows.
+            (Saving::Needless | Saving::Always, _)
+            | (_, CallConv::Winch | CallConv::PreserveAll) => false,
+            // With no profile to go by, every other call is taken to link.
+            (Saving::Sometimes { in_use }, _) => {
+                let (by_prologue, by_stub) = arch.cost_of_saving(stub, in_use);
+                by_stub < 2 * by_prologue
+            }
+        };
+        let must_save = !matches!(saving, Saving::Needless);
+        let obstacle = inline_setjmp_obstacle(func, arch, &*editor.plan.isas.plain, must_save);
         let Some(reason) = obstacle.or(stub_pays.then_some("it can return without a context"))
         else {
-            return Self::Inline { never_run: None };
+            if let Some(note) = saving.why_inline() {
+                report.note("lower", || note.into());
+            }
+            return Self::Inline {
+                callee: if must_save {
+                    clobbering_signature
+                } else {
+                    ordinary_signature
+                },
+                never_run: None,
+            };
         };
         report.note("lower", || {
             format!("a stub saves the registers, not the prologue: {reason}")
         });
-        let stub = arch.setjmp_stub(convention);
         Self::Stub {
             stub,
             save_area: editor.reserve(arch.save_area_words(stub)),
@@ -75,10 +128,10 @@ impl Setjmp {
         // `onward` is on the then edge, which Cranelift's walk of the graph takes first. The user's
         // blocks therefore come out in the order they would have had without any handlers.
         match self {
-            Self::Inline { never_run } => {
+            Self::Inline { callee, never_run } => {
                 let is_first = never_run.is_none();
-                let never_run =
-                    *never_run.get_or_insert_with(|| write_never_run_call(editor, dispatch, words));
+                let never_run = *never_run
+                    .get_or_insert_with(|| write_never_run_call(editor, callee(), dispatch, words));
                 let resume = editor
                     .ins()
                     .get_exception_handler_address(pointer, never_run, 0);
@@ -144,11 +197,16 @@ fn stub_signature(editor: &Editor<'_>) -> Signature {
     }
 }
 
-fn write_never_run_call(editor: &mut Editor<'_>, dispatch: Block, words: usize) -> Block {
+fn write_never_run_call(
+    editor: &mut Editor<'_>,
+    signature: Signature,
+    dispatch: Block,
+    words: usize,
+) -> Block {
     let returned = cold_block(editor, Editor::never_reached);
     cold_block(editor, |editor| {
         let callee = editor.constant(editor.pointer, 0);
-        let signature = editor.pos.func.import_signature(clobbering_signature());
+        let signature = editor.pos.func.import_signature(signature);
         let dfg = &mut editor.pos.func.dfg;
         let payload: Vec<BlockArg> = (0..words as u32).map(BlockArg::TryCallExn).collect();
         let handler = ExceptionTableItem::Default(dfg.block_call(dispatch, &payload));

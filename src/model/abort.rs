@@ -29,6 +29,8 @@ impl Model for Abort {
         rejoin(editor, &throws.former_try_calls);
     }
 
+    fn inline_rethrows(&self, _: &mut Editor<'_>, _: &[Inst], _: &mut Report<'_>) {}
+
     fn begin<'a>(
         &self,
         _: &mut Editor<'_>,

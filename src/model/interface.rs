@@ -26,6 +26,9 @@ pub(crate) trait Model: Sync + RefUnwindSafe {
         groups: &mut [Group],
         personality: Option<&'a str>,
     ) -> Box<dyn Protocol + 'a>;
+
+    /// Last: may give throws that only handlers reach a faster way than their calls, which stay.
+    fn inline_rethrows(&self, editor: &mut Editor<'_>, throws: &[Inst], report: &mut Report<'_>);
 }
 
 /// A function's throws, and what bears on them.

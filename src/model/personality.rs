@@ -3,7 +3,7 @@
 
 use cranelift_codegen::FxHashMap;
 use cranelift_codegen::cursor::Cursor;
-use cranelift_codegen::ir::{Block, ExceptionTag, InstBuilder, Type, types};
+use cranelift_codegen::ir::{Block, ExceptionTag, Inst, InstBuilder, Type, types};
 use cranelift_sjlj_runtime::abi::{
     LLVM_LINK, LlvmContext, NO_ACTION, PersonalityContext, SELECTOR, TagEntry, symbol,
 };
@@ -66,6 +66,9 @@ impl Model for Personality {
             });
         }
     }
+
+    /// The unwinder has to see every throw.
+    fn inline_rethrows(&self, _: &mut Editor<'_>, _: &[Inst], _: &mut Report<'_>) {}
 
     fn begin<'a>(
         &self,

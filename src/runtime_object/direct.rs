@@ -1,10 +1,8 @@
 //! The direct model's runtime.
 
-use cranelift_codegen::cursor::Cursor;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::I32;
-use cranelift_codegen::ir::{AbiParam, Block, InstBuilder, Signature, Value};
-use cranelift_codegen::isa::CallConv;
+use cranelift_codegen::ir::{Block, InstBuilder, Value};
 use cranelift_module::Linkage;
 use cranelift_sjlj_runtime::abi::{DirectContext, HookWords, LLVM_LINK, message, symbol};
 
@@ -18,7 +16,6 @@ use crate::ir::Editor;
 use crate::layout::{EXCEPTION_FIELDS, offset};
 use crate::names::object::{NO_UNWINDER_MESSAGE, RAISE_SLOWLY, UNCAUGHT_MESSAGE};
 use crate::plan::ThreadAccess;
-use crate::target::Stub;
 
 impl Runtime {
     pub(super) fn direct_model(&mut self, own_chain: Option<ChainLocation>) -> Result<(), Error> {
@@ -65,7 +62,7 @@ impl Runtime {
                 require_direct_context(editor, head, uncaught, foreign);
                 let frame = editor.load(pointer, head, offset!(DirectContext, jump.stack_pointer));
                 run_hook(editor, offset!(HookWords, jump), &[address, frame]);
-                land(editor, chain, head, [tag, first, second]);
+                editor.land(chain, head, [tag, first, second]);
             },
         )?;
         for (name, is_new) in [(symbol::THROW_ON, true), (symbol::PASS_ON, false)] {
@@ -166,12 +163,7 @@ fn raise(editor: &mut Editor<'_>, chain: Value, exception: [Value; 3], is_new: b
         let is_new = editor.constant(I32, is_new.into());
         editor.call_noreturn(RAISE_SLOWLY, &[tag, first, second, chain, is_new]);
     });
-    let (hooked, idle) = (editor.hooks_are_set(), editor.new_block());
-    editor.ins().brif(hooked, slowly, &[], idle, &[]);
-    editor.pos.goto_bottom(idle);
-    let head = editor.load(editor.pointer, chain, 0);
-    require_direct_context(editor, head, slowly, slowly);
-    land(editor, chain, head, exception);
+    editor.land_or(slowly, chain, exception);
 }
 
 fn require_direct_context(
@@ -182,29 +174,6 @@ fn require_direct_context(
 ) {
     let is_empty = editor.ins().icmp_imm_u(IntCC::Equal, head, 0);
     let is_foreign = editor.ins().band_imm_u(head, LLVM_LINK as i64);
-    for (condition, exit) in [(is_empty, if_empty), (is_foreign, if_foreign)] {
-        let next = editor.new_block();
-        editor.ins().brif(condition, exit, &[], next, &[]);
-        editor.pos.goto_bottom(next);
-    }
-}
-
-fn land(editor: &mut Editor<'_>, chain: Value, context: Value, [tag, first, second]: [Value; 3]) {
-    let pointer = editor.pointer;
-    let previous = editor.load(pointer, context, offset!(DirectContext, previous));
-    editor.store(previous, chain, 0);
-    editor.store(tag, context, offset!(DirectContext, tag));
-    let buffer = editor
-        .ins()
-        .iadd_imm_u(context, i64::from(offset!(DirectContext, jump)));
-    let signature = || Signature {
-        params: vec![AbiParam::new(pointer); 3],
-        returns: Vec::new(),
-        call_conv: CallConv::SystemV,
-    };
-    let jump = editor.import(Stub::Jump.name(), true, signature);
-    editor.ins().call(jump, &[buffer, first, second]);
-    // A block that ends in a trap counts as cold, and this is the hot path.
-    let end = editor.write_block(Editor::never_reached);
-    editor.ins().jump(end, &[]);
+    editor.leave_if(is_empty, if_empty);
+    editor.leave_if(is_foreign, if_foreign);
 }

@@ -6,6 +6,9 @@ use target_lexicon::{Architecture, BinaryFormat, PointerWidth, Triple};
 use super::stub::{Stub, save_area};
 use super::{aarch64, riscv64, x86_64};
 
+/// The call, the return, and the words that only the stub has to store and its caller to test.
+const STUB_OVERHEAD: usize = 9;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Arch {
     X86_64,
@@ -44,6 +47,21 @@ impl Arch {
             (Self::X86_64, CallConv::WindowsFastcall) => Stub::SetjmpFastcall,
             (Self::X86_64 | Self::Aarch64 | Self::Riscv64, _) => Stub::Setjmp,
         }
+    }
+
+    /// Roughly, in instructions: what it takes a prologue and an epilogue to save the registers that
+    /// `stub` does, of which `in_use` hold the function's integers anyway; and how much longer a link
+    /// takes by the stub than inline.
+    pub(crate) fn cost_of_saving(self, stub: Stub, in_use: usize) -> (usize, usize) {
+        let (integers, others, per_instruction) = match (self, stub) {
+            (Self::X86_64, Stub::SetjmpFastcall) => (7, 10, 1),
+            (Self::X86_64, _) => (5, 0, 1),
+            (Self::Aarch64, _) => (10, 8, 2),
+            (Self::Riscv64, _) => (11, 12, 1),
+        };
+        let all = integers + others;
+        let by_prologue = 2 * (all - in_use.min(integers)) / per_instruction;
+        (by_prologue, all / per_instruction + STUB_OVERHEAD)
     }
 
     /// The size in words of the save area that a setjmp stub needs.

@@ -226,6 +226,14 @@ pub fn optimisations() -> Result<()> {
         ("a stub, for an early exit", |f| {
             explains(f, "it can return without a context")
         }),
+        (
+            "no stub, as the prologue saves most registers anyway",
+            |f| explains(f, "a stub would cost more"),
+        ),
+        ("no saved registers, in a frame that never resumes", |f| {
+            explains(f, "its context saves no registers")
+        }),
+        ("an inlined rethrow", |f| explains(f, "jumps by itself")),
         ("a link around each call, for a change of chain", |f| {
             explains(f, "it changes its chain")
         }),

@@ -4,5 +4,6 @@ mod dominators;
 mod growth;
 mod lookalikes;
 mod planted;
+mod rethrows;
 mod specimen;
 mod structure;

@@ -139,3 +139,22 @@ fn rejects_linking_twice_or_never() {
         "before the context is linked",
     );
 }
+
+#[test]
+fn accepts_unsaved_registers_only_if_every_landing_throws() {
+    let unsaved = INLINE
+        .replace(
+            "() tail",
+            "() system_v\n fn1 = %sjlj_throw(i32, i64, i64) system_v",
+        )
+        .replace(
+            "try_call_indirect v1()",
+            "v6 = iconst.i64 0\n try_call_indirect v6()",
+        );
+    let throw = "v7 = iconst.i32 1\n call fn1(v7, v4, v4)\n jump block5(v4)";
+    let correct = unsaved.replace("jump block5(v4)", throw);
+    assert_eq!(check(&correct), Ok(()));
+    for change in [("call fn1(v7, v4, v4)", ""), ("%sjlj_throw", "%may_return")] {
+        assert_rejected(&correct, change, "with registers that nothing saved");
+    }
+}

@@ -6,7 +6,7 @@ use cranelift_sjlj_runtime::abi::symbol;
 use super::{aarch64, x86_64};
 use crate::error::Fault;
 use crate::names::local;
-use crate::target::Arch;
+use crate::target::{Arch, Stub};
 
 /// What IR says to reach a thread-local in a JIT, which has no linker to fill its offset in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,6 +41,14 @@ impl Patches {
         self.arch == Some(Arch::X86_64)
     }
 
+    /// How many calls of [`local::ROOM`] are to follow a call of the jump stub.
+    pub(crate) fn room_for_jump(self) -> usize {
+        match self.arch {
+            Some(Arch::X86_64) => x86_64::ROOM_FOR_JUMP,
+            _ => 0,
+        }
+    }
+
     /// If the relocation at `at` against `name` marks a place, patches it and returns true.
     /// `frame_size` is the distance from the function's stack pointer to its frame pointer.
     pub(in crate::cranelift) fn apply(
@@ -53,6 +61,11 @@ impl Patches {
             (Some(Arch::X86_64), Ok(name @ (local::RETURN | local::RETURN_BY_JUMP)), _) => {
                 x86_64::rewrite_return(code, at, frame_size, name == local::RETURN_BY_JUMP)
             }
+            (Some(arch @ Arch::X86_64), Ok(local::JUMP), _) => {
+                return Ok(x86_64::inline_jump(code, at, &arch.code(Stub::Jump)).is_some());
+            }
+            // Written over by now, or else after a call that does not return.
+            (Some(Arch::X86_64), Ok(local::ROOM), _) => Some(()),
             (Some(Arch::X86_64), Ok(local::THREAD_POINTER), Some(_)) => {
                 x86_64::read_thread_pointer(code, at, kind)
             }

@@ -12,6 +12,9 @@ const RET_AND_POP: u8 = 0xc2;
 const JUMP: [u8; 5] = [0x41, 0x5b, 0x41, 0xff, 0xe3];
 const INT3: u8 = 0xcc;
 
+/// The stub is as long as three calls.
+pub(super) const ROOM_FOR_JUMP: usize = 2;
+
 /// More than it takes to put every result in place and reload every register.
 const MOST_MOVES: usize = 96;
 
@@ -113,6 +116,17 @@ fn length_of_move(code: &[u8]) -> Option<usize> {
     Some(before_modrm + 1 + operand)
 }
 
+/// Writes the jump stub over the call of it whose relocation is at `at`, and over the calls that
+/// make room after that. If those are not there, the call stays.
+pub(super) fn inline_jump(code: &mut [u8], at: usize, stub: &[u8]) -> Option<()> {
+    let calls = CALL.repeat(1 + ROOM_FOR_JUMP);
+    let room = code.get_mut(at.checked_sub(1)?..)?.get_mut(..calls.len())?;
+    (*room == *calls && stub.len() <= room.len()).then(|| {
+        room.fill(INT3);
+        room[..stub.len()].copy_from_slice(stub);
+    })
+}
+
 /// Turns the `movabs register, address` whose address is at `at` into `mov register, fs:[0]`. The
 /// segment prefix comes twice, to make up the length.
 pub(super) fn read_thread_pointer(code: &mut [u8], at: usize, kind: Reloc) -> Option<()> {
@@ -199,6 +213,20 @@ mod tests {
         let mut code = epilogue(&[ADD_32]);
         code[0] = 0xe9;
         assert_eq!(rewritten(code, false), None);
+    }
+
+    #[test]
+    fn a_jump_is_inlined_only_where_there_is_room() {
+        let stub = [0x90; 14];
+        let mut code = [&CALL.repeat(3)[..], &[RET]].concat();
+        assert_eq!(inline_jump(&mut code, 1, &[0x90; 16]), None);
+        assert_eq!(inline_jump(&mut code, 1, &stub), Some(()));
+        assert_eq!(code, [&stub[..], &[INT3, RET]].concat());
+
+        let crowded = [&CALL[..], RELOAD_R12, &CALL, &CALL].concat();
+        let mut code = crowded.clone();
+        assert_eq!(inline_jump(&mut code, 1, &stub), None);
+        assert_eq!(code, crowded);
     }
 
     #[test]

@@ -3,5 +3,6 @@
 mod model;
 mod own_throw;
 mod protocol;
+mod rethrow;
 
 pub(super) use model::Direct;

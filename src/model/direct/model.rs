@@ -1,9 +1,10 @@
 //! The direct model's rules and throws.
 
+use cranelift_codegen::ir::Inst;
 use cranelift_sjlj_runtime::abi::{DirectContext, ExceptionWords, symbol};
 
-use super::own_throw;
 use super::protocol::DirectProtocol;
+use super::{own_throw, rethrow};
 use crate::ir::Editor;
 use crate::layout::{ContextLayout, offset};
 use crate::model::interface::{Group, Model, Protocol, Throws};
@@ -61,5 +62,9 @@ impl Model for Direct {
         _: Option<&'a str>,
     ) -> Box<dyn Protocol + 'a> {
         Box::new(DirectProtocol::new(editor, groups))
+    }
+
+    fn inline_rethrows(&self, editor: &mut Editor<'_>, throws: &[Inst], report: &mut Report<'_>) {
+        rethrow::inline(editor, throws, report);
     }
 }

@@ -18,6 +18,20 @@ static uint64_t catch_in_c(body *body, uint64_t argument) {
     return sjlj_try((void (*)(void *))(void (*)(void))body, (void *)argument, &caught) ? caught.payload[0] : 0;
 }
 
+struct call { body *body; uint64_t argument; };
+
+static void under_cleanups(void *call) {
+    clean_up(((struct call *)call)->body, ((struct call *)call)->argument, 5);
+}
+
+static uint64_t catch_cleaned_up_in_c(body *body, uint64_t argument) {
+    sjlj_exception caught;
+    return sjlj_try(under_cleanups, &(struct call){body, argument}, &caught) ? caught.payload[0] - 5 : 0;
+}
+
+/* Nothing is caught here, so the frames return the registers as any function does. */
+static uint64_t only_clean_up(body *body, uint64_t argument) { return clean_up(body, argument, 5); }
+
 static uint64_t sentinel(uint64_t index) { return 0x0123456789abcdef * (index + 1); }
 
 static void check(const char *name, catcher *catcher, body *body, uint64_t argument, uint64_t expected) {
@@ -42,4 +56,8 @@ int main(void) {
     check_paths("catch_unless_zero", catch_unless_zero);
     check_paths("catch_second_hand", catch_second_hand);
     check_paths("sjlj_try", catch_in_c);
+    check_paths("catch_cleaned_up", catch_cleaned_up);
+    check_paths("catch_cleaned_up_unless_zero", catch_cleaned_up_unless_zero);
+    check_paths("sjlj_try around clean_up", catch_cleaned_up_in_c);
+    check("clean_up", only_clean_up, quiet, 7, 7 + 5 + 4 + 3 + 2 + 1);
 }

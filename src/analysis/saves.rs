@@ -1,0 +1,71 @@
+//! What bears on saving the callee-saved registers. Linear in the size of the function.
+//!
+//! A jump leaves anything in them. A function *resumes* if it can go on to its caller after a
+//! landing, and only then does it owe that caller their old values. One that only cleans up and
+//! throws again owes nothing: whichever frame does resume has saved its own caller's.
+
+use cranelift_codegen::entity::SecondaryMap;
+use cranelift_codegen::ir::{Block, Function, Inst, Value};
+use cranelift_codegen::packed_option::PackedOption;
+use cranelift_codegen::{FxHashMap, FxHashSet};
+
+use super::flow::{Flow, closure};
+use crate::inspect::{always_throws, constant};
+
+/// A value is counted at no more than this many of the calls before each use.
+const MOST_CALLS_CROSSED: usize = 4;
+
+/// Whether some path from a pad ends in anything but a throw. A trap counts, for the call before it
+/// may be one that leaves by another unwinder, which would need the registers.
+pub(crate) fn resumes(func: &Function, flow: &Flow<'_>) -> bool {
+    let throws = |block| (func.layout.block_insts(block)).any(|inst| always_throws(func, inst));
+    let reached = closure(flow.pads.iter().copied(), |block| {
+        let goes_on = !throws(block);
+        flow.cfg.succ_iter(block).filter(move |_| goes_on)
+    });
+    (reached.iter()).any(|block| flow.cfg.succ_iter(block).next().is_none() && !throws(block))
+}
+
+/// The most integers that the normal path keeps across one call, or somewhat fewer. The prologue
+/// saves a register for each, whatever a context asks of it.
+pub(crate) fn integers_across_a_call(func: &Function, flow: &Flow<'_>) -> usize {
+    // For each of these, the nearest call that dominates it.
+    let mut before_end = SecondaryMap::<Block, PackedOption<Inst>>::new();
+    let mut before_call = SecondaryMap::<Inst, PackedOption<Inst>>::new();
+    let mut before_value = SecondaryMap::<Value, PackedOption<Inst>>::new();
+
+    let dfg = &func.dfg;
+    let takes_register =
+        |&value: &Value| dfg.value_type(value).is_int() && constant(func, value).is_none();
+    let mut crossings = FxHashSet::default();
+    for block in flow.blocks().filter(|&block| !flow.is_handler_only(block)) {
+        let mut latest = before_end[flow.dominator(block)];
+        for &param in dfg.block_params(block) {
+            before_value[param] = latest;
+        }
+        for inst in func.layout.block_insts(block) {
+            for value in dfg.inst_values(inst).filter(takes_register) {
+                let born = before_value[value].expand();
+                let calls =
+                    std::iter::successors(latest.expand(), |&call| before_call[call].expand());
+                let crossed = calls
+                    .take(MOST_CALLS_CROSSED)
+                    .take_while(|&call| Some(call) != born);
+                crossings.extend(crossed.map(|call| (call, value)));
+            }
+            if dfg.insts[inst].opcode().is_call() {
+                before_call[inst] = std::mem::replace(&mut latest, inst.into());
+            }
+            for &result in dfg.inst_results(inst) {
+                before_value[result] = latest;
+            }
+        }
+        before_end[block] = latest;
+    }
+
+    let mut counts = FxHashMap::<Inst, usize>::default();
+    for (call, _) in crossings {
+        *counts.entry(call).or_default() += 1;
+    }
+    counts.into_values().max().unwrap_or(0)
+}

@@ -1,0 +1,66 @@
+//! A throw's usual way in the direct model: straight to the newest context. The emitted runtime
+//! and inlined rethrows are both made of this.
+
+use cranelift_codegen::cursor::Cursor;
+use cranelift_codegen::ir::condcodes::IntCC;
+use cranelift_codegen::ir::{AbiParam, Block, InstBuilder, Signature, Value};
+use cranelift_codegen::isa::CallConv;
+use cranelift_sjlj_runtime::abi::DirectContext;
+
+use super::editor::Editor;
+use crate::layout::offset;
+use crate::names::local;
+use crate::target::Stub;
+
+/// The bits of a link that a context's alignment leaves free. Objects keep this test for good, so
+/// it also sends the kinds of link that do not exist yet to the runtime.
+const KIND_OF_LINK: i64 = 7;
+
+impl Editor<'_> {
+    /// Lands in the newest context. Goes to `slowly` instead if there is none, if it is of another
+    /// kind, or if there is a hook to run.
+    pub(crate) fn land_or(&mut self, slowly: Block, chain: Value, exception: [Value; 3]) {
+        let head = self.load(self.pointer, chain, 0);
+        let is_empty = self.ins().icmp_imm_u(IntCC::Equal, head, 0);
+        self.leave_if(is_empty, slowly);
+        let (hooked, kind) = (
+            self.hooks_are_set(),
+            self.ins().band_imm_u(head, KIND_OF_LINK),
+        );
+        let obstacles = self.ins().bor(hooked, kind);
+        self.leave_if(obstacles, slowly);
+        self.land(chain, head, exception);
+    }
+
+    /// Takes `context`, which is the head of `chain`, off it and jumps to its landing.
+    pub(crate) fn land(&mut self, chain: Value, context: Value, [tag, first, second]: [Value; 3]) {
+        let pointer = self.pointer;
+        let previous = self.load(pointer, context, offset!(DirectContext, previous));
+        self.store(previous, chain, 0);
+        self.store(tag, context, offset!(DirectContext, tag));
+        let buffer = (self.ins()).iadd_imm_u(context, i64::from(offset!(DirectContext, jump)));
+
+        // Neither call returns, so neither need cost the function a saved register.
+        let signature = |params| Signature {
+            params: vec![AbiParam::new(pointer); params],
+            returns: Vec::new(),
+            call_conv: CallConv::PreserveAll,
+        };
+        let jump = self.import(Stub::Jump.name(), self.plan.calls_are_near, || signature(3));
+        self.ins().call(jump, &[buffer, first, second]);
+        for _ in 0..self.plan.patches.room_for_jump() {
+            let room = self.import(local::ROOM, true, || signature(0));
+            self.ins().call(room, &[]);
+        }
+        // A block that ends in a trap counts as cold, and in the runtime this is the hot path.
+        let end = self.write_block(Self::never_reached);
+        self.ins().jump(end, &[]);
+    }
+
+    /// Otherwise goes on in a new block, which Cranelift lays out next as it is on the else edge.
+    pub(crate) fn leave_if(&mut self, condition: Value, exit: Block) {
+        let next = self.new_block();
+        self.ins().brif(condition, exit, &[], next, &[]);
+        self.pos.goto_bottom(next);
+    }
+}

@@ -1,0 +1,80 @@
+//! A handler's throw, with the runtime's usual way written out before the call.
+//!
+//! A chain of cleanups then costs one indirect jump a frame. Other throws stay calls, which keeps
+//! them small and leaves a debugger one place to stop at an exception's first throw.
+
+use cranelift_codegen::cursor::Cursor;
+use cranelift_codegen::ir::{Function, Inst};
+use cranelift_codegen::settings::OptLevel;
+use cranelift_sjlj_runtime::abi::symbol;
+
+use crate::inspect::callee_name;
+use crate::ir::Editor;
+use crate::plan::{Chain, ThreadAccess};
+use crate::report::Report;
+
+/// Each takes some 80 bytes.
+const MOST_IN_A_FUNCTION: usize = 4;
+
+pub(super) fn inline(editor: &mut Editor<'_>, throws: &[Inst], report: &mut Report<'_>) {
+    let plan = editor.plan;
+    // A call for the chain would cost as much as the call that goes.
+    if plan.isas.plain.flags().opt_level() != OptLevel::Speed
+        || plan.chain == Chain::Thread(ThreadAccess::Call)
+    {
+        return;
+    }
+    let func = &*editor.pos.func;
+    let is_the_users = |&call: &Inst| {
+        callee_name(func, call)
+            .is_some_and(|name| [symbol::THROW, symbol::THROW_ON].contains(&name))
+    };
+    let chosen = throws.iter().copied().filter(is_the_users);
+    for call in Vec::from_iter(chosen.take(MOST_IN_A_FUNCTION)) {
+        report.note("lower", || {
+            format!(
+                "{} jumps by itself: a handler throws it",
+                editor.quote(call)
+            )
+        });
+        inline_one(editor, call);
+    }
+}
+
+fn inline_one(editor: &mut Editor<'_>, call: Inst) {
+    let args = editor.pos.func.dfg.inst_args(call).to_vec();
+    let (given_chain, &exception) = args.split_last_chunk().expect("a throw has an exception");
+    let chain = given_chain.first().copied().unwrap_or_else(|| {
+        editor.goto(start_of_arithmetic(editor.pos.func, call));
+        editor.chain_after_optimiser()
+    });
+
+    editor.goto(call);
+    let func = &mut *editor.pos.func;
+    let block = func.layout.inst_block(call).expect("it is in the layout");
+    let slowly = func.dfg.make_block();
+    func.layout.split_block(slowly, call);
+    editor.pos.goto_bottom(block);
+    editor.land_or(slowly, chain, exception);
+
+    let func = &mut editor.pos.func.stencil;
+    for block in func.dfg.blocks.iter().skip_while(|&block| block != slowly) {
+        func.layout.set_cold(block);
+    }
+}
+
+/// The first of the instructions without effects that lead up to `call`. A thread-local's address
+/// can count as a call, and their results would need saved registers to cross it in.
+fn start_of_arithmetic(func: &Function, call: Inst) -> Inst {
+    let is_arithmetic = |&inst: &Inst| {
+        let opcode = func.dfg.insts[inst].opcode();
+        !(opcode.is_call()
+            || opcode.can_load()
+            || opcode.can_store()
+            || opcode.other_side_effects())
+    };
+    let earlier = |&inst: &Inst| func.layout.prev_inst(inst).filter(is_arithmetic);
+    std::iter::successors(Some(call), earlier)
+        .last()
+        .unwrap_or(call)
+}
