@@ -10,11 +10,13 @@ use crate::error::Fault;
 use crate::tag::TagKind;
 use crate::target::Arch;
 
+/// The bytes of exception tables, and the offsets in them where a symbol's address belongs.
+type EncodedTables<'a> = (Vec<u8>, Vec<(u32, &'a str)>);
+
 pub(crate) struct Input<'a> {
     pub(crate) original: &'a Function,
     pub(crate) lowered: &'a Function,
-    /// The encoded exception tables, and the offsets in them where a symbol's address belongs.
-    pub(crate) tables: Option<(Vec<u8>, Vec<(u32, &'a str)>)>,
+    pub(crate) tables: Option<EncodedTables<'a>>,
     pub(crate) isa: &'a dyn TargetIsa,
     pub(crate) config: &'a Config,
     pub(crate) tags: &'a FxHashMap<ExceptionTag, TagKind>,

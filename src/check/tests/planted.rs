@@ -157,7 +157,7 @@ fn a_wrong_call_site_number() {
 fn a_missing_call_site_number() {
     for correct in in_both_models(TWO_TRIES) {
         for store in call_site_stores(&correct) {
-            assert_caught(&correct, "call-site number", |wrong| wrong.remove(store));
+            assert_caught(&correct, "call fn0", |wrong| wrong.remove(store));
         }
     }
 }
