@@ -182,8 +182,8 @@ fn the_thread_pointer_is_read_on_x86_64() {
     let pic = with_flags(&*back_end(X86_64, &[]), &[("is_pic", "true")]).unwrap();
     // mov rax, fs:[0]; nop; mov rsp, rbp
     assert_eq!(
-        patched(&*pic, text, Some(-8))[4..21],
-        *b"\x64\x48\x8b\x04\x25\0\0\0\0\x0f\x1f\x44\0\0\x48\x89\xec"
+        patched(&*pic, text, Some(-8))[4..20],
+        *b"\x64\x48\x8b\x04\x25\0\0\0\0\x0f\x1f\x40\0\x48\x89\xec"
     );
 }
 

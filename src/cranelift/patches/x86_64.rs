@@ -4,6 +4,7 @@ use cranelift_codegen::binemit::Reloc;
 
 const CALL: [u8; 5] = [0xe8, 0, 0, 0, 0];
 const NOP: [u8; 5] = [0x0f, 0x1f, 0x44, 0, 0];
+const SHORT_NOP: [u8; 4] = [0x0f, 0x1f, 0x40, 0];
 const MOV_RSP_RBP: [u8; 3] = [0x48, 0x89, 0xec];
 const POP_RBP: u8 = 0x5d;
 const RET: u8 = 0xc3;
@@ -160,16 +161,20 @@ pub(super) const PADDING_OFFSET: i32 = 0x1000;
 /// Turns `mov register, [rip + entry]; add register, PADDING_OFFSET`, whose displacement is at `at`,
 /// into `mov register, fs:[0]; nop`.
 pub(super) fn read_thread_pointer_in_pic(code: &mut [u8], at: usize) -> Option<()> {
-    let both: &mut [u8; 14] = code.get_mut(at.checked_sub(3)?..)?.first_chunk_mut()?;
-    let (high, low) = (both[0] >> 2 & 1, both[2] >> 3 & 7);
+    let code = code.get_mut(at.checked_sub(3)?..)?;
+    let [rex, _, modrm] = *code.first_chunk()?;
+    let (high, low) = (rex >> 2 & 1, modrm >> 3 & 7);
     let rex = 0x48 | high << 2;
     let load = [rex, 0x8b, low << 3 | 5, 0, 0, 0, 0];
-    let add = [0x48 | high, 0x81, 0xc0 | low];
-    if both[..] != [&load[..], &add, &PADDING_OFFSET.to_le_bytes()].concat() {
-        return None;
-    }
-    both[..9].copy_from_slice(&[0x64, rex, 0x8b, low << 3 | 4, 0x25, 0, 0, 0, 0]);
-    both[9..].copy_from_slice(&NOP);
+    let (add, nop): (&[u8], &[u8]) = match (high, low) {
+        // `rax` has a shorter form.
+        (0, 0) => (&[0x48, 0x05], &SHORT_NOP),
+        _ => (&[0x48 | high, 0x81, 0xc0 | low], &NOP),
+    };
+    let both = [&load[..], add, &PADDING_OFFSET.to_le_bytes()].concat();
+    let code = code.get_mut(..both.len()).filter(|code| **code == *both)?;
+    code[..9].copy_from_slice(&[0x64, rex, 0x8b, low << 3 | 4, 0x25, 0, 0, 0, 0]);
+    code[9..].copy_from_slice(nop);
     Some(())
 }
 
