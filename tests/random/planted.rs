@@ -129,10 +129,12 @@ fn find(bug: Bug) -> Result<()> {
             continue;
         }
         let lowered = listing::lower(&case)?;
-        if lowered
-            .iter()
-            .any(|f| f.has_helpers || f.listing.ir.contains("%sjlj_setjmp"))
-        {
+        let has_stub = |f: &Lowered| {
+            ["%sjlj_setjmp", "%sjlj_jump"]
+                .iter()
+                .any(|stub| f.listing.ir.contains(stub))
+        };
+        if lowered.iter().any(|f| f.has_helpers || has_stub(f)) {
             continue;
         }
         if run(&case, &lowered, Some(bug))?.is_err() {
