@@ -31,7 +31,10 @@ pub(crate) struct Input<'a> {
 
 impl<'a> Input<'a> {
     pub(super) fn is_two_phase(&self) -> bool {
-        self.config.model == Model::Personality
+        match self.config.model {
+            Model::Personality => true,
+            Model::Direct | Model::Abort => false,
+        }
     }
 
     pub(super) fn is_added_inst(&self, inst: Inst) -> bool {

@@ -29,6 +29,8 @@ pub(super) enum Meaning {
     /// The pinned register as it is, or after a landing, as it was at the call.
     Pinned,
     Resume(Setjmp),
+    /// What the stub put in the buffer for a stack pointer, or else the lowest stack slot.
+    Border(Setjmp),
     FramePointer,
     StackPointer,
     Personality,
@@ -58,7 +60,7 @@ impl Meaning {
             }
             (Self::Tag, Term::Key(0)) => !input.is_two_phase(),
             (Self::Payload(wanted), Term::Payload(word)) => wanted == word,
-            (Self::Resume(wanted), Term::Resume(setjmp)) => wanted == setjmp,
+            (Self::Resume(wanted) | Self::Border(wanted), Term::Resume(setjmp)) => wanted == setjmp,
             (Self::Chain, Term::Chain)
             | (Self::OlderLink, Term::OlderLink)
             | (Self::Pinned, Term::Pinned) => true,
@@ -91,6 +93,8 @@ impl Meaning {
                 original.insts[wanted] == data
                     && original.ctrl_typevar(wanted) == lowered.ctrl_typevar(inst)
             }
+            Self::Border(_) => matches!(data, InstructionData::StackAddr { stack_slot, offset, .. }
+                if stack_slot.as_u32() == 0 && offset == 0.into()),
             Self::FramePointer => data.opcode() == Opcode::GetFramePointer,
             Self::StackPointer => data.opcode() == Opcode::GetStackPointer,
             Self::Personality => is_function(input.personality.unwrap_or(symbol::PERSONALITY)),
@@ -140,7 +144,7 @@ impl fmt::Display for Meaning {
             Self::Chain | Self::ChainBase => f.write_str("the chain's address"),
             Self::OlderLink => f.write_str("the older link of the chain"),
             Self::Pinned => f.write_str("the pinned register of the call"),
-            Self::Resume(_) => f.write_str("what the setjmp saved"),
+            Self::Resume(_) | Self::Border(_) => f.write_str("what the setjmp saved"),
             Self::FramePointer => f.write_str("the frame pointer"),
             Self::StackPointer => f.write_str("the stack pointer"),
             Self::Personality => f.write_str("the personality routine"),

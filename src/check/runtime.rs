@@ -109,7 +109,7 @@ fn jump(machine: &mut Machine<'_>, path: &mut Path) -> Result<(Block, Terms), Fa
     let resume = Meaning::Resume(setjmp);
     let contents = match setjmp {
         Setjmp::Inline(_) => [Meaning::FramePointer, resume, Meaning::StackPointer],
-        Setjmp::Stub { .. } => [resume; 3],
+        Setjmp::Stub { .. } => [resume, resume, Meaning::Border(setjmp)],
     };
     for (cell, meaning) in machine.frame.jump_buffer().into_iter().zip(contents) {
         machine.claim_cell(path, cell, meaning);

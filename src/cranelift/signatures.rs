@@ -1,4 +1,4 @@
-//! Signatures that Cranelift's verifier accepts and its back ends do not.
+//! What Cranelift's back ends make of signatures: which they cannot compile, and which use the stack.
 
 use cranelift_codegen::ir::{AbiParam, ArgumentPurpose, Function, Signature, types};
 use cranelift_codegen::isa::{CallConv, TargetIsa};
@@ -6,6 +6,22 @@ use target_lexicon::Architecture;
 
 use crate::error::Fault;
 use crate::inspect::{call_signature, insts};
+
+/// Whether a call may leave a frame inside the caller's area for stack arguments. Cranelift builds a
+/// tail callee's frame over the arguments of the function that it replaces, and the frame's slots
+/// reach up there once those are more than its two-word record.
+pub(crate) fn may_nest_a_frame(callee: &Signature) -> bool {
+    /// Every `tail` convention has six integer registers, and a return area takes one.
+    const MOST_WORDS: u32 = 6 - 1 + 2;
+    let words = |param: &AbiParam| match (param.purpose, param.value_type.bytes()) {
+        (ArgumentPurpose::StructArgument(_), _) => MOST_WORDS + 1,
+        (_, 1..=8) if !param.value_type.is_vector() => 1,
+        _ if param.value_type == types::I128 => 3,
+        // Some targets pass these on the stack however few they are.
+        _ => MOST_WORDS + 1,
+    };
+    callee.call_conv == CallConv::Tail && callee.params.iter().map(words).sum::<u32>() > MOST_WORDS
+}
 
 /// Refuses the signatures that pass the verifier but make a back end panic.
 pub(crate) fn check_signatures(func: &Function, isa: &dyn TargetIsa) -> Result<(), Fault> {

@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::sync::Arc;
 
 use cranelift_codegen::control::ControlPlane;
-use cranelift_codegen::ir::Opcode;
+use cranelift_codegen::ir::{Opcode, Signature};
 use cranelift_codegen::isa::{self, OwnedTargetIsa, TargetIsa};
 use cranelift_codegen::settings::{self, Configurable};
 use cranelift_codegen::{CompiledCode, Context, FinalizedMachExceptionHandler};
@@ -14,10 +14,11 @@ use super::assemble::{Assembler, Companions};
 use super::isas::{Isas, with_flags};
 use super::panics::compile;
 use super::patches::Patches;
-use super::registers::{clobbering_signature, preserved_registers};
+use super::registers::{clobbering_signature, ordinary_signature, preserved_registers};
 use super::return_area::has_return_area;
 use super::signatures::check_signatures;
 use crate::inspect::insts;
+use crate::names::local;
 use crate::target::Target;
 
 const X86_64: &str = "x86_64-unknown-linux-gnu";
@@ -204,10 +205,10 @@ fn a_thread_local_is_resolved_on_aarch64() {
 }
 
 /// The shape of the inline setjmp. Its landing stores the first payload word at the second.
-fn inline_setjmp() -> String {
+fn inline_setjmp(callee: Signature) -> String {
     format!(
         "function %f(i64) -> i64 {{
-            sig0 = {}
+            sig0 = {callee}
         block0(v0: i64):
             v1 = get_exception_handler_address.i64 block2, 0
             brif v0, block1, block2
@@ -221,8 +222,7 @@ fn inline_setjmp() -> String {
         block4(v3: i64, v4: i64) cold:
             store v3, v4
             trap user2
-        }}",
-        clobbering_signature()
+        }}"
     )
 }
 
@@ -237,12 +237,60 @@ fn saved_registers(ctx: &Context) -> [u8; 2] {
 #[test]
 fn the_call_that_never_runs_makes_the_prologue_save_what_the_abi_says() {
     for (triple, by_the_abi) in [(X86_64, [5, 0]), (WINDOWS, [7, 10]), (AARCH64, [10, 8])] {
-        let ctx = compiled(&*back_end(triple, &[]), &inline_setjmp());
+        let ctx = compiled(
+            &*back_end(triple, &[]),
+            &inline_setjmp(clobbering_signature()),
+        );
         assert_eq!(saved_registers(&ctx), by_the_abi, "{triple}");
     }
     // Once this is all twelve, riscv64 can do without the stub.
-    let [_, floats] = saved_registers(&compiled(&*back_end(RISCV64, &[]), &inline_setjmp()));
+    let [_, floats] = saved_registers(&compiled(
+        &*back_end(RISCV64, &[]),
+        &inline_setjmp(clobbering_signature()),
+    ));
     assert_eq!(floats, 11);
+}
+
+#[test]
+fn an_ordinary_callee_makes_it_save_nothing_but_on_windows() {
+    for (triple, saved) in [
+        (X86_64, [0, 0]),
+        (WINDOWS, [2, 10]),
+        (AARCH64, [0, 0]),
+        (RISCV64, [0, 0]),
+    ] {
+        let ctx = compiled(
+            &*back_end(triple, &[]),
+            &inline_setjmp(ordinary_signature()),
+        );
+        assert_eq!(saved_registers(&ctx), saved, "{triple}");
+    }
+}
+
+#[test]
+fn the_jump_is_put_in_place_of_its_call_on_x86_64() {
+    let text = format!(
+        "function %f(i64) {{
+            fn0 = colocated %{}(i64, i64, i64) preserve_all
+            fn1 = colocated %{}() preserve_all
+        block0(v0: i64):
+            call fn0(v0, v0, v0)
+            call fn1()
+            call fn1()
+            trap user1
+        }}",
+        local::JUMP,
+        local::ROOM
+    );
+    let bytes = patched(&*back_end(X86_64, &[]), &text, None);
+    let jump = [
+        &[0x48, 0x89, 0xf0][..],   // mov rax, rsi
+        &[0x48, 0x8b, 0x6f, 0x00], // mov rbp, [rdi]
+        &[0x48, 0x8b, 0x67, 0x10], // mov rsp, [rdi + 16]
+        &[0x40, 0xff, 0x67, 0x08], // jmp [rdi + 8]
+        &[0x0f, 0x0b],             // ud2
+    ];
+    assert!(bytes.ends_with(&jump.concat()), "{bytes:02x?}");
 }
 
 /// A jump comes there long after, with nothing but the payload's registers and the frame.
@@ -258,7 +306,10 @@ fn a_handlers_address_is_that_of_its_own_first_instruction() {
         offset as usize
     };
 
-    let ctx = compiled(&*back_end(X86_64, &[]), &inline_setjmp());
+    let ctx = compiled(
+        &*back_end(X86_64, &[]),
+        &inline_setjmp(clobbering_signature()),
+    );
     let (bytes, handler) = (code(&ctx).code_buffer(), handler_of(&ctx));
     // mov [rdx], rax, and lea rax, [rip + the handler]
     assert_eq!(bytes[handler..][..3], [0x48, 0x89, 0x02]);
@@ -271,7 +322,10 @@ fn a_handlers_address_is_that_of_its_own_first_instruction() {
         ((handler - (lea + 7)) as u32).to_le_bytes()
     );
 
-    let ctx = compiled(&*back_end(AARCH64, &[]), &inline_setjmp());
+    let ctx = compiled(
+        &*back_end(AARCH64, &[]),
+        &inline_setjmp(clobbering_signature()),
+    );
     let words = code(&ctx)
         .code_buffer()
         .as_chunks()

@@ -11,13 +11,16 @@
 use cranelift_codegen::cursor::Cursor;
 use cranelift_codegen::ir::{
     AbiParam, Block, BlockArg, ExceptionTableData, ExceptionTableItem, Function, Inst, InstBuilder,
-    Signature,
+    Signature, StackSlot,
 };
 use cranelift_codegen::isa::CallConv;
 use cranelift_sjlj_runtime::abi::JumpBuffer;
 
 use crate::analysis::{Flow, Region, integers_across_a_call, resumes};
-use crate::cranelift::{clobbering_signature, inline_setjmp_obstacle, ordinary_signature};
+use crate::cranelift::{
+    clobbering_signature, inline_setjmp_obstacle, may_nest_a_frame, ordinary_signature,
+};
+use crate::inspect::{call_signature, insts};
 use crate::ir::Editor;
 use crate::layout::offset;
 use crate::report::Report;
@@ -67,6 +70,9 @@ pub(super) enum Setjmp {
         stub: Stub,
         save_area: i32,
         landing: Option<Block>,
+        /// Whether the buffer is to have the lowest stack slot for its stack pointer. A jump hook
+        /// takes that for the border between the frames that vanish and this one.
+        raises_border: bool,
     },
 }
 
@@ -87,6 +93,13 @@ impl Setjmp {
         };
         let must_save = !matches!(saving, Saving::Needless);
         let obstacle = inline_setjmp_obstacle(func, arch, &*editor.plan.isas.plain, must_save);
+        let raises_border = insts(func).any(|inst| {
+            !func.dfg.insts[inst].opcode().is_return()
+                && call_signature(func, inst)
+                    .is_some_and(|callee| may_nest_a_frame(&func.dfg.signatures[callee]))
+        });
+        let obstacle = obstacle
+            .or(raises_border.then_some("a tail call may put a frame among its stack arguments"));
         let Some(reason) = obstacle.or(stub_pays.then_some("it can return without a context"))
         else {
             if let Some(note) = saving.why_inline() {
@@ -108,6 +121,7 @@ impl Setjmp {
             stub,
             save_area: editor.reserve(arch.save_area_words(stub)),
             landing: None,
+            raises_border,
         }
     }
 
@@ -152,6 +166,7 @@ impl Setjmp {
                 stub,
                 save_area,
                 landing,
+                raises_border,
             } => {
                 let area = *save_area;
                 let landing = *landing.get_or_insert_with(|| {
@@ -171,6 +186,11 @@ impl Setjmp {
                 editor.ins().call(callee, &args);
                 let first_return = editor.load_frame(pointer, area + save_area::FIRST_RETURN);
                 editor.ins().brif(first_return, onward, &[], landing, &[]);
+                if *raises_border {
+                    editor.goto(before);
+                    let lowest = editor.slot_address(StackSlot::from_u32(0), 0);
+                    editor.store_frame(lowest, buffer + offset!(JumpBuffer, stack_pointer));
+                }
             }
         }
     }

@@ -8,9 +8,10 @@
 //! address, with the payload in the registers that Cranelift uses for `exn0` and `exn1`.
 //!
 //! `setjmp(buffer, area)` has two halves. The first saves the callee-saved registers, the frame
-//! pointer and its return address in the area, sets `FIRST_RETURN` to nonzero, fills in the buffer,
-//! and returns with every register as it was. A jump lands in the second, which stores the payload,
-//! clears `FIRST_RETURN`, restores what was saved and returns again.
+//! pointer and its return address in the area, sets `FIRST_RETURN` to the stack pointer, fills in the
+//! buffer, and returns with every register as it was. A jump lands in the second, which stores the
+//! payload, restores what was saved, clears `FIRST_RETURN` and returns again. As it restores the stack
+//! pointer too, the function may raise the one in the buffer as far as its lowest stack slot.
 //!
 //! ```text
 //!            | the caller's frame record |

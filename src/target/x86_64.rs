@@ -5,7 +5,7 @@
 //! ```text
 //!    first half                     second half
 //!   | the caller's frame |         | the caller's frame |
-//!   +--------------------+ rsp+8   +--------------------+ rsp, from the jump buffer
+//!   +--------------------+ rsp+8   +--------------------+ rsp, from the save area
 //!   | return address     | rsp     | dead               | the address is in the save area, at rbp
 //! ```
 
@@ -89,12 +89,12 @@ pub(super) fn setjmp(vectors: bool) -> Vec<u8> {
     let mut code = Code::default();
     code.saved_registers(STORE, vectors.then_some(STORE_VECTOR), RSI);
     code.memory(STORE, RBP, RSI, area::FRAME_POINTER);
-    code.memory(STORE, RSI, RSI, area::FIRST_RETURN);
     code.memory(STORE, RSI, RDI, FRAME_POINTER);
     // `rbx` is saved, so it can be borrowed.
     code.memory(LOAD, RBX, RSP, 0);
     code.memory(STORE, RBX, RSI, area::RETURN_ADDRESS);
     code.memory(LEA, RBX, RSP, 8);
+    code.memory(STORE, RBX, RSI, area::FIRST_RETURN);
     code.memory(STORE, RBX, RDI, STACK_POINTER);
     let mut rest = Code::default();
     rest.memory(STORE, RBX, RDI, RESUME);
@@ -104,7 +104,8 @@ pub(super) fn setjmp(vectors: bool) -> Vec<u8> {
     code.0.extend((rest.0.len() as u32).to_le_bytes());
     code.0.extend(rest.0);
 
-    // The second half. `rbp` is the save area, and `rsp` is as after a return.
+    // The second half. `rbp` is the save area.
+    code.memory(LOAD, RSP, RBP, area::FIRST_RETURN);
     code.memory(STORE, RAX, RBP, area::PAYLOAD);
     code.memory(STORE, RDX, RBP, area::PAYLOAD + 8);
     code.memory(STORE_IMMEDIATE, 0, RBP, area::FIRST_RETURN);

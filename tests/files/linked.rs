@@ -32,6 +32,7 @@ pub fn trials() -> Vec<Trial> {
     let everywhere = |_| true;
     let linux = |way: Linked| way.target.is_linux() && !way.branch_protection;
     add("callee_saved_registers", everywhere, callee_saved_registers);
+    add("tail_call_frames", everywhere, tail_call_frames);
     add("uncaught", everywhere, uncaught);
     add(
         "guard_is_enforced",
@@ -87,6 +88,25 @@ fn callee_saved_registers(way: Linked) -> Result<()> {
             &format!("sentinels-{}.S", way.target.architecture()),
         ],
     )
+}
+
+/// A catcher passes each number of arguments to a function that makes a tail call with none.
+fn tail_call_frames(way: Linked) -> Result<()> {
+    let text = fs::read_to_string(source("tail-frames.clif"))?;
+    let (small, each) = text.split_once("; Repeated").context("no template")?;
+    let instances = [0, 7, 8, 9, 10, 11, 24].map(|count| {
+        let list = |item: &dyn Fn(usize) -> String| Vec::from_iter((0..count).map(item)).join(", ");
+        format!("; Repeated{each}")
+            .replace("COUNT", &count.to_string())
+            .replace("TYPES", &list(&|_| "i64".into()))
+            .replace("PARAMS", &list(&|index| format!("v{index}: i64")))
+            .replace("ARGS", &list(&|_| "v0".into()))
+    });
+    let text = small.to_owned() + &instances.concat();
+    let build = way.build()?;
+    let object = way.compile(&build, &text, &[])?;
+    let program = way.link(&build, object, &["tail-frames.c"])?;
+    build.run(&program)?.clean().map(drop)
 }
 
 fn uncaught(way: Linked) -> Result<()> {

@@ -233,6 +233,9 @@ pub fn optimisations() -> Result<()> {
         ("no saved registers, in a frame that never resumes", |f| {
             explains(f, "its context saves no registers")
         }),
+        ("a stub, for the frames of tail calls", |f| {
+            explains(f, "among its stack arguments")
+        }),
         ("an inlined rethrow", |f| explains(f, "jumps by itself")),
         ("a link around each call, for a change of chain", |f| {
             explains(f, "it changes its chain")

@@ -146,14 +146,6 @@ impl Body<'_, '_> {
         self.observe(&[difference]);
     }
 
-    /// Cranelift builds a tail callee's frame over the stack arguments of the function that it
-    /// replaces. Those lie above the catcher's stack pointer, where the jump hook drops nothing.
-    pub fn can_tail_call(&self) -> bool {
-        let may_have_stack_arguments = self.prototype().params.len() > 3;
-        self.prototype().can_tail_call()
-            && !(self.dialect.features.shadow_stack && may_have_stack_arguments)
-    }
-
     pub fn tail_call(&mut self) {
         let own = self.prototype().clone();
         let Some(index) = self.callee(|callee| {

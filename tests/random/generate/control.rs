@@ -293,7 +293,7 @@ impl<'a> Body<'a, '_> {
     fn exit(&mut self) {
         self.restore_chain();
         match self.dice.below(4) {
-            2 | 3 if self.can_tail_call() => self.tail_call(),
+            2 | 3 if self.prototype().can_tail_call() => self.tail_call(),
             1 | 2 if self.prototype().may_throw => self.throw(),
             _ => self.ret(),
         }
