@@ -1,15 +1,14 @@
 //! Calls and throws, with the exception table that the open statements give them.
 
-use std::collections::HashSet;
-
 use cranelift_codegen::ir::{
     Block, BlockArg, BlockCall, ExceptionTable, ExceptionTableData, ExceptionTableItem, FuncRef,
     InstBuilder, SigRef, Type, Value,
 };
 use cranelift_frontend::FunctionBuilder;
 
-use super::statement::{Catch, Try};
-use super::{Caught, Result, ScopeError, Scopes};
+use super::clauses::Handler;
+use super::statement::Try;
+use super::{Caught, Clause, Result, ScopeError, Scopes};
 use super::{create_block_with, enter, open_block};
 use crate::ir::NEVER_REACHED;
 use crate::tag::finally;
@@ -59,23 +58,23 @@ impl Scopes {
 
     /// Throws again what the innermost open `catch` received.
     pub fn rethrow(&mut self, builder: &mut FunctionBuilder) -> Result {
-        let caught = self.open.iter().rev().find_map(Try::caught);
+        let caught = self.open.last().and_then(Try::caught);
         let Caught { tag, payload } = caught.ok_or(ScopeError::NothingCaught)?;
         self.throw(builder, tag, payload)
     }
 
-    pub(super) fn emit_throw(&self, builder: &mut FunctionBuilder, exception: &[Value]) {
+    pub(super) fn emit_throw(&mut self, builder: &mut FunctionBuilder, exception: &[Value]) {
         self.emit_call(builder, Callee::Direct(self.throw), exception);
         builder.ins().trap(NEVER_REACHED);
     }
 
     fn emit_call(
-        &self,
+        &mut self,
         builder: &mut FunctionBuilder,
         callee: Callee,
         args: &[Value],
     ) -> Vec<Value> {
-        let clauses = self.clauses();
+        let clauses = self.clauses.list();
         if clauses.is_empty() {
             let call = match callee {
                 Callee::Direct(function) => builder.ins().call(function, args),
@@ -84,6 +83,10 @@ impl Scopes {
             return builder.inst_results(call).to_vec();
         }
 
+        if !self.is_marked && clauses.iter().any(|it| it.clause == Clause::Finally) {
+            finally::mark(builder.func);
+            self.is_marked = true;
+        }
         let signature = match callee {
             Callee::Direct(function) => builder.func.dfg.ext_funcs[function].signature,
             Callee::Indirect(signature, _) => signature,
@@ -95,39 +98,6 @@ impl Scopes {
         };
         enter(builder, returned)
     }
-
-    /// The clauses that an exception thrown here meets in this function, without those that an
-    /// earlier one hides.
-    ///
-    /// A `finally` takes everything. The clauses beyond it are listed all the same, so that the
-    /// personality model's search knows that this function has a handler. They lead to the
-    /// `finally` too, which keeps what only their own code needs from being live at the call.
-    fn clauses(&self) -> Vec<Catch> {
-        let mut clauses = Vec::new();
-        let mut seen = HashSet::new();
-        let mut first_finally = None;
-        for statement in self.open.iter().rev() {
-            for &catch in statement.active_catches() {
-                if seen.insert((catch.tag, catch.context)) {
-                    let handler = first_finally.unwrap_or(catch.handler);
-                    clauses.push(Catch { handler, ..catch });
-                }
-                if catch.tag.is_none() {
-                    return clauses;
-                }
-            }
-            if let (Some(part), None) = (&statement.finally, first_finally) {
-                let handler = part.handler;
-                clauses.push(Catch {
-                    tag: Some(finally::tag()),
-                    context: None,
-                    handler,
-                });
-                first_finally = Some(handler);
-            }
-        }
-        clauses
-    }
 }
 
 /// A table for one call, and the new block that takes the call's results.
@@ -135,32 +105,38 @@ fn exception_table(
     builder: &mut FunctionBuilder,
     word: Type,
     signature: SigRef,
-    clauses: &[Catch],
+    clauses: &[Handler],
 ) -> (ExceptionTable, Block) {
     let mut items = Vec::new();
     let mut context = None;
-    for clause in clauses {
-        let is_finally = clause.tag == Some(finally::tag());
-        if is_finally {
-            finally::mark(builder.func);
-        }
-        let asks_matcher = clause.tag.is_some() && !is_finally;
-        if asks_matcher && clause.context != context {
+    for &Handler { clause, block } in clauses {
+        let (tag, wanted) = match clause {
+            Clause::Catch(tag) => (Some(tag), None),
+            Clause::CatchWithContext(tag, wanted) => (Some(tag), Some(wanted)),
+            // No matcher is asked, so any context will do.
+            Clause::CatchAll => (None, context),
+            Clause::Finally => (Some(finally::tag()), context),
+        };
+        if wanted != context {
             // A context lasts until the next one, so a clause that has none resets it.
-            context = clause.context;
+            context = wanted;
             let value = context.unwrap_or_else(|| builder.ins().iconst(word, 0));
             items.push(ExceptionTableItem::Context(value));
         }
         let payload = [0, 1].map(BlockArg::TryCallExn);
-        let edge = BlockCall::new(clause.handler, payload, &mut builder.func.dfg.value_lists);
-        items.push(match clause.tag {
+        let edge = BlockCall::new(block, payload, &mut builder.func.dfg.value_lists);
+        items.push(match tag {
             Some(tag) => ExceptionTableItem::Tag(tag, edge),
             None => ExceptionTableItem::Default(edge),
         });
     }
 
     // Cranelift's inliner appends the caller's clauses, which must not inherit this context.
-    if context.is_some() && clauses.last().is_some_and(|last| last.tag.is_some()) {
+    if context.is_some()
+        && clauses
+            .last()
+            .is_some_and(|last| last.clause != Clause::CatchAll)
+    {
         items.push(ExceptionTableItem::Context(builder.ins().iconst(word, 0)));
     }
 

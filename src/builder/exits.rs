@@ -1,28 +1,19 @@
 //! Leaving statements, through each `finally` on the way.
-//!
-//! A `finally` has an *entrance* for each place that control is going to. When its code begins,
-//! all are known, and each passes its number and its values to the one copy of that code:
-//!
-//! ```text
-//! returning(v):     jump code(0, v, 0, 0, 0)
-//! throwing(t,x,y):  jump code(1, 0, t, x, y)
-//! code(selector, v, t, x, y):
-//!     ...
-//!     selector == 0 ? return v : throw t, x, y
-//! ```
-//!
-//! Each `finally` has parameters of its own, so a `return` that is begun and abandoned inside
-//! one cannot disturb the `return` that is waiting for it.
 
-use cranelift_codegen::entity::EntitySet;
+use std::collections::HashMap;
+
 use cranelift_codegen::ir::condcodes::IntCC;
-use cranelift_codegen::ir::immediates::Ieee16;
-use cranelift_codegen::ir::{Block, BlockArg, InstBuilder, Type, Value, types};
-use cranelift_frontend::FunctionBuilder;
+use cranelift_codegen::ir::{Block, InstBuilder, Value, types};
+use cranelift_frontend::{FunctionBuilder, Switch};
 
+use super::finally::{Destination, Exit, Resumption, Waiting};
 use super::statement::{PartId, Try};
-use super::{Result, ScopeError, Scopes, create_block_with, enter, open_block};
+use super::{Result, ScopeError, Scopes, enter, jump, open_block};
 use crate::ir::NEVER_REACHED;
+
+/// Up to this many exits are told apart by comparisons, and enter the next `finally` one by one.
+/// More go on together, or each would cost code in every `finally` on its way.
+const FEW_EXITS: usize = 4;
 
 /// A target for `break`, `continue` or `goto`: a block, and the statements that it is inside.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,36 +21,6 @@ pub struct Label {
     block: Block,
     depth: usize,
     inside: Option<PartId>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Destination {
-    Block(Block),
-    Return,
-    Rethrow,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Exit {
-    pub(super) to: Destination,
-    /// How many statements stay open.
-    pub(super) depth: usize,
-}
-
-/// A `finally` whose code has not begun.
-#[derive(Debug)]
-pub(super) struct Finally {
-    /// Takes the payload of an exception that is passing through.
-    pub(super) handler: Block,
-    entrances: Vec<(Exit, Block)>,
-}
-
-/// Where control goes after a `finally`.
-#[derive(Debug)]
-pub(super) struct Resumption {
-    /// An index into `exits`.
-    selector: Value,
-    exits: Vec<(Exit, Vec<Value>)>,
 }
 
 impl Scopes {
@@ -81,7 +42,12 @@ impl Scopes {
             depth,
             inside,
         } = label;
-        if self.open.iter().take(depth).next_back().map(Try::part_id) != inside {
+        if depth
+            .checked_sub(1)
+            .and_then(|index| self.open.get(index))
+            .map(Try::part_id)
+            != inside
+        {
             return Err(ScopeError::LabelOutOfScope(block));
         }
         self.leave(
@@ -111,9 +77,9 @@ impl Scopes {
 
     /// Goes to the first `finally` on the way out, or with none, to the destination.
     pub(super) fn leave(&mut self, builder: &mut FunctionBuilder, exit: Exit, args: &[Value]) {
-        let mut left = self.open[exit.depth..].iter_mut().rev();
+        let next = self.next_finally().filter(|&index| index >= exit.depth);
         match (
-            left.find_map(|statement| statement.finally.as_mut()),
+            next.and_then(|index| self.open[index].finally.as_mut()),
             exit.to,
         ) {
             (Some(finally), _) => {
@@ -133,117 +99,83 @@ impl Scopes {
 
     /// The end of a `finally`, whose statement is already closed.
     pub(super) fn resume(&mut self, builder: &mut FunctionBuilder, resumption: Resumption) {
-        let Resumption { selector, exits } = resumption;
-        for (number, (exit, args)) in exits.iter().enumerate() {
-            if number + 1 == exits.len() {
-                return self.leave(builder, *exit, args);
+        let Resumption {
+            is_throwing,
+            rethrow,
+            others: mut group,
+        } = resumption;
+        let values: HashMap<_, _> = group.values.iter().copied().collect();
+        let take = |scopes: &mut Self, builder: &mut FunctionBuilder, waiting: &Waiting| {
+            let args = Vec::from_iter(waiting.seats.iter().map(|seat| values[seat]));
+            scopes.leave(builder, waiting.exit, &args);
+        };
+
+        match (rethrow, is_throwing) {
+            (Some(rethrow), Some(is_throwing)) => {
+                let [throws, goes_on] = [(); 2].map(|()| builder.create_block());
+                builder.ins().brif(is_throwing, throws, &[], goes_on, &[]);
+                builder.set_cold_block(throws);
+                enter(builder, throws);
+                take(self, builder, &rethrow);
+                enter(builder, goes_on);
             }
-            let (chosen, others) = (builder.create_block(), builder.create_block());
-            let number = builder.ins().iconst(types::I32, number as i64);
-            let is_chosen = builder.ins().icmp(IntCC::Equal, selector, number);
-            builder.ins().brif(is_chosen, chosen, &[], others, &[]);
-            enter(builder, chosen);
-            self.leave(builder, *exit, args);
-            enter(builder, others);
+            (Some(rethrow), None) => return take(self, builder, &rethrow),
+            (None, _) => {}
         }
-        // Nothing enters this `finally`.
-        builder.ins().trap(NEVER_REACHED);
+
+        let next = self.next_finally();
+        let mut singles = Vec::new();
+        while let Some(nearest) = group.exits.peek()
+            && (group.exits.len() <= FEW_EXITS || next.is_none_or(|next| next < nearest.exit.depth))
+        {
+            singles.extend(group.exits.pop());
+        }
+        let last = group.exits.is_empty().then(|| singles.pop()).flatten();
+        if let Some(selector) = group.selector {
+            let (chosen, otherwise) = branch(builder, selector, &singles);
+            for (block, waiting) in chosen.into_iter().zip(&singles) {
+                enter(builder, block);
+                take(self, builder, waiting);
+            }
+            enter(builder, otherwise);
+        }
+        match (
+            last,
+            next.and_then(|index| self.open[index].finally.as_mut()),
+        ) {
+            (Some(last), _) => take(self, builder, &last),
+            (None, Some(finally)) if !group.exits.is_empty() => finally.enter_with(builder, group),
+            // Nothing enters this `finally`.
+            (None, _) => _ = builder.ins().trap(NEVER_REACHED),
+        }
     }
 }
 
-impl Finally {
-    pub(super) fn new(handler: Block) -> Self {
-        Self {
-            handler,
-            entrances: Vec::new(),
-        }
-    }
-
-    fn entrance(&mut self, builder: &mut FunctionBuilder, exit: Exit, args: &[Value]) -> Block {
-        if let Some(&(_, block)) = self.entrances.iter().find(|(known, _)| *known == exit) {
-            return block;
-        }
-        let block = create_block_with(builder, &types_of(builder, args));
-        if exit.to == Destination::Rethrow {
-            builder.set_cold_block(block);
-        }
-        self.entrances.push((exit, block));
-        block
-    }
-
-    /// Joins the entrances, and leaves the builder where the code goes.
-    pub(super) fn begin(
-        self,
-        builder: &mut FunctionBuilder,
-        references: &mut EntitySet<Value>,
-    ) -> Resumption {
-        let code = builder.create_block();
-        let selector = builder.append_block_param(code, types::I32);
-        let mut exits = Vec::new();
-        for &(exit, entrance) in &self.entrances {
-            let mut waiting = Vec::new();
-            for arriving in builder.block_params(entrance).to_vec() {
-                let param = builder.append_block_param(code, builder.func.dfg.value_type(arriving));
-                if references.contains(arriving) {
-                    builder.declare_value_needs_stack_map(param);
-                    references.insert(param);
-                }
-                waiting.push(param);
-            }
-            exits.push((exit, waiting));
-        }
-
-        for (number, &(_, entrance)) in self.entrances.iter().enumerate() {
-            let arriving = enter(builder, entrance);
-            let mut args = vec![builder.ins().iconst(types::I32, number as i64)];
-            for (other, (_, waiting)) in exits.iter().enumerate() {
-                if other == number {
-                    args.extend(&arriving);
-                } else {
-                    args.extend(
-                        types_of(builder, waiting)
-                            .iter()
-                            .map(|&ty| zero(builder, ty)),
-                    );
-                }
-            }
-            jump(builder, code, &args);
-        }
-        enter(builder, code);
-        Resumption { selector, exits }
-    }
-}
-
-fn jump(builder: &mut FunctionBuilder, block: Block, args: &[Value]) {
-    let args: Vec<_> = args.iter().copied().map(BlockArg::Value).collect();
-    builder.ins().jump(block, &args);
-}
-
-fn types_of(builder: &FunctionBuilder, values: &[Value]) -> Vec<Type> {
-    values
+/// Ends the current block. Returns a block for each exit, and one for every other number.
+fn branch(
+    builder: &mut FunctionBuilder,
+    selector: Value,
+    exits: &[Waiting],
+) -> (Vec<Block>, Block) {
+    let chosen = Vec::from_iter(exits.iter().map(|_| builder.create_block()));
+    let otherwise = builder.create_block();
+    let cases = exits
         .iter()
-        .map(|&value| builder.func.dfg.value_type(value))
-        .collect()
-}
-
-fn zero(builder: &mut FunctionBuilder, ty: Type) -> Value {
-    let lane = match ty.lane_type() {
-        types::F16 => builder.ins().f16const(Ieee16::with_bits(0)),
-        types::F32 => builder.ins().f32const(0.0),
-        types::F64 => builder.ins().f64const(0.0),
-        types::F128 => {
-            let bytes = builder.func.dfg.constants.insert([0; 16][..].into());
-            builder.ins().f128const(bytes)
-        }
-        types::I128 => {
-            let half = builder.ins().iconst(types::I64, 0);
-            builder.ins().uextend(types::I128, half)
-        }
-        int => builder.ins().iconst(int, 0),
-    };
-    if ty == ty.lane_type() {
-        lane
+        .map(|exit| exit.number)
+        .zip(chosen.iter().copied());
+    if exits.len() > FEW_EXITS {
+        let mut switch = Switch::new();
+        cases.for_each(|(number, block)| switch.set_entry(number.into(), block));
+        switch.emit(builder, selector, otherwise);
     } else {
-        builder.ins().splat(ty, lane)
+        for (number, block) in cases {
+            let next = builder.create_block();
+            let number = builder.ins().iconst(types::I32, i64::from(number));
+            let is_chosen = builder.ins().icmp(IntCC::Equal, selector, number);
+            builder.ins().brif(is_chosen, block, &[], next, &[]);
+            enter(builder, next);
+        }
+        jump(builder, otherwise, &[]);
     }
+    (chosen, otherwise)
 }

@@ -52,15 +52,20 @@
 //! [`end_try`]: Scopes::end_try
 
 mod calls;
+mod clauses;
 mod exits;
+mod finally;
 mod statement;
 
 use cranelift_codegen::entity::EntitySet;
-use cranelift_codegen::ir::{AbiParam, Block, ExceptionTag, FuncRef, Type, Value, types};
+use cranelift_codegen::ir::{
+    AbiParam, Block, BlockArg, ExceptionTag, FuncRef, InstBuilder, Type, Value, types,
+};
 use cranelift_frontend::FunctionBuilder;
 use cranelift_module::{Linkage, Module, ModuleResult};
 
 use crate::facts::Intrinsic;
+use clauses::ActiveClauses;
 pub use exits::Label;
 use statement::Try;
 
@@ -75,13 +80,18 @@ pub struct Scopes {
     word: Type,
     /// Outermost first.
     open: Vec<Try>,
+    clauses: ActiveClauses,
+    /// Whether the function has been marked as having a `finally`.
+    is_marked: bool,
+    /// For the next exit that waits for a `finally`.
+    next_number: u32,
     /// Values that the collector must find while they wait for a `finally`.
     references: EntitySet<Value>,
     payload_is_reference: [bool; 2],
 }
 
 /// A clause of a `try` statement. The first that matches an exception gets it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Clause {
     /// Catches this tag, or what the matcher accepts for it with a `context` of 0.
@@ -167,6 +177,9 @@ impl Scopes {
             caught_tag,
             word: pointer_type,
             open: Vec::new(),
+            clauses: ActiveClauses::default(),
+            is_marked: false,
+            next_number: 0,
             references: EntitySet::new(),
             payload_is_reference: [false; 2],
         }
@@ -211,6 +224,11 @@ fn create_block_with(builder: &mut FunctionBuilder, params: &[Type]) -> Block {
         builder.append_block_param(block, ty);
     }
     block
+}
+
+fn jump(builder: &mut FunctionBuilder, block: Block, args: &[Value]) {
+    let args: Vec<_> = args.iter().copied().map(BlockArg::Value).collect();
+    builder.ins().jump(block, &args);
 }
 
 /// Continues in `block`, which has all its predecessors, and returns the parameters it was given.

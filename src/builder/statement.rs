@@ -1,29 +1,32 @@
 //! The parts of a `try` statement, in order: its body, each `catch`, the `finally`.
 
-use cranelift_codegen::ir::{Block, ExceptionTag, InstBuilder, Value};
+use cranelift_codegen::ir::{Block, InstBuilder, Value};
 use cranelift_frontend::FunctionBuilder;
 
-use super::exits::{Destination, Exit, Finally, Resumption};
+use super::clauses::Handler;
+use super::finally::{Destination, Exit, Finally, Resumption};
 use super::{Caught, Clause, Result, ScopeError, Scopes, create_block_with, enter, open_block};
 use crate::ir::NEVER_REACHED;
 
 #[derive(Debug)]
 pub(super) struct Try {
-    catches: Vec<Catch>,
+    /// The block of each, which takes the payload.
+    catches: Vec<Block>,
     /// Present until its own code begins.
     pub(super) finally: Option<Finally>,
     part: Part,
     /// Where the statement continues when a part reaches its end.
     after: Block,
+    outside: Outside,
 }
 
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Catch {
-    /// `None` catches everything.
-    pub(super) tag: Option<ExceptionTag>,
-    pub(super) context: Option<Value>,
-    /// Takes the payload.
-    pub(super) handler: Block,
+/// What a statement is inside. None of it changes while the statement is open.
+#[derive(Debug)]
+struct Outside {
+    /// How many clauses are active.
+    clauses: usize,
+    next_finally: Option<usize>,
+    caught: Option<Caught>,
 }
 
 #[derive(Debug)]
@@ -45,18 +48,11 @@ pub(super) enum Step {
 pub(super) type PartId = (Block, Step);
 
 impl Try {
-    /// The clauses that apply to an exception thrown in the current part.
-    pub(super) fn active_catches(&self) -> &[Catch] {
-        match self.part {
-            Part::Body => &self.catches,
-            Part::Catch { .. } | Part::Finally(_) => &[],
-        }
-    }
-
+    /// What the innermost `catch` around the current part received.
     pub(super) fn caught(&self) -> Option<Caught> {
         match self.part {
             Part::Catch { caught, .. } => Some(caught),
-            Part::Body | Part::Finally(_) => None,
+            Part::Body | Part::Finally(_) => self.outside.caught,
         }
     }
 
@@ -104,24 +100,24 @@ impl Scopes {
             finally: None,
             part: Part::Body,
             after: builder.create_block(),
+            outside: Outside {
+                clauses: self.clauses.len(),
+                next_finally: self.next_finally(),
+                caught: self.open.last().and_then(Try::caught),
+            },
         };
+        let mut handlers = Vec::new();
         for &clause in clauses {
-            let handler = create_block_with(builder, &[self.word; 2]);
-            builder.set_cold_block(handler);
-            let (tag, context) = match clause {
-                Clause::Catch(tag) => (Some(tag), None),
-                Clause::CatchWithContext(tag, context) => (Some(tag), Some(context)),
-                Clause::CatchAll => (None, None),
-                Clause::Finally => {
-                    statement.finally = Some(Finally::new(handler));
-                    break;
-                }
-            };
-            statement.catches.push(Catch {
-                tag,
-                context,
-                handler,
-            });
+            let block = create_block_with(builder, &[self.word; 2]);
+            builder.set_cold_block(block);
+            match clause {
+                Clause::Finally => statement.finally = Some(Finally::new(block)),
+                _ => statement.catches.push(block),
+            }
+            handlers.push(Handler { clause, block });
+        }
+        for handler in handlers.into_iter().rev() {
+            self.clauses.push(handler);
         }
         self.open.push(statement);
         Ok(())
@@ -135,13 +131,16 @@ impl Scopes {
             other => return Err(other.is_due()),
         };
         self.end_part(builder)?;
-        let payload = enter(builder, self.innermost()?.catches[index].handler);
+        let statement = self.innermost()?;
+        let payload = enter(builder, statement.catches[index]);
+        let active = statement.outside.clauses + usize::from(statement.finally.is_some());
+        self.clauses.truncate(active);
         let caught = self.receive(builder, &payload);
         self.innermost()?.part = Part::Catch { index, caught };
         Ok(caught)
     }
 
-    /// Ends the current part and begins the code of the `finally`, which is emitted once. When
+    /// Ends the current part and begins the code of the `finally`, which you emit once. When
     /// that code reaches its end, control goes on to wherever it was going. If it throws, jumps
     /// out or returns instead, that takes the place of what was pending.
     pub fn begin_finally(&mut self, builder: &mut FunctionBuilder) -> Result {
@@ -160,8 +159,11 @@ impl Scopes {
             } = self.receive(builder, &payload);
             self.leave_innermost(builder, Destination::Rethrow, &[tag, first, second]);
         }
+        let active = self.innermost()?.outside.clauses;
+        self.clauses.truncate(active);
         if let Some(finally) = self.innermost()?.finally.take() {
-            self.innermost()?.part = Part::Finally(finally.begin(builder, &mut self.references));
+            let resumption = finally.begin(builder, &mut self.references, &mut self.next_number);
+            self.innermost()?.part = Part::Finally(resumption);
         }
         Ok(())
     }
@@ -181,6 +183,15 @@ impl Scopes {
         }
         enter(builder, after);
         Ok(())
+    }
+
+    /// The index of the innermost open statement whose `finally` has not begun.
+    pub(super) fn next_finally(&self) -> Option<usize> {
+        let statement = self.open.last()?;
+        match statement.finally {
+            Some(_) => Some(self.open.len() - 1),
+            None => statement.outside.next_finally,
+        }
     }
 
     fn innermost(&mut self) -> Result<&mut Try> {

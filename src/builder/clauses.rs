@@ -1,0 +1,73 @@
+//! The clauses in force at the builder's position. Listing them costs what the list is long,
+//! however deep the statements nest.
+
+use std::collections::{BTreeSet, HashMap};
+
+use cranelift_codegen::ir::Block;
+
+use super::Clause;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Handler {
+    pub(super) clause: Clause,
+    /// Takes the payload.
+    pub(super) block: Block,
+}
+
+/// A stack, in which the clause that an exception meets first is the last.
+#[derive(Debug, Default)]
+pub(super) struct ActiveClauses {
+    /// Each with the index of the equal clause that it hides.
+    stack: Vec<(Handler, Option<usize>)>,
+    last_equal: HashMap<Clause, usize>,
+    /// The indices of those that are not hidden.
+    visible: BTreeSet<usize>,
+}
+
+impl ActiveClauses {
+    pub(super) fn len(&self) -> usize {
+        self.stack.len()
+    }
+
+    pub(super) fn push(&mut self, handler: Handler) {
+        let hidden = self.last_equal.insert(handler.clause, self.len());
+        if let Some(hidden) = hidden {
+            self.visible.remove(&hidden);
+        }
+        self.visible.insert(self.len());
+        self.stack.push((handler, hidden));
+    }
+
+    pub(super) fn truncate(&mut self, len: usize) {
+        self.visible.split_off(&len);
+        for (handler, hidden) in self.stack.drain(len..).rev() {
+            match hidden {
+                Some(hidden) => self.last_equal.insert(handler.clause, hidden),
+                None => self.last_equal.remove(&handler.clause),
+            };
+            self.visible.extend(hidden.filter(|&hidden| hidden < len));
+        }
+    }
+
+    /// The clauses that an exception thrown here meets in this function, without those that an
+    /// earlier one hides.
+    ///
+    /// A `finally` takes everything. The clauses beyond it are listed all the same, so that the
+    /// personality model's search knows that this function has a handler. They lead to the
+    /// `finally` too, which keeps what only their own code needs from being live at the call.
+    pub(super) fn list(&self) -> Vec<Handler> {
+        let mut handlers = Vec::new();
+        let mut finally = None;
+        for &index in self.visible.iter().rev() {
+            let Handler { clause, block } = self.stack[index].0;
+            let block = finally.unwrap_or(block);
+            handlers.push(Handler { clause, block });
+            match clause {
+                Clause::CatchAll => break,
+                Clause::Finally => finally = Some(block),
+                Clause::Catch(_) | Clause::CatchWithContext(..) => {}
+            }
+        }
+        handlers
+    }
+}
