@@ -280,7 +280,8 @@ impl Compiler {
         control: &mut ControlPlane,
         report: &mut Report<'_>,
     ) -> Result<Lowered<'_>, Fault> {
-        let (given, survey) = Survey::supposing(&ctx.func, self.given(), &identity.final_symbols);
+        let given = self.given().about(&ctx.func);
+        let (given, survey) = Survey::supposing(&ctx.func, given, &identity.final_symbols);
         prepare::validate(ctx, &survey, given)?;
         let personality = self
             .facts

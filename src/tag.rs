@@ -29,7 +29,8 @@ pub(crate) mod finally {
         StackSlotData::new_with_key(StackSlotKind::ExplicitSlot, 0, 0, key)
     }
 
-    fn is_marked(func: &Function) -> bool {
+    /// It reads every stack slot, so ask once for each function.
+    pub(crate) fn is_marked(func: &Function) -> bool {
         func.sized_stack_slots
             .values()
             .any(|slot| *slot == the_mark())

@@ -56,7 +56,7 @@ impl Clause {
                     continue;
                 }
                 ExceptionTableItem::Default(edge) => (Test::Any, edge),
-                ExceptionTableItem::Tag(tag, edge) if is_cleanup(func, tag, given) => {
+                ExceptionTableItem::Tag(tag, edge) if is_cleanup(tag, given) => {
                     (Test::Cleanup, edge)
                 }
                 ExceptionTableItem::Tag(tag, edge) => match given.facts.tags.get(&tag) {
@@ -95,7 +95,7 @@ impl Clause {
             match item {
                 ExceptionTableItem::Context(_) => {}
                 ExceptionTableItem::Default(_) => return (true, false),
-                ExceptionTableItem::Tag(tag, _) if is_cleanup(func, tag, given) => {
+                ExceptionTableItem::Tag(tag, _) if is_cleanup(tag, given) => {
                     return (true, true);
                 }
                 ExceptionTableItem::Tag(..) => has_clause = true,
@@ -114,6 +114,7 @@ impl Clause {
     }
 }
 
-fn is_cleanup(func: &Function, tag: ExceptionTag, given: Given<'_>) -> bool {
-    finally::is_tag_of(func, tag) || given.facts.tags.get(&tag) == Some(&TagKind::Cleanup)
+fn is_cleanup(tag: ExceptionTag, given: Given<'_>) -> bool {
+    (given.has_finally && tag == finally::tag())
+        || given.facts.tags.get(&tag) == Some(&TagKind::Cleanup)
 }

@@ -4,6 +4,7 @@ use cranelift_codegen::ir::{FuncRef, Function};
 
 use super::decisions::Plan;
 use crate::facts::{Basis, Callee, Facts, Symbol};
+use crate::tag::finally;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Given<'a> {
@@ -11,6 +12,8 @@ pub(crate) struct Given<'a> {
     pub(crate) facts: &'a Facts,
     /// The function's own names, once it is found not to throw. Only its definition makes that a fact.
     pub(crate) supposed_nothrow: &'a [Symbol],
+    /// Whether the builder helpers have marked the function as having a `finally`.
+    pub(crate) has_finally: bool,
 }
 
 impl<'a> Given<'a> {
@@ -19,6 +22,15 @@ impl<'a> Given<'a> {
             plan,
             facts,
             supposed_nothrow: &[],
+            has_finally: false,
+        }
+    }
+
+    /// Adds what holds for this function alone.
+    pub(crate) fn about(self, func: &Function) -> Self {
+        Self {
+            has_finally: finally::is_marked(func),
+            ..self
         }
     }
 

@@ -1,6 +1,7 @@
 //! What comes before the optimiser: refusals, and the rewrites that it can profit from.
 
 mod caught_tag;
+mod finally;
 mod phase;
 mod return_area;
 mod validate;

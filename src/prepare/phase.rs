@@ -3,7 +3,7 @@
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::Inst;
 
-use super::{caught_tag, return_area};
+use super::{caught_tag, finally, return_area};
 use crate::analysis::{Role, Survey};
 use crate::error::Fault;
 use crate::facts::Intrinsic;
@@ -69,8 +69,10 @@ pub(crate) fn run(
         editor.replace_throw_address(inst);
     }
 
-    // 3. Bring into the open the values that Cranelift would keep hidden from the spiller.
+    // 3. Copy each `finally` for its exception, and bring into the open the values that Cranelift
+    // would keep hidden from the spiller.
     if survey.first_protected_call.is_some() {
+        finally::unshare(editor, report);
         return_area::expose(editor, report)?;
     }
     Ok(())

@@ -1,0 +1,50 @@
+//! Reading and changing the edges of any kind of branch.
+
+use cranelift_codegen::ir::{BlockCall, Function, Inst, InstructionData, ValueListPool};
+
+pub(super) fn of(func: &Function, branch: Inst) -> &[BlockCall] {
+    let dfg = &func.dfg;
+    dfg.insts[branch].branch_destination(&dfg.jump_tables, &dfg.exception_tables)
+}
+
+pub(super) fn update(
+    func: &mut Function,
+    branch: Inst,
+    mut change: impl FnMut(&mut BlockCall, &mut ValueListPool),
+) {
+    let dfg = &mut func.stencil.dfg;
+    let edges =
+        dfg.insts[branch].branch_destination_mut(&mut dfg.jump_tables, &mut dfg.exception_tables);
+    for edge in edges {
+        change(edge, &mut dfg.value_lists);
+    }
+}
+
+/// Gives a branch a table and argument lists that nothing else refers to.
+pub(super) fn make_private(func: &mut Function, branch: Inst) {
+    let dfg = &mut func.stencil.dfg;
+    match &mut dfg.insts[branch] {
+        InstructionData::BranchTable { table, .. } => {
+            *table = dfg.jump_tables.push(dfg.jump_tables[*table].clone());
+        }
+        InstructionData::TryCall { exception, .. }
+        | InstructionData::TryCallIndirect { exception, .. } => {
+            let table = dfg.exception_tables[*exception].clone();
+            *exception = dfg.exception_tables.push(table);
+        }
+        _ => {}
+    }
+    update(func, branch, |edge, pool| *edge = edge.deep_clone(pool));
+}
+
+/// A front end may use one table or one `BlockCall` in several places.
+pub(super) fn make_all_private(func: &mut Function) {
+    for branch in terminators(func) {
+        make_private(func, branch);
+    }
+}
+
+pub(super) fn terminators(func: &Function) -> Vec<Inst> {
+    let layout = &func.layout;
+    Vec::from_iter(layout.blocks().filter_map(|block| layout.last_inst(block)))
+}
