@@ -4,12 +4,12 @@
 //! known, and each passes its number and its values to that code:
 //!
 //! ```text
+//! throwing(t,x,y):  jump code(1, _, t, x, y)
 //! leaving:          jump code(0, 0, 0, 0, 0)
-//! returning(v):     jump code(0, 1, v, 0, 0)
-//! throwing(t,x,y):  jump code(1, 0, x, y, t)
+//! returning(v):     jump code(0, 1, 0, v, 0)
 //! code(is_throwing, selector, a, b, c):
 //!     ...
-//!     is_throwing ? throw c, a, b : selector == 0 ? jump after : return a
+//!     is_throwing ? throw a, b, c : selector == 0 ? jump after : return b
 //! ```
 //!
 //! Only one exit waits at a time, so they share the parameters, which are its *seats*. Each
@@ -20,7 +20,7 @@
 //! first, on the constants, and on that entrance being the only cold one.
 
 use std::cmp::Ordering;
-use std::collections::{BinaryHeap, HashMap};
+use std::collections::{BTreeMap, BinaryHeap, HashMap};
 
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::immediates::Ieee16;
@@ -28,6 +28,9 @@ use cranelift_codegen::ir::{Block, InstBuilder, Type, Value, types};
 use cranelift_frontend::FunctionBuilder;
 
 use super::{create_block_with, enter, jump};
+
+/// Exits with less than twice this many values are all alike in width.
+const FEW_VALUES: usize = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Destination {
@@ -111,6 +114,14 @@ struct Arrival {
     values: Vec<(Seat, Value)>,
 }
 
+/// A block that arrivals jump to, and its parameters.
+struct Join {
+    block: Block,
+    is_throwing: Option<Value>,
+    selector: Option<Value>,
+    values: Vec<(Seat, Value)>,
+}
+
 enum Selector {
     Number(u32),
     Passed(Value),
@@ -159,54 +170,20 @@ impl Finally {
     ) -> Resumption {
         let mut resumption = Resumption::default();
         let arrivals = self.arrivals(builder, references, next_number, &mut resumption);
+        let arrivals = gather_narrow(builder, arrivals);
         let Resumption {
-            is_throwing,
-            rethrow,
-            others,
-        } = &mut resumption;
-
-        let code = builder.create_block();
-        *is_throwing = (rethrow.is_some() && !others.exits.is_empty())
-            .then(|| builder.append_block_param(code, types::I8));
-        others.selector =
-            (others.exits.len() > 1).then(|| builder.append_block_param(code, types::I32));
-        let mut position = HashMap::new();
-        for &(seat, _) in arrivals.iter().flat_map(|arrival| &arrival.values) {
-            position.entry(seat).or_insert_with(|| {
-                let param = builder.append_block_param(code, seat.ty);
-                if seat.is_reference {
-                    builder.declare_value_needs_stack_map(param);
-                    references.insert(param);
-                }
-                others.values.push((seat, param));
-                others.values.len() - 1
-            });
+            rethrow, others, ..
+        } = &resumption;
+        let has_flag = rethrow.is_some() && !others.exits.is_empty();
+        let code = join(builder, arrivals, has_flag, others.exits.len() > 1);
+        for &(_, param) in code.values.iter().filter(|(seat, _)| seat.is_reference) {
+            builder.declare_value_needs_stack_map(param);
+            references.insert(param);
         }
-
-        for arrival in arrivals {
-            enter(builder, arrival.block);
-            let mut args = Vec::new();
-            if is_throwing.is_some() {
-                args.push(
-                    builder
-                        .ins()
-                        .iconst(types::I8, i64::from(arrival.is_throwing)),
-                );
-            }
-            args.extend(others.selector.map(|_| match arrival.selector {
-                Selector::Number(number) => builder.ins().iconst(types::I32, i64::from(number)),
-                Selector::Passed(selector) => selector,
-            }));
-            let mut seated = vec![None; others.values.len()];
-            for (seat, value) in arrival.values {
-                seated[position[&seat]] = Some(value);
-            }
-            for (value, &(seat, _)) in seated.into_iter().zip(&others.values) {
-                args.push(value.unwrap_or_else(|| zero(builder, seat.ty)));
-            }
-            jump(builder, code, &args);
-        }
-        enter(builder, code);
+        enter(builder, code.block);
+        resumption.is_throwing = code.is_throwing;
+        resumption.others.selector = code.selector;
+        resumption.others.values = code.values;
         resumption
     }
 
@@ -252,6 +229,81 @@ impl Finally {
             });
         }
         arrivals
+    }
+}
+
+/// Each arrival has to fill every seat. So where some have many values, those of about the same
+/// number are joined first, and fill the other seats once.
+fn gather_narrow(builder: &mut FunctionBuilder, arrivals: Vec<Arrival>) -> Vec<Arrival> {
+    let mut by_width = BTreeMap::<u32, Vec<Arrival>>::new();
+    let mut gathered = Vec::new();
+    for arrival in arrivals {
+        if arrival.is_throwing {
+            gathered.push(arrival);
+        } else {
+            let width = arrival.values.len().max(FEW_VALUES).ilog2();
+            by_width.entry(width).or_default().push(arrival);
+        }
+    }
+    let widest = by_width.pop_last();
+    for narrow in by_width.into_values() {
+        let Join {
+            block,
+            selector,
+            values,
+            ..
+        } = join(builder, narrow, false, true);
+        gathered.push(Arrival {
+            block,
+            is_throwing: false,
+            selector: Selector::Passed(selector.expect("it was asked for")),
+            values,
+        });
+    }
+    gathered.extend(widest.into_iter().flat_map(|(_, arrivals)| arrivals));
+    gathered
+}
+
+fn join(
+    builder: &mut FunctionBuilder,
+    arrivals: Vec<Arrival>,
+    has_flag: bool,
+    has_selector: bool,
+) -> Join {
+    let block = builder.create_block();
+    let is_throwing = has_flag.then(|| builder.append_block_param(block, types::I8));
+    let selector = has_selector.then(|| builder.append_block_param(block, types::I32));
+    let (mut values, mut position) = (Vec::new(), HashMap::new());
+    for &(seat, _) in arrivals.iter().flat_map(|arrival| &arrival.values) {
+        position.entry(seat).or_insert_with(|| {
+            values.push((seat, builder.append_block_param(block, seat.ty)));
+            values.len() - 1
+        });
+    }
+
+    for arrival in arrivals {
+        enter(builder, arrival.block);
+        let mut args = Vec::new();
+        let flag = i64::from(arrival.is_throwing);
+        args.extend(has_flag.then(|| builder.ins().iconst(types::I8, flag)));
+        args.extend(has_selector.then(|| match arrival.selector {
+            Selector::Number(number) => builder.ins().iconst(types::I32, i64::from(number)),
+            Selector::Passed(selector) => selector,
+        }));
+        let mut seated = vec![None; values.len()];
+        for (seat, value) in arrival.values {
+            seated[position[&seat]] = Some(value);
+        }
+        for (value, &(seat, _)) in seated.into_iter().zip(&values) {
+            args.push(value.unwrap_or_else(|| zero(builder, seat.ty)));
+        }
+        jump(builder, block, &args);
+    }
+    Join {
+        block,
+        is_throwing,
+        selector,
+        values,
     }
 }
 

@@ -3,16 +3,24 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod copies;
 mod examples;
+mod growth;
 mod jit;
 mod misuse;
 mod random;
 mod scopes;
+mod source;
 mod toss;
+mod work;
 
 fn main() {
+    work::run_if_child();
     let modules = [
         scopes::trials(),
+        copies::trials(),
+        growth::trials(),
+        work::trials(),
         misuse::trials(),
         random::trials(),
         examples::trials(),

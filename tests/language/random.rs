@@ -2,13 +2,17 @@
 //!
 //! A program has one variable. Every step stirs it and copies it to memory, and every decision
 //! depends on it, so one wrong turn or one stale value changes the outcome. Some programs have
-//! a matcher, and more functions, which Cranelift inlines.
+//! a matcher, and more functions, which Cranelift inlines; some have many labels.
+//!
+//! The compiler copies a `finally` before the proof's input is taken, so these are what checks that.
 
 use std::borrow::Cow;
+use std::ops::Range;
 
 use anyhow::{Result, ensure};
 use cranelift_sjlj::builder::{Clause, Label};
 use cranelift_sjlj::codegen::inline::{Inline, InlineCommand};
+use cranelift_sjlj::codegen::ir::condcodes::IntCC;
 use cranelift_sjlj::codegen::ir::types::{I32, I64};
 use cranelift_sjlj::codegen::ir::{
     ExceptionTag, ExternalName, FuncRef, Function, Inst, InstBuilder, MemFlagsData, Opcode, Value,
@@ -22,12 +26,18 @@ use fastrand::Rng;
 use libtest_mimic::Trial;
 
 use crate::jit::{Body, Jit, MODELS, signature};
+use crate::source::copies_in;
 use crate::support::trial;
 
 /// How many programs each test runs.
 const PROGRAMS: u64 = 20;
 const INLINED_PROGRAMS: u64 = 60;
 const INPUTS: usize = 40;
+const LABELLED_PROGRAMS: u64 = 30;
+/// How many labels a [`Step::Labelled`] has.
+const LABELS: usize = 4;
+/// How many values they take, in turn.
+const WIDTHS: [usize; 5] = [0, 1, 2, 9, 1];
 const STIR: usize = 0x9e37_79b9_7f4a_7c15;
 
 #[derive(Debug)]
@@ -44,6 +54,10 @@ enum Step {
     /// Exits, leaving what follows unreachable.
     Exit(Exit),
     Twice(Vec<Step>),
+    /// Has labels after it, which take values. The steps under it may jump to them.
+    Labelled(Vec<Step>),
+    /// Jumps to the label that the variable says, of all those in scope, or to none.
+    MayGoTo,
     Try(Vec<Step>, Vec<(Catch, Vec<Step>)>, Option<Vec<Step>>),
 }
 
@@ -74,6 +88,7 @@ enum Exit {
 #[derive(Clone, Copy, Default)]
 struct Place {
     loops: usize,
+    has_labels: bool,
     in_catch: bool,
     functions: usize,
     has_matcher: bool,
@@ -100,6 +115,8 @@ fn generate(rng: &mut Rng, height: u32, place: Place) -> Vec<Step> {
         };
         match rng.u8(..if height == 0 { 7 } else { 20 }) {
             0..7 if place.functions > 0 && rng.bool() => Step::Invoke(rng.usize(..place.functions)),
+            0..7 if place.has_labels && rng.bool() => Step::MayGoTo,
+            7..11 if place.has_labels => Step::Labelled(inner(rng, in_catch)),
             0..3 => Step::Call {
                 tag: rng.u32(..3),
                 is_indirect: rng.bool(),
@@ -139,6 +156,28 @@ impl Program {
         }
     }
 
+    fn labelled(rng: &mut Rng) -> Self {
+        let place = Place {
+            has_labels: true,
+            ..Place::default()
+        };
+        let mut steps = generate(rng, 2, place);
+        for _ in 0..3 {
+            let statement = Step::Try(steps, Vec::new(), Some(generate(rng, 1, place)));
+            steps = vec![
+                Step::Labelled(vec![statement]),
+                Step::Call {
+                    tag: 0,
+                    is_indirect: false,
+                },
+            ];
+        }
+        Self {
+            functions: vec![steps],
+            inlines: false,
+        }
+    }
+
     fn inlined(rng: &mut Rng) -> Self {
         let function = |functions| {
             let place = Place {
@@ -171,6 +210,7 @@ impl Program {
             stored: 0,
             passed_context: None,
             depth: 0,
+            labels: 0,
             catches_that_inheritance_would_lose: 0,
         };
         let ending = interpreter.invoke(self.functions.len() - 1);
@@ -185,6 +225,8 @@ enum Abrupt {
     Throw(Exception),
     Break(usize),
     Continue(usize),
+    /// To the label with this index, and the variable as it was then.
+    GoTo(usize, usize),
 }
 
 struct Interpreter<'a> {
@@ -194,6 +236,8 @@ struct Interpreter<'a> {
     stored: usize,
     /// How many functions are running.
     depth: usize,
+    /// How many are in scope.
+    labels: usize,
     /// The context of the last clause that the exception in flight passed, and its depth.
     passed_context: Option<(usize, usize)>,
     /// Catches by a clause with no context, which would not match with that of a callee's clause.
@@ -259,6 +303,24 @@ impl Interpreter<'_> {
                     Abrupt::Return(result) => self.state = result,
                     thrown => return Err(thrown),
                 },
+                Step::MayGoTo => match state % (2 * self.labels) {
+                    label if label < self.labels => return Err(Abrupt::GoTo(label, state)),
+                    _ => {}
+                },
+                Step::Labelled(ref body) => {
+                    self.labels += LABELS;
+                    let outcome = self.run(body, loops, caught);
+                    self.labels -= LABELS;
+                    match outcome {
+                        Err(Abrupt::GoTo(label, state)) if label >= self.labels => {
+                            self.stir(label);
+                            for offset in 0..WIDTHS[label % WIDTHS.len()] {
+                                self.stir(state.wrapping_add(offset));
+                            }
+                        }
+                        other => other?,
+                    }
+                }
                 Step::Twice(ref body) => {
                     for _ in 0..2 {
                         match self.run(body, loops + 1, caught) {
@@ -301,6 +363,7 @@ struct Translator<'a, 'b> {
     functions: &'a [(FuncId, Function)],
     /// For `break` and `continue`.
     loops: Vec<[Label; 2]>,
+    labels: Vec<Label>,
 }
 
 impl Translator<'_, '_> {
@@ -338,6 +401,8 @@ impl Translator<'_, '_> {
                     self.f.enter(unreachable);
                 }
                 Step::Twice(ref body) => self.twice(body)?,
+                Step::Labelled(ref body) => self.labelled(body)?,
+                Step::MayGoTo => self.may_go_to(state)?,
                 Step::Try(ref body, ref catches, ref finally) => {
                     let clauses = catches.iter().map(|catch| match catch.0 {
                         Catch::All => Clause::CatchAll,
@@ -386,6 +451,50 @@ impl Translator<'_, '_> {
             scopes.call_indirect(b, b.func.dfg.ext_funcs[callee].signature, address, &args)?;
         } else {
             scopes.call(b, callee, &args)?;
+        }
+        Ok(())
+    }
+
+    fn labelled(&mut self, body: &[Step]) -> Result<()> {
+        let (first, after) = (self.labels.len(), self.f.b.create_block());
+        let mut blocks = Vec::new();
+        for index in first..first + LABELS {
+            let block = self.f.b.create_block();
+            let params = Vec::from_iter(
+                (0..WIDTHS[index % WIDTHS.len()]).map(|_| self.f.b.append_block_param(block, I64)),
+            );
+            self.labels.push(self.f.scopes.label(block));
+            blocks.push((index, block, params));
+        }
+        self.steps(body)?;
+        self.labels.truncate(first);
+        for (index, block, params) in blocks {
+            self.f.b.ins().jump(after, &[]);
+            self.f.enter(block);
+            for salt in [self.f.word(index)].into_iter().chain(params) {
+                self.stir(salt);
+            }
+        }
+        self.f.b.ins().jump(after, &[]);
+        self.f.enter(after);
+        Ok(())
+    }
+
+    fn may_go_to(&mut self, state: Value) -> Result<()> {
+        let choices = self.f.word(2 * self.labels.len());
+        let choice = self.f.b.ins().urem(state, choices);
+        for (index, &label) in self.labels.iter().enumerate() {
+            let is_chosen = self
+                .f
+                .b
+                .ins()
+                .icmp_imm_u(IntCC::Equal, choice, index as i64);
+            self.f.exit_if(is_chosen, |f| {
+                let offsets = 0..WIDTHS[index % WIDTHS.len()] as i64;
+                let values =
+                    Vec::from_iter(offsets.map(|offset| f.b.ins().iadd_imm_s(state, offset)));
+                Ok(f.scopes.jump(&mut f.b, label, &values)?)
+            })?;
         }
         Ok(())
     }
@@ -456,7 +565,24 @@ impl Inline for Inliner<'_> {
 
 type Generator = fn(&mut Rng) -> Program;
 
-fn check(model: Model, call_conv: CallConv, generate: Generator, seed: u64) -> Result<()> {
+/// Checks the programs, which must have had a `finally` copied for an exception and for an exit.
+fn check_with_copies(
+    model: Model,
+    call_conv: CallConv,
+    generate: Generator,
+    seeds: Range<u64>,
+) -> Result<()> {
+    let mut notes = Vec::new();
+    for seed in seeds {
+        notes.extend(check(model, call_conv, generate, seed)?);
+    }
+    let copies = copies_in(&notes);
+    ensure!(!copies.contains(&0), "the copies are {copies:?}");
+    Ok(())
+}
+
+/// Returns the compiler's explanations.
+fn check(model: Model, call_conv: CallConv, generate: Generator, seed: u64) -> Result<Vec<String>> {
     let mut rng = Rng::with_seed(seed);
     let program = generate(&mut rng);
     let opt_level = if rng.bool() { "speed" } else { "none" };
@@ -480,7 +606,7 @@ fn check(model: Model, call_conv: CallConv, generate: Generator, seed: u64) -> R
     } else {
         call_conv
     };
-    let mut functions = Vec::new();
+    let (mut functions, mut notes) = (Vec::new(), Vec::new());
     for steps in &program.functions {
         jit.build(signature(own_conv, &[I64; 2], &[I64]), |f| {
             let state = f.b.declare_var(I64);
@@ -491,6 +617,7 @@ fn check(model: Model, call_conv: CallConv, generate: Generator, seed: u64) -> R
                 thrower,
                 functions: &functions,
                 loops: Vec::new(),
+                labels: Vec::new(),
             }
             .steps(steps)?;
             let result = f.b.use_var(state);
@@ -498,6 +625,7 @@ fn check(model: Model, call_conv: CallConv, generate: Generator, seed: u64) -> R
         })?;
         jit.context.inline(Inliner(&functions))?;
         let function = jit.context.func.clone();
+        notes.extend(jit.module.compiler().describe(&function)?.explanation);
         functions.push((jit.define_built()?, function));
     }
     let tested = functions[functions.len() - 1].0;
@@ -518,7 +646,7 @@ fn check(model: Model, call_conv: CallConv, generate: Generator, seed: u64) -> R
             oracle.stored
         );
     }
-    Ok(())
+    Ok(notes)
 }
 
 /// The inlined programs would notice a clause that inherits the context of a callee's.
@@ -549,16 +677,24 @@ pub fn trials() -> Vec<Trial> {
                 format!("random::{name}::{call_conv}"),
                 &[],
                 move || {
-                    (first_seed..first_seed + PROGRAMS)
-                        .try_for_each(|seed| check(model, call_conv, Program::nested, seed))
+                    check_with_copies(
+                        model,
+                        call_conv,
+                        Program::nested,
+                        first_seed..first_seed + PROGRAMS,
+                    )
                 },
             ));
         }
     }
     for (name, model) in MODELS {
         trials.push(trial(format!("random::{name}::inlined"), &[], move || {
-            (0..INLINED_PROGRAMS)
-                .try_for_each(|seed| check(model, CallConv::Tail, Program::inlined, seed))
+            check_with_copies(model, CallConv::Tail, Program::inlined, 0..INLINED_PROGRAMS)
+        }));
+        trials.push(trial(format!("random::{name}::labelled"), &[], move || {
+            (0..LABELLED_PROGRAMS).try_for_each(|seed| {
+                check(model, CallConv::Tail, Program::labelled, seed).map(drop)
+            })
         }));
     }
     trials.push(trial("random::reach", &[], inherited_contexts_would_show));

@@ -9,7 +9,8 @@
 //! the body is never copied, so nested statements have one cleanup each.
 //!
 //! The cost is linear: there are a fixed number of rounds, a search gives up at a fixed size, and
-//! all rewriting is paid from a budget in proportion to the function.
+//! all rewriting is paid from a budget in proportion to the function. Only a function with the
+//! builder helpers' mark is looked at.
 
 mod borders;
 mod copy;

@@ -53,6 +53,8 @@ pub(in crate::prepare) fn unshare(editor: &mut Editor<'_>, report: &mut Report<'
         graph = Graph::of_reachable(func);
         tidy::remove_needless_values(func, &graph);
     }
+    // Not before, because a round tells the entrances apart by which are cold.
+    tidy::join_blocks(editor.pos.func, &graph);
 }
 
 fn budget_of(func: &Function) -> usize {

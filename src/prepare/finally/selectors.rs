@@ -101,7 +101,9 @@ impl Splits {
         // A statement in the code of a `finally` goes first, as its cleanup then needs no second copy.
         let mut taken = EntitySet::new();
         for &header in graph.domtree.cfg_postorder() {
-            let selector = func.dfg.block_params(header).iter().find_map(|param| {
+            // The builder helpers put their two before all others.
+            let mut params = func.dfg.block_params(header).iter().take(2);
+            let selector = params.find_map(|param| {
                 let tests = tests.remove(param)?;
                 Some((tests, ways_into(func, graph, *param)?))
             });

@@ -1,11 +1,11 @@
-//! Removing the values that copying has left without a purpose.
+//! Removing the values and jumps that copying has left without a purpose.
 //!
 //! Cranelift keeps a block parameter that nothing reads. A variable that is only used after the
 //! statement would be saved for the cleanup, and would give calls pads of their own.
 
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{
-    Block, BlockCall, ExceptionTableItem, Function, Inst, Value, ValueDef,
+    Block, BlockCall, ExceptionTableItem, Function, Inst, Opcode, Value, ValueDef,
 };
 use smallvec::SmallVec;
 
@@ -53,6 +53,33 @@ pub(super) fn remove_needless_values(func: &mut Function, graph: &Graph) {
         func.dfg.change_to_alias(param, source);
     }
     func.dfg.resolve_all_aliases();
+}
+
+/// Joins each block that only one jump leads to onto that jump's, as it would have been written.
+pub(super) fn join_blocks(func: &mut Function, graph: &Graph) {
+    for &block in graph.domtree.cfg_rpo() {
+        let mut predecessors = graph.cfg.pred_iter(block);
+        let (Some(from), None) = (predecessors.next(), predecessors.next()) else {
+            continue;
+        };
+        let layout = &mut func.stencil.layout;
+        let dfg = &func.stencil.dfg;
+        // The jump may have moved already.
+        if let Some(before) = layout.inst_block(from.inst)
+            && dfg.insts[from.inst].opcode() == Opcode::Jump
+            && dfg.num_block_params(block) == 0
+        {
+            if layout.is_cold(block) && layout.entry_block() != Some(before) {
+                layout.set_cold(before);
+            }
+            layout.remove_inst(from.inst);
+            while let Some(inst) = layout.first_inst(block) {
+                layout.remove_inst(inst);
+                layout.append_inst(inst, before);
+            }
+            layout.remove_block(block);
+        }
+    }
 }
 
 /// The values that some effect depends on.

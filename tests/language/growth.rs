@@ -1,0 +1,174 @@
+//! What `Scopes` emits, and what the compiler makes of it, grows no faster than the source.
+
+use anyhow::{Result, ensure};
+use cranelift_sjlj::Model;
+use cranelift_sjlj::builder::{Clause, Label};
+use cranelift_sjlj::codegen::Context;
+use cranelift_sjlj::codegen::ir::types::I64;
+use cranelift_sjlj::codegen::ir::{Block, ExceptionTag, Function, InstBuilder};
+use libtest_mimic::Trial;
+
+use crate::source::{Source, compiler};
+use crate::support::trial;
+
+type Shape = fn(&mut Source, usize) -> Result<()>;
+
+const SIZE: usize = 50;
+
+/// Blocks that each take `width` words.
+fn labels(f: &mut Source, count: usize, width: usize) -> Vec<(Block, Label)> {
+    let label = |_| {
+        let block = f.b.create_block();
+        for _ in 0..width {
+            f.b.append_block_param(block, I64);
+        }
+        (block, f.scopes.label(block))
+    };
+    (0..count).map(label).collect()
+}
+
+/// A call and a conditional jump for each label.
+fn jump_to_each(f: &mut Source, labels: &[(Block, Label)]) -> Result<()> {
+    labels.iter().try_for_each(|&(block, label)| {
+        let result = f.work()?;
+        let args = vec![result; f.b.block_params(block).len()];
+        f.exit_if(result, |f| Ok(f.scopes.jump(&mut f.b, label, &args)?))
+    })
+}
+
+/// Ends the current block, and has each of the others release its parameters and return.
+fn define(f: &mut Source, labels: &[(Block, Label)]) -> Result<()> {
+    for &(block, _) in labels {
+        let params = f.b.block_params(block).to_vec();
+        f.scopes.return_(&mut f.b, &[f.param])?;
+        f.enter(block);
+        params.into_iter().try_for_each(|param| f.release(param))?;
+    }
+    Ok(())
+}
+
+/// `body`, inside `depth` statements.
+fn nest(
+    f: &mut Source,
+    depth: usize,
+    body: impl FnOnce(&mut Source) -> Result<()>,
+    mut finally: impl FnMut(&mut Source) -> Result<()>,
+) -> Result<()> {
+    for _ in 0..depth {
+        f.scopes.begin_try(&mut f.b, &[Clause::Finally])?;
+    }
+    body(f)?;
+    for _ in 0..depth {
+        f.scopes.begin_finally(&mut f.b)?;
+        finally(f)?;
+        f.scopes.end_try(&mut f.b)?;
+    }
+    Ok(())
+}
+
+fn release(f: &mut Source) -> Result<()> {
+    f.release(f.param)
+}
+
+fn jumps_through(f: &mut Source, jumps: usize, depth: usize) -> Result<()> {
+    let labels = labels(f, jumps, 2);
+    nest(f, depth, |f| jump_to_each(f, &labels), release)?;
+    define(f, &labels)
+}
+
+const SHAPES: [(&str, Shape); 8] = [
+    ("jumps_through_one_finally", |f, size| {
+        jumps_through(f, size, 1)
+    }),
+    ("jumps_through_as_many_finallys", |f, size| {
+        jumps_through(f, size, size)
+    }),
+    ("one_wide_jump_among_narrow_ones", |f, size| {
+        let labels = [labels(f, size, 1), labels(f, 1, size)].concat();
+        nest(f, 1, |f| jump_to_each(f, &labels), release)?;
+        define(f, &labels)
+    }),
+    ("a_jump_out_of_each_nested_statement", |f, size| {
+        let labels = labels(f, size, 1);
+        let mut next = labels.chunks(1);
+        let finally = |f: &mut Source| jump_to_each(f, next.next().unwrap_or_default());
+        nest(f, size, |f| f.work().map(drop), finally)?;
+        define(f, &labels)
+    }),
+    ("statements_in_sequence", |f, size| {
+        (0..size).try_for_each(|_| nest(f, 1, |f| f.work().map(drop), release))
+    }),
+    ("statements_in_each_others_finally", |f, size| {
+        for _ in 0..size {
+            f.scopes.begin_try(&mut f.b, &[Clause::Finally])?;
+            f.work()?;
+            f.scopes.begin_finally(&mut f.b)?;
+        }
+        (0..size).try_for_each(|_| Ok(f.scopes.end_try(&mut f.b)?))
+    }),
+    (
+        "each_nested_finally_defines_a_value_for_the_end",
+        |f, size| {
+            let mut values = Vec::new();
+            let finally = |f: &mut Source| {
+                values.push(f.b.ins().iadd_imm_s(f.param, values.len() as i64));
+                Ok(())
+            };
+            nest(f, size, |f| f.work().map(drop), finally)?;
+            values.into_iter().try_for_each(|value| f.release(value))
+        },
+    ),
+    ("nested_catches_of_one_tag", |f, size| {
+        let clauses = [Clause::Catch(ExceptionTag::from_u32(1)), Clause::Finally];
+        for _ in 0..size {
+            f.scopes.begin_try(&mut f.b, &clauses)?;
+        }
+        for _ in 0..size {
+            f.work()?;
+            f.scopes.begin_catch(&mut f.b)?;
+            f.scopes.rethrow(&mut f.b)?;
+            f.scopes.begin_finally(&mut f.b)?;
+            f.scopes.end_try(&mut f.b)?;
+        }
+        Ok(())
+    }),
+];
+
+/// Instructions, operands and edges.
+fn size_of(func: &Function) -> usize {
+    let (layout, dfg) = (&func.layout, &func.dfg);
+    let insts = layout.blocks().flat_map(|block| layout.block_insts(block));
+    let edges = |inst| dfg.insts[inst].branch_destination(&dfg.jump_tables, &dfg.exception_tables);
+    insts
+        .map(|inst| 1 + dfg.inst_values(inst).count() + edges(inst).len())
+        .sum()
+}
+
+/// Four times the source may give a little more than four times the code, for longer branches.
+fn is_linear(shape: Shape) -> Result<()> {
+    let compiler = compiler(Model::Direct, "speed")?;
+    let measure = |size| -> Result<_> {
+        let mut context = Context::for_function(Source::build(|f| shape(f, size))?);
+        let built = size_of(&context.func);
+        let compiled = compiler.compile(&mut context)?;
+        Ok([
+            built,
+            size_of(&context.func),
+            compiled.parts[compiled.body].bytes.len(),
+        ])
+    };
+    let (small, large) = (measure(SIZE)?, measure(4 * SIZE)?);
+    ensure!(
+        small
+            .iter()
+            .zip(large)
+            .all(|(small, large)| large <= 5 * small),
+        "the IR as built, the IR as lowered and the code grow from {small:?} to {large:?}"
+    );
+    Ok(())
+}
+
+pub fn trials() -> Vec<Trial> {
+    let trial = |(name, shape)| trial(format!("growth::{name}"), &[], move || is_linear(shape));
+    SHAPES.into_iter().map(trial).collect()
+}
