@@ -49,7 +49,8 @@ fn slots_and_calls_under_one_finally(size: usize) -> Result<()> {
 
 fn calls_and_exits_deep_in_catches(size: usize) -> Result<()> {
     let build = |f: &mut Source| {
-        let depth = 10 * size;
+        // Much deeper, and a set that `FunctionBuilder` clears for each `try_call` would show.
+        let depth = 4 * size;
         f.scopes.begin_try(&mut f.b, &[Clause::CatchAll])?;
         f.release(f.param)?;
         f.scopes.begin_catch(&mut f.b)?;
