@@ -191,13 +191,17 @@ fn references_move_while_they_wait(model: Model) -> Result<()> {
     })?;
 
     let code = &jit.context.compiled_code().expect("just compiled").buffer;
+    let mut maps_at = HashMap::<u32, usize>::new();
     for (return_address, _, map) in code.user_stack_maps() {
         let mut ranges = code.get_srclocs_sorted().iter();
         if let Some(range) = ranges.find(|r| (r.start + 1..=r.end).contains(return_address)) {
             let offsets = map.entries().map(|(_, offset)| offset).collect();
             STACK_MAPS.with_borrow_mut(|maps| maps.insert(range.loc.bits() as usize, offsets));
+            *maps_at.entry(range.loc.bits()).or_default() += 1;
         }
     }
+    // The collector here goes by the site, and would not miss the map of one copy of a `finally`.
+    assert!(maps_at[&1] > 1 && maps_at[&3] > 1, "{maps_at:?}");
     for mode in 0..3 {
         assert_eq!(entry.call(mode, 5), Ok(5 + 2 * MOVE), "mode {mode}");
     }
