@@ -238,6 +238,10 @@ impl Checker<'_> {
     /// Whether an instruction puts the context on the chain, or takes it off.
     fn changes_link(&self, inst: Inst) -> Option<bool> {
         match self.func.dfg.insts[inst] {
+            // The chain's head is not there.
+            InstructionData::Store {
+                args: [_, address], ..
+            } if self.is_context_address(address) => None,
             InstructionData::Store {
                 args: [value, _], ..
             } if self.is_context_address(value) => Some(true),
