@@ -4,10 +4,10 @@
 //! |---|---|
 //! | `isas` | which flags switch off which passes |
 //! | `registers` | what a call clobbers and a prologue saves, and how far a handler's address reaches |
-//! | `patches/` | the bytes of an epilogue, a constant and a thread-local access |
+//! | `patches/` | the bytes of an epilogue, a call, a constant and a thread-local access |
 //! | `assemble` | the form of compiled code and its relocations |
 //! | `return_area` | the error for results that do not fit in registers |
-//! | `signatures`, `panics` | where the back ends panic |
+//! | `signatures`, `panics` | where the back ends panic, and where a tail call puts its frame |
 //! | `verifier` | which conventions it refuses under a `try_call` |
 //! | `jit/`, `symbols` | how the JIT looks symbols up and relocates, and how a module numbers them |
 //!
