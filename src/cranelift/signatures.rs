@@ -11,16 +11,23 @@ use crate::inspect::{call_signature, insts};
 /// tail callee's frame over the arguments of the function that it replaces, and the frame's slots
 /// reach up there once those are more than its two-word record.
 pub(crate) fn may_nest_a_frame(callee: &Signature) -> bool {
-    /// Every `tail` convention has six integer registers, and a return area takes one.
-    const MOST_WORDS: u32 = 6 - 1 + 2;
-    let words = |param: &AbiParam| match (param.purpose, param.value_type.bytes()) {
-        (ArgumentPurpose::StructArgument(_), _) => MOST_WORDS + 1,
-        (_, 1..=8) if !param.value_type.is_vector() => 1,
-        _ if param.value_type == types::I128 => 3,
-        // Some targets pass these on the stack however few they are.
-        _ => MOST_WORDS + 1,
-    };
-    callee.call_conv == CallConv::Tail && callee.params.iter().map(words).sum::<u32>() > MOST_WORDS
+    /// Every `tail` convention has six integer registers, of which a return area takes one.
+    const REGISTERS: [u32; 2] = [6 - 1, 8];
+    let (mut integers, mut floats, mut others) = (0, 0, false);
+    for param in &callee.params {
+        match (param.purpose, param.value_type) {
+            (ArgumentPurpose::StructArgument(_), _) => others = true,
+            // With a word for its alignment.
+            (_, types::I128) => integers += 3,
+            (_, ty) if ty.is_int() => integers += 1,
+            (_, types::F16 | types::F32 | types::F64) => floats += 1,
+            // Some targets pass these on the stack however few they are.
+            _ => others = true,
+        }
+    }
+    let on_stack =
+        u32::saturating_sub(integers, REGISTERS[0]) + u32::saturating_sub(floats, REGISTERS[1]);
+    callee.call_conv == CallConv::Tail && (others || on_stack > 2)
 }
 
 /// Refuses the signatures that pass the verifier but make a back end panic.

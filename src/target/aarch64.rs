@@ -75,15 +75,16 @@ pub(super) fn setjmp() -> Vec<u32> {
     code.extend([
         str(FP, 1, area::FRAME_POINTER),
         str(LR, 1, area::RETURN_ADDRESS),
+        str(1, 1, area::FIRST_RETURN),
         str(1, 0, FRAME_POINTER),
         mov_sp(SCRATCH, 31),
-        str(SCRATCH, 1, area::FIRST_RETURN),
+        str(SCRATCH, 1, area::STACK_POINTER),
         str(SCRATCH, 0, STACK_POINTER),
         0x1000_0000 | 3 << 5 | SCRATCH, // adr x16, three instructions on
         str(SCRATCH, 0, RESUME),
         ret(LR),
         // The second half. `x29` is the save area.
-        ldr(SCRATCH, FP, area::FIRST_RETURN),
+        ldr(SCRATCH, FP, area::STACK_POINTER),
         mov_sp(31, SCRATCH),
         str(0, FP, area::PAYLOAD),
         str(1, FP, area::PAYLOAD + 8),

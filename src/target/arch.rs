@@ -7,7 +7,7 @@ use super::stub::{Stub, save_area};
 use super::{aarch64, riscv64, x86_64};
 
 /// The call, the return, and the words that only the stub has to store and its caller to test.
-const STUB_OVERHEAD: usize = 9;
+const STUB_OVERHEAD: usize = 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Arch {

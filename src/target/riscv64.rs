@@ -67,7 +67,8 @@ pub(super) fn setjmp() -> Vec<u32> {
     code.extend([
         sd(FP, A1, area::FRAME_POINTER),
         sd(RA, A1, area::RETURN_ADDRESS),
-        sd(SP, A1, area::FIRST_RETURN),
+        sd(SP, A1, area::STACK_POINTER),
+        sd(A1, A1, area::FIRST_RETURN),
         sd(A1, A0, FRAME_POINTER),
         sd(SP, A0, STACK_POINTER),
         SCRATCH << 7 | 0x17, // auipc t6, 0
@@ -75,7 +76,7 @@ pub(super) fn setjmp() -> Vec<u32> {
         sd(SCRATCH, A0, RESUME),
         jr(RA),
         // The second half. `s0` is the save area.
-        ld(SP, FP, area::FIRST_RETURN),
+        ld(SP, FP, area::STACK_POINTER),
         sd(A0, FP, area::PAYLOAD),
         sd(A1, FP, area::PAYLOAD + 8),
         sd(ZERO, FP, area::FIRST_RETURN),

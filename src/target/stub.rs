@@ -7,16 +7,17 @@
 //! `jump(buffer, exn0, exn1)` loads the frame and stack pointers from the buffer and continues at its
 //! address, with the payload in the registers that Cranelift uses for `exn0` and `exn1`.
 //!
-//! `setjmp(buffer, area)` has two halves. The first saves the callee-saved registers, the frame
-//! pointer and its return address in the area, sets `FIRST_RETURN` to the stack pointer, fills in the
-//! buffer, and returns with every register as it was. A jump lands in the second, which stores the
-//! payload, restores what was saved, clears `FIRST_RETURN` and returns again. As it restores the stack
+//! `setjmp(buffer, area)` has two halves. The first saves the callee-saved registers, both pointers
+//! and its return address in the area, sets `FIRST_RETURN` to nonzero, fills in the buffer, and
+//! returns with every register as it was. Any number of jumps land in the second, which stores the
+//! payload, clears `FIRST_RETURN`, restores what was saved and returns again. As it restores the stack
 //! pointer too, the function may raise the one in the buffer as far as its lowest stack slot.
 //!
 //! ```text
 //!            | the caller's frame record |
 //!            | ...                       |
 //!            | save area:   registers    |
+//!            |        40    stack pointer|
 //!            |        32    frame pointer|
 //!            |        24    return address
 //!            |         8    payload      |
@@ -48,7 +49,8 @@ pub(crate) mod save_area {
     pub(crate) const PAYLOAD: i32 = 8;
     pub(in crate::target) const RETURN_ADDRESS: i32 = 24;
     pub(in crate::target) const FRAME_POINTER: i32 = 32;
-    pub(in crate::target) const REGISTERS: i32 = 40;
+    pub(in crate::target) const STACK_POINTER: i32 = 40;
+    pub(in crate::target) const REGISTERS: i32 = 48;
 }
 
 pub(super) const FRAME_POINTER: i32 = offset!(JumpBuffer, frame_pointer);

@@ -89,12 +89,13 @@ pub(super) fn setjmp(vectors: bool) -> Vec<u8> {
     let mut code = Code::default();
     code.saved_registers(STORE, vectors.then_some(STORE_VECTOR), RSI);
     code.memory(STORE, RBP, RSI, area::FRAME_POINTER);
+    code.memory(STORE, RSI, RSI, area::FIRST_RETURN);
     code.memory(STORE, RSI, RDI, FRAME_POINTER);
     // `rbx` is saved, so it can be borrowed.
     code.memory(LOAD, RBX, RSP, 0);
     code.memory(STORE, RBX, RSI, area::RETURN_ADDRESS);
     code.memory(LEA, RBX, RSP, 8);
-    code.memory(STORE, RBX, RSI, area::FIRST_RETURN);
+    code.memory(STORE, RBX, RSI, area::STACK_POINTER);
     code.memory(STORE, RBX, RDI, STACK_POINTER);
     let mut rest = Code::default();
     rest.memory(STORE, RBX, RDI, RESUME);
@@ -105,7 +106,7 @@ pub(super) fn setjmp(vectors: bool) -> Vec<u8> {
     code.0.extend(rest.0);
 
     // The second half. `rbp` is the save area.
-    code.memory(LOAD, RSP, RBP, area::FIRST_RETURN);
+    code.memory(LOAD, RSP, RBP, area::STACK_POINTER);
     code.memory(STORE, RAX, RBP, area::PAYLOAD);
     code.memory(STORE, RDX, RBP, area::PAYLOAD + 8);
     code.memory(STORE_IMMEDIATE, 0, RBP, area::FIRST_RETURN);
