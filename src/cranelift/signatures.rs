@@ -1,4 +1,4 @@
-//! Signatures that Cranelift's verifier accepts and its back ends do not.
+//! What Cranelift's back ends make of signatures: which they cannot compile, and which use the stack.
 
 use cranelift_codegen::ir::{AbiParam, ArgumentPurpose, Function, Signature, types};
 use cranelift_codegen::isa::{CallConv, TargetIsa};
@@ -6,6 +6,29 @@ use target_lexicon::Architecture;
 
 use crate::error::Fault;
 use crate::inspect::{call_signature, insts};
+
+/// Whether a call may leave a frame inside the caller's area for stack arguments. Cranelift builds a
+/// tail callee's frame over the arguments of the function that it replaces, and the frame's slots
+/// reach up there once those are more than its two-word record.
+pub(crate) fn may_nest_a_frame(callee: &Signature) -> bool {
+    /// Every `tail` convention has six integer registers, of which a return area takes one.
+    const REGISTERS: [u32; 2] = [6 - 1, 8];
+    let (mut integers, mut floats, mut others) = (0, 0, false);
+    for param in &callee.params {
+        match (param.purpose, param.value_type) {
+            (ArgumentPurpose::StructArgument(_), _) => others = true,
+            // With a word for its alignment.
+            (_, types::I128) => integers += 3,
+            (_, ty) if ty.is_int() => integers += 1,
+            (_, types::F16 | types::F32 | types::F64) => floats += 1,
+            // Some targets pass these on the stack however few they are.
+            _ => others = true,
+        }
+    }
+    let on_stack =
+        u32::saturating_sub(integers, REGISTERS[0]) + u32::saturating_sub(floats, REGISTERS[1]);
+    callee.call_conv == CallConv::Tail && (others || on_stack > 2)
+}
 
 /// Refuses the signatures that pass the verifier but make a back end panic.
 pub(crate) fn check_signatures(func: &Function, isa: &dyn TargetIsa) -> Result<(), Fault> {

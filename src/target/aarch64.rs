@@ -78,11 +78,14 @@ pub(super) fn setjmp() -> Vec<u32> {
         str(1, 1, area::FIRST_RETURN),
         str(1, 0, FRAME_POINTER),
         mov_sp(SCRATCH, 31),
+        str(SCRATCH, 1, area::STACK_POINTER),
         str(SCRATCH, 0, STACK_POINTER),
         0x1000_0000 | 3 << 5 | SCRATCH, // adr x16, three instructions on
         str(SCRATCH, 0, RESUME),
         ret(LR),
         // The second half. `x29` is the save area.
+        ldr(SCRATCH, FP, area::STACK_POINTER),
+        mov_sp(31, SCRATCH),
         str(0, FP, area::PAYLOAD),
         str(1, FP, area::PAYLOAD + 8),
         str(ZERO, FP, area::FIRST_RETURN),
