@@ -96,7 +96,12 @@ impl Reader<'_> {
             return None;
         };
         let [then, otherwise] = blocks.map(|edge| edge.block(&self.func.dfg.value_lists));
-        (otherwise == block && then != block).then_some((edge.block, arg, then))
+        let leaving = self.func.dfg.insts[self.func.layout.first_inst(then)?];
+        let InstructionData::Jump { destination, .. } = leaving else {
+            return None;
+        };
+        let exit = destination.block(&self.func.dfg.value_lists);
+        (otherwise == block && exit != block).then_some((edge.block, arg, exit))
     }
 
     /// It must have been found since the last call, after which this may be another thread.

@@ -59,8 +59,12 @@ impl Editor<'_> {
 
     /// Otherwise goes on in a new block, which Cranelift lays out next as it is on the else edge.
     pub(crate) fn leave_if(&mut self, condition: Value, exit: Block) {
+        // Without a block of its own, the exit's moves would stand in the way.
+        let leaving = self.write_block(|editor| {
+            editor.ins().jump(exit, &[]);
+        });
         let next = self.new_block();
-        self.ins().brif(condition, exit, &[], next, &[]);
+        self.ins().brif(condition, leaving, &[], next, &[]);
         self.pos.goto_bottom(next);
     }
 }
