@@ -13,8 +13,8 @@ use crate::ir::Editor;
 use crate::plan::{Chain, ThreadAccess};
 use crate::report::Report;
 
-/// Each takes some 80 bytes.
-const MOST_IN_A_FUNCTION: usize = 4;
+/// Each takes some 90 bytes.
+const MOST_IN_A_FUNCTION: usize = 2;
 
 pub(super) fn inline(editor: &mut Editor<'_>, throws: &[Inst], report: &mut Report<'_>) {
     let plan = editor.plan;
