@@ -7,14 +7,8 @@ mod measure;
 mod peers;
 mod report;
 mod sections;
+mod toss;
 mod workload;
-
-#[path = "../../examples/toss"]
-#[expect(dead_code, reason = "the suite does not need all of the example")]
-mod toss {
-    pub mod compiler;
-    pub mod runtime;
-}
 
 use std::fs;
 use std::path::Path;
