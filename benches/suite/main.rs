@@ -1,4 +1,16 @@
-//! The benchmark suite: `cargo bench --all-features [SECTION]`. `docs/performance.md` has the method.
+//! The benchmark suite. `docs/performance.md` has the method.
+//!
+//! ```sh
+//! # Everything, repeated until it settles, and written to docs/: ten minutes at most.
+//! cargo bench --all-features --bench suite -- --write-docs
+//! # For tuning, in seconds: some sections, some peers, and only counts or only times.
+//! cargo bench --all-features --bench suite -- enter throw cleanup --peers direct,flag --only counts
+//! cargo bench --all-features --bench suite -- cleanup --peers direct,flag,ocaml --only times
+//! cargo bench --all-features --bench suite -- aarch64
+//! cargo bench --all-features --bench suite -- compile interpreter --opcodes 2000 --effort 0.3
+//! # Counts are the same in a debug build, which also checks every answer.
+//! cargo test --all-features --bench suite -- cleanup --peers direct,flag --only counts
+//! ```
 
 mod field;
 mod generate;
@@ -11,15 +23,28 @@ mod toss;
 mod workload;
 
 use std::fs;
+use std::num::NonZero;
 use std::path::Path;
 use std::process::Command;
+use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
+use clap::builder::RangedU64ValueParser;
 use clap::{Parser, ValueEnum};
 
-use peers::build;
+use field::{Field, Measure};
+use generate::Offset;
+use measure::{Sampler, TOLERANCE};
+use peers::{Peer, build, runner};
 use report::{Report, chart};
 use sections::Section;
+
+/// The tries that a table gets when the docs are to be written.
+const TRIES: usize = 20;
+/// The time that all tables share for their second and later tries.
+const SPARE: Duration = Duration::from_secs(330);
+/// The larger interpreter's opcodes, under `cargo bench` and under `cargo test`.
+const OPCODES: (usize, usize) = (20_000, 200);
 
 /// Measures cranelift-sjlj beside its peers, and prints the figures as Markdown.
 #[derive(Parser)]
@@ -27,23 +52,43 @@ use sections::Section;
 struct Options {
     /// The sections to run [default: all]
     sections: Vec<Section>,
-    /// Multiplies the time that each section spends on its rounds
+    /// Runs only the peers that have one of these words in their names
+    #[arg(long, value_delimiter = ',')]
+    peers: Vec<String>,
+    /// Only times the peers, or only counts their x86-64 instructions
+    #[arg(long)]
+    only: Option<Measure>,
+    /// The opcodes of the larger interpreter [default: 20000]
+    #[arg(long, value_parser = RangedU64ValueParser::<usize>::new().range(1..=1_000_000))]
+    opcodes: Option<usize>,
+    /// Multiplies the time that each table spends on its rounds
     #[arg(long, default_value_t = 1.0)]
     effort: f64,
-    /// Rewrites the figures and the chart in docs/
-    #[arg(long, conflicts_with = "sections")]
+    /// The most tries for a table whose halves disagree [default: 1, or 20 with --write-docs]
+    #[arg(long)]
+    tries: Option<NonZero<usize>>,
+    /// Rewrites the figures and the chart in docs/, if the halves of every table agree
+    #[arg(long, requires = "bench", conflicts_with_all = ["sections", "peers", "only", "opcodes"])]
     write_docs: bool,
     /// Passed by `cargo bench`. Under `cargo test` the suite runs only its fewest rounds.
     #[arg(long, hide = true)]
     bench: bool,
+    /// Runs one peer as its executable would, so that Valgrind can count it.
+    #[arg(long, hide = true)]
+    serve: Option<String>,
 }
 
 fn main() -> Result<()> {
     let Options {
         mut sections,
+        peers,
+        only,
+        opcodes,
         effort,
+        tries,
         write_docs,
         bench,
+        serve,
     } = Options::parse();
     ensure!(
         cfg!(all(target_arch = "x86_64", target_os = "linux")),
@@ -53,14 +98,36 @@ fn main() -> Result<()> {
         (0.0..=1000.0).contains(&effort),
         "--effort must be between 0 and 1000"
     );
+    if let Some(name) = serve {
+        let peer = Peer::all().find(|peer| peer.name() == name);
+        let built = peer
+            .context("there is no such peer")?
+            .build(&[Offset::default()])?;
+        return runner::serve(&mut *built.start()?[0]);
+    }
     if sections.is_empty() {
         sections = Section::value_variants().to_vec();
     }
+    let tries = tries.map_or(if write_docs { TRIES } else { 1 }, NonZero::get);
+    let opcodes = opcodes.unwrap_or(if bench { OPCODES.0 } else { OPCODES.1 });
+    let mut sampler = Sampler::new(if bench { effort } else { 0.0 }, tries, SPARE);
+    let mut field = Field::new(peers_named(&peers)?, only);
+    let mut report = Report::default();
+
     let machine = machine()?;
     println!("{machine}\n");
-    let mut report = Report::default();
-    sections::run(&sections, if bench { effort } else { 0.0 }, &mut report)?;
+    for section in sections {
+        section.run(&mut field, &mut sampler, &mut report, opcodes)?;
+    }
     print!("{}", report.targets());
+    for table in &sampler.unsettled {
+        eprintln!("Unsettled: {table}");
+    }
+    ensure!(
+        !write_docs || sampler.unsettled.is_empty(),
+        "the docs are unchanged, because the halves of those tables differ by more than {}%",
+        100.0 * TOLERANCE
+    );
 
     let mut chart_path = build::scratch("performance.svg")?;
     if write_docs {
@@ -76,6 +143,19 @@ fn main() -> Result<()> {
         eprintln!("The chart is in {}", chart_path.display());
     }
     Ok(())
+}
+
+/// The peers whose names have one of `words`, or all if there is none.
+fn peers_named(words: &[String]) -> Result<Vec<Peer>> {
+    let has = |peer: Peer, word: &String| peer.name().to_lowercase().contains(&word.to_lowercase());
+    for word in words {
+        ensure!(
+            Peer::all().any(|peer| has(peer, word)),
+            "no peer has `{word}` in its name"
+        );
+    }
+    let wanted = |&peer: &Peer| words.is_empty() || words.iter().any(|word| has(peer, word));
+    Ok(Peer::all().filter(wanted).collect())
 }
 
 /// The processor, and the versions of the compilers that are installed.

@@ -22,7 +22,22 @@ pub enum Workload {
     Sqrt,
     /// P2544: a try around a recursive `fib(15)` with a limit on its depth.
     Fib,
+    /// As `Descend`, but each frame has a cleanup that runs whether it returns or throws.
+    Finally,
+    /// A recursive `fib` over reference-counted boxes.
+    BoxedFib,
+    /// Builds a binary tree of reference-counted nodes, reads it and frees it.
+    Trees,
 }
+
+/// The greatest depth of [`Workload::Finally`].
+pub const MOST_FINALLYS: i64 = 10;
+/// The argument of [`Workload::BoxedFib`].
+pub const BOXED_FIB: i64 = 15;
+/// The edges from the root of [`Workload::Trees`] to a leaf.
+pub const TREE_DEPTH: i64 = 6;
+/// What a release adds to a checksum.
+pub const RELEASE_WEIGHT: i64 = 1_000_003;
 
 /// Takes the iterations, the failures per thousand and the depth; returns a checksum.
 pub type EntryPoint = unsafe extern "C" fn(i64, i64, i64) -> i64;
@@ -31,7 +46,7 @@ pub type EntryPoint = unsafe extern "C" fn(i64, i64, i64) -> i64;
 pub const ALWAYS: i64 = 1000;
 
 impl Workload {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 11] = [
         Self::Enter,
         Self::EarlyExit,
         Self::Loop,
@@ -40,6 +55,9 @@ impl Workload {
         Self::Relay,
         Self::Sqrt,
         Self::Fib,
+        Self::Finally,
+        Self::BoxedFib,
+        Self::Trees,
     ];
 
     pub fn symbol(self) -> &'static str {
@@ -52,16 +70,15 @@ impl Workload {
             Self::Relay => "run_relay",
             Self::Sqrt => "run_sqrt",
             Self::Fib => "run_fib",
+            Self::Finally => "run_finally",
+            Self::BoxedFib => "run_boxed_fib",
+            Self::Trees => "run_trees",
         }
     }
 
-    /// The fewest iterations that make a fair sample.
-    pub fn period(self) -> i64 {
-        match self {
-            Self::EarlyExit => 1024,
-            Self::Sqrt | Self::Fib => 1000,
-            _ => 16,
-        }
+    /// Whether it has cleanups that run on both paths, which `Scopes` can write as a `finally`.
+    pub fn has_finally(self) -> bool {
+        matches!(self, Self::Finally | Self::BoxedFib | Self::Trees)
     }
 }
 
@@ -101,7 +118,7 @@ impl Case {
     pub fn answer(self, iterations: i64) -> i64 {
         let throws = self.failures == ALWAYS;
         let inputs = (0..iterations).map(|i| if throws { !i } else { i });
-        let failed = iterations / 1000 * self.failures;
+        let failed = iterations * self.failures / ALWAYS;
         let entered = |x| if throws { x } else { x + 2 };
         // Each frame that a result passes through subtracts it from 1.
         let through = |frames: i64, value: i64| if frames % 2 == 0 { value } else { 1 - value };
@@ -124,8 +141,53 @@ impl Case {
             // The passes that finished, and the last number, which repeated roots take from 4 to 1.
             Workload::Sqrt => 10 * (iterations - failed) + if throws { 4 } else { 1 },
             Workload::Fib => 610 * (iterations - failed),
+            Workload::Finally => {
+                let ranks = self.depth * (self.depth + 1) / 2;
+                inputs.map(|x| caught(x, 0) + ranks * RELEASE_WEIGHT).sum()
+            }
+            Workload::BoxedFib => iterations * boxed_fib(throws),
+            Workload::Trees => (0..iterations).map(|i| tree(throws, i)).sum(),
         }
     }
+
+    /// The fewest iterations that make a fair sample.
+    pub fn period(self) -> i64 {
+        match (self.workload, self.failures) {
+            (Workload::EarlyExit, _) => 1024,
+            (Workload::Trees, ALWAYS) => 2,
+            (_, 0 | ALWAYS) => 1,
+            _ => ALWAYS,
+        }
+    }
+}
+
+/// One iteration's result, with the boxes that it frees.
+fn boxed_fib(throws: bool) -> i64 {
+    // Each `fib(n)`, and the boxes that it allocates: two arguments and a sum in each inner call.
+    let mut calls = vec![(0, 0), (1, 0)];
+    for n in 2..=BOXED_FIB as usize {
+        let [(a, left), (b, right)] = [calls[n - 1], calls[n - 2]];
+        calls.push((a + b, left + right + 3));
+    }
+    let (value, boxes) = calls[BOXED_FIB as usize];
+    // The first `fib(0)` throws 0, when each number up to the argument has been boxed once.
+    if throws {
+        (BOXED_FIB + 1) * RELEASE_WEIGHT
+    } else {
+        value + 1 + (boxes + 1) * RELEASE_WEIGHT
+    }
+}
+
+/// One iteration's result, with the nodes that it frees.
+fn tree(throws: bool, iteration: i64) -> i64 {
+    let nodes = (2 << TREE_DEPTH) - 1;
+    let (result, freed) = match (throws, iteration % 2) {
+        (false, _) => (nodes * (nodes + 1) / 2 + 1, nodes),
+        // The last two leaves and their ancestors are never built.
+        (true, 0) => (nodes - 1, nodes - 2 - TREE_DEPTH),
+        (true, _) => (1 - nodes, nodes),
+    };
+    result + freed * RELEASE_WEIGHT
 }
 
 fn accumulate(inputs: impl Iterator<Item = i64>) -> i64 {

@@ -12,6 +12,8 @@
 
 typedef long Entry(long iterations, long failures, long depth);
 Entry run_enter, run_early_exit, run_loop, run_descend, run_cleanup, run_relay, run_sqrt, run_fib;
+// Only the generated peers have these.
+__attribute__((weak)) Entry run_finally, run_boxed_fib, run_trees;
 
 #define NAMED(entry) {#entry, entry}
 static const struct {
@@ -20,6 +22,7 @@ static const struct {
 } entries[] = {
     NAMED(run_enter),   NAMED(run_early_exit), NAMED(run_loop), NAMED(run_descend),
     NAMED(run_cleanup), NAMED(run_relay),      NAMED(run_sqrt), NAMED(run_fib),
+    NAMED(run_finally), NAMED(run_boxed_fib),  NAMED(run_trees),
 };
 
 static Entry *entry;

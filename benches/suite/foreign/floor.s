@@ -3,7 +3,7 @@
 # Nothing is restored on the normal path, because no callee-saved register changes there.
 #
 # START is where in a cache line it starts. FRAMED is 1 to add Cranelift's frame-pointer
-# prologue and epilogue.
+# prologue and epilogue, less the `mov rsp, rbp` that no Cranelift peer keeps.
 
         .intel_syntax noprefix
         .set    FRAME, 88 - 8 * FRAMED          # a DirectContext, five registers, alignment
@@ -11,7 +11,6 @@
         .macro  leave_and_return
         add     rsp, FRAME
         .if FRAMED
-        mov     rsp, rbp
         pop     rbp
         .endif
         ret

@@ -17,6 +17,15 @@ let rec rethrower x depth =
 
 let[@inline never] catcher x depth = try descend x depth + 1 with Failed payload -> payload
 let[@inline never] last_catcher x depth = try rethrower x depth + 1 with Failed payload -> payload
+
+let rec finally x depth counters =
+  match if depth = 1 then leaf x else 1 - finally x (depth - 1) counters with
+  | result -> counters.(depth - 1) <- counters.(depth - 1) + 1; result
+  | exception any -> counters.(depth - 1) <- counters.(depth - 1) + 1; raise_notrace any
+
+let[@inline never] finally_catcher x depth counters =
+  try finally x depth counters + 1 with Failed payload -> payload
+
 let[@inline never] relay1 x depth = 1 - catcher x depth
 let[@inline never] relay2 x depth = 1 - relay1 x depth
 let[@inline never] relay3 x depth = 1 - relay2 x depth
@@ -65,6 +74,10 @@ let run name count failures depth =
   | "run_descend" -> for i = 0 to last do sum := !sum + catcher (i lxor flip) depth done
   | "run_cleanup" -> for i = 0 to last do sum := !sum + last_catcher (i lxor flip) depth done
   | "run_relay" -> for i = 0 to last do sum := !sum + relay4 (i lxor flip) depth done
+  | "run_finally" ->
+      let counters = Array.make depth 0 in
+      for i = 0 to last do sum := !sum + finally_catcher (i lxor flip) depth counters done;
+      for i = 0 to depth - 1 do sum := !sum + counters.(i) * (depth - i) * 1_000_003 done
   | "run_sqrt" ->
       let numbers = Array.make 100 4. in
       for i = 0 to last do

@@ -27,11 +27,14 @@ pub enum Handling {
     Tables,
     /// `try_call` in the platform's convention.
     TryCall,
+    /// The same, but cleanups are the `finally` of this crate's `Scopes`.
+    Finally,
 }
 
 #[derive(Clone, Copy)]
 pub(super) struct Imports {
     pub(super) throw: FuncId,
+    pub(super) caught_tag: FuncId,
     pub(super) setjmp: FuncId,
     pub(super) longjmp: FuncId,
 }
@@ -118,8 +121,13 @@ impl<'a> Emitter<'a> {
                 (self.imports.throw, vec![tag, payload, self.int(0)])
             }
         };
+        self.leave_by(callee, &arguments);
+    }
+
+    /// Calls a function that does not return.
+    pub(super) fn leave_by(&mut self, callee: FuncId, arguments: &[Value]) {
         let callee = self.module.declare_func_in_func(callee, self.builder.func);
-        self.ins().call(callee, &arguments);
+        self.ins().call(callee, arguments);
         self.ins().trap(TrapCode::unwrap_user(1));
     }
 
@@ -169,22 +177,36 @@ impl<'a> Emitter<'a> {
                 let buffer = self.setjmp(handler);
                 self.plain_call(callee, arguments, Some(buffer)).0
             }
-            Handling::Tables | Handling::TryCall => {
-                let callee = self.nearby(callee);
-                let next = self.builder.create_block();
-                let result = self.builder.append_block_param(next, I64);
-                let dfg = &mut self.builder.func.dfg;
-                let normal = BlockCall::new(next, [BlockArg::TryCallRet(0)], &mut dfg.value_lists);
-                let caught =
-                    BlockCall::new(handler, [BlockArg::TryCallExn(0)], &mut dfg.value_lists);
-                let items = [ExceptionTableItem::Tag(ExceptionTag::from_u32(TAG), caught)];
-                let table = ExceptionTableData::new(dfg.ext_funcs[callee].signature, normal, items);
-                let table = dfg.exception_tables.push(table);
-                self.ins().try_call(callee, arguments, table);
-                self.builder.switch_to_block(next);
-                result
+            Handling::Tables | Handling::TryCall | Handling::Finally => {
+                self.real_try_call(callee, arguments, Some(TAG), handler)
             }
         }
+    }
+
+    /// With no `tag` it catches anything. The handler gets as many words as it has parameters.
+    pub(super) fn real_try_call(
+        &mut self,
+        callee: FuncId,
+        arguments: &[Value],
+        tag: Option<u32>,
+        handler: Block,
+    ) -> Value {
+        let callee = self.nearby(callee);
+        let next = self.builder.create_block();
+        let result = self.builder.append_block_param(next, I64);
+        let dfg = &mut self.builder.func.dfg;
+        let normal = BlockCall::new(next, [BlockArg::TryCallRet(0)], &mut dfg.value_lists);
+        let words = (0..dfg.num_block_params(handler) as u32).map(BlockArg::TryCallExn);
+        let caught = BlockCall::new(handler, words, &mut dfg.value_lists);
+        let item = match tag {
+            Some(tag) => ExceptionTableItem::Tag(ExceptionTag::from_u32(tag), caught),
+            None => ExceptionTableItem::Default(caught),
+        };
+        let table = ExceptionTableData::new(dfg.ext_funcs[callee].signature, normal, [item]);
+        let table = dfg.exception_tables.push(table);
+        self.ins().try_call(callee, arguments, table);
+        self.builder.switch_to_block(next);
+        result
     }
 
     /// Cranelift does not know that `_setjmp` returns twice. The code is right only because nothing
@@ -226,10 +248,20 @@ impl<'a> Emitter<'a> {
         (results[0], results.get(1).copied())
     }
 
-    fn nearby(&mut self, callee: FuncId) -> FuncRef {
+    pub(super) fn nearby(&mut self, callee: FuncId) -> FuncRef {
         let callee = self.module.declare_func_in_func(callee, self.builder.func);
         self.builder.func.dfg.ext_funcs[callee].colocated = true;
         callee
+    }
+
+    /// Marks the current block as cold, and every block that `emit` adds.
+    pub(super) fn cold(&mut self, emit: impl FnOnce(&mut Self)) {
+        self.mark_cold();
+        let old = self.builder.func.dfg.num_blocks();
+        emit(self);
+        for block in old..self.builder.func.dfg.num_blocks() {
+            self.builder.set_cold_block(Block::from_u32(block as u32));
+        }
     }
 
     fn mark_cold(&mut self) {

@@ -37,6 +37,7 @@ impl<'a> Generator<'a> {
         };
         let imports = Imports {
             throw: import(symbol::THROW, &[I32, I64, I64], &[])?,
+            caught_tag: import("sjlj_caught_tag", &[], &[I32])?,
             setjmp: import("_setjmp", &[I64], &[I32])?,
             longjmp: import("_longjmp", &[I64, I32], &[])?,
         };
@@ -110,7 +111,11 @@ impl<'a> Generator<'a> {
             id,
             std::array::from_fn(|index| parameters[index]),
         );
-        self.functions_with_a_try += usize::from(emitter.has_try);
+        let needs_context = matches!(
+            self.handling,
+            Handling::Tables | Handling::TryCall | Handling::Finally
+        );
+        self.functions_with_a_try += usize::from(emitter.has_try && needs_context);
         emitter.builder.seal_all_blocks();
         emitter.builder.finalize(target);
         self.functions.push((id, function));

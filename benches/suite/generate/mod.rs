@@ -1,8 +1,11 @@
 //! Cranelift IR for the peers that Cranelift compiles. All come from one description of each workload.
 
+mod cleanup;
+mod counted;
 mod emitter;
 mod generator;
 mod offset;
+mod parts;
 mod program;
 mod shapes;
 mod target;
@@ -11,6 +14,6 @@ mod workloads;
 pub use emitter::Handling;
 pub use offset::Offset;
 pub use program::{Program, function_id};
-pub use shapes::Shape;
+pub use shapes::{JOINED_VALUES, Shape};
 pub use target::{host, isa, signature};
 pub use workloads::{GUARDED, LEAF};

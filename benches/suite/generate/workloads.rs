@@ -6,10 +6,12 @@ use cranelift_codegen::ir::types::{F64, I64};
 use cranelift_codegen::ir::{InstBuilder, MemFlagsData, StackSlotData, StackSlotKind, Value};
 use cranelift_module::{FuncId, Linkage};
 
+use super::counted;
 use super::emitter::Emitter;
 use super::generator::Generator;
 use super::generator::Kind::{Entry, Fallible, Infallible};
-use crate::workload::{ALWAYS, Workload};
+use super::parts::{catch, flip, return_from_one, total};
+use crate::workload::Workload;
 
 /// The names of the two functions of [`Workload::Enter`].
 pub const LEAF: &str = "leaf";
@@ -20,6 +22,7 @@ pub(super) fn generate(g: &mut Generator, external_guard: Option<Linkage>) -> Re
     entering(g, leaf, external_guard)?;
     try_in_loop(g, leaf)?;
     throwing(g, leaf)?;
+    counted::generate(g, leaf)?;
     sqrt(g)?;
     fib(g)
 }
@@ -258,25 +261,6 @@ fn throw_zero_if(e: &mut Emitter, condition: Value) {
     });
 }
 
-/// Returns the callee's result plus 1, or else the payload that it throws.
-fn catch(e: &mut Emitter, callee: FuncId, arguments: &[Value]) {
-    e.try_catch(
-        |e, handler| {
-            let result = e.try_call(callee, arguments, handler);
-            let result = e.ins().iadd_imm_s(result, 1);
-            e.ret(result);
-        },
-        |e, payload| e.ret(payload),
-    );
-}
-
-/// Returns `1 - value`, which no compiler turns into a tail call or a loop.
-fn return_from_one(e: &mut Emitter, value: Value) {
-    let one = e.int(1);
-    let result = e.ins().isub(one, value);
-    e.ret(result);
-}
-
 /// Adds an entry point that sums `step(x, depth)`, where `x` is negative if it should fail.
 fn sum(
     g: &mut Generator,
@@ -296,21 +280,6 @@ fn sum(
         },
     )?;
     Ok(())
-}
-
-fn total(e: &mut Emitter, count: Value, term: impl FnOnce(&mut Emitter, Value) -> Value) -> Value {
-    let total = e.variable(0);
-    e.repeat(count, |e, index| {
-        let term = term(e, index);
-        e.add_to(total, term);
-    });
-    e.builder.use_var(total)
-}
-
-/// All ones if every iteration fails, otherwise zero.
-fn flip(e: &mut Emitter, failures: Value) -> Value {
-    let divisor = e.int(-ALWAYS);
-    e.ins().sdiv(failures, divisor)
 }
 
 /// True for exactly `failures` indices, well scattered, of every thousand.

@@ -9,8 +9,8 @@ use std::{fmt, fs};
 use anyhow::{Result, ensure};
 use cranelift_sjlj::Model;
 
-use super::cranelift;
 use super::floor::Floor;
+use super::{cranelift, epilogue};
 use crate::generate::{self, Handling, Offset};
 use crate::report::Report;
 
@@ -95,6 +95,7 @@ fn link_all(
     (compiler, flags): (&str, &[&str]),
     name: &str,
     shared: &[PathBuf],
+    offsets: &[Offset],
     own: impl Fn(&str, Offset) -> Result<Vec<PathBuf>>,
 ) -> Result<Vec<PathBuf>> {
     let driver = c_object("driver")?;
@@ -103,7 +104,7 @@ fn link_all(
         let inputs = [&own(&name, offset)?, shared, std::slice::from_ref(&driver)].concat();
         compile(compiler, &name, &inputs, &[flags, &["-pthread"]].concat())
     };
-    Offset::ALL.into_iter().map(link).collect()
+    offsets.iter().copied().map(link).collect()
 }
 
 fn c_object(name: &str) -> Result<PathBuf> {
@@ -123,19 +124,28 @@ pub fn generated(
     handling: Handling,
     model: Model,
     floor: Option<Floor>,
+    offsets: &[Offset],
 ) -> Result<Vec<PathBuf>> {
     let runtime = match model {
         Model::Personality => runtime_library()?,
         _ => write_scratch("runtime.o", cranelift::runtime(generate::host()?)?)?,
     };
-    link_all(("cc", &["-pie"]), name, &[runtime], |name, offset| {
-        let code = cranelift::object(generate::host()?, handling, model, floor.is_some(), offset)?;
-        let floor = floor.map(|floor| floor_object(floor, offset));
-        [write_scratch(&format!("{name}.o"), code)]
-            .into_iter()
-            .chain(floor)
-            .collect()
-    })
+    link_all(
+        ("cc", &["-pie"]),
+        name,
+        &[runtime],
+        offsets,
+        |name, offset| {
+            let code =
+                cranelift::object(generate::host()?, handling, model, floor.is_some(), offset)?;
+            let code = epilogue::shorten_in_object(code)?;
+            let floor = floor.map(|floor| floor_object(floor, offset));
+            [write_scratch(&format!("{name}.o"), code)]
+                .into_iter()
+                .chain(floor)
+                .collect()
+        },
+    )
 }
 
 fn runtime_library() -> Result<PathBuf> {
@@ -171,13 +181,13 @@ fn cpp_object(compiler: &str, name: &str, flag: &str, Offset(offset): Offset) ->
 }
 
 /// The C++ workloads with the platform's unwinder.
-pub fn cpp(compiler: &str, name: &str, flag: &str) -> Result<Vec<PathBuf>> {
-    link_all((compiler, &[]), name, &[], |name, offset| {
+pub fn cpp(compiler: &str, name: &str, flag: &str, offsets: &[Offset]) -> Result<Vec<PathBuf>> {
+    link_all((compiler, &[]), name, &[], offsets, |name, offset| {
         Ok(vec![cpp_object(compiler, name, flag, offset)?])
     })
 }
 
-pub fn ocaml() -> Result<Vec<PathBuf>> {
+pub fn ocaml(offsets: &[Offset]) -> Result<Vec<PathBuf>> {
     let workloads = fs::read_to_string(source("workloads.ml"))?;
     let build = |Offset(offset)| {
         // OCaml aligns to 16 bytes, so each tiny function moves all the others by that much.
@@ -187,7 +197,7 @@ pub fn ocaml() -> Result<Vec<PathBuf>> {
         let arguments = [&arguments[..], &[input.as_os_str()]].concat();
         compile("ocamlopt", &format!("ocaml-{offset}"), &[], &arguments)
     };
-    Offset::ALL.into_iter().map(build).collect()
+    offsets.iter().copied().map(build).collect()
 }
 
 /// Debian's libunwind and libc++abi are built for DWARF, so their SjLj parts come from source.
@@ -199,7 +209,7 @@ pub fn llvm_source() -> Result<PathBuf, Missing> {
 }
 
 /// The C++ workloads with clang's SjLj lowering. They can throw only with [`llvm_source`].
-pub fn clang_sjlj() -> Result<Vec<PathBuf>> {
+pub fn clang_sjlj(offsets: &[Offset]) -> Result<Vec<PathBuf>> {
     let runtime = match llvm_source() {
         Ok(llvm) => llvm_runtime(&llvm)?.to_vec(),
         Err(_) => vec![c_object("register_only")?],
@@ -209,6 +219,7 @@ pub fn clang_sjlj() -> Result<Vec<PathBuf>> {
         (CLANG, &["-no-pie"]),
         "clang-sjlj",
         &runtime,
+        offsets,
         |name, offset| Ok(vec![cpp_object(CLANG, name, "-fsjlj-exceptions", offset)?]),
     )
 }

@@ -9,12 +9,20 @@ use cranelift_module::{FuncId, Linkage, Module, default_libcall_names};
 use cranelift_object::ObjectBuilder;
 use cranelift_sjlj::{Config, Model, SjljModule, Stats, runtime_object};
 
+use super::epilogue::ShorteningMemory;
 use super::runner::InProcess;
 use super::{floor, tables};
 use crate::generate::{self, Handling, Offset, Program, function_id};
 use crate::workload::{EntryPoint, Workload};
 
 pub fn jit_builder(settings: &[(&str, &str)]) -> Result<JITBuilder> {
+    let mut builder = stock_jit_builder(settings)?;
+    builder.memory_provider(Box::new(ShorteningMemory::new()));
+    Ok(builder)
+}
+
+/// One whose code keeps Cranelift's epilogues.
+pub fn stock_jit_builder(settings: &[(&str, &str)]) -> Result<JITBuilder> {
     let isa = generate::isa(generate::host()?, settings)?;
     Ok(JITBuilder::with_isa(isa, default_libcall_names()))
 }
@@ -29,10 +37,10 @@ pub fn object_builder(target: isa::Builder, settings: &[(&str, &str)]) -> Result
 }
 
 /// The workloads in the JIT without this crate.
-pub fn plain_jit(handling: Handling, offset: Offset) -> Result<InProcess> {
+pub fn plain_jit(builder: JITBuilder, handling: Handling, offset: Offset) -> Result<InProcess> {
     let mut module = match handling {
-        Handling::Tables => tables::module(jit_builder(&[])?)?,
-        _ => JITModule::new(jit_builder(&[])?),
+        Handling::Tables => tables::module(builder)?,
+        _ => JITModule::new(builder),
     };
     Program::workloads(&mut module, handling, None)?.define_at(&mut module, offset)?;
     module.finalize_definitions()?;

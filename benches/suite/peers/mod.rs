@@ -1,13 +1,16 @@
 //! Everything that runs the workloads.
 
 pub mod build;
+pub mod counter;
 pub mod cranelift;
+mod epilogue;
 mod floor;
 pub mod runner;
 mod rust;
 pub mod tables;
 
 use std::path::PathBuf;
+use std::process::Command;
 
 use anyhow::Result;
 use cranelift_sjlj::Model;
@@ -27,11 +30,15 @@ pub enum Place {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Peer {
     Direct(Place),
+    /// The direct model, with cleanups written through `Scopes`.
+    Scopes(Place),
     Personality(Place),
     NoTry(Place),
     Floor(Place),
     FramedFloor(Place),
-    Flag,
+    Flag(Place),
+    /// The error flag in the JIT, with the `mov rsp, rbp` that the others lose.
+    StockFlag,
     Setjmp,
     Tables,
     Ocaml,
@@ -57,9 +64,12 @@ impl Place {
 impl Peer {
     pub fn all() -> impl Iterator<Item = Self> {
         use Peer::*;
-        let placed =
-            [Direct, Personality, NoTry, Floor, FramedFloor].map(|peer| Place::BOTH.map(peer));
-        let cranelift = placed.into_iter().flatten().chain([Flag, Setjmp, Tables]);
+        let placed = [Direct, Scopes, Personality, NoTry, Floor, FramedFloor, Flag]
+            .map(|peer| Place::BOTH.map(peer));
+        let cranelift = placed
+            .into_iter()
+            .flatten()
+            .chain([StockFlag, Setjmp, Tables]);
         cranelift.chain([
             Ocaml, RustResult, RustPanic, Gcc, GccNoTry, ClangSjlj, ClangNoTry,
         ])
@@ -68,11 +78,13 @@ impl Peer {
     pub fn name(self) -> String {
         let (name, place) = match self {
             Self::Direct(place) => ("direct model", Some(place)),
+            Self::Scopes(place) => ("direct model, Scopes", Some(place)),
             Self::Personality(place) => ("personality model", Some(place)),
             Self::NoTry(place) => ("Cranelift, no try", Some(place)),
             Self::Floor(place) => ("assembly floor", Some(place)),
             Self::FramedFloor(place) => ("assembly with a frame", Some(place)),
-            Self::Flag => ("Cranelift, error flag", None),
+            Self::Flag(place) => ("Cranelift, error flag", Some(place)),
+            Self::StockFlag => ("Cranelift, error flag, stock epilogue", None),
             Self::Setjmp => ("Cranelift, libc setjmp", None),
             Self::Tables => ("Cranelift, tables", None),
             Self::Ocaml => ("OCaml", None),
@@ -87,37 +99,63 @@ impl Peer {
     }
 
     pub fn is_ours(self) -> bool {
-        matches!(self, Self::Direct(_) | Self::Personality(_))
+        matches!(
+            self,
+            Self::Direct(_) | Self::Scopes(_) | Self::Personality(_)
+        )
     }
 
     pub fn can_run(self, case: Case) -> bool {
         let (throws, one_thread) = (case.failures > 0, case.threads == 1);
+        let has_finally = case.workload.has_finally();
         match self {
-            Self::NoTry(_) | Self::GccNoTry | Self::ClangNoTry => !throws,
+            Self::Direct(_)
+            | Self::Personality(_)
+            | Self::Flag(_)
+            | Self::StockFlag
+            | Self::Tables => true,
+            Self::Scopes(_) => has_finally,
+            Self::NoTry(_) => !throws,
             Self::Floor(_) | Self::FramedFloor(_) => case.workload == Workload::Enter,
-            // OCaml 4 runs one thread at a time. Other threads' heaps are out of clang's reach.
-            Self::Ocaml => one_thread,
+            // OCaml 4 runs one thread at a time, and counts no references.
+            Self::Ocaml => one_thread && (!has_finally || case.workload == Workload::Finally),
+            _ if has_finally => false,
+            Self::GccNoTry | Self::ClangNoTry => !throws,
+            // Other threads' heaps are out of clang's reach.
             Self::ClangSjlj => !throws || (one_thread && build::llvm_source().is_ok()),
-            _ => true,
+            Self::Setjmp | Self::RustResult | Self::RustPanic | Self::Gcc => true,
         }
     }
 
-    /// Builds the peer and loads a copy for each offset.
-    pub fn start(self) -> Result<Vec<Box<dyn Runner>>> {
-        let ours = |place, name, handling, model, floor| match place {
-            Place::Executable => processes(build::generated(name, handling, model, floor)?),
+    /// Builds a copy of the peer for each of `offsets`.
+    pub fn build(self, offsets: &[Offset]) -> Result<Built> {
+        let in_process = |load: &dyn Fn(Offset) -> Result<InProcess>| {
+            let copies = offsets.iter().copied().map(load);
+            copies.collect::<Result<_>>().map(Built::InProcess)
+        };
+        let ours = |place, name, handling, model, floor: Option<Floor>| match place {
+            Place::Executable => {
+                build::generated(name, handling, model, floor, offsets).map(Built::Executables)
+            }
             Place::Jit => {
                 let floor = floor.map(|floor| build::floor_object(floor, Offset::default()));
                 let floor = floor.transpose()?;
-                copies(|offset| cranelift::sjlj_jit(handling, model, floor.as_deref(), offset))
+                in_process(&|offset| cranelift::sjlj_jit(handling, model, floor.as_deref(), offset))
             }
         };
-        let direct =
-            |place, name, floor| ours(place, name, Handling::TryCall, Model::Direct, floor);
-        let plain = |handling| copies(|offset| cranelift::plain_jit(handling, offset));
-        let rust = |entry_point: fn(_) -> _| copies(|_| Ok(InProcess::new(entry_point)));
+        let direct = |place, name, handling| ours(place, name, handling, Model::Direct, None);
+        let floor =
+            |place, name, floor| ours(place, name, Handling::TryCall, Model::Direct, Some(floor));
+        let plain = |builder: fn(&[(&str, &str)]) -> _, handling| {
+            in_process(&|offset| cranelift::plain_jit(builder(&[])?, handling, offset))
+        };
+        let rust = |entry_point: fn(_) -> _| in_process(&|_| Ok(InProcess::new(entry_point)));
+        let cpp = |compiler, name, flag| {
+            build::cpp(compiler, name, flag, offsets).map(Built::Executables)
+        };
         match self {
-            Self::Direct(place) => direct(place, "direct", None),
+            Self::Direct(place) => direct(place, "direct", Handling::TryCall),
+            Self::Scopes(place) => direct(place, "scopes", Handling::Finally),
             Self::Personality(place) => ours(
                 place,
                 "personality",
@@ -125,33 +163,41 @@ impl Peer {
                 Model::Personality,
                 None,
             ),
-            Self::NoTry(place) => ours(place, "no-try", Handling::None, Model::Direct, None),
-            Self::Floor(place) => direct(place, "floor", Some(Floor::Bare)),
-            Self::FramedFloor(place) => direct(place, "framed-floor", Some(Floor::Framed)),
-            Self::Flag => plain(Handling::Flag),
-            Self::Setjmp => plain(Handling::Setjmp),
-            Self::Tables => plain(Handling::Tables),
-            Self::Ocaml => processes(build::ocaml()?),
+            Self::NoTry(place) => direct(place, "no-try", Handling::None),
+            Self::Floor(place) => floor(place, "floor", Floor::Bare),
+            Self::FramedFloor(place) => floor(place, "framed-floor", Floor::Framed),
+            Self::Flag(Place::Executable) => direct(Place::Executable, "flag", Handling::Flag),
+            Self::Flag(Place::Jit) => plain(cranelift::jit_builder, Handling::Flag),
+            Self::StockFlag => plain(cranelift::stock_jit_builder, Handling::Flag),
+            Self::Setjmp => plain(cranelift::jit_builder, Handling::Setjmp),
+            Self::Tables => plain(cranelift::jit_builder, Handling::Tables),
+            Self::Ocaml => build::ocaml(offsets).map(Built::Executables),
             Self::RustResult => rust(rust::entry_point::<rust::Results>),
             Self::RustPanic => rust(rust::entry_point::<rust::Panics>),
-            Self::Gcc => processes(build::cpp("g++", "gcc", "")?),
-            Self::GccNoTry => processes(build::cpp("g++", "gcc-no-try", "-DNO_TRY")?),
-            Self::ClangSjlj => processes(build::clang_sjlj()?),
-            Self::ClangNoTry => processes(build::cpp(build::CLANG, "clang-no-try", "-DNO_TRY")?),
+            Self::Gcc => cpp("g++", "gcc", ""),
+            Self::GccNoTry => cpp("g++", "gcc-no-try", "-DNO_TRY"),
+            Self::ClangSjlj => build::clang_sjlj(offsets).map(Built::Executables),
+            Self::ClangNoTry => cpp(build::CLANG, "clang-no-try", "-DNO_TRY"),
         }
     }
 }
 
-fn copies(load: impl Fn(Offset) -> Result<InProcess>) -> Result<Vec<Box<dyn Runner>>> {
-    Offset::ALL
-        .into_iter()
-        .map(|offset| Ok(Box::new(load(offset)?) as _))
-        .collect()
+/// The copies of a peer.
+pub enum Built {
+    InProcess(Vec<InProcess>),
+    Executables(Vec<PathBuf>),
 }
 
-fn processes(executables: Vec<PathBuf>) -> Result<Vec<Box<dyn Runner>>> {
-    executables
-        .iter()
-        .map(|path| Ok(Box::new(Executable::start(path)?) as _))
-        .collect()
+impl Built {
+    pub fn start(self) -> Result<Vec<Box<dyn Runner>>> {
+        match self {
+            Self::InProcess(copies) => {
+                Ok(copies.into_iter().map(|copy| Box::new(copy) as _).collect())
+            }
+            Self::Executables(paths) => paths
+                .iter()
+                .map(|path| Ok(Box::new(Executable::start(&mut Command::new(path))?) as _))
+                .collect(),
+        }
+    }
 }

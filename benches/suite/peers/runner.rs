@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 use std::io::{BufRead, BufReader, Write};
-use std::path::Path;
 use std::process::{Child, ChildStdout, Command, Stdio};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
@@ -25,10 +24,10 @@ pub struct InProcess {
 }
 
 impl InProcess {
-    pub fn new(entry_point: fn(Workload) -> EntryPoint) -> Self {
-        let entries = Workload::ALL.map(|workload| (workload, entry_point(workload)));
+    pub fn new(entry_point: fn(Workload) -> Option<EntryPoint>) -> Self {
+        let entries = Workload::ALL.map(|workload| Some((workload, entry_point(workload)?)));
         Self {
-            entries: entries.into(),
+            entries: entries.into_iter().flatten().collect(),
             tables: None,
         }
     }
@@ -96,8 +95,8 @@ pub struct Executable {
 }
 
 impl Executable {
-    pub fn start(path: &Path) -> Result<Self> {
-        let mut child = Command::new(path)
+    pub fn start(command: &mut Command) -> Result<Self> {
+        let mut child = command
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .spawn()?;
@@ -117,6 +116,27 @@ pub fn request(case: Case, iterations: i64) -> String {
         "{} {iterations} {failures} {depth} {threads}\n",
         workload.symbol()
     )
+}
+
+/// Answers requests on the standard streams, as an executable would.
+pub fn serve(runner: &mut dyn Runner) -> Result<()> {
+    for line in std::io::stdin().lines() {
+        let line = line?;
+        let [name, iterations, failures, depth, threads] = Vec::from_iter(line.split(' '))[..]
+        else {
+            bail!("`{line}` is no request");
+        };
+        let workload = Workload::ALL.into_iter().find(|w| w.symbol() == name);
+        let case = Case {
+            workload: workload.with_context(|| format!("`{name}` is no workload"))?,
+            failures: failures.parse()?,
+            depth: depth.parse()?,
+            threads: threads.parse()?,
+        };
+        let (time, checksum) = runner.run(case, iterations.parse()?)?;
+        println!("{} {checksum}", time.as_nanos());
+    }
+    Ok(())
 }
 
 impl Runner for Executable {

@@ -64,13 +64,13 @@ impl Failure for Panics {
     }
 }
 
-pub fn entry_point<F: Failure>(workload: Workload) -> EntryPoint {
+pub fn entry_point<F: Failure>(workload: Workload) -> Option<EntryPoint> {
     macro_rules! entry {
         (|$count:ident, $failures:ident, $depth:pat_param| $body:expr) => {{
             extern "C" fn run<F: Failure>($count: i64, $failures: i64, $depth: i64) -> i64 {
                 $body
             }
-            run::<F>
+            Some(run::<F> as EntryPoint)
         }};
     }
     match workload {
@@ -94,6 +94,7 @@ pub fn entry_point<F: Failure>(workload: Workload) -> EntryPoint {
             let limit = |i| if fails(i, failures) { 13 } else { 16 };
             (0..n).map(|i| fib_or_zero::<F>(15, limit(i))).sum()
         }),
+        Workload::Finally | Workload::BoxedFib | Workload::Trees => None,
     }
 }
 

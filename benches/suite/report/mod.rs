@@ -58,17 +58,23 @@ impl Report {
         self.targets.push(vec![
             measure.to_string(),
             wanted,
-            two_places(ratio),
+            match ratio {
+                Some(large) if large >= 100.0 => figure(ratio),
+                _ => two_places(ratio),
+            },
             verdict.into(),
         ]);
     }
 
     pub fn not_measured(&mut self, what: &str, why: impl Display) {
-        self.gaps.push(format!("- Not measured: {what} ({why}).\n"));
+        let line = format!("- Not measured: {what} ({why}).\n");
+        if !self.gaps.contains(&line) {
+            self.gaps.push(line);
+        }
     }
 
     pub fn targets(&self) -> String {
-        let table = markdown_table(&["Ratio", "Target", "Measured", ""], &self.targets);
+        let table = markdown_table(&["Measure", "Target", "Measured", ""], &self.targets);
         let gaps = if self.gaps.is_empty() {
             String::new()
         } else {

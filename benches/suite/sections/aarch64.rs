@@ -1,7 +1,6 @@
 //! Instruction counts for aarch64. An emulator's timings would say nothing about a processor.
 
 use std::fs::{self, File};
-use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -11,20 +10,26 @@ use cranelift_object::ObjectModule;
 use cranelift_sjlj::Model;
 use object::{Object, ObjectSymbol};
 
-use super::running::{CLEANUP_10, EARLY_EXIT, ENTER, LOOP, THROW_1, THROW_10};
+use super::cases::*;
 use crate::generate::{GUARDED, Handling, Offset, Program};
 use crate::peers::runner::request;
-use crate::peers::{build, cranelift};
+use crate::peers::{Peer, Place, build, cranelift};
+use crate::report::Bound::AtMost;
 use crate::report::{Report, Row};
 use crate::workload::Case;
 
-const CASES: [(&str, Case); 6] = [
-    ("enter", ENTER),
-    ("early exit", EARLY_EXIT),
-    ("loop", LOOP),
-    ("throw-1", THROW_1),
-    ("throw-10", THROW_10),
-    ("cleanup-10", CLEANUP_10),
+const COLUMNS: [Column; 11] = [
+    ENTER,
+    EARLY_EXIT,
+    LOOP,
+    THROW_1,
+    THROW_10,
+    RETURN_10,
+    CLEANUP_10,
+    FINALLY_RETURN,
+    FINALLY_THROW,
+    BOXED_FIB,
+    TREES,
 ];
 
 pub fn run(report: &mut Report) -> Result<()> {
@@ -35,40 +40,66 @@ pub fn run(report: &mut Report) -> Result<()> {
         ("error flag", without_this_crate(Handling::Flag)?),
         ("direct model", ours(Handling::TryCall, Model::Direct)?),
         (
+            "direct model, Scopes",
+            ours(Handling::Finally, Model::Direct)?,
+        ),
+        (
             "personality model",
             ours(Handling::TryCall, Model::Personality)?,
         ),
         ("tables", without_this_crate(Handling::Tables)?),
     ];
 
-    let functions = [GUARDED, "early", "try_in_loop", "rethrower"];
+    let functions = [GUARDED, "early", "try_in_loop", "rethrower", "finally"];
     let emitted = objects.iter().map(|(name, object)| {
         let file = object::File::parse(&**object)?;
         let length = |name| anyhow::Ok(file.symbol_by_name(name).context(name)?.size() / 4);
-        row(name, functions.map(|name| length(name).map(Some)))
+        let lengths = functions.into_iter().map(|name| length(name).map(Some));
+        Ok(row(name, &lengths.collect::<Result<Vec<_>>>()?))
     });
-    let header = ["", "enter", "early exit", "loop", "a frame of cleanup-10"];
+    let header = [
+        "",
+        "enter",
+        "early exit",
+        "loop",
+        "a frame of cleanup-10",
+        "a frame of finally-10",
+    ];
     let caption = "The length of the function that has the try, handlers included.";
     let emitted = emitted.collect::<Result<Vec<_>>>()?;
     report.table("aarch64 instructions emitted", caption, &header, &emitted);
 
     // The others need a Rust runtime, built for aarch64, to throw.
-    let executed = objects[..3].iter().map(|(name, object)| {
+    let place = Place::Executable;
+    let peers = [
+        Peer::NoTry(place),
+        Peer::Flag(place),
+        Peer::Direct(place),
+        Peer::Scopes(place),
+    ];
+    let executed = objects.iter().zip(peers).map(|((name, object), peer)| {
         let executable = link(name, object)?;
-        let count = |case: Case| {
-            let possible = *name != objects[0].0 || case.failures == 0;
-            possible
-                .then(|| per_iteration(&executable, case))
-                .transpose()
-        };
-        row(name, CASES.map(|(_, case)| count(case)))
+        let count = |case| peer.can_run(case).then(|| per_iteration(&executable, case));
+        let counts = COLUMNS.iter().map(|&(_, case)| count(case).transpose());
+        Ok((peer, *name, counts.collect::<Result<Vec<_>>>()?))
     });
     let executed = executed.collect::<Result<Vec<_>>>();
-    if let Some(rows) = build::unless_missing(executed, "aarch64 instructions executed", report)? {
-        let header = [&[""], &CASES.map(|(name, _)| name)[..]].concat();
-        let caption = "Per iteration in an executable, with the loop, the callees and the runtime.";
-        report.table("aarch64 instructions executed", caption, &header, &rows);
+    let title = "aarch64 instructions executed";
+    let Some(executed) = build::unless_missing(executed, title, report)? else {
+        return Ok(());
+    };
+    for (peer, name, counts) in executed.iter().filter(|(peer, ..)| peer.is_ours()) {
+        for (column, count) in COLUMNS.into_iter().zip(counts) {
+            if [CLEANUP_10, FINALLY_THROW].contains(&column) && peer.can_run(column.1) {
+                let what = format!("{} on aarch64, instructions, {name}", column.0);
+                report.target(what, AtMost(400.0), count.map(|count| count as f64));
+            }
+        }
     }
+    let rows = Vec::from_iter(executed.iter().map(|(_, name, counts)| row(name, counts)));
+    let header = [&[""], &COLUMNS.map(|(name, _)| name)[..]].concat();
+    let caption = "Per iteration in an executable, with the loop, the callees and the runtime.";
+    report.table(title, caption, &header, &rows);
     Ok(())
 }
 
@@ -76,11 +107,11 @@ fn target() -> Result<isa::Builder> {
     Ok(isa::lookup_by_name("aarch64-unknown-linux-gnu")?)
 }
 
-fn row<const N: usize>(name: &str, counts: [Result<Option<u64>>; N]) -> Result<Row> {
-    let cell = |count: Result<Option<u64>>| Ok(count?.map_or("–".into(), |n| n.to_string()));
-    [Ok(name.into())]
+fn row(name: &str, counts: &[Option<u64>]) -> Row {
+    let cell = |count: &Option<u64>| count.map_or("–".into(), |count| count.to_string());
+    [name.into()]
         .into_iter()
-        .chain(counts.map(cell))
+        .chain(counts.iter().map(cell))
         .collect()
 }
 
@@ -91,7 +122,7 @@ fn without_this_crate(handling: Handling) -> Result<Vec<u8>> {
 }
 
 fn link(name: &str, object: &[u8]) -> Result<PathBuf> {
-    let name = format!("aarch64-{}", name.replace(' ', "-"));
+    let name = format!("aarch64-{}", name.replace(',', "").replace(' ', "-"));
     let inputs = [
         build::source("driver.c"),
         build::write_scratch(&format!("{name}.o"), object)?,
@@ -105,16 +136,16 @@ fn link(name: &str, object: &[u8]) -> Result<PathBuf> {
     )
 }
 
-/// The difference between two runs leaves out starting up. Rounding leaves out printing, which
-/// varies with the numbers printed.
+/// The difference between two runs leaves out all but the iterations.
 fn per_iteration(executable: &Path, case: Case) -> Result<u64> {
-    const ITERATIONS: i64 = 1024;
+    let iterations = case.period();
     let extra =
-        executed(executable, case, 2 * ITERATIONS)? - executed(executable, case, ITERATIONS)?;
-    Ok((extra as f64 / ITERATIONS as f64).round() as u64)
+        executed(executable, case, 2 * iterations)? - executed(executable, case, iterations)?;
+    Ok((extra as f64 / iterations as f64).round() as u64)
 }
 
-/// Stepping singly, QEMU logs a line for each instruction.
+/// The instructions from the entry point's first to its last. Stepping singly, QEMU logs a line for
+/// each, which ends with the name of its function.
 fn executed(executable: &Path, case: Case, iterations: i64) -> Result<usize> {
     let log = build::scratch("qemu.log")?;
     let request = File::open(build::write_scratch("request", request(case, iterations))?)?;
@@ -132,7 +163,14 @@ fn executed(executable: &Path, case: Case, iterations: i64) -> Result<usize> {
         "{} is wrong on {case:?}",
         executable.display()
     );
-    let lines = BufReader::new(File::open(&log)?).split(b'\n').count();
+    let text = fs::read_to_string(&log)?;
     fs::remove_file(log)?;
-    Ok(lines)
+    let in_entry = text
+        .lines()
+        .enumerate()
+        .filter(|(_, line)| line.ends_with(case.workload.symbol()));
+    let mut numbers = in_entry.map(|(number, _)| number);
+    let span = numbers.next().zip(numbers.last());
+    let (first, last) = span.context("QEMU's log does not name the entry point")?;
+    Ok(last - first)
 }

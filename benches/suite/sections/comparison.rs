@@ -8,6 +8,16 @@ use crate::report::{Report, Row, figure, two_places};
 /// `None` is Cranelift alone.
 pub const COMPILERS: [Option<Model>; 3] = [None, Some(Model::Direct), Some(Model::Personality)];
 
+/// The contenders of one row.
+pub fn group(row: &str) -> Vec<String> {
+    let name = |compiler| format!("{row}, {}", name(compiler));
+    COMPILERS.map(name).into()
+}
+
+pub fn name(compiler: Option<Model>) -> String {
+    compiler.map_or("Cranelift".into(), |model| format!("{model:?}"))
+}
+
 pub fn header(baseline: &str) -> [&str; 6] {
     ["", baseline, "direct", "ratio", "personality", "ratio"]
 }

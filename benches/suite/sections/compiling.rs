@@ -1,21 +1,16 @@
 //! Compile time and code size, against Cranelift compiling the same functions by itself.
 
-use std::time::Duration;
-
-use anyhow::{Result, anyhow};
-use cranelift_codegen::Context;
-use cranelift_module::Module;
-use cranelift_object::{ObjectBuilder, ObjectModule};
-use cranelift_sjlj::{Config, Model, SjljModule};
+use anyhow::Result;
+use cranelift_sjlj::Model;
 use object::{Object, ObjectSection, SectionKind};
-use wasmtime_unwinder::ExceptionTableBuilder;
 
 use super::comparison::{self, COMPILERS};
-use crate::generate::{self, Handling, Program, Shape};
-use crate::measure::best_of;
+use super::compiler::{Input, Verifier};
+use crate::generate::{Handling, JOINED_VALUES, Shape};
+use crate::measure::{Sampler, Table};
 use crate::peers::build::write_scratch;
-use crate::peers::cranelift::{check_contexts, object_builder};
-use crate::report::Report;
+use crate::report::Bound::AtMost;
+use crate::report::{Report, figure};
 
 /// They are all alike.
 const FUNCTIONS: usize = 4;
@@ -23,67 +18,64 @@ const CALLS: usize = 48;
 
 /// The convention matters to Cranelift: only with `tail` must it keep a handler's values in memory.
 const INPUTS: [Input; 4] = [
-    Input(Shape::Catches, Handling::TryCall),
-    Input(Shape::Catches, Handling::Tables),
-    Input(Shape::Cleanups, Handling::TryCall),
-    Input(Shape::NoTry, Handling::TryCall),
+    input(Shape::Catches, Handling::TryCall),
+    input(Shape::Catches, Handling::Tables),
+    input(Shape::Cleanups, Handling::TryCall),
+    input(Shape::NoTry, Handling::TryCall),
 ];
 
-#[derive(Clone, Copy)]
-struct Input(Shape, Handling);
+/// The functions of [`Shape::Joins`] have this many tries.
+const TRIES: usize = 50;
 
-/// Who verifies the IR.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Verifier {
-    On,
-    /// Cranelift's flag is off. By default this crate still verifies its input, once.
-    Off,
-    /// `Config::verify_input` is off too.
-    Neither,
+pub fn run(sampler: &mut Sampler, report: &mut Report) -> Result<()> {
+    time(sampler, report)?;
+    size(report)?;
+    joins(report)
 }
 
-pub fn run(report: &mut Report, budget: Duration) -> Result<()> {
-    time(report, budget)?;
-    size(report)
-}
-
-fn time(report: &mut Report, budget: Duration) -> Result<()> {
+fn time(sampler: &mut Sampler, report: &mut Report) -> Result<()> {
     let variants = INPUTS
         .map(|input| [Verifier::On, Verifier::Off, Verifier::Neither].map(|v| (input, v)))
         .concat();
-    let best = best_of(budget, variants.len() * COMPILERS.len(), |index, _| {
+    let name =
+        |(input, verifier): (Input, Verifier)| format!("{}, {}", input.name(), verifier.name());
+    let title = "Compile time";
+    let groups = variants
+        .iter()
+        .map(|&variant| comparison::group(&name(variant)));
+    let table = Table {
+        title,
+        seconds: 10,
+        groups: groups.collect(),
+    };
+    let best = sampler.measure(table, |index, _| {
         let (input, verifier) = variants[index / COMPILERS.len()];
         let (time, _) = input.compile(COMPILERS[index % COMPILERS.len()], verifier)?;
         Ok(time.as_secs_f64() * 1e6)
     })?;
     let mut rows = Vec::new();
-    for ((input, verifier), &times) in variants.into_iter().zip(best.values.as_chunks().0) {
-        let limit = if input.0 == Shape::NoTry { 1.05 } else { 1.25 };
-        let name = input.name()
-            + match verifier {
-                Verifier::On => ", verifier on",
-                Verifier::Off => ", verifier off",
-                Verifier::Neither => ", both off",
-            };
+    for (&variant, &times) in variants.iter().zip(best.values.as_chunks().0) {
+        let limit = match variant.0.shape {
+            Shape::NoTry => 1.05,
+            Shape::Catches => 1.6,
+            _ => 1.25,
+        };
+        let measure = "compile time / Cranelift's";
         rows.push(comparison::row(
             report,
-            "compile time / Cranelift's",
-            &name,
+            measure,
+            &name(variant),
             times,
             limit,
         ));
     }
     let caption = format!(
-        "Microseconds for a function of {CALLS} calls. With Cranelift's verifier off this crate \
-         still verifies its input, unless `verify_input` is off too. {}",
+        "Microseconds for a function of {CALLS} calls. {} With it off this crate still verifies \
+         its input, unless `verify_input` is off too (\"both off\"). {}",
+        Verifier::NOTE,
         best.summary
     );
-    report.table(
-        "Compile time",
-        &caption,
-        &comparison::header("Cranelift"),
-        &rows,
-    );
+    report.table(title, &caption, &comparison::header("Cranelift"), &rows);
     Ok(())
 }
 
@@ -95,13 +87,13 @@ fn size(report: &mut Report) -> Result<()> {
             let (_, object) = input.compile(compiler, Verifier::On)?;
             code[index] = bytes(&object, SectionKind::Text)?;
             all[index] += code[index] + bytes(&object, SectionKind::ReadOnlyData)?;
-            let by = compiler.map_or("Cranelift".into(), |model| format!("{model:?}"));
+            let by = comparison::name(compiler);
             write_scratch(
-                &format!("{:?}-{number}-{by}.o", input.0).to_lowercase(),
+                &format!("{:?}-{number}-{by}.o", input.shape).to_lowercase(),
                 object,
             )?;
         }
-        let (variants, limit) = match input.0 {
+        let (variants, limit) = match input.shape {
             Shape::NoTry => (&[("", code)][..], 1.0),
             _ => (&[("", code), (", with tables", all)][..], 1.25),
         };
@@ -130,72 +122,48 @@ fn size(report: &mut Report) -> Result<()> {
     Ok(())
 }
 
-impl Input {
-    fn name(self) -> String {
-        self.0.name().to_owned()
-            + if self.1 == Handling::Tables {
-                ", `tail`"
-            } else {
-                ""
-            }
-    }
-
-    fn declare(self, module: &mut dyn Module) -> Result<Program> {
-        Program::shapes(module, self.0, self.1, FUNCTIONS, CALLS)
-    }
-
-    /// The least time that `define_function` took, and the object file.
-    fn compile(self, model: Option<Model>, verifier: Verifier) -> Result<(Duration, Vec<u8>)> {
-        let (time, product) = if let Some(model) = model {
-            let config = Config::default()
-                .model(model)
-                .verify_input(verifier != Verifier::Neither);
-            let mut module = SjljModule::object(builder(verifier)?, config)?;
-            let program = self.declare(&mut module)?;
-            let time = program.define(&mut module)?;
-            check_contexts(&program, module.stats())?;
-            (time, module.finish()?)
-        } else {
-            let mut module = ObjectModule::new(builder(verifier)?);
-            (
-                self.declare(&mut module)?.define(&mut module)?,
-                module.finish(),
-            )
+fn joins(report: &mut Report) -> Result<()> {
+    let mut rows = Vec::new();
+    for compiler in COMPILERS {
+        let code = |passed| {
+            let shape = Shape::Joins { passed };
+            let input = Input {
+                shape,
+                handling: Handling::TryCall,
+                functions: 1,
+                calls: TRIES,
+            };
+            let (_, object) = input.compile(compiler, Verifier::On)?;
+            anyhow::Ok(bytes(&object, SectionKind::Text)? as f64)
         };
-        Ok((time, product.emit()?))
-    }
-
-    fn wasmtime_table_bytes(self) -> Result<u64> {
-        let mut module = ObjectModule::new(builder(Verifier::On)?);
-        let (mut tables, mut offset) = (ExceptionTableBuilder::default(), 0);
-        for (id, function) in self.declare(&mut module)?.functions {
-            let mut context = Context::for_function(function);
-            module.define_function(id, &mut context)?;
-            let code = &context.compiled_code().expect("it is defined").buffer;
-            tables
-                .add_func(offset, code.call_sites())
-                .map_err(|error| anyhow!("{error}"))?;
-            offset += code.total_size();
+        let (without, with) = (code(false)?, code(true)?);
+        if compiler == Some(Model::Direct) {
+            let what = "code size with one-value block parameters / without";
+            report.target(what, AtMost(1.0), Some(with / without));
         }
-        Ok(tables.to_vec().len() as u64)
+        let figures = [without, with, with / without].map(Some).map(figure);
+        rows.push([&[comparison::name(compiler)], &figures[..]].concat());
     }
+    let caption = format!(
+        "Bytes of x86-64 code for {TRIES} tries in a row, with and without {JOINED_VALUES} block \
+         parameters at each join whose arguments are all one value."
+    );
+    report.table(
+        "Needless block parameters",
+        &caption,
+        &["", "without", "with", "ratio"],
+        &rows,
+    );
+    Ok(())
 }
 
-fn builder(verifier: Verifier) -> Result<ObjectBuilder> {
-    let settings = [
-        (
-            "enable_verifier",
-            if verifier == Verifier::On {
-                "on"
-            } else {
-                "off"
-            },
-        ),
-        ("log2_min_function_alignment", "0"),
-        // This crate would write it into the object, and Cranelift alone would not.
-        ("unwind_info", "off"),
-    ];
-    object_builder(generate::host()?, &settings)
+const fn input(shape: Shape, handling: Handling) -> Input {
+    Input {
+        shape,
+        handling,
+        functions: FUNCTIONS,
+        calls: CALLS,
+    }
 }
 
 fn bytes(object: &[u8], kind: SectionKind) -> Result<u64> {

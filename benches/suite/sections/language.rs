@@ -1,7 +1,6 @@
 //! Programs in the example language that throw nothing, against the same on Cranelift's tables.
 
 use std::path::Path;
-use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use cranelift_codegen::isa::CallConv;
@@ -9,7 +8,7 @@ use cranelift_jit::JITModule;
 use cranelift_sjlj::{Config, Model, SjljModule};
 
 use super::comparison::{self, COMPILERS};
-use crate::measure::{best_of, cpu_time};
+use crate::measure::{Sampler, Table, cpu_time};
 use crate::peers::cranelift::jit_builder;
 use crate::report::Report;
 use crate::toss::compiler::compile;
@@ -18,7 +17,7 @@ use crate::toss::runtime::{Program, helpers};
 /// Each program is loaded this many times, since an unlucky address can cost several percent.
 const COPIES: usize = 4;
 
-pub fn run(report: &mut Report, budget: Duration) -> Result<()> {
+pub fn run(sampler: &mut Sampler, report: &mut Report) -> Result<()> {
     let programs = [
         ("collatz", 26_623),
         ("queens", 724),
@@ -34,15 +33,24 @@ pub fn run(report: &mut Report, budget: Duration) -> Result<()> {
             loaded.push((name, answer, copies));
         }
     }
-    let best = best_of(budget, loaded.len(), |index, round| {
-        let (name, right, copies) = &loaded[index];
-        let (answer, time) = cpu_time(|| copies[round % COPIES].run());
-        ensure!(
-            answer == Ok(*right),
-            "{name} answers {answer:?}, not {right}"
-        );
-        Ok(time.as_secs_f64() * 1e3)
-    })?;
+    let title = "Programs in the example language";
+    let groups = programs.map(|(name, _)| comparison::group(name)).into();
+    let best = sampler.measure(
+        Table {
+            title,
+            seconds: 8,
+            groups,
+        },
+        |index, round| {
+            let (name, right, copies) = &loaded[index];
+            let (answer, time) = cpu_time(|| copies[round % COPIES].run());
+            ensure!(
+                answer == Ok(*right),
+                "{name} answers {answer:?}, not {right}"
+            );
+            Ok(time.as_secs_f64() * 1e3)
+        },
+    )?;
     let rows = programs
         .iter()
         .zip(best.values.as_chunks().0)
@@ -51,12 +59,7 @@ pub fn run(report: &mut Report, budget: Duration) -> Result<()> {
         });
     let rows: Vec<_> = rows.collect();
     let caption = format!("Milliseconds in the JIT. {}", best.summary);
-    report.table(
-        "Programs in the example language",
-        &caption,
-        &comparison::header("tables"),
-        &rows,
-    );
+    report.table(title, &caption, &comparison::header("tables"), &rows);
     Ok(())
 }
 

@@ -1,7 +1,5 @@
 //! How the pass's own time and memory grow with the number of call sites.
 
-use std::time::Duration;
-
 use anyhow::Result;
 use cranelift_codegen::Context;
 use cranelift_codegen::ir::UserExternalName;
@@ -12,7 +10,7 @@ use cranelift_sjlj::{Compiler, Config, Intrinsic};
 
 use crate::generate::{self, Handling, Program, Shape, function_id};
 use crate::heap::with_peak;
-use crate::measure::{best_of, cpu_time};
+use crate::measure::{Sampler, Table, cpu_time};
 use crate::peers::cranelift::{check_contexts, object_builder};
 use crate::report::Bound::AtMost;
 use crate::report::{Report, figure};
@@ -20,20 +18,35 @@ use crate::report::{Report, figure};
 const SHAPES: [Shape; 2] = [Shape::Catches, Shape::Cleanups];
 const SIZES: [usize; 2] = [2_000, 20_000];
 
-pub fn run(report: &mut Report, budget: Duration) -> Result<()> {
+pub fn run(sampler: &mut Sampler, report: &mut Report) -> Result<()> {
     let inputs = SHAPES
         .into_iter()
         .flat_map(|shape| SIZES.map(|calls| input(shape, calls)));
     let inputs = inputs.collect::<Result<Vec<_>>>()?;
     let mut megabytes = vec![0.0; inputs.len()];
-    let best = best_of(budget, inputs.len(), |index, _| {
-        let (compiler, program) = &inputs[index];
-        let mut context = Context::for_function(program.functions[0].1.clone());
-        let ((stats, peak), time) = cpu_time(|| with_peak(|| compiler.lower_only(&mut context)));
-        check_contexts(program, stats?)?;
-        megabytes[index] = peak as f64 / 1e6;
-        Ok(time.as_secs_f64() * 1e3)
-    })?;
+    let title = "The pass on huge functions";
+    let group = |shape: Shape| {
+        SIZES
+            .map(|calls| format!("{}, {calls}", shape.name()))
+            .into()
+    };
+    let groups = SHAPES.map(group).into();
+    let best = sampler.measure(
+        Table {
+            title,
+            seconds: 5,
+            groups,
+        },
+        |index, _| {
+            let (compiler, program) = &inputs[index];
+            let mut context = Context::for_function(program.functions[0].1.clone());
+            let ((stats, peak), time) =
+                cpu_time(|| with_peak(|| compiler.lower_only(&mut context)));
+            check_contexts(program, stats?)?;
+            megabytes[index] = peak as f64 / 1e6;
+            Ok(time.as_secs_f64() * 1e3)
+        },
+    )?;
 
     let mut rows = Vec::new();
     for (index, name) in SHAPES.map(Shape::name).into_iter().enumerate() {
@@ -60,7 +73,7 @@ pub fn run(report: &mut Report, budget: Duration) -> Result<()> {
          optimising and verifying off. {}",
         best.summary,
     );
-    report.table("The pass on huge functions", &caption, &header, &rows);
+    report.table(title, &caption, &header, &rows);
     Ok(())
 }
 
