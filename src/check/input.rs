@@ -10,11 +10,13 @@ use crate::error::Fault;
 use crate::tag::TagKind;
 use crate::target::Arch;
 
+/// The bytes of exception tables, and the offsets in them where a symbol's address belongs.
+type EncodedTables<'a> = (Vec<u8>, Vec<(u32, &'a str)>);
+
 pub(crate) struct Input<'a> {
     pub(crate) original: &'a Function,
     pub(crate) lowered: &'a Function,
-    /// The encoded exception tables, and the offsets in them where a symbol's address belongs.
-    pub(crate) tables: Option<(Vec<u8>, Vec<(u32, &'a str)>)>,
+    pub(crate) tables: Option<EncodedTables<'a>>,
     pub(crate) isa: &'a dyn TargetIsa,
     pub(crate) config: &'a Config,
     pub(crate) tags: &'a FxHashMap<ExceptionTag, TagKind>,
@@ -27,7 +29,7 @@ pub(crate) struct Input<'a> {
     pub(crate) arch: Option<Arch>,
 }
 
-impl Input<'_> {
+impl<'a> Input<'a> {
     pub(super) fn is_two_phase(&self) -> bool {
         self.config.model == Model::Personality
     }
@@ -41,7 +43,7 @@ impl Input<'_> {
     }
 
     /// The name of a callee of the lowered function.
-    pub(super) fn name_of(&self, callee: FuncRef) -> Option<&str> {
+    pub(super) fn name_of(&self, callee: FuncRef) -> Option<&'a str> {
         text_of(&self.lowered.dfg.ext_funcs[callee].name)
     }
 
