@@ -23,7 +23,9 @@ pub fn jit_builder(settings: &[(&str, &str)]) -> Result<JITBuilder> {
 
 /// One whose code keeps Cranelift's epilogues.
 pub fn stock_jit_builder(settings: &[(&str, &str)]) -> Result<JITBuilder> {
-    let isa = generate::isa(generate::host()?, settings)?;
+    // Verifying changes no code, and is most of the time that a peer takes to load under Valgrind.
+    let settings = [&[("enable_verifier", "off")], settings].concat();
+    let isa = generate::isa(generate::host()?, &settings)?;
     Ok(JITBuilder::with_isa(isa, default_libcall_names()))
 }
 
