@@ -1,8 +1,10 @@
 //! The benchmark suite. `docs/performance.md` has the method.
 //!
 //! ```sh
-//! # Everything, repeated until it settles, and written to docs/: ten minutes at most.
+//! # Everything, repeated until it settles, and written to docs/: about ten minutes at most.
 //! cargo bench --all-features --bench suite -- --write-docs
+//! # If that refuses, carry on with only the figures that had not settled.
+//! cargo bench --all-features --bench suite -- --write-docs --resume
 //! # For tuning, in seconds: some sections, some peers, and only counts or only times.
 //! cargo bench --all-features --bench suite -- enter throw cleanup --peers direct,flag --only counts
 //! cargo bench --all-features --bench suite -- cleanup --peers direct,flag,ocaml --only times
@@ -15,6 +17,7 @@
 mod field;
 mod generate;
 mod heap;
+mod journal;
 mod measure;
 mod peers;
 mod report;
@@ -34,6 +37,7 @@ use clap::{Parser, ValueEnum};
 
 use field::{Field, Measure};
 use generate::Offset;
+use journal::Journal;
 use measure::{Sampler, TOLERANCE};
 use peers::{Peer, build, runner};
 use report::{Report, chart};
@@ -68,8 +72,11 @@ struct Options {
     #[arg(long)]
     tries: Option<NonZero<usize>>,
     /// Rewrites the figures and the chart in docs/, if the halves of every table agree
-    #[arg(long, requires = "bench", conflicts_with_all = ["sections", "peers", "only", "opcodes"])]
+    #[arg(long, requires = "bench", conflicts_with_all = ["sections", "peers", "only"])]
     write_docs: bool,
+    /// Keeps the samples of this build's last run, and adds to those that had not settled
+    #[arg(long)]
+    resume: bool,
     /// Passed by `cargo bench`. Under `cargo test` the suite runs only its fewest rounds.
     #[arg(long, hide = true)]
     bench: bool,
@@ -87,6 +94,7 @@ fn main() -> Result<()> {
         effort,
         tries,
         write_docs,
+        resume,
         bench,
         serve,
     } = Options::parse();
@@ -110,7 +118,8 @@ fn main() -> Result<()> {
     }
     let tries = tries.map_or(if write_docs { TRIES } else { 1 }, NonZero::get);
     let opcodes = opcodes.unwrap_or(if bench { OPCODES.0 } else { OPCODES.1 });
-    let mut sampler = Sampler::new(if bench { effort } else { 0.0 }, tries, SPARE);
+    let journal = Journal::open(build::scratch("samples")?, resume)?;
+    let mut sampler = Sampler::new(if bench { effort } else { 0.0 }, tries, SPARE, journal);
     let mut field = Field::new(peers_named(&peers)?, only);
     let mut report = Report::default();
 
@@ -125,7 +134,8 @@ fn main() -> Result<()> {
     }
     ensure!(
         !write_docs || sampler.unsettled.is_empty(),
-        "the docs are unchanged, because the halves of those tables differ by more than {}%",
+        "the docs are unchanged, because the halves of those tables differ by more than {}%; \
+         add --resume to repeat only them",
         100.0 * TOLERANCE
     );
 

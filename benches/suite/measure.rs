@@ -6,6 +6,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
+use crate::journal::Journal;
+
 /// Enough for every copy of a peer to run.
 const FEWEST_ROUNDS: usize = 4;
 /// One sample in this many is quicker than the figure, so that a lucky one does not count.
@@ -19,6 +21,7 @@ pub struct Sampler {
     tries: usize,
     /// The time left for second and later tries. A table may use half of it.
     spare: Duration,
+    journal: Journal,
     /// Each table whose halves still disagree, and where.
     pub unsettled: Vec<String>,
 }
@@ -40,11 +43,12 @@ pub struct Figures {
 }
 
 impl Sampler {
-    pub fn new(effort: f64, tries: usize, spare: Duration) -> Self {
+    pub fn new(effort: f64, tries: usize, spare: Duration, journal: Journal) -> Self {
         Self {
             effort,
             tries,
             spare: spare.mul_f64(effort),
+            journal,
             unsettled: Vec::new(),
         }
     }
@@ -63,8 +67,10 @@ impl Sampler {
                 summary: "Nothing was timed.".into(),
             });
         }
-        let mut samples = vec![Vec::new(); names.len()];
+        let saved = self.journal.read(table.title, &names)?;
+        let mut samples = saved.unwrap_or_else(|| vec![Vec::new(); names.len()]);
         let mut open = ranges(&table.groups);
+        open.retain(|group| !agree(&samples[group.clone()]));
         let budget = Duration::from_secs(table.seconds).mul_f64(self.effort);
         let (mut tries, mut extra) = (0, Duration::ZERO);
         while !open.is_empty() && (tries == 0 || (tries < self.tries && extra < self.spare / 2)) {
@@ -76,13 +82,14 @@ impl Sampler {
                 }
                 rounds += 1;
             }
-            open.retain(|group| samples[group.clone()].iter().any(|s| gap(s) > TOLERANCE));
+            open.retain(|group| !agree(&samples[group.clone()]));
             if tries > 0 {
                 extra += start.elapsed();
             }
             tries += 1;
         }
         self.spare = self.spare.saturating_sub(extra);
+        self.journal.write(table.title, &names, &samples)?;
 
         let mut gaps = Vec::from_iter(samples.iter().map(|s| 100.0 * gap(s)).zip(&names));
         gaps.sort_by(|a, b| a.0.total_cmp(&b.0));
@@ -97,7 +104,7 @@ impl Sampler {
         Ok(Figures {
             values: samples.iter().map(|samples| low(samples)).collect(),
             summary: format!(
-                "At least {rounds} rounds, ending with try {tries}. The halves differ by \
+                "At least {rounds} rounds. The halves differ by \
                  {median:.1}% for the median figure and by {worst:.1}% at most."
             ),
         })
@@ -119,6 +126,11 @@ fn low(samples: &[f64]) -> f64 {
         .to_vec()
         .select_nth_unstable_by(rank, f64::total_cmp)
         .1
+}
+
+fn agree(group: &[Vec<f64>]) -> bool {
+    let agrees = |samples: &Vec<f64>| !samples.is_empty() && gap(samples) <= TOLERANCE;
+    group.iter().all(agrees)
 }
 
 /// How far apart the figures of the earlier and the later half are, as a share of the smaller.

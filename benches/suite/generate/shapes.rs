@@ -95,7 +95,18 @@ fn in_a_row(
 }
 
 fn joins(e: &mut Emitter, callee: FuncId, memory: Value, tries: usize, passed: bool) {
-    let mut values = load_words(e, memory, JOINED_VALUES);
+    // They start as real merges, as variables do. Cranelift's optimiser would see through the
+    // parameters of any other value.
+    let start = e.builder.create_block();
+    let words = load_words(e, memory, 2 * JOINED_VALUES);
+    let words = Vec::from_iter(words.into_iter().map(BlockArg::from));
+    let (some, others) = words.split_at(words.len() / 2);
+    e.ins().brif(memory, start, some, start, others);
+    let mut values = Vec::from_iter(
+        some.iter()
+            .map(|_| e.builder.append_block_param(start, I64)),
+    );
+    e.builder.switch_to_block(start);
     let mut result = memory;
     for _ in 0..tries {
         let join = e.builder.create_block();

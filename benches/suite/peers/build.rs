@@ -115,7 +115,9 @@ fn c_object(name: &str) -> Result<PathBuf> {
 pub fn floor_object(floor: Floor, Offset(offset): Offset) -> Result<PathBuf> {
     let framed = u8::from(floor == Floor::Framed);
     let symbols = format!("-Wa,--defsym,START={offset},--defsym,FRAMED={framed}");
-    compile("cc", "floor.o", &[source("floor.s")], &["-c", &symbols])
+    // Peers that are being counted load at the same time, so each has a file of its own.
+    let name = format!("assembly-{framed}-{offset}.o");
+    compile("cc", &name, &[source("floor.s")], &["-c", &symbols])
 }
 
 /// The generated workloads as position-independent executables.

@@ -23,7 +23,14 @@ pub fn run(sampler: &mut Sampler, report: &mut Report) -> Result<()> {
         .into_iter()
         .flat_map(|shape| SIZES.map(|calls| input(shape, calls)));
     let inputs = inputs.collect::<Result<Vec<_>>>()?;
-    let mut megabytes = vec![0.0; inputs.len()];
+    let lower = |(compiler, program): &(Compiler, Program)| {
+        let mut context = Context::for_function(program.functions[0].1.clone());
+        let ((stats, peak), time) = cpu_time(|| with_peak(|| compiler.lower_only(&mut context)));
+        check_contexts(program, stats?)?;
+        anyhow::Ok((time, peak))
+    };
+    let megabytes = inputs.iter().map(|input| Ok(lower(input)?.1 as f64 / 1e6));
+    let megabytes = megabytes.collect::<Result<Vec<_>>>()?;
     let title = "The pass on huge functions";
     let group = |shape: Shape| {
         SIZES
@@ -31,22 +38,14 @@ pub fn run(sampler: &mut Sampler, report: &mut Report) -> Result<()> {
             .into()
     };
     let groups = SHAPES.map(group).into();
-    let best = sampler.measure(
-        Table {
-            title,
-            seconds: 5,
-            groups,
-        },
-        |index, _| {
-            let (compiler, program) = &inputs[index];
-            let mut context = Context::for_function(program.functions[0].1.clone());
-            let ((stats, peak), time) =
-                cpu_time(|| with_peak(|| compiler.lower_only(&mut context)));
-            check_contexts(program, stats?)?;
-            megabytes[index] = peak as f64 / 1e6;
-            Ok(time.as_secs_f64() * 1e3)
-        },
-    )?;
+    let table = Table {
+        title,
+        seconds: 5,
+        groups,
+    };
+    let best = sampler.measure(table, |index, _| {
+        Ok(lower(&inputs[index])?.0.as_secs_f64() * 1e3)
+    })?;
 
     let mut rows = Vec::new();
     for (index, name) in SHAPES.map(Shape::name).into_iter().enumerate() {
