@@ -10,7 +10,7 @@
 //! cargo bench --all-features --bench suite -- cleanup --peers direct,flag,ocaml --only times
 //! cargo bench --all-features --bench suite -- aarch64
 //! cargo bench --all-features --bench suite -- compile interpreter --opcodes 2000 --effort 0.3
-//! # Counts are the same in a debug build, which also checks every answer.
+//! # With no release build. The JIT's throws then go through an unoptimised runtime.
 //! cargo test --all-features --bench suite -- cleanup --peers direct,flag --only counts
 //! ```
 
