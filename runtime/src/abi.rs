@@ -7,7 +7,7 @@ use core::mem::offset_of;
 
 /// Where a jump lands. The first three words of LLVM's jump buffer.
 #[repr(C)]
-#[derive(Default)]
+#[derive(Debug, Default)]
 pub struct JumpBuffer {
     /// Loaded into the frame-pointer register. Only the landing code gives it a meaning.
     pub frame_pointer: u64,
@@ -19,7 +19,7 @@ pub struct JumpBuffer {
 
 /// The function context of the direct model.
 #[repr(C)]
-#[derive(Default)]
+#[derive(Debug, Default)]
 pub struct DirectContext {
     /// The next older link of the chain.
     pub previous: u64,
@@ -33,6 +33,7 @@ pub struct DirectContext {
 
 /// The function context of the personality model, as LLVM lays it out.
 #[repr(C)]
+#[derive(Debug)]
 pub struct LlvmContext {
     /// The next older link of the chain.
     pub previous: u64,
@@ -54,6 +55,7 @@ pub struct LlvmContext {
 
 /// An [`LlvmContext`] with the fields that functions compiled by `cranelift-sjlj` add to it.
 #[repr(C)]
+#[derive(Debug)]
 pub struct PersonalityContext {
     /// The part that any unwinder and personality routine knows.
     pub llvm: LlvmContext,
@@ -67,7 +69,7 @@ pub struct PersonalityContext {
 
 /// The layout of [`Exception`](crate::Exception) on 64-bit targets.
 #[repr(C)]
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ExceptionWords {
     /// The tag.
     pub tag: u32,
@@ -79,6 +81,7 @@ pub struct ExceptionWords {
 
 /// The layout of the [`symbol::HOOKS`] variable. An unset hook is 0.
 #[repr(C)]
+#[derive(Debug)]
 pub struct HookWords {
     /// Runs at each throw.
     pub throw: u64,

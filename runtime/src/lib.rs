@@ -49,6 +49,7 @@
 //!
 //! [`catch_unwind`]: https://doc.rust-lang.org/std/panic/fn.catch_unwind.html
 
+#![warn(missing_debug_implementations)]
 #![no_std]
 
 #[cfg(feature = "std")]

@@ -108,6 +108,7 @@ pub struct Action {
 
 /// One function's tables.
 #[derive(Clone, Copy)]
+#[derive(Debug)]
 pub struct Lsda<S> {
     source: S,
     type_encoding: u8,

@@ -11,7 +11,9 @@ mod switch;
 mod throws;
 
 pub(crate) use clauses::{Clause, Context, Test};
-pub(crate) use editor::{Additions, Editor, NEVER_REACHED};
+#[cfg(feature = "frontend")]
+pub(crate) use editor::NEVER_REACHED;
+pub(crate) use editor::{Additions, Editor};
 pub(crate) use frame::Frame;
 pub(crate) use matching::{Source, Thrown};
 pub(crate) use throws::{needs_thunk, thunk};
