@@ -107,8 +107,7 @@ pub struct Action {
 }
 
 /// One function's tables.
-#[derive(Clone, Copy)]
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug)]
 pub struct Lsda<S> {
     source: S,
     type_encoding: u8,

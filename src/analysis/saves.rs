@@ -15,15 +15,19 @@ use crate::inspect::{always_throws, constant};
 /// A value is counted at no more than this many of the calls before each use.
 const MOST_CALLS_CROSSED: usize = 4;
 
-/// Whether some path from a pad ends in anything but a throw. A trap counts, for the call before it
-/// may be one that leaves by another unwinder, which would need the registers.
+/// Whether a pad leads anywhere that no throw can follow. A trap or an endless loop counts as much as
+/// a return, for a call before it may be meant to leave by another unwinder, which needs the registers.
 pub(crate) fn resumes(func: &Function, flow: &Flow<'_>) -> bool {
-    let throws = |block| (func.layout.block_insts(block)).any(|inst| always_throws(func, inst));
+    let throws =
+        |&block: &Block| (func.layout.block_insts(block)).any(|inst| always_throws(func, inst));
     let reached = closure(flow.pads.iter().copied(), |block| {
-        let goes_on = !throws(block);
+        let goes_on = !throws(&block);
         flow.cfg.succ_iter(block).filter(move |_| goes_on)
     });
-    (reached.iter()).any(|block| flow.cfg.succ_iter(block).next().is_none() && !throws(block))
+    let can_throw = closure(reached.iter().filter(throws), |block| {
+        flow.predecessors(block)
+    });
+    reached.iter().any(|block| !can_throw.contains(block))
 }
 
 /// The most integers that the normal path keeps across one call, or somewhat fewer. The prologue

@@ -81,6 +81,7 @@ impl Reader<'_> {
         holds(
             self.loaded_from(previous, offset!(DirectContext, previous))? == head
                 && self.stored(effects.next()?, head, offset!(DirectContext, tag))? == tag
+                && dfg.value_type(tag) == types::I32
                 && effects.next()? == jump
                 && self.with_constant(buffer, Opcode::Iadd, offset!(DirectContext, jump))? == head
                 && [first_word, second_word] == [exn0, exn1],

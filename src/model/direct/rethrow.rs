@@ -4,7 +4,8 @@
 //! them small and leaves a debugger one place to stop at an exception's first throw.
 
 use cranelift_codegen::cursor::Cursor;
-use cranelift_codegen::ir::{Function, Inst};
+use cranelift_codegen::ir::types::I32;
+use cranelift_codegen::ir::{Function, Inst, Type};
 use cranelift_codegen::settings::OptLevel;
 use cranelift_sjlj_runtime::abi::symbol;
 
@@ -25,9 +26,17 @@ pub(super) fn inline(editor: &mut Editor<'_>, throws: &[Inst], report: &mut Repo
         return;
     }
     let func = &*editor.pos.func;
+    // A front end may call `sjlj_throw_on` itself, and declare it as it likes.
+    let pointer = editor.pointer;
     let is_the_users = |&call: &Inst| {
-        callee_name(func, call)
-            .is_some_and(|name| [symbol::THROW, symbol::THROW_ON].contains(&name))
+        let params: &[Type] = match callee_name(func, call) {
+            Some(symbol::THROW) => &[I32, pointer, pointer],
+            Some(symbol::THROW_ON) => &[pointer, I32, pointer, pointer],
+            _ => return false,
+        };
+        let args = func.dfg.inst_args(call).iter();
+        args.map(|&arg| func.dfg.value_type(arg))
+            .eq(params.iter().copied())
     };
     let chosen = throws.iter().copied().filter(is_the_users);
     for call in Vec::from_iter(chosen.take(MOST_IN_A_FUNCTION)) {
