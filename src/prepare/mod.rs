@@ -2,6 +2,7 @@
 
 mod caught_tag;
 mod phase;
+mod redundant_params;
 mod return_area;
 mod validate;
 mod wrap;

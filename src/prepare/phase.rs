@@ -3,7 +3,7 @@
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::Inst;
 
-use super::{caught_tag, return_area};
+use super::{caught_tag, redundant_params, return_area};
 use crate::analysis::{Role, Survey};
 use crate::error::Fault;
 use crate::facts::Intrinsic;
@@ -72,6 +72,8 @@ pub(crate) fn run(
     // 3. Bring into the open the values that Cranelift would keep hidden from the spiller.
     if survey.first_protected_call.is_some() {
         return_area::expose(editor, report)?;
+        // 4. Leave each value one name, so that it is spilled once.
+        redundant_params::remove(editor.pos.func, report);
     }
     Ok(())
 }

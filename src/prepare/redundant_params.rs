@@ -1,0 +1,226 @@
+//! Removing the block parameters that can only ever get one value.
+//!
+//! `FunctionBuilder` leaves them where a variable passes through joins unchanged. Cranelift removes
+//! one only if that value is an instruction's result or the function's own parameter. In its lattice
+//! any other parameter, such as a `try_call`'s result, is "many values", and so is every parameter
+//! that gets it. Each one left would be spilled anew.
+//!
+//! Draw an edge from each argument to its parameter, and from a root to every other value. A
+//! parameter is redundant exactly if some value dominates it in that graph, whatever cycles there
+//! are, and its *origin* is the dominator next to the root. Semidominators are enough to find that,
+//! so the cost is that of path compression: all but linear.
+
+use cranelift_codegen::entity::{EntitySet, SecondaryMap};
+use cranelift_codegen::ir::{Block, BlockArg, BlockCall, Function, Value, ValueDef};
+use smallvec::SmallVec;
+
+use crate::report::Report;
+
+pub(super) fn remove(func: &mut Function, report: &mut Report<'_>) {
+    let origins = Graph::of(func).origins();
+    if origins.is_empty() {
+        return;
+    }
+    let (mut redundant, mut shortened) = (EntitySet::new(), EntitySet::new());
+    for &(param, _) in &origins {
+        redundant.insert(param);
+        shortened.insert(func.dfg.value_def(param).unwrap_block());
+    }
+    drop_arguments(func, &shortened, &redundant);
+    for block in shortened.iter() {
+        // All at once: removing them one by one would move the others each time.
+        let params = func.dfg.detach_block_params(block);
+        for index in 0..params.len(&func.dfg.value_lists) {
+            let param = params.as_slice(&func.dfg.value_lists)[index];
+            if !redundant.contains(param) {
+                func.dfg.attach_block_param(block, param);
+            }
+        }
+    }
+    for &(param, origin) in &origins {
+        report.note("prepare", || {
+            format!("{param} is no longer a parameter: it can only be {origin}")
+        });
+        func.dfg.change_to_alias(param, origin);
+    }
+}
+
+fn drop_arguments(func: &mut Function, shortened: &EntitySet<Block>, redundant: &EntitySet<Value>) {
+    let (dfg, layout) = (&mut func.stencil.dfg, &func.stencil.layout);
+    for branch in layout.blocks().filter_map(|block| layout.last_inst(block)) {
+        for edge in dfg.insts[branch]
+            .branch_destination_mut(&mut dfg.jump_tables, &mut dfg.exception_tables)
+        {
+            let target = edge.block(&dfg.value_lists);
+            let params = dfg.blocks[target].params(&dfg.value_lists);
+            // Branches may share a table, whose edges are then short already.
+            if shortened.contains(target) && edge.len(&dfg.value_lists) == params.len() {
+                let kept: SmallVec<[BlockArg; 8]> = (edge.args(&dfg.value_lists).zip(params))
+                    .filter_map(|(arg, &param)| (!redundant.contains(param)).then_some(arg))
+                    .collect();
+                *edge = BlockCall::new(target, kept, &mut dfg.value_lists);
+            }
+        }
+    }
+}
+
+/// A value's position in a depth-first walk of the graph.
+type Number = u32;
+const ROOT: Number = 0;
+
+/// The edges are in linked lists, which start in [`Vertex`].
+struct Edge {
+    argument: Value,
+    param: Value,
+    next_out: Option<u32>,
+    next_in: Option<u32>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Vertex {
+    first_out: Option<u32>,
+    first_in: Option<u32>,
+    /// Whether the root has an edge to it.
+    is_source: bool,
+    /// [`ROOT`] until the walk gets here.
+    number: Number,
+}
+
+#[derive(Default)]
+struct Graph {
+    vertices: SecondaryMap<Value, Vertex>,
+    edges: Vec<Edge>,
+    sources: Vec<Value>,
+}
+
+impl Graph {
+    /// Only edges that can be taken count.
+    fn of(func: &Function) -> Self {
+        let (dfg, entry) = (&func.dfg, func.layout.entry_block());
+        let mut graph = Self::default();
+        let (mut work, mut reached) = (Vec::from_iter(entry), EntitySet::new());
+        while let Some(block) = work.pop() {
+            let edges = func.layout.last_inst(block).map_or(&[][..], |branch| {
+                dfg.insts[branch].branch_destination(&dfg.jump_tables, &dfg.exception_tables)
+            });
+            for edge in edges {
+                let target = edge.block(&dfg.value_lists);
+                work.extend(reached.insert(target).then_some(target));
+                for (arg, &param) in edge.args(&dfg.value_lists).zip(dfg.block_params(target)) {
+                    let Some(argument) = arg.as_value().map(|arg| dfg.resolve_aliases(arg)) else {
+                        // A call's result or payload has no other name.
+                        graph.add_source(param);
+                        continue;
+                    };
+                    if !matches!(dfg.value_def(argument), ValueDef::Param(of, _) if Some(of) != entry)
+                    {
+                        graph.add_source(argument);
+                    }
+                    graph.add_edge(argument, param);
+                }
+            }
+        }
+        graph
+    }
+
+    fn add_source(&mut self, value: Value) {
+        if !std::mem::replace(&mut self.vertices[value].is_source, true) {
+            self.sources.push(value);
+        }
+    }
+
+    fn add_edge(&mut self, argument: Value, param: Value) {
+        let index = self.edges.len() as u32;
+        self.edges.push(Edge {
+            argument,
+            param,
+            next_out: self.vertices[argument].first_out.replace(index),
+            next_in: self.vertices[param].first_in.replace(index),
+        });
+    }
+
+    /// Numbers the values. Returns them in that order, from 1 on, each with its parent's number.
+    fn walk(&mut self) -> Vec<(Value, Number)> {
+        let mut order = Vec::new();
+        let mut work = Vec::from_iter(self.sources.iter().map(|&source| (source, ROOT)));
+        while let Some((value, parent)) = work.pop() {
+            let vertex = &mut self.vertices[value];
+            if vertex.number == ROOT {
+                order.push((value, parent));
+                vertex.number = order.len() as Number;
+                let mut next = vertex.first_out;
+                while let Some(edge) = next.map(|index| &self.edges[index as usize]) {
+                    work.push((edge.param, vertex.number));
+                    next = edge.next_out;
+                }
+            }
+        }
+        order
+    }
+
+    /// Each redundant parameter, with its origin.
+    fn origins(mut self) -> Vec<(Value, Value)> {
+        let order = self.walk();
+        let parents = [ROOT].into_iter().chain(order.iter().map(|&(_, up)| up));
+        let mut forest = Forest {
+            ancestors: parents.collect(),
+            least: vec![ROOT; order.len() + 1],
+            path: Vec::new(),
+        };
+        let mut semidominators = vec![ROOT; order.len() + 1];
+        for &(value, parent) in order.iter().rev() {
+            let vertex = self.vertices[value];
+            let mut least = if vertex.is_source { ROOT } else { parent };
+            let mut next = vertex.first_in;
+            while let Some(edge) = next.map(|index| &self.edges[index as usize]) {
+                least = least
+                    .min(forest.least_above(self.vertices[edge.argument].number, vertex.number));
+                next = edge.next_in;
+            }
+            semidominators[vertex.number as usize] = least;
+            forest.least[vertex.number as usize] = least;
+        }
+
+        // A value's dominators are those of its parent that come no later than its semidominator.
+        let mut tops = vec![ROOT];
+        let mut origins = Vec::new();
+        for (number, &(value, parent)) in (1..).zip(&order) {
+            let top = tops[parent as usize];
+            if top != ROOT && top <= semidominators[number as usize] {
+                origins.push((value, order[top as usize - 1].0));
+                tops.push(top);
+            } else {
+                tops.push(number);
+            }
+        }
+        origins
+    }
+}
+
+/// The tree of the walk, with its paths compressed.
+struct Forest {
+    ancestors: Vec<Number>,
+    /// The least semidominator from a value up to its ancestor here, without that.
+    least: Vec<Number>,
+    path: Vec<usize>,
+}
+
+impl Forest {
+    /// What an edge from `from` offers `to` as a semidominator. Every value after `to` has its own.
+    fn least_above(&mut self, from: Number, to: Number) -> Number {
+        if from <= to {
+            return from;
+        }
+        let mut above = from as usize;
+        while self.ancestors[above] > to {
+            self.path.push(above);
+            above = self.ancestors[above] as usize;
+        }
+        while let Some(below) = self.path.pop() {
+            self.least[below] = self.least[below].min(self.least[above]);
+            self.ancestors[below] = self.ancestors[above];
+            above = below;
+        }
+        self.least[from as usize]
+    }
+}
