@@ -1,5 +1,7 @@
 //! The control-flow graph once each protected call has a single exceptional edge, to its pad.
 
+use std::ops::Range;
+
 use cranelift_codegen::dominator_tree::DominatorTree;
 use cranelift_codegen::entity::{EntityRef, EntitySet, SecondaryMap};
 use cranelift_codegen::flowgraph::ControlFlowGraph;
@@ -14,8 +16,8 @@ pub(crate) struct Flow<'a> {
     /// Each block's position in reverse postorder.
     pub(crate) order: SecondaryMap<Block, u32>,
     pad_numbers: SecondaryMap<Block, Option<u32>>,
-    /// Blocks from this index on hold matching code; those before it are the user's.
-    first_matching_block: usize,
+    /// The indices of the blocks that hold matching code.
+    matching: Range<usize>,
     after_landing: EntitySet<Block>,
     normal: EntitySet<Block>,
 }
@@ -26,7 +28,7 @@ impl<'a> Flow<'a> {
         cfg: &'a ControlFlowGraph,
         domtree: &'a DominatorTree,
         pads: Vec<Block>,
-        first_matching_block: usize,
+        matching: Range<usize>,
     ) -> Self {
         let entry = func
             .layout
@@ -52,7 +54,7 @@ impl<'a> Flow<'a> {
             pads,
             order,
             pad_numbers,
-            first_matching_block,
+            matching,
             after_landing,
             normal,
         }
@@ -76,7 +78,7 @@ impl<'a> Flow<'a> {
 
     /// Whether the block is a pad, or lies between a pad and the user's handlers.
     pub(crate) fn is_matching(&self, block: Block) -> bool {
-        block.index() >= self.first_matching_block
+        self.matching.contains(&block.index())
     }
 
     pub(crate) fn is_after_landing(&self, block: Block) -> bool {
@@ -101,7 +103,7 @@ impl<'a> Flow<'a> {
 }
 
 /// The roots, and every block that `next` leads to from them.
-pub(super) fn closure<Next: Iterator<Item = Block>>(
+pub(crate) fn closure<Next: Iterator<Item = Block>>(
     roots: impl IntoIterator<Item = Block>,
     mut next: impl FnMut(Block) -> Next,
 ) -> EntitySet<Block> {

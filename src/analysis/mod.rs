@@ -15,9 +15,9 @@ mod survey;
 
 pub(crate) use call_sites::{CallSites, Site};
 pub(crate) use chain_changes::changes_chain;
-pub(crate) use flow::Flow;
+pub(crate) use flow::{Flow, closure};
 pub(crate) use nothrow::find_nothrow;
 pub(crate) use region::{Region, Transition};
 pub(crate) use saves::{integers_across_a_call, resumes};
-pub(crate) use spills::{Home, Spill, StorePoint, plan_spills};
+pub(crate) use spills::{Home, Spill, Spills, StorePoint, plan_spills};
 pub(crate) use survey::{Role, Survey};

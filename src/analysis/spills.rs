@@ -24,19 +24,25 @@
 //! 1. List the uses after a landing, by value.
 //! 2. For each value, walk its live range backwards, as register allocation will, to find its pads.
 //! 3. Choose the store, and the kind of each use.
-//! 4. Let values whose *lives* in the slot do not overlap share a place.
+//! 4. Let values whose *lives* in the slot do not overlap share a place. A block parameter takes the
+//!    place of one of its arguments if it can, so that a variable keeps one.
+//! 5. Choose the *common* places: those that many pads would load. The dispatch loads each once.
 //!
 //! Once a pad is found the walk has a budget, and a value that exceeds it, or would need more reloads
 //! than it has uses, has only fetching uses. So the work that spilling adds, and its output, are
 //! linear in the number of uses.
 
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::binary_heap::{BinaryHeap, PeekMut};
 
+use cranelift_codegen::FxHashMap;
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::flowgraph::{BlockPredecessor, PredIter};
-use cranelift_codegen::ir::{Block, Function, Inst, Opcode, Value, ValueDef};
+use cranelift_codegen::ir::{
+    Block, Function, Inst, InstructionData, Opcode, Type, Value, ValueDef,
+};
 use cranelift_codegen::loop_analysis::LoopAnalysis;
+use smallvec::SmallVec;
 
 use super::flow::Flow;
 use crate::cranelift::preserved_registers;
@@ -49,6 +55,12 @@ const MOST_COMPETITORS: u8 = 32;
 /// Edges to walk after the first pad: this many, and [`BUDGET_PER_USE`] for each use.
 const BUDGET: usize = 1024;
 const BUDGET_PER_USE: usize = 32;
+/// How many of a parameter's arguments are asked for their place.
+const MOST_KIN: usize = 4;
+/// Every throw loads the common places, so there are no more than this.
+const MOST_COMMON: usize = 32;
+/// A common place saves more loads than this, and at least one for every so many pads.
+const FEW_LOADS: usize = 4;
 
 /// When a value is stored.
 #[derive(Clone, Copy)]
@@ -79,15 +91,26 @@ pub(crate) struct Spill {
     pub(crate) fetching_uses: Vec<Block>,
     /// Blocks whose uses expect it in a register, so that pads which lead to them must reload it.
     pub(crate) register_uses: Vec<Block>,
+    /// The index of its place among the common ones, if it is one.
+    pub(crate) common: Option<usize>,
+    /// How many pads may have to reload it.
+    reloads: usize,
 }
 
-/// The spills, and the size of the slot that they share.
+pub(crate) struct Spills {
+    pub(crate) values: Vec<Spill>,
+    /// The size of the slot that they share.
+    pub(crate) bytes: u32,
+    /// The offset of each common place, and the type that is loaded from it.
+    pub(crate) common: Vec<(u32, Type)>,
+}
+
 pub(crate) fn plan_spills(
     func: &Function,
     flow: &Flow<'_>,
     loops: &LoopAnalysis,
     plan: &Plan,
-) -> (Vec<Spill>, u32) {
+) -> Spills {
     let mut planner = Planner {
         func,
         flow,
@@ -122,12 +145,34 @@ pub(crate) fn plan_spills(
                 last,
                 size,
                 spill: spills.len(),
+                kin: arguments(func, flow, spill.value),
             });
         }
         spills.push(spill);
     }
-    let size = assign_offsets(lives, &mut spills);
-    (spills, size)
+    let bytes = assign_offsets(lives, &mut spills);
+    let common = choose_common(func, flow, &mut spills);
+    Spills {
+        values: spills,
+        bytes,
+        common,
+    }
+}
+
+/// What the first few jumps pass for `value`, if it is a block parameter.
+fn arguments(func: &Function, flow: &Flow<'_>, value: Value) -> SmallVec<[Value; MOST_KIN]> {
+    let ValueDef::Param(block, index) = func.dfg.value_def(value) else {
+        return SmallVec::new();
+    };
+    let argument = |edge: BlockPredecessor| match func.dfg.insts[edge.inst] {
+        InstructionData::Jump { destination, .. } => {
+            let mut args = destination.args(&func.dfg.value_lists);
+            args.nth(index)?.as_value()
+        }
+        _ => None,
+    };
+    let edges = flow.cfg.pred_iter(block).take(MOST_KIN);
+    edges.filter_map(argument).collect()
 }
 
 fn defining_block(func: &Function, value: Value) -> Option<Block> {
@@ -209,6 +254,11 @@ impl Planner<'_> {
         let (store, fetching_uses, register_uses) =
             planned.unwrap_or_else(|| (StorePoint::AtDefinition, uses.collect(), Vec::new()));
         let home = rebuilt.map_or(Home::Slot { offset: 0, store }, Home::Rebuilt);
+        let reloads = if register_uses.is_empty() {
+            0
+        } else {
+            pads.len()
+        };
         Some((
             Spill {
                 value,
@@ -217,6 +267,8 @@ impl Planner<'_> {
                 needed_by,
                 fetching_uses,
                 register_uses,
+                common: None,
+                reloads,
             },
             last.unwrap_or(u32::MAX),
         ))
@@ -352,30 +404,97 @@ struct Life {
     last: u32,
     size: u32,
     spill: usize,
+    /// The values whose place it would like to take over.
+    kin: SmallVec<[Value; MOST_KIN]>,
 }
 
 /// A linear scan, for each size apart; the largest go first, which aligns them all.
 fn assign_offsets(mut lives: Vec<Life>, spills: &mut [Spill]) -> u32 {
-    lives.sort_by_key(|life| (Reverse(life.size), life.first));
+    lives.sort_unstable_by_key(|life| {
+        (
+            Reverse(life.size),
+            life.first,
+            life.kin.is_empty(),
+            life.spill,
+        )
+    });
     let mut end = 0;
+    let mut places = SecondaryMap::<Value, Option<u32>>::new();
     for same_size in lives.chunk_by(|a, b| a.size == b.size) {
-        let mut in_use = BinaryHeap::<Reverse<(u32, u32)>>::new();
+        // For each place, the end of its latest life. The heap has earlier ones too.
+        let mut busy_until = Vec::<u32>::new();
+        let mut ends = BinaryHeap::<Reverse<(u32, u32)>>::new();
         for life in same_size {
-            let assigned = match in_use.peek() {
-                Some(&Reverse((last, free))) if last < life.first => {
-                    in_use.pop();
-                    free
-                }
-                _ => {
-                    end += life.size;
-                    end - life.size
-                }
+            // A parameter has the type of its arguments, so their places are of this size.
+            let inherited = (life.kin.iter().filter_map(|&kin| places[kin]))
+                .find(|&place| busy_until[place as usize] < life.first);
+            let freed = || {
+                let is_over = |end: &PeekMut<'_, Reverse<(u32, u32)>>| end.0.0 < life.first;
+                std::iter::from_fn(|| ends.peek_mut().filter(is_over).map(PeekMut::pop))
+                    .find(|&Reverse((last, place))| busy_until[place as usize] == last)
+                    .map(|Reverse((_, place))| place)
             };
-            in_use.push(Reverse((life.last, assigned)));
-            if let Home::Slot { offset, .. } = &mut spills[life.spill].home {
-                *offset = assigned;
+            let place = inherited.or_else(freed).unwrap_or_else(|| {
+                busy_until.push(0);
+                busy_until.len() as u32 - 1
+            });
+            busy_until[place as usize] = life.last;
+            ends.push(Reverse((life.last, place)));
+            let spill = &mut spills[life.spill];
+            places[spill.value] = Some(place);
+            if let Home::Slot { offset, .. } = &mut spill.home {
+                *offset = end + place * life.size;
             }
         }
+        end += busy_until.len() as u32 * same_size[0].size;
     }
     end
+}
+
+/// Finds the common places. A handler that starts at one pad and makes no call then gets their
+/// values from that pad, instead of fetching them.
+fn choose_common(func: &Function, flow: &Flow<'_>, spills: &mut [Spill]) -> Vec<(u32, Type)> {
+    if flow.pads.len() <= FEW_LOADS {
+        return Vec::new();
+    }
+    let mut follows_pad = SecondaryMap::<Block, bool>::new();
+    for block in flow.blocks().filter(|&block| flow.is_handler_only(block)) {
+        let mut from = flow.predecessors(block);
+        let is_call = |inst| func.dfg.insts[inst].opcode().is_call();
+        follows_pad[block] = flow.is_pad(block)
+            || (from.next().is_some_and(|from| flow.is_matching(from))
+                && from.next().is_none()
+                && !func.layout.block_insts(block).any(is_call));
+    }
+    let place = |spill: &Spill| match spill.home {
+        Home::Slot { offset, .. } => Some((offset, func.dfg.value_type(spill.value))),
+        Home::Rebuilt(_) => None,
+    };
+
+    let mut loads = FxHashMap::<(u32, Type), usize>::default();
+    for (spill, place) in spills
+        .iter()
+        .filter_map(|spill| Some((spill, place(spill)?)))
+    {
+        let fetches = spill
+            .fetching_uses
+            .iter()
+            .filter(|&&block| follows_pad[block]);
+        *loads.entry(place).or_default() += spill.reloads + fetches.count();
+    }
+    let mut loads = Vec::from_iter(loads);
+    loads.retain(|&(_, count)| count > FEW_LOADS && count * FEW_LOADS >= flow.pads.len());
+    loads.sort_unstable_by_key(|&((offset, ty), count)| (Reverse(count), offset, ty.index()));
+    let common = Vec::from_iter(loads.iter().take(MOST_COMMON).map(|&(place, _)| place));
+
+    for spill in spills {
+        spill.common = place(spill).and_then(|place| common.iter().position(|&it| it == place));
+        if spill.common.is_some() {
+            let direct = spill
+                .fetching_uses
+                .extract_if(.., |block| follows_pad[*block]);
+            spill.register_uses.extend(direct);
+        }
+    }
+    common
 }

@@ -190,8 +190,12 @@ impl<'a> Prover<'a> {
             }
             if let Some(index) = last {
                 let store = &self.trace.stores[index];
-                let is_indirect = matches!(store.term, Term::Loaded(..) | Term::Earlier(_))
-                    && self.changes().is_none();
+                let is_indirect = match store.term {
+                    // The same walk made the load, and no exception lands within a walk.
+                    Term::Loaded(..) => self.meaning != Meaning::Pinned,
+                    Term::Earlier(_) => self.changes().is_none(),
+                    _ => false,
+                };
                 if store.cell != cell
                     || !(is_indirect || self.meaning.is_met_by(self.input, store.term))
                 {

@@ -14,4 +14,5 @@ pub(crate) use clauses::{Clause, Context, Test};
 pub(crate) use editor::{Additions, Editor, NEVER_REACHED};
 pub(crate) use frame::Frame;
 pub(crate) use matching::{Source, Thrown};
+pub(crate) use switch::Arguments;
 pub(crate) use throws::{needs_thunk, thunk};

@@ -2,17 +2,31 @@
 
 use cranelift_codegen::cursor::Cursor;
 use cranelift_codegen::ir::condcodes::IntCC;
-use cranelift_codegen::ir::{Block, BlockCall, InstBuilder, JumpTableData, Value};
+use cranelift_codegen::ir::{Block, BlockArg, BlockCall, InstBuilder, JumpTableData, Value};
+use smallvec::SmallVec;
 
 use super::editor::Editor;
 
 /// Up to this many cases are compared one by one.
 const MOST_COMPARISONS: usize = 3;
 
+pub(crate) type Arguments = SmallVec<[BlockArg; 8]>;
+
 impl Editor<'_> {
     /// Ends the current block with a branch on `value`: a binary search whose leaves are
     /// comparisons or jump tables. Of equal keys the first wins. The cursor is left nowhere useful.
-    pub(crate) fn switch(&mut self, value: Value, mut cases: Vec<(u32, Block)>, default: Block) {
+    pub(crate) fn switch(&mut self, value: Value, cases: Vec<(u32, Block)>, default: Block) {
+        self.switch_with(value, cases, default, &|_| Arguments::new());
+    }
+
+    /// The same, for targets that have parameters. `args` must give none for any other block.
+    pub(crate) fn switch_with(
+        &mut self,
+        value: Value,
+        mut cases: Vec<(u32, Block)>,
+        default: Block,
+        args: &dyn Fn(Block) -> Arguments,
+    ) {
         cases.sort_by_key(|&(key, _)| key);
         cases.dedup_by_key(|&mut (key, _)| key);
         let mut work = vec![(
@@ -22,7 +36,7 @@ impl Editor<'_> {
         while let Some((block, cases)) = work.pop() {
             self.pos.goto_bottom(block);
             match cases {
-                [] => _ = self.ins().jump(default, &[]),
+                [] => _ = self.ins().jump(default, &args(default)),
                 [(key, target), rest @ ..] if cases.len() <= MOST_COMPARISONS => {
                     let next = if rest.is_empty() {
                         default
@@ -33,11 +47,12 @@ impl Editor<'_> {
                     let differs = self
                         .ins()
                         .icmp_imm_u(IntCC::NotEqual, value, i64::from(*key));
-                    self.ins().brif(differs, next, &[], *target, &[]);
+                    self.ins()
+                        .brif(differs, next, &args(next), *target, &args(*target));
                     work.extend((!rest.is_empty()).then_some((next, rest)));
                 }
                 [(first, _), .., (last, _)] if ((last - first) as usize) < 2 * cases.len() => {
-                    self.jump_table(value, *first, *last, cases, default);
+                    self.jump_table(value, *first, *last, cases, default, args);
                 }
                 _ => {
                     let (low, high) = cases.split_at(cases.len() / 2);
@@ -59,6 +74,7 @@ impl Editor<'_> {
         last: u32,
         cases: &[(u32, Block)],
         default: Block,
+        args: &dyn Fn(Block) -> Arguments,
     ) {
         let mut targets = vec![default; (last - first) as usize + 1];
         for &(key, target) in cases {
@@ -67,9 +83,9 @@ impl Editor<'_> {
         let dfg = &mut self.pos.func.dfg;
         let edges: Vec<BlockCall> = targets
             .into_iter()
-            .map(|target| dfg.block_call(target, &[]))
+            .map(|target| dfg.block_call(target, &args(target)))
             .collect();
-        let default = dfg.block_call(default, &[]);
+        let default = dfg.block_call(default, &args(default));
         let table = self
             .pos
             .func

@@ -24,6 +24,7 @@
 use cranelift_codegen::cursor::Cursor;
 use cranelift_codegen::ir::{Block, InstBuilder, SourceLoc};
 
+use super::spill::CommonReloads;
 use crate::ir::Editor;
 use crate::model::Protocol;
 
@@ -31,6 +32,7 @@ pub(super) fn write_dispatch(
     editor: &mut Editor<'_>,
     protocol: &mut dyn Protocol,
     pads: &[Block],
+    reloads: &CommonReloads,
     pads_are_linked: bool,
     has_no_action: bool,
 ) {
@@ -39,6 +41,7 @@ pub(super) fn write_dispatch(
     editor.pos.goto_bottom(dispatch);
     editor.pos.set_srcloc(SourceLoc::default());
     let no_action = protocol.receive(editor, pads, pads_are_linked, has_no_action);
+    let arguments = reloads.load(editor);
 
     // The last number that can be there needs no test.
     let mut cases: Vec<(u32, Block)> = (0..).zip(pads.iter().copied()).collect();
@@ -46,10 +49,10 @@ pub(super) fn write_dispatch(
         .or_else(|| cases.pop().map(|(_, pad)| pad))
         .expect("there is a pad");
     if cases.is_empty() {
-        editor.ins().jump(default, &[]);
+        editor.ins().jump(default, &arguments(default));
     } else {
         let number = protocol.numbering(pads.len()).load(editor);
-        editor.switch(number, cases, default);
+        editor.switch_with(number, cases, default, &arguments);
     }
 
     let func = &mut editor.pos.func.stencil;

@@ -4,7 +4,7 @@ use cranelift_codegen::Context;
 use cranelift_codegen::ir::{Block, Function, Inst};
 
 use super::setjmp::{Saving, Setjmp};
-use super::{landing, pads, returns, spill, transitions};
+use super::{funnels, landing, pads, returns, spill, transitions};
 use crate::analysis::{CallSites, Flow, Region, plan_spills};
 use crate::error::Fault;
 use crate::facts::Callee;
@@ -44,6 +44,8 @@ pub(crate) fn run(
     });
     let mut protocol = model.begin(&mut editor, &mut groups, personality);
     let mut pads = pads::write(&mut editor, groups, &mut *protocol);
+    let matching = first_matching_block..editor.pos.func.dfg.num_blocks();
+    funnels::insert(&mut editor, first_matching_block, report);
 
     // 2. Analyse, on a graph where each call has one exceptional edge, to its pad.
     ctx.flowgraph();
@@ -57,7 +59,7 @@ pub(crate) fn run(
         ..
     } = ctx;
     pads.retain(|&pad| func.layout.is_block_inserted(pad));
-    let flow = Flow::new(func, cfg, domtree, pads, first_matching_block);
+    let flow = Flow::new(func, cfg, domtree, pads, matching);
     let changes_chain = additions.changes_chain;
     if changes_chain {
         report.note("lower", || {
@@ -74,7 +76,7 @@ pub(crate) fn run(
     let sites = CallSites::find(func, &flow, &region, plan.has_unwinder(), |call| {
         may_throw(func, call, given, additions)
     });
-    let (spills, spill_bytes) = plan_spills(func, &flow, loop_analysis, plan);
+    let spills = plan_spills(func, &flow, loop_analysis, plan);
     let handler_only: Vec<Block> = flow
         .blocks()
         .filter(|&block| flow.is_handler_only(block))
@@ -90,7 +92,7 @@ pub(crate) fn run(
 
     // 3. Save and restore the values that are live into pads.
     let mut editor = Editor::new(func, given, additions);
-    spill::apply(&mut editor, &flow, &spills, spill_bytes, report)?;
+    let reloads = spill::apply(&mut editor, &flow, &spills, report)?;
 
     // 4. Make the calls plain, and store their numbers.
     let late_links = transitions::late_links(&editor, &flow, &region);
@@ -124,6 +126,7 @@ pub(crate) fn run(
         &mut editor,
         &mut *protocol,
         &flow.pads,
+        &reloads,
         region.pads_are_linked,
         sites.has_no_action,
     );

@@ -5,12 +5,12 @@
 use cranelift_codegen::FxHashMap;
 use cranelift_codegen::cursor::Cursor;
 use cranelift_codegen::entity::SecondaryMap;
-use cranelift_codegen::ir::{Block, StackSlot, Value, ValueDef};
+use cranelift_codegen::ir::{Block, BlockArg, StackSlot, Type, Value, ValueDef};
 use smallvec::SmallVec;
 
-use crate::analysis::{Flow, Home, Spill, StorePoint};
+use crate::analysis::{Flow, Home, Spill, Spills, StorePoint};
 use crate::error::Fault;
-use crate::ir::Editor;
+use crate::ir::{Arguments, Editor};
 use crate::report::Report;
 
 /// Cranelift numbers a block's parameters in 16 bits.
@@ -21,6 +21,31 @@ const MOST_BLOCK_PARAMS: usize = u16::MAX as usize;
 enum Replacement {
     Value(Value),
     Fetch(Home),
+}
+
+/// The reloads that the dispatch makes on behalf of the pads, which get them as parameters.
+pub(super) struct CommonReloads {
+    slot: Option<StackSlot>,
+    places: Vec<(u32, Type)>,
+    /// For each parameter of each pad, the index of its place.
+    params: SecondaryMap<Block, SmallVec<[u8; 8]>>,
+}
+
+impl CommonReloads {
+    /// Loads the places at the cursor. The result gives the arguments for a pad.
+    pub(super) fn load(&self, editor: &mut Editor<'_>) -> impl Fn(Block) -> Arguments + use<'_> {
+        let load = |&(offset, ty): &(u32, Type)| {
+            let slot = self.slot.expect("it has a place");
+            BlockArg::Value(editor.load_slot(ty, slot, offset as i32))
+        };
+        let loaded: Vec<BlockArg> = self.places.iter().map(load).collect();
+        move |pad| {
+            (self.params[pad]
+                .iter()
+                .map(|&place| loaded[usize::from(place)]))
+            .collect()
+        }
+    }
 }
 
 struct Rewriter<'a, 'e> {
@@ -34,16 +59,21 @@ struct Rewriter<'a, 'e> {
     changed: Vec<Block>,
     /// For the last value found live into a block, what stands for it there once that is known.
     live_in: SecondaryMap<Block, Option<(Value, Option<Value>)>>,
+    pad_params: SecondaryMap<Block, SmallVec<[u8; 8]>>,
 }
 
 pub(super) fn apply(
     editor: &mut Editor<'_>,
     flow: &Flow<'_>,
-    spills: &[Spill],
-    bytes: u32,
+    spills: &Spills,
     report: &mut Report<'_>,
-) -> Result<(), Fault> {
-    let slot = (bytes > 0).then(|| editor.new_slot(bytes, 4));
+) -> Result<CommonReloads, Fault> {
+    let slot = (spills.bytes > 0).then(|| editor.new_slot(spills.bytes, 4));
+    for (offset, _) in &spills.common {
+        report.note("spill", || {
+            format!("the dispatch reloads offset {offset} of the spill slot for all pads")
+        });
+    }
     let mut rewriter = Rewriter {
         editor,
         flow,
@@ -52,19 +82,17 @@ pub(super) fn apply(
         new_args: FxHashMap::default(),
         changed: Vec::new(),
         live_in: SecondaryMap::new(),
+        pad_params: SecondaryMap::new(),
     };
-    for spill in spills {
+    for spill in &spills.values {
         let Spill {
             value, needed_by, ..
         } = *spill;
-        let caller = flow
-            .predecessors(needed_by)
-            .next()
-            .expect("a pad has a call");
         if let Home::Slot { offset, store } = spill.home {
             let block = rewriter.store(spill, offset, store);
             report.stats.values_spilled += 1;
             report.note("spill", || {
+                let caller = flow.predecessors(needed_by).next().expect("a pad has a call");
                 format!(
                     "{value} is spilled in {block}: a handler of the call that ends {caller} leads to a use of it"
                 )
@@ -84,7 +112,11 @@ pub(super) fn apply(
         rewriter.reload_in_pads(spill)?;
     }
     rewriter.rewrite_blocks();
-    Ok(())
+    Ok(CommonReloads {
+        slot,
+        places: spills.common.clone(),
+        params: rewriter.pad_params,
+    })
 }
 
 impl Rewriter<'_, '_> {
@@ -174,7 +206,12 @@ impl Rewriter<'_, '_> {
                 .take_while(|_| !flow.is_pad(block))
                 .reduce(|a, b| a.filter(|_| a == b))
                 .flatten();
-            let current = if flow.is_pad(block) {
+            let current = if let Some(place) = spill.common.filter(|_| flow.is_pad(block)) {
+                // The back end drops the parameter. It gives the proof a name for this one value.
+                self.pad_params[block].push(place as u8);
+                let dfg = &mut self.editor.pos.func.dfg;
+                dfg.append_block_param(block, dfg.value_type(value))
+            } else if flow.is_pad(block) {
                 self.editor.goto_top(block);
                 self.fetch(value, spill.home)
             } else if let Some(agreed) = agreed {

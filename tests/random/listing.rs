@@ -39,7 +39,8 @@ pub fn lower(case: &Case) -> Result<Vec<Lowered>> {
                 .find(|(_, data)| data.key.is_some())
                 .map(|(slot, _)| slot),
             spills: added()
-                .find(|(_, data)| data.align_shift == 4)
+                .filter(|(_, data)| data.align_shift == 4)
+                .last()
                 .map(|(slot, _)| slot),
             function,
         })

@@ -274,6 +274,15 @@ pub fn optimisations() -> Result<()> {
                         .is_some_and(|block| !layout.is_cold(block))
             })
         }),
+        ("a parameter with one value, removed", |f| {
+            explains(f, "is no longer a parameter")
+        }),
+        ("a reload that the dispatch makes for all pads", |f| {
+            explains(f, "the dispatch reloads")
+        }),
+        ("a funnel for many handlers", |f| {
+            explains(f, "through memory")
+        }),
         ("more spills than there are registers", |f| {
             f.listing.stats.values_spilled > 32
         }),

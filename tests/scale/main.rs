@@ -8,6 +8,7 @@
 //! ```
 
 mod builder;
+mod growth;
 mod shapes;
 
 use std::env;
@@ -31,7 +32,7 @@ const CHILD: &str = "SJLJ_SCALE_CHILD";
 
 fn main() -> Result<ExitCode> {
     let percent = env::var("SJLJ_SCALE_PERCENT").map_or(Ok(100), |text| text.parse())?;
-    let mut trials = Vec::new();
+    let mut trials = growth::trials();
     for shape in SHAPES {
         let size = shape.size * percent / 100;
         for (model_name, model) in [

@@ -1,6 +1,6 @@
 //! Programs that are very large in one dimension, with their answers worked out by arithmetic.
 
-use cranelift_sjlj::codegen::ir::{Function, InstBuilder, Value};
+use cranelift_sjlj::codegen::ir::{BlockArg, Function, InstBuilder, JumpTableData, Value, types};
 
 use crate::builder::{Builder, EXN0, function, step};
 
@@ -34,7 +34,9 @@ const CALL_SITES: u64 = if cfg!(debug_assertions) {
 pub const SHAPES: &[Shape] = shapes![
     call_sites_in_one_try: CALL_SITES,
     call_sites_with_own_handlers: CALL_SITES,
-    call_sites_with_own_arguments: CALL_SITES / 5,
+    call_sites_with_own_arguments: CALL_SITES,
+    interpreter: CALL_SITES / 5,
+    unchanged_values_through_joins: 1_000,
     nested_catches: 1_000,
     nested_finally_blocks: 1_000,
     dense_tags: 10_000,
@@ -76,8 +78,7 @@ fn call_sites_in_one_try(size: u64) -> Program {
     })
 }
 
-/// One handler, which receives the running count from every call. Cranelift's register allocator
-/// is quadratic in the number of values that meet in one block parameter, so this one is smaller.
+/// One handler, which receives the running count from every call.
 fn call_sites_with_own_arguments(size: u64) -> Program {
     let answer = |limit| if limit < size { 2 * limit } else { size };
     stepping(size, answer, |b, limit| {
@@ -98,7 +99,7 @@ fn call_sites_with_own_arguments(size: u64) -> Program {
 }
 
 /// A row of small tries. Each handler skips three counts and rejoins the normal path.
-fn call_sites_with_own_handlers(size: u64) -> Program {
+pub fn call_sites_with_own_handlers(size: u64) -> Program {
     let answer = |limit| if limit < size { size + 3 } else { size };
     stepping(size, answer, |b, limit| {
         let mut count = b.constant(0);
@@ -112,6 +113,99 @@ fn call_sites_with_own_handlers(size: u64) -> Program {
             count = b.enter(join)[0];
         }
         b.ret(count);
+    })
+}
+
+/// A loop that runs each opcode once. Each has a try, whose handler adds one of eight outer values
+/// to the total and rejoins the loop.
+pub fn interpreter(size: u64) -> Program {
+    let answer = |limit| {
+        let unharmed = size * (size + 1) / 2;
+        if limit < size {
+            unharmed - (limit + 1) + 101 + limit % 8
+        } else {
+            unharmed
+        }
+    };
+    stepping(size, answer, |b, limit| {
+        let outer = results_of_calls(b, 100, 8);
+        let (head, done, zero) = (b.block(2), b.block(0), b.constant(0));
+        b.at.ins().jump(head, &[zero.into(), zero.into()]);
+        let [counter, total] = b.enter(head)[..] else {
+            unreachable!("it has two parameters")
+        };
+        let next = b.at.ins().iadd_imm_u(counter, 1);
+        let opcodes = Vec::from_iter((0..size).map(|_| b.block(0)));
+        let dfg = &mut b.at.func.dfg;
+        let edges = Vec::from_iter(opcodes.iter().map(|&block| dfg.block_call(block, &[])));
+        let table = JumpTableData::new(dfg.block_call(done, &[]), &edges);
+        let table = b.at.func.create_jump_table(table);
+        let index = b.at.ins().ireduce(types::I32, counter);
+        b.at.ins().br_table(index, table);
+
+        let go_on = |b: &mut Builder, term| {
+            let total = b.at.ins().iadd(total, term);
+            b.at.ins().jump(head, &[next.into(), total.into()]);
+        };
+        for (opcode, &value) in opcodes.into_iter().zip(outer.iter().cycle()) {
+            b.enter(opcode);
+            let handler = b.block(0);
+            let result = b.call("step", &[counter, limit], &[(None, handler, vec![])]);
+            go_on(b, result);
+            b.enter(handler);
+            go_on(b, value);
+        }
+        b.enter(done);
+        b.ret(total);
+    })
+}
+
+/// The `count` numbers after `start`, which the optimiser cannot know.
+fn results_of_calls(b: &mut Builder, start: u64, count: u64) -> Vec<Value> {
+    let (start, never) = (b.constant(start), b.constant(u64::MAX));
+    let next = |last: &mut Value, _| {
+        *last = b.call("step", &[*last, never], &[]);
+        Some(*last)
+    };
+    Vec::from_iter((0..count).scan(start, next))
+}
+
+fn unchanged_values_through_joins(size: u64) -> Program {
+    row_of_tries(size, true)
+}
+
+/// A row of tries after which 30 values are summed. They are parameters of a block with two
+/// predecessors, and if `passes_them_on`, of every join.
+pub fn row_of_tries(size: u64, passes_them_on: bool) -> Program {
+    const VALUES: u64 = 30;
+    let answer = |limit| {
+        let count = if limit < size { size + 3 } else { size };
+        let first = if limit == 0 { 100 } else { 0 };
+        count + VALUES * first + VALUES * (VALUES + 1) / 2
+    };
+    let as_args = |values: &[Value]| Vec::from_iter(values.iter().copied().map(BlockArg::Value));
+    stepping(size, answer, |b, limit| {
+        let [some, others] = [0, 100].map(|first| as_args(&results_of_calls(b, first, VALUES)));
+        let start = b.block(VALUES as usize);
+        b.at.ins().brif(limit, start, &some, start, &others);
+        let mut values = b.enter(start);
+        let mut count = b.constant(0);
+        for _ in 0..size {
+            let passed = if passes_them_on { &values[..] } else { &[] };
+            let (handler, join) = (b.block(0), b.block(1 + passed.len()));
+            let next = b.call("step", &[count, limit], &[(None, handler, vec![])]);
+            b.at.ins().jump(join, &as_args(&[&[next], passed].concat()));
+            b.enter(handler);
+            let next = b.at.ins().iadd_imm_u(count, 4);
+            b.at.ins().jump(join, &as_args(&[&[next], passed].concat()));
+            let params = b.enter(join);
+            count = params[0];
+            if passes_them_on {
+                values = params[1..].to_vec();
+            }
+        }
+        let sum = (values.into_iter()).fold(count, |sum, value| b.at.ins().iadd(sum, value));
+        b.ret(sum);
     })
 }
 
@@ -220,12 +314,7 @@ fn live_across(size: u64, tries: u64) -> Program {
         }
     };
     stepping(tries, answer, |b, limit| {
-        let (zero, never) = (b.constant(0), b.constant(u64::MAX));
-        let next = |count: &mut Value, _| {
-            *count = b.call("step", &[*count, never], &[]);
-            Some(*count)
-        };
-        let values = Vec::from_iter((0..size).scan(zero, next));
+        let (zero, values) = (b.constant(0), results_of_calls(b, 0, size));
         let handlers = Vec::from_iter((0..tries).map(|_| b.block(1)));
         let protected =
             |count, &handler| b.call("step", &[count, limit], &[(None, handler, vec![EXN0])]);

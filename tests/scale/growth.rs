@@ -1,0 +1,188 @@
+//! Bounds on what the shapes cost, in counts that are the same on every machine.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+
+use anyhow::{Result, ensure};
+use cranelift_sjlj::codegen::entity::SecondaryMap;
+use cranelift_sjlj::codegen::ir::{Block, Function};
+use cranelift_sjlj::codegen::{Context, settings, settings::Configurable};
+use cranelift_sjlj::{Compiler, Config, Stats};
+use libtest_mimic::Trial;
+
+use crate::shapes::{self, Program, SHAPES, Shape};
+
+/// Both are past the sizes at which the lowering changes its ways.
+const SMALL: u64 = 300;
+const LARGE: u64 = 4 * SMALL;
+
+pub fn trials() -> Vec<Trial> {
+    let linear = SHAPES.iter().map(|shape| {
+        Trial::test(format!("growth::{}", shape.name), move || {
+            Ok(grows_with_its_input(shape)?)
+        })
+    });
+    let others: [(&str, fn() -> Result<()>); 3] = [
+        (
+            "unchanged_values_cost_nothing",
+            unchanged_values_cost_nothing,
+        ),
+        (
+            "few_handlers_meet_in_a_parameter",
+            few_handlers_meet_in_a_parameter,
+        ),
+        ("pads_share_their_reloads", pads_share_their_reloads),
+    ];
+    let others =
+        others.map(|(name, test)| Trial::test(format!("growth::{name}"), move || Ok(test()?)));
+    linear.chain(others).collect()
+}
+
+/// A program's first function, compiled.
+struct Output {
+    /// The IR that the back end got.
+    function: Function,
+    code: Vec<u8>,
+    stats: Stats,
+    /// By this crate and Cranelift together.
+    bytes_allocated: usize,
+}
+
+fn compile(mut program: Program) -> Result<Output> {
+    let mut flags = settings::builder();
+    flags.set("opt_level", "speed")?;
+    flags.set("enable_verifier", "false")?;
+    let isa = cranelift_native::builder().map_err(anyhow::Error::msg)?;
+    let compiler = Compiler::new(
+        &*isa.finish(settings::Flags::new(flags))?,
+        Config::default(),
+    )?;
+    let mut context = Context::for_function(program.functions.swap_remove(0));
+    let before = ALLOCATED.get();
+    let stats = compiler.compile(&mut context)?.stats;
+    Ok(Output {
+        bytes_allocated: ALLOCATED.get() - before,
+        code: context
+            .compiled_code()
+            .expect("it is compiled")
+            .code_buffer()
+            .to_vec(),
+        function: context.func,
+        stats,
+    })
+}
+
+/// Instructions, operands and edges.
+fn size_of_ir(function: &Function) -> usize {
+    let (dfg, layout) = (&function.dfg, &function.layout);
+    let insts = layout.blocks().flat_map(|block| layout.block_insts(block));
+    let edges = |inst| dfg.insts[inst].branch_destination(&dfg.jump_tables, &dfg.exception_tables);
+    insts
+        .map(|inst| 1 + dfg.inst_values(inst).count() + edges(inst).len())
+        .sum()
+}
+
+fn grows_with_its_input(shape: &Shape) -> Result<()> {
+    let counts = |size| {
+        let program = (shape.build)(size);
+        let input = size_of_ir(&program.functions[0]);
+        let output = compile(program)?;
+        let counts = [
+            size_of_ir(&output.function),
+            output.code.len(),
+            output.bytes_allocated,
+        ];
+        anyhow::Ok(counts.map(|count| count as f64 / input as f64))
+    };
+    // Longer offsets make code a little larger, and a vector may be half empty.
+    let limits = [("IR", 1.1), ("code", 1.25), ("allocation", 2.0)];
+    for ((name, limit), (small, large)) in limits
+        .into_iter()
+        .zip(counts(SMALL)?.into_iter().zip(counts(LARGE)?))
+    {
+        ensure!(
+            large <= limit * small,
+            "{name} for each unit of input grows from {small:.1} to {large:.1}"
+        );
+    }
+    Ok(())
+}
+
+fn unchanged_values_cost_nothing() -> Result<()> {
+    let with = compile(shapes::row_of_tries(50, true))?;
+    let without = compile(shapes::row_of_tries(50, false))?;
+    ensure!(
+        with.stats == without.stats,
+        "{}against\n{}",
+        with.stats,
+        without.stats
+    );
+    ensure!(with.code == without.code, "the code differs");
+    Ok(())
+}
+
+/// The register allocator's time is quadratic in this number, and no count shows that directly.
+fn few_handlers_meet_in_a_parameter() -> Result<()> {
+    let function = compile(shapes::interpreter(SMALL))?.function;
+    let (dfg, layout) = (&function.dfg, &function.layout);
+    let mut edges = SecondaryMap::<Block, u32>::new();
+    for block in layout.blocks().filter(|&block| layout.is_cold(block)) {
+        for next in function.block_successors(block) {
+            edges[next] += u32::from(dfg.num_block_params(next) > 0);
+        }
+    }
+    let most = edges.values().max();
+    ensure!(
+        matches!(most, Some(1..=8)),
+        "{most:?} cold edges pass arguments to one block"
+    );
+    Ok(())
+}
+
+/// A handler that rejoins the normal path needs two values back, which costs it no load.
+fn pads_share_their_reloads() -> Result<()> {
+    let loads = |size| {
+        let function = compile(shapes::call_sites_with_own_handlers(size))?.function;
+        let (dfg, layout) = (&function.dfg, &function.layout);
+        let insts = (layout.blocks().filter(|&block| layout.is_cold(block)))
+            .flat_map(|block| layout.block_insts(block));
+        anyhow::Ok(
+            insts
+                .filter(|&inst| dfg.insts[inst].opcode().can_load())
+                .count(),
+        )
+    };
+    let (few, many) = (loads(20)?, loads(200)?);
+    ensure!(
+        few == many,
+        "cold code has {few} loads for 20 tries, and {many} for 200"
+    );
+    Ok(())
+}
+
+thread_local!(static ALLOCATED: Cell<usize> = const { Cell::new(0) });
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+struct Counting;
+
+// SAFETY: every request goes unchanged to the system allocator.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATED.set(ALLOCATED.get() + layout.size());
+        // SAFETY: the caller's contract.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        // SAFETY: the caller's contract.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+
+    unsafe fn realloc(&self, pointer: *mut u8, layout: Layout, size: usize) -> *mut u8 {
+        ALLOCATED.set(ALLOCATED.get() + size);
+        // SAFETY: the caller's contract.
+        unsafe { System.realloc(pointer, layout, size) }
+    }
+}
