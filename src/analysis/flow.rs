@@ -7,6 +7,8 @@ use cranelift_codegen::entity::{EntityRef, EntitySet, SecondaryMap};
 use cranelift_codegen::flowgraph::ControlFlowGraph;
 use cranelift_codegen::ir::{Block, Function};
 
+pub(crate) type Predecessors<'a> = std::iter::Copied<std::slice::Iter<'a, Block>>;
+
 pub(crate) struct Flow<'a> {
     pub(crate) cfg: &'a ControlFlowGraph,
     pub(crate) domtree: &'a DominatorTree,
@@ -16,6 +18,9 @@ pub(crate) struct Flow<'a> {
     /// Each block's position in reverse postorder.
     pub(crate) order: SecondaryMap<Block, u32>,
     pad_numbers: SecondaryMap<Block, Option<u32>>,
+    /// Each block's part of `sources`. Cranelift's own lists are trees, and slow to go through.
+    predecessors: SecondaryMap<Block, (u32, u32)>,
+    sources: Vec<Block>,
     /// The indices of the blocks that hold matching code.
     matching: Range<usize>,
     after_landing: EntitySet<Block>,
@@ -34,9 +39,14 @@ impl<'a> Flow<'a> {
             .layout
             .entry_block()
             .expect("a function with calls has blocks");
-        let mut order = SecondaryMap::new();
+        let mut order = SecondaryMap::with_capacity(func.dfg.num_blocks());
+        let mut predecessors = SecondaryMap::with_capacity(func.dfg.num_blocks());
+        let mut sources = Vec::new();
         for (position, &block) in (0..).zip(domtree.cfg_rpo()) {
             order[block] = position;
+            let start = sources.len() as u32;
+            sources.extend(cfg.pred_iter(block).map(|edge| edge.block));
+            predecessors[block] = (start, sources.len() as u32);
         }
         let mut pad_numbers = SecondaryMap::<Block, Option<u32>>::new();
         for (number, &pad) in (0..).zip(&pads) {
@@ -54,6 +64,8 @@ impl<'a> Flow<'a> {
             pads,
             order,
             pad_numbers,
+            predecessors,
+            sources,
             matching,
             after_landing,
             normal,
@@ -64,8 +76,9 @@ impl<'a> Flow<'a> {
         self.domtree.cfg_rpo().copied()
     }
 
-    pub(crate) fn predecessors(&self, block: Block) -> impl Iterator<Item = Block> {
-        self.cfg.pred_iter(block).map(|edge| edge.block)
+    pub(crate) fn predecessors(&self, block: Block) -> Predecessors<'_> {
+        let (start, end) = self.predecessors[block];
+        self.sources[start as usize..end as usize].iter().copied()
     }
 
     pub(crate) fn pad_number(&self, block: Block) -> Option<u32> {

@@ -37,14 +37,13 @@ use std::collections::binary_heap::{BinaryHeap, PeekMut};
 
 use cranelift_codegen::FxHashMap;
 use cranelift_codegen::entity::SecondaryMap;
-use cranelift_codegen::flowgraph::{BlockPredecessor, PredIter};
 use cranelift_codegen::ir::{
     Block, Function, Inst, InstructionData, Opcode, Type, Value, ValueDef,
 };
 use cranelift_codegen::loop_analysis::LoopAnalysis;
 use smallvec::SmallVec;
 
-use super::flow::Flow;
+use super::flow::{Flow, Predecessors};
 use crate::cranelift::preserved_registers;
 use crate::plan::Plan;
 
@@ -61,6 +60,9 @@ const MOST_KIN: usize = 4;
 const MOST_COMMON: usize = 32;
 /// A common place saves more loads than this, and at least one for every so many pads.
 const FEW_LOADS: usize = 4;
+/// A common load ties the registers of all its handlers together, which can cost the normal path a
+/// move. With a protected call in a loop, it takes more pads than this to be worth that.
+const FEW_PADS_IN_A_LOOP: usize = 64;
 
 /// When a value is stored.
 #[derive(Clone, Copy)]
@@ -151,7 +153,7 @@ pub(crate) fn plan_spills(
         spills.push(spill);
     }
     let bytes = assign_offsets(lives, &mut spills);
-    let common = choose_common(func, flow, &mut spills);
+    let common = choose_common(func, flow, loops, &mut spills);
     Spills {
         values: spills,
         bytes,
@@ -164,14 +166,14 @@ fn arguments(func: &Function, flow: &Flow<'_>, value: Value) -> SmallVec<[Value;
     let ValueDef::Param(block, index) = func.dfg.value_def(value) else {
         return SmallVec::new();
     };
-    let argument = |edge: BlockPredecessor| match func.dfg.insts[edge.inst] {
+    let argument = |from| match func.dfg.insts[func.layout.last_inst(from)?] {
         InstructionData::Jump { destination, .. } => {
             let mut args = destination.args(&func.dfg.value_lists);
             args.nth(index)?.as_value()
         }
         _ => None,
     };
-    let edges = flow.cfg.pred_iter(block).take(MOST_KIN);
+    let edges = flow.predecessors(block).take(MOST_KIN);
     edges.filter_map(argument).collect()
 }
 
@@ -190,13 +192,13 @@ fn defining_block(func: &Function, value: Value) -> Option<Block> {
 fn uses_after_landing(func: &Function, flow: &Flow<'_>) -> Vec<(Value, Block)> {
     let mut uses = Vec::new();
     for block in flow.blocks().filter(|&block| flow.is_after_landing(block)) {
-        let values = func
-            .layout
-            .block_insts(block)
-            .flat_map(|inst| func.dfg.inst_values(inst));
-        let foreign =
-            values.filter(|&value| defining_block(func, value).is_some_and(|home| home != block));
-        uses.extend(foreign.map(|value| (value, block)));
+        for inst in func.layout.block_insts(block) {
+            func.dfg.inst_values(inst).for_each(|value| {
+                if defining_block(func, value).is_some_and(|home| home != block) {
+                    uses.push((value, block));
+                }
+            });
+        }
     }
     uses.sort_unstable();
     uses.dedup();
@@ -221,7 +223,7 @@ struct Planner<'a> {
     /// How many of each survive a call.
     preserved_registers: [u8; 2],
     /// The edges still to follow from each block on the walk's path.
-    path: Vec<PredIter<'a>>,
+    path: Vec<Predecessors<'a>>,
     /// Blocks that no landing reaches, which only matter once a pad is found.
     postponed: Vec<Block>,
 }
@@ -336,7 +338,7 @@ impl Planner<'_> {
         self.postponed.clear();
         loop {
             let block = if let Some(edges) = self.path.last_mut() {
-                let Some(BlockPredecessor { block: from, .. }) = edges.next() else {
+                let Some(from) = edges.next() else {
                     self.path.pop();
                     continue;
                 };
@@ -363,7 +365,7 @@ impl Planner<'_> {
             };
             last = last.max(flow.order[block]);
             pads.extend(flow.is_pad(block).then_some(block));
-            self.path.push(flow.cfg.pred_iter(block));
+            self.path.push(flow.predecessors(block));
         }
         Range {
             pads,
@@ -453,8 +455,15 @@ fn assign_offsets(mut lives: Vec<Life>, spills: &mut [Spill]) -> u32 {
 
 /// Finds the common places. A handler that starts at one pad and makes no call then gets their
 /// values from that pad, instead of fetching them.
-fn choose_common(func: &Function, flow: &Flow<'_>, spills: &mut [Spill]) -> Vec<(u32, Type)> {
-    if flow.pads.len() <= FEW_LOADS {
+fn choose_common(
+    func: &Function,
+    flow: &Flow<'_>,
+    loops: &LoopAnalysis,
+    spills: &mut [Spill],
+) -> Vec<(u32, Type)> {
+    let in_loop = |&pad: &Block| loops.innermost_loop(flow.dominator(pad)).is_some();
+    let pads = flow.pads.len();
+    if pads <= FEW_LOADS || (pads <= FEW_PADS_IN_A_LOOP && flow.pads.iter().any(in_loop)) {
         return Vec::new();
     }
     let mut follows_pad = SecondaryMap::<Block, bool>::new();
@@ -483,7 +492,7 @@ fn choose_common(func: &Function, flow: &Flow<'_>, spills: &mut [Spill]) -> Vec<
         *loads.entry(place).or_default() += spill.reloads + fetches.count();
     }
     let mut loads = Vec::from_iter(loads);
-    loads.retain(|&(_, count)| count > FEW_LOADS && count * FEW_LOADS >= flow.pads.len());
+    loads.retain(|&(_, count)| count > FEW_LOADS && count * FEW_LOADS >= pads);
     loads.sort_unstable_by_key(|&((offset, ty), count)| (Reverse(count), offset, ty.index()));
     let common = Vec::from_iter(loads.iter().take(MOST_COMMON).map(|&(place, _)| place));
 

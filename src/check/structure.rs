@@ -182,11 +182,9 @@ impl Checker<'_> {
         let mut uses = Vec::new();
         while let Some(block) = work.pop() {
             for inst in layout.block_insts(block) {
-                uses.extend(
-                    dfg.inst_values(inst)
-                        .filter(|&value| home(value) != Some(block))
-                        .map(|value| (value, block, inst)),
-                );
+                dfg.inst_values(inst)
+                    .filter(|&value| home(value) != Some(block))
+                    .for_each(|value| uses.push((value, block, inst)));
             }
             for next in self.func.block_successors(block) {
                 edges.push((next, block));
@@ -238,6 +236,10 @@ impl Checker<'_> {
     /// Whether an instruction puts the context on the chain, or takes it off.
     fn changes_link(&self, inst: Inst) -> Option<bool> {
         match self.func.dfg.insts[inst] {
+            // The chain's head is not there.
+            InstructionData::Store {
+                args: [_, address], ..
+            } if self.is_context_address(address) => None,
             InstructionData::Store {
                 args: [value, _], ..
             } if self.is_context_address(value) => Some(true),

@@ -2,10 +2,9 @@
 //! the original. All edits are collected first and made in one pass, so an instruction with
 //! thousands of operands is rewritten once.
 
-use cranelift_codegen::FxHashMap;
 use cranelift_codegen::cursor::Cursor;
 use cranelift_codegen::entity::SecondaryMap;
-use cranelift_codegen::ir::{Block, BlockArg, StackSlot, Type, Value, ValueDef};
+use cranelift_codegen::ir::{Block, BlockArg, Inst, StackSlot, Type, Value, ValueDef};
 use smallvec::SmallVec;
 
 use crate::analysis::{Flow, Home, Spill, Spills, StorePoint};
@@ -32,6 +31,10 @@ pub(super) struct CommonReloads {
 }
 
 impl CommonReloads {
+    pub(super) fn is_empty(&self) -> bool {
+        self.places.is_empty()
+    }
+
     /// Loads the places at the cursor. The result gives the arguments for a pad.
     pub(super) fn load(&self, editor: &mut Editor<'_>) -> impl Fn(Block) -> Arguments + use<'_> {
         let load = |&(offset, ty): &(u32, Type)| {
@@ -48,15 +51,43 @@ impl CommonReloads {
     }
 }
 
+/// A list for each block, all in one vector.
+struct PerBlock<T> {
+    /// Each with the index of the same block's item before it.
+    items: Vec<(T, Option<u32>)>,
+    latest: SecondaryMap<Block, Option<u32>>,
+}
+
+impl<T: Copy> PerBlock<T> {
+    fn new(blocks: usize) -> Self {
+        Self {
+            items: Vec::new(),
+            latest: SecondaryMap::with_capacity(blocks),
+        }
+    }
+
+    fn push(&mut self, block: Block, item: T) {
+        let earlier = self.latest[block].replace(self.items.len() as u32);
+        self.items.push((item, earlier));
+    }
+
+    /// The blocks that have items, each with its own from the latest back.
+    fn iter(&self) -> impl Iterator<Item = (Block, impl Iterator<Item = T>)> {
+        let at = |index: u32| self.items[index as usize];
+        self.latest.iter().filter_map(move |(block, &latest)| {
+            let items = std::iter::successors(Some(at(latest?)), move |last| last.1.map(at));
+            Some((block, items.map(|(item, _)| item)))
+        })
+    }
+}
+
 struct Rewriter<'a, 'e> {
     editor: &'a mut Editor<'e>,
     flow: &'a Flow<'a>,
     slot: Option<StackSlot>,
-    replacements: FxHashMap<(Block, Value), Replacement>,
-    /// The arguments to add to the edges from one block to another.
-    new_args: FxHashMap<(Block, Block), SmallVec<[Value; 2]>>,
-    /// Blocks that have a replacement or a new argument.
-    changed: Vec<Block>,
+    replacements: PerBlock<(Value, Replacement)>,
+    /// The arguments to add to a block's edges, each with the edges' target.
+    new_args: PerBlock<(Block, Value)>,
     /// For the last value found live into a block, what stands for it there once that is known.
     live_in: SecondaryMap<Block, Option<(Value, Option<Value>)>>,
     pad_params: SecondaryMap<Block, SmallVec<[u8; 8]>>,
@@ -74,14 +105,14 @@ pub(super) fn apply(
             format!("the dispatch reloads offset {offset} of the spill slot for all pads")
         });
     }
+    let blocks = editor.pos.func.dfg.num_blocks();
     let mut rewriter = Rewriter {
         editor,
         flow,
         slot,
-        replacements: FxHashMap::default(),
-        new_args: FxHashMap::default(),
-        changed: Vec::new(),
-        live_in: SecondaryMap::new(),
+        replacements: PerBlock::new(blocks),
+        new_args: PerBlock::new(blocks),
+        live_in: SecondaryMap::with_capacity(blocks),
         pad_params: SecondaryMap::new(),
     };
     for spill in &spills.values {
@@ -102,16 +133,13 @@ pub(super) fn apply(
                 format!("{value} is a constant, rebuilt after a landing")
             });
         }
-        rewriter.changed.extend(&spill.fetching_uses);
-        rewriter.replacements.extend(
-            spill
-                .fetching_uses
-                .iter()
-                .map(|&block| ((block, value), Replacement::Fetch(spill.home))),
-        );
+        for &block in &spill.fetching_uses {
+            (rewriter.replacements).push(block, (value, Replacement::Fetch(spill.home)));
+        }
         rewriter.reload_in_pads(spill)?;
     }
-    rewriter.rewrite_blocks();
+    rewriter.replace_uses();
+    rewriter.add_arguments();
     Ok(CommonReloads {
         slot,
         places: spills.common.clone(),
@@ -235,9 +263,7 @@ impl Rewriter<'_, '_> {
             let current = self
                 .live_out(block, value)
                 .expect("every live block has been visited");
-            self.replacements
-                .insert((block, value), Replacement::Value(current));
-            self.changed.push(block);
+            (self.replacements).push(block, (value, Replacement::Value(current)));
         }
         for (from, join) in joins
             .into_iter()
@@ -246,54 +272,71 @@ impl Rewriter<'_, '_> {
             let arg = self
                 .live_out(from, value)
                 .expect("every live block has been visited");
-            self.new_args.entry((from, join)).or_default().push(arg);
-            self.changed.push(from);
+            self.new_args.push(from, (join, arg));
         }
         Ok(())
     }
 
-    fn rewrite_blocks(&mut self) {
-        let mut blocks = std::mem::take(&mut self.changed);
-        blocks.sort_unstable();
-        blocks.dedup();
+    fn replace_uses(&mut self) {
+        let replacements = std::mem::replace(&mut self.replacements, PerBlock::new(0));
+        let values = self.editor.pos.func.dfg.num_values();
+        // For each value, the last block that replaces it, and its last fetch with the user of that.
+        let mut current =
+            SecondaryMap::<Value, Option<(Block, Replacement)>>::with_capacity(values);
+        let mut fetched = SecondaryMap::<Value, Option<(Inst, Value)>>::new();
         let mut operands = Vec::new();
-        let mut fetched = FxHashMap::default();
-        for block in blocks {
+        for (block, replacements) in replacements.iter() {
+            replacements.for_each(|(value, with)| current[value] = Some((block, with)));
             let mut next = self.editor.pos.func.layout.first_inst(block);
             while let Some(inst) = next {
                 next = self.editor.pos.func.layout.next_inst(inst);
                 operands.clear();
-                operands.extend(self.editor.pos.func.dfg.inst_values(inst));
-                if !operands
-                    .iter()
-                    .any(|&operand| self.replacements.contains_key(&(block, operand)))
-                {
-                    continue;
+                let uses = self.editor.pos.func.dfg.inst_values(inst);
+                uses.for_each(|operand| operands.push(operand));
+                let mut is_changed = false;
+                for operand in &mut operands {
+                    let original = *operand;
+                    *operand = match (current[original], fetched[original]) {
+                        (Some((place, _)), _) if place != block => continue,
+                        (None, _) => continue,
+                        (Some((_, Replacement::Value(value))), _) => value,
+                        (_, Some((user, value))) if user == inst => value,
+                        (Some((_, Replacement::Fetch(home))), _) => {
+                            self.editor.goto(inst);
+                            let value = self.fetch(original, home);
+                            fetched[original] = Some((inst, value));
+                            value
+                        }
+                    };
+                    is_changed = true;
                 }
-                self.editor.goto(inst);
-                fetched.clear();
-                for &operand in &operands {
-                    if let Some(&replacement) = self.replacements.get(&(block, operand)) {
-                        fetched.entry(operand).or_insert_with(|| match replacement {
-                            Replacement::Value(value) => value,
-                            Replacement::Fetch(home) => self.fetch(operand, home),
-                        });
-                    }
+                if is_changed {
+                    let dfg = &mut self.editor.pos.func.dfg;
+                    dfg.overwrite_inst_values(inst, operands.iter().copied());
                 }
-                self.editor.pos.func.dfg.map_inst_values(inst, |operand| {
-                    fetched.get(&operand).copied().unwrap_or(operand)
-                });
             }
+        }
+    }
 
+    fn add_arguments(&mut self) {
+        let mut args = Vec::new();
+        for (block, latest_first) in self.new_args.iter() {
+            args.clear();
+            args.extend(latest_first);
+            args.reverse();
+            args.sort_by_key(|&(target, _)| target);
             let branch = self.editor.terminator(block);
             let dfg = &mut self.editor.pos.func.stencil.dfg;
             for edge in dfg.insts[branch]
                 .branch_destination_mut(&mut dfg.jump_tables, &mut dfg.exception_tables)
             {
-                if let Some(args) = self.new_args.get(&(block, edge.block(&dfg.value_lists))) {
+                let target = edge.block(&dfg.value_lists);
+                let from = args.partition_point(|&(other, _)| other < target);
+                let own = &args[from..args.partition_point(|&(other, _)| other <= target)];
+                if !own.is_empty() {
                     // The optimiser lets removed instructions share lists with live ones.
                     *edge = edge.deep_clone(&mut dfg.value_lists);
-                    edge.extend(args.iter().copied(), &mut dfg.value_lists);
+                    edge.extend(own.iter().map(|&(_, arg)| arg), &mut dfg.value_lists);
                 }
             }
         }

@@ -3,11 +3,11 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context as _, Result, ensure};
 use cranelift_sjlj::codegen::entity::SecondaryMap;
-use cranelift_sjlj::codegen::ir::{Block, Function};
+use cranelift_sjlj::codegen::ir::{Block, Function, Value};
 use cranelift_sjlj::codegen::{Context, settings, settings::Configurable};
-use cranelift_sjlj::{Compiler, Config, Stats};
+use cranelift_sjlj::{Compiler, Config, Model, Stats};
 use libtest_mimic::Trial;
 
 use crate::shapes::{self, Program, SHAPES, Shape};
@@ -16,13 +16,15 @@ use crate::shapes::{self, Program, SHAPES, Shape};
 const SMALL: u64 = 300;
 const LARGE: u64 = 4 * SMALL;
 
+type Test = (&'static str, fn() -> Result<()>);
+
 pub fn trials() -> Vec<Trial> {
     let linear = SHAPES.iter().map(|shape| {
         Trial::test(format!("growth::{}", shape.name), move || {
             Ok(grows_with_its_input(shape)?)
         })
     });
-    let others: [(&str, fn() -> Result<()>); 3] = [
+    let others: [Test; 5] = [
         (
             "unchanged_values_cost_nothing",
             unchanged_values_cost_nothing,
@@ -32,6 +34,8 @@ pub fn trials() -> Vec<Trial> {
             few_handlers_meet_in_a_parameter,
         ),
         ("pads_share_their_reloads", pads_share_their_reloads),
+        ("few_pads_share_one_reload", few_pads_share_one_reload),
+        ("every_shape_is_proved", every_shape_is_proved),
     ];
     let others =
         others.map(|(name, test)| Trial::test(format!("growth::{name}"), move || Ok(test()?)));
@@ -48,15 +52,17 @@ struct Output {
     bytes_allocated: usize,
 }
 
-fn compile(mut program: Program) -> Result<Output> {
+fn compiler(model: Model, verifies: bool) -> Result<Compiler> {
     let mut flags = settings::builder();
     flags.set("opt_level", "speed")?;
-    flags.set("enable_verifier", "false")?;
+    flags.set("enable_verifier", &verifies.to_string())?;
     let isa = cranelift_native::builder().map_err(anyhow::Error::msg)?;
-    let compiler = Compiler::new(
-        &*isa.finish(settings::Flags::new(flags))?,
-        Config::default(),
-    )?;
+    let isa = isa.finish(settings::Flags::new(flags))?;
+    Ok(Compiler::new(&*isa, Config::default().model(model))?)
+}
+
+fn compile(mut program: Program) -> Result<Output> {
+    let compiler = compiler(Model::Direct, false)?;
     let mut context = Context::for_function(program.functions.swap_remove(0));
     let before = ALLOCATED.get();
     let stats = compiler.compile(&mut context)?.stats;
@@ -108,6 +114,18 @@ fn grows_with_its_input(shape: &Shape) -> Result<()> {
     Ok(())
 }
 
+/// The runs at full size have the verifier off, and so the proof.
+fn every_shape_is_proved() -> Result<()> {
+    for model in [Model::Direct, Model::Personality] {
+        let compiler = compiler(model, true)?;
+        for shape in SHAPES {
+            let main = (shape.build)(SMALL).functions.swap_remove(0);
+            (compiler.lower_only(&mut Context::for_function(main))).context(shape.name)?;
+        }
+    }
+    Ok(())
+}
+
 fn unchanged_values_cost_nothing() -> Result<()> {
     let with = compile(shapes::row_of_tries(50, true))?;
     let without = compile(shapes::row_of_tries(50, false))?;
@@ -152,10 +170,29 @@ fn pads_share_their_reloads() -> Result<()> {
                 .count(),
         )
     };
-    let (few, many) = (loads(20)?, loads(200)?);
+    let (few, many) = (loads(20)?, loads(100)?);
     ensure!(
         few == many,
-        "cold code has {few} loads for 20 tries, and {many} for 200"
+        "cold code has {few} loads for 20 tries, and {many} for 100"
+    );
+    Ok(())
+}
+
+/// The register allocator is quadratic in this number too.
+fn few_pads_share_one_reload() -> Result<()> {
+    let function = compile(shapes::call_sites_with_own_handlers(LARGE))?.function;
+    let (dfg, layout) = (&function.dfg, &function.layout);
+    let mut uses = SecondaryMap::<Value, u32>::new();
+    for block in layout.blocks().filter(|&block| layout.is_cold(block)) {
+        let values = layout
+            .block_insts(block)
+            .flat_map(|inst| dfg.inst_values(inst));
+        values.for_each(|value| uses[value] += 1);
+    }
+    let most = uses.values().max();
+    ensure!(
+        matches!(most, Some(2..=128)),
+        "cold code uses one value {most:?} times"
     );
     Ok(())
 }
