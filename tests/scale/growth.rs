@@ -2,10 +2,11 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context as _, Result, ensure};
 use cranelift_sjlj::codegen::entity::SecondaryMap;
-use cranelift_sjlj::codegen::ir::{Block, Function, Value};
+use cranelift_sjlj::codegen::ir::{Function, Value};
 use cranelift_sjlj::codegen::{Context, settings, settings::Configurable};
 use cranelift_sjlj::{Compiler, Config, Model, Stats};
 use libtest_mimic::Trial;
@@ -143,16 +144,20 @@ fn unchanged_values_cost_nothing() -> Result<()> {
 fn few_handlers_meet_in_a_parameter() -> Result<()> {
     let function = compile(shapes::interpreter(SMALL))?.function;
     let (dfg, layout) = (&function.dfg, &function.layout);
-    let mut edges = SecondaryMap::<Block, u32>::new();
-    for block in layout.blocks().filter(|&block| layout.is_cold(block)) {
-        for next in function.block_successors(block) {
-            edges[next] += u32::from(dfg.num_block_params(next) > 0);
+    let mut arguments = BTreeMap::<Value, BTreeSet<Value>>::new();
+    let cold = layout.blocks().filter(|&block| layout.is_cold(block));
+    for branch in cold.filter_map(|block| layout.last_inst(block)) {
+        for edge in dfg.insts[branch].branch_destination(&dfg.jump_tables, &dfg.exception_tables) {
+            let params = dfg.block_params(edge.block(&dfg.value_lists));
+            for (&param, arg) in params.iter().zip(edge.args(&dfg.value_lists)) {
+                arguments.entry(param).or_default().extend(arg.as_value());
+            }
         }
     }
-    let most = edges.values().max();
+    let most = arguments.values().map(BTreeSet::len).max();
     ensure!(
         matches!(most, Some(1..=8)),
-        "{most:?} cold edges pass arguments to one block"
+        "cold code passes {most:?} values for one parameter"
     );
     Ok(())
 }

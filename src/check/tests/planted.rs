@@ -684,3 +684,51 @@ fn any_missing_store() {
     }
     assert!(removed > 60, "{removed}");
 }
+
+#[test]
+fn a_common_reload_of_the_other_place() {
+    let text = include_str!("../../../tests/files/lower/common-reloads.clif");
+    for correct in in_both_models(text) {
+        let [first, second] = correct.spills(Opcode::Load)[..] else {
+            panic!("only the dispatch loads:\n{}", correct.func)
+        };
+        assert_caught(&correct, "may hold what", |wrong| {
+            wrong.set_offset(first, correct.offset(second))
+        });
+    }
+}
+
+/// With this many pads the payload waits in the context, and so passes through two cells.
+#[test]
+fn the_other_word_of_the_payload_in_a_funnel() {
+    let call = |n| {
+        let table = format!("block{n}(ret0), [default: block1000(v{}, exn0)]", n - 1);
+        format!("try_call fn0(v0), sig0, {table}\nblock{n}(v{n}: i64):\n")
+    };
+    let text = format!(
+        "function %f(i64) -> i64 {{
+            sig0 = (i64) -> i64
+            fn0 = %work sig0
+        block0(v0: i64):
+            {}return v0
+        block1000(v1000: i64, v1001: i64):
+            v1002 = isub v1000, v1001
+            return v1002
+        }}",
+        String::from_iter((1..300).map(call))
+    );
+    let correct = Specimen::new(&text, Options::of(Model::Direct));
+    let stores = correct.spills(Opcode::Store);
+    let sources = stores.iter().filter_map(|&store| {
+        let dfg = &correct.func.dfg;
+        dfg.value_def(dfg.inst_args(store)[0]).inst()
+    });
+    let spill_loads = correct.spills(Opcode::Load);
+    let load = sources
+        .filter(|&inst| correct.opcode(inst) == Opcode::Load)
+        .find(|load| !spill_loads.contains(load))
+        .expect("a pad copies the payload");
+    assert_caught(&correct, "needs exn0", |wrong| {
+        wrong.set_offset(load, correct.offset(load) + 8)
+    });
+}
