@@ -224,3 +224,64 @@ impl Forest {
         self.least[from as usize]
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const VALUES: u32 = 12;
+
+    /// The values that the sources reach without passing `avoided`.
+    fn reached(graph: &Graph, avoided: Option<Value>) -> EntitySet<Value> {
+        let (mut seen, mut work) = (EntitySet::new(), graph.sources.clone());
+        while let Some(value) = work.pop() {
+            if Some(value) != avoided && seen.insert(value) {
+                let onward = graph.edges.iter().filter(|edge| edge.argument == value);
+                work.extend(onward.map(|edge| edge.param));
+            }
+        }
+        seen
+    }
+
+    #[test]
+    fn origins_are_the_outermost_dominators_in_any_graph() {
+        let mut found = 0;
+        for seed in 0..400 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let mut graph = Graph::default();
+            for _ in 0..random.u32(1..4) {
+                graph.add_source(Value::from_u32(random.u32(0..VALUES)));
+            }
+            for param in (0..VALUES).map(Value::from_u32) {
+                for _ in 0..random.u32(1..3) {
+                    graph.add_edge(Value::from_u32(random.u32(0..VALUES)), param);
+                }
+            }
+            // As in a function, only values that get something are passed on.
+            let (all, mut connected) = (reached(&graph, None), Graph::default());
+            graph.sources.iter().for_each(|&v| connected.add_source(v));
+            for edge in graph
+                .edges
+                .iter()
+                .filter(|edge| all.contains(edge.argument))
+            {
+                connected.add_edge(edge.argument, edge.param);
+            }
+
+            let dominates = |a, b| a != b && !reached(&connected, Some(a)).contains(b);
+            let is_outermost = |&a: &Value| !all.iter().any(|other| dominates(other, a));
+            let origin = |b| {
+                Some((
+                    b,
+                    all.iter().filter(is_outermost).find(|&a| dominates(a, b))?,
+                ))
+            };
+            let expected = Vec::from_iter(all.iter().filter_map(origin));
+            let mut actual = connected.origins();
+            actual.sort_unstable();
+            assert_eq!(actual, expected, "seed {seed}");
+            found += actual.len();
+        }
+        assert!(found > 400);
+    }
+}
