@@ -38,9 +38,9 @@ pub fn lower(case: &Case) -> Result<Vec<Lowered>> {
             context: added()
                 .find(|(_, data)| data.key.is_some())
                 .map(|(slot, _)| slot),
+            // The slot of the funnels comes before it.
             spills: added()
-                .filter(|(_, data)| data.align_shift == 4)
-                .last()
+                .rfind(|(_, data)| data.align_shift == 4)
                 .map(|(slot, _)| slot),
             function,
         })
