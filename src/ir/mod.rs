@@ -16,4 +16,5 @@ pub(crate) use editor::NEVER_REACHED;
 pub(crate) use editor::{Additions, Editor};
 pub(crate) use frame::Frame;
 pub(crate) use matching::{Source, Thrown};
+pub(crate) use switch::Arguments;
 pub(crate) use throws::{needs_thunk, thunk};

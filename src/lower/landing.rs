@@ -22,15 +22,22 @@
 //! spill slot, or in the two registers that carry the payload.
 
 use cranelift_codegen::cursor::Cursor;
+use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{Block, InstBuilder, SourceLoc};
 
+use super::spill::CommonReloads;
 use crate::ir::Editor;
 use crate::model::Protocol;
+
+/// No more pads than this share one load of a common place. The register allocator joins the load
+/// with all that it flows into, in time that is quadratic in their number.
+const MOST_SHARING: usize = 128;
 
 pub(super) fn write_dispatch(
     editor: &mut Editor<'_>,
     protocol: &mut dyn Protocol,
     pads: &[Block],
+    reloads: &CommonReloads,
     pads_are_linked: bool,
     has_no_action: bool,
 ) {
@@ -39,18 +46,7 @@ pub(super) fn write_dispatch(
     editor.pos.goto_bottom(dispatch);
     editor.pos.set_srcloc(SourceLoc::default());
     let no_action = protocol.receive(editor, pads, pads_are_linked, has_no_action);
-
-    // The last number that can be there needs no test.
-    let mut cases: Vec<(u32, Block)> = (0..).zip(pads.iter().copied()).collect();
-    let default = no_action
-        .or_else(|| cases.pop().map(|(_, pad)| pad))
-        .expect("there is a pad");
-    if cases.is_empty() {
-        editor.ins().jump(default, &[]);
-    } else {
-        let number = protocol.numbering(pads.len()).load(editor);
-        editor.switch(number, cases, default);
-    }
+    write_switch(editor, protocol, pads, reloads, no_action);
 
     let func = &mut editor.pos.func.stencil;
     for block in func
@@ -61,5 +57,46 @@ pub(super) fn write_dispatch(
         .chain([dispatch])
     {
         func.layout.set_cold(block);
+    }
+}
+
+/// Branches on the call-site number. No action, where it can land, has the highest.
+fn write_switch(
+    editor: &mut Editor<'_>,
+    protocol: &dyn Protocol,
+    pads: &[Block],
+    reloads: &CommonReloads,
+    no_action: Option<Block>,
+) {
+    let cases = Vec::from_iter((0..).zip(pads.iter().copied()));
+    if let ([(_, only)], None) = (&cases[..], no_action) {
+        let arguments = reloads.load(editor);
+        editor.ins().jump(*only, &arguments(*only));
+        return;
+    }
+    let number = protocol.numbering(pads.len()).load(editor);
+    let start = editor
+        .pos
+        .current_block()
+        .expect("the cursor is in a block");
+    let mut work = vec![(start, &cases[..], no_action)];
+    while let Some((block, cases, no_action)) = work.pop() {
+        editor.pos.goto_bottom(block);
+        if cases.len() > MOST_SHARING && !reloads.is_empty() {
+            let (low, high) = cases.split_at(cases.len() / 2);
+            let (low_block, high_block) = (editor.new_block(), editor.new_block());
+            let bound = i64::from(high[0].0);
+            let is_low = editor
+                .ins()
+                .icmp_imm_u(IntCC::UnsignedLessThan, number, bound);
+            editor.ins().brif(is_low, low_block, &[], high_block, &[]);
+            work.extend([(high_block, high, no_action), (low_block, low, None)]);
+            continue;
+        }
+        // The last number that can be there needs no test.
+        let mut cases = cases.to_vec();
+        let default = no_action.or_else(|| cases.pop().map(|(_, pad)| pad));
+        let arguments = reloads.load(editor);
+        editor.switch_with(number, cases, default.expect("there is a pad"), &arguments);
     }
 }
