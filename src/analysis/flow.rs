@@ -1,9 +1,13 @@
 //! The control-flow graph once each protected call has a single exceptional edge, to its pad.
 
+use std::ops::Range;
+
 use cranelift_codegen::dominator_tree::DominatorTree;
 use cranelift_codegen::entity::{EntityRef, EntitySet, SecondaryMap};
 use cranelift_codegen::flowgraph::ControlFlowGraph;
 use cranelift_codegen::ir::{Block, Function};
+
+pub(crate) type Predecessors<'a> = std::iter::Copied<std::slice::Iter<'a, Block>>;
 
 pub(crate) struct Flow<'a> {
     pub(crate) cfg: &'a ControlFlowGraph,
@@ -14,8 +18,11 @@ pub(crate) struct Flow<'a> {
     /// Each block's position in reverse postorder.
     pub(crate) order: SecondaryMap<Block, u32>,
     pad_numbers: SecondaryMap<Block, Option<u32>>,
-    /// Blocks from this index on hold matching code; those before it are the user's.
-    first_matching_block: usize,
+    /// Each block's part of `sources`. Cranelift's own lists are trees, and slow to go through.
+    predecessors: SecondaryMap<Block, (u32, u32)>,
+    sources: Vec<Block>,
+    /// The indices of the blocks that hold matching code.
+    matching: Range<usize>,
     after_landing: EntitySet<Block>,
     normal: EntitySet<Block>,
 }
@@ -26,15 +33,20 @@ impl<'a> Flow<'a> {
         cfg: &'a ControlFlowGraph,
         domtree: &'a DominatorTree,
         pads: Vec<Block>,
-        first_matching_block: usize,
+        matching: Range<usize>,
     ) -> Self {
         let entry = func
             .layout
             .entry_block()
             .expect("a function with calls has blocks");
-        let mut order = SecondaryMap::new();
+        let mut order = SecondaryMap::with_capacity(func.dfg.num_blocks());
+        let mut predecessors = SecondaryMap::with_capacity(func.dfg.num_blocks());
+        let mut sources = Vec::new();
         for (position, &block) in (0..).zip(domtree.cfg_rpo()) {
             order[block] = position;
+            let start = sources.len() as u32;
+            sources.extend(cfg.pred_iter(block).map(|edge| edge.block));
+            predecessors[block] = (start, sources.len() as u32);
         }
         let mut pad_numbers = SecondaryMap::<Block, Option<u32>>::new();
         for (number, &pad) in (0..).zip(&pads) {
@@ -52,7 +64,9 @@ impl<'a> Flow<'a> {
             pads,
             order,
             pad_numbers,
-            first_matching_block,
+            predecessors,
+            sources,
+            matching,
             after_landing,
             normal,
         }
@@ -62,8 +76,9 @@ impl<'a> Flow<'a> {
         self.domtree.cfg_rpo().copied()
     }
 
-    pub(crate) fn predecessors(&self, block: Block) -> impl Iterator<Item = Block> {
-        self.cfg.pred_iter(block).map(|edge| edge.block)
+    pub(crate) fn predecessors(&self, block: Block) -> Predecessors<'_> {
+        let (start, end) = self.predecessors[block];
+        self.sources[start as usize..end as usize].iter().copied()
     }
 
     pub(crate) fn pad_number(&self, block: Block) -> Option<u32> {
@@ -76,7 +91,7 @@ impl<'a> Flow<'a> {
 
     /// Whether the block is a pad, or lies between a pad and the user's handlers.
     pub(crate) fn is_matching(&self, block: Block) -> bool {
-        block.index() >= self.first_matching_block
+        self.matching.contains(&block.index())
     }
 
     pub(crate) fn is_after_landing(&self, block: Block) -> bool {
@@ -101,7 +116,7 @@ impl<'a> Flow<'a> {
 }
 
 /// The roots, and every block that `next` leads to from them.
-pub(super) fn closure<Next: Iterator<Item = Block>>(
+pub(crate) fn closure<Next: Iterator<Item = Block>>(
     roots: impl IntoIterator<Item = Block>,
     mut next: impl FnMut(Block) -> Next,
 ) -> EntitySet<Block> {

@@ -182,11 +182,9 @@ impl Checker<'_> {
         let mut uses = Vec::new();
         while let Some(block) = work.pop() {
             for inst in layout.block_insts(block) {
-                uses.extend(
-                    dfg.inst_values(inst)
-                        .filter(|&value| home(value) != Some(block))
-                        .map(|value| (value, block, inst)),
-                );
+                dfg.inst_values(inst)
+                    .filter(|&value| home(value) != Some(block))
+                    .for_each(|value| uses.push((value, block, inst)));
             }
             for next in self.func.block_successors(block) {
                 edges.push((next, block));

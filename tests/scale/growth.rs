@@ -1,0 +1,230 @@
+//! Bounds on what the shapes cost, in counts that are the same on every machine.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Context as _, Result, ensure};
+use cranelift_sjlj::codegen::entity::SecondaryMap;
+use cranelift_sjlj::codegen::ir::{Function, Value};
+use cranelift_sjlj::codegen::{Context, settings, settings::Configurable};
+use cranelift_sjlj::{Compiler, Config, Model, Stats};
+use libtest_mimic::Trial;
+
+use crate::shapes::{self, Program, SHAPES, Shape};
+
+/// Both are past the sizes at which the lowering changes its ways.
+const SMALL: u64 = 300;
+const LARGE: u64 = 4 * SMALL;
+
+type Test = (&'static str, fn() -> Result<()>);
+
+pub fn trials() -> Vec<Trial> {
+    let linear = SHAPES.iter().map(|shape| {
+        Trial::test(format!("growth::{}", shape.name), move || {
+            Ok(grows_with_its_input(shape)?)
+        })
+    });
+    let others: [Test; 5] = [
+        (
+            "unchanged_values_cost_nothing",
+            unchanged_values_cost_nothing,
+        ),
+        (
+            "few_handlers_meet_in_a_parameter",
+            few_handlers_meet_in_a_parameter,
+        ),
+        ("pads_share_their_reloads", pads_share_their_reloads),
+        ("few_pads_share_one_reload", few_pads_share_one_reload),
+        ("every_shape_is_proved", every_shape_is_proved),
+    ];
+    let others =
+        others.map(|(name, test)| Trial::test(format!("growth::{name}"), move || Ok(test()?)));
+    linear.chain(others).collect()
+}
+
+/// A program's first function, compiled.
+struct Output {
+    /// The IR that the back end got.
+    function: Function,
+    code: Vec<u8>,
+    stats: Stats,
+    /// By this crate and Cranelift together.
+    bytes_allocated: usize,
+}
+
+fn compiler(model: Model, verifies: bool) -> Result<Compiler> {
+    let mut flags = settings::builder();
+    flags.set("opt_level", "speed")?;
+    flags.set("enable_verifier", &verifies.to_string())?;
+    let isa = cranelift_native::builder().map_err(anyhow::Error::msg)?;
+    let isa = isa.finish(settings::Flags::new(flags))?;
+    Ok(Compiler::new(&*isa, Config::default().model(model))?)
+}
+
+fn compile(mut program: Program) -> Result<Output> {
+    let compiler = compiler(Model::Direct, false)?;
+    let mut context = Context::for_function(program.functions.swap_remove(0));
+    let before = ALLOCATED.get();
+    let stats = compiler.compile(&mut context)?.stats;
+    Ok(Output {
+        bytes_allocated: ALLOCATED.get() - before,
+        code: context
+            .compiled_code()
+            .expect("it is compiled")
+            .code_buffer()
+            .to_vec(),
+        function: context.func,
+        stats,
+    })
+}
+
+/// Instructions, operands and edges.
+fn size_of_ir(function: &Function) -> usize {
+    let (dfg, layout) = (&function.dfg, &function.layout);
+    let insts = layout.blocks().flat_map(|block| layout.block_insts(block));
+    let edges = |inst| dfg.insts[inst].branch_destination(&dfg.jump_tables, &dfg.exception_tables);
+    insts
+        .map(|inst| 1 + dfg.inst_values(inst).count() + edges(inst).len())
+        .sum()
+}
+
+fn grows_with_its_input(shape: &Shape) -> Result<()> {
+    let counts = |size| {
+        let program = (shape.build)(size);
+        let input = size_of_ir(&program.functions[0]);
+        let output = compile(program)?;
+        let counts = [
+            size_of_ir(&output.function),
+            output.code.len(),
+            output.bytes_allocated,
+        ];
+        anyhow::Ok(counts.map(|count| count as f64 / input as f64))
+    };
+    // Longer offsets make code a little larger, and a vector may be half empty.
+    let limits = [("IR", 1.1), ("code", 1.25), ("allocation", 2.0)];
+    for ((name, limit), (small, large)) in limits
+        .into_iter()
+        .zip(counts(SMALL)?.into_iter().zip(counts(LARGE)?))
+    {
+        ensure!(
+            large <= limit * small,
+            "{name} for each unit of input grows from {small:.1} to {large:.1}"
+        );
+    }
+    Ok(())
+}
+
+/// The runs at full size have the verifier off, and so the proof.
+fn every_shape_is_proved() -> Result<()> {
+    for model in [Model::Direct, Model::Personality] {
+        let compiler = compiler(model, true)?;
+        for shape in SHAPES {
+            let main = (shape.build)(SMALL).functions.swap_remove(0);
+            (compiler.lower_only(&mut Context::for_function(main))).context(shape.name)?;
+        }
+    }
+    Ok(())
+}
+
+fn unchanged_values_cost_nothing() -> Result<()> {
+    let with = compile(shapes::row_of_tries(50, true))?;
+    let without = compile(shapes::row_of_tries(50, false))?;
+    ensure!(
+        with.stats == without.stats,
+        "{}against\n{}",
+        with.stats,
+        without.stats
+    );
+    ensure!(with.code == without.code, "the code differs");
+    Ok(())
+}
+
+/// The register allocator's time is quadratic in this number, and no count shows that directly.
+fn few_handlers_meet_in_a_parameter() -> Result<()> {
+    let function = compile(shapes::interpreter(SMALL))?.function;
+    let (dfg, layout) = (&function.dfg, &function.layout);
+    let mut arguments = BTreeMap::<Value, BTreeSet<Value>>::new();
+    let cold = layout.blocks().filter(|&block| layout.is_cold(block));
+    for branch in cold.filter_map(|block| layout.last_inst(block)) {
+        for edge in dfg.insts[branch].branch_destination(&dfg.jump_tables, &dfg.exception_tables) {
+            let params = dfg.block_params(edge.block(&dfg.value_lists));
+            for (&param, arg) in params.iter().zip(edge.args(&dfg.value_lists)) {
+                arguments.entry(param).or_default().extend(arg.as_value());
+            }
+        }
+    }
+    let most = arguments.values().map(BTreeSet::len).max();
+    ensure!(
+        matches!(most, Some(1..=8)),
+        "cold code passes {most:?} values for one parameter"
+    );
+    Ok(())
+}
+
+/// A handler that rejoins the normal path needs two values back, which costs it no load.
+fn pads_share_their_reloads() -> Result<()> {
+    let loads = |size| {
+        let function = compile(shapes::call_sites_with_own_handlers(size))?.function;
+        let (dfg, layout) = (&function.dfg, &function.layout);
+        let insts = (layout.blocks().filter(|&block| layout.is_cold(block)))
+            .flat_map(|block| layout.block_insts(block));
+        anyhow::Ok(
+            insts
+                .filter(|&inst| dfg.insts[inst].opcode().can_load())
+                .count(),
+        )
+    };
+    let (few, many) = (loads(20)?, loads(100)?);
+    ensure!(
+        few == many,
+        "cold code has {few} loads for 20 tries, and {many} for 100"
+    );
+    Ok(())
+}
+
+/// The register allocator is quadratic in this number too.
+fn few_pads_share_one_reload() -> Result<()> {
+    let function = compile(shapes::call_sites_with_own_handlers(LARGE))?.function;
+    let (dfg, layout) = (&function.dfg, &function.layout);
+    let mut uses = SecondaryMap::<Value, u32>::new();
+    for block in layout.blocks().filter(|&block| layout.is_cold(block)) {
+        let values = layout
+            .block_insts(block)
+            .flat_map(|inst| dfg.inst_values(inst));
+        values.for_each(|value| uses[value] += 1);
+    }
+    let most = uses.values().max();
+    ensure!(
+        matches!(most, Some(2..=128)),
+        "cold code uses one value {most:?} times"
+    );
+    Ok(())
+}
+
+thread_local!(static ALLOCATED: Cell<usize> = const { Cell::new(0) });
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+struct Counting;
+
+// SAFETY: every request goes unchanged to the system allocator.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATED.set(ALLOCATED.get() + layout.size());
+        // SAFETY: the caller's contract.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        // SAFETY: the caller's contract.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+
+    unsafe fn realloc(&self, pointer: *mut u8, layout: Layout, size: usize) -> *mut u8 {
+        ALLOCATED.set(ALLOCATED.get() + size);
+        // SAFETY: the caller's contract.
+        unsafe { System.realloc(pointer, layout, size) }
+    }
+}
