@@ -5,12 +5,12 @@
 //! throws again owes nothing: whichever frame does resume has saved its own caller's.
 
 use cranelift_codegen::entity::SecondaryMap;
-use cranelift_codegen::ir::{Block, Function, Inst, Value};
+use cranelift_codegen::ir::{Block, Function, Inst, Opcode, Value};
 use cranelift_codegen::packed_option::PackedOption;
 use cranelift_codegen::{FxHashMap, FxHashSet};
 
 use super::flow::{Flow, closure};
-use crate::inspect::{always_throws, constant};
+use crate::inspect::always_throws;
 
 /// A value is counted at no more than this many of the calls before each use.
 const MOST_CALLS_CROSSED: usize = 4;
@@ -39,8 +39,11 @@ pub(crate) fn integers_across_a_call(func: &Function, flow: &Flow<'_>) -> usize 
     let mut before_value = SecondaryMap::<Value, PackedOption<Inst>>::new();
 
     let dfg = &func.dfg;
-    let takes_register =
-        |&value: &Value| dfg.value_type(value).is_int() && constant(func, value).is_none();
+    // The back end folds these into their users.
+    let is_folded = |inst| matches!(dfg.insts[inst].opcode(), Opcode::Iconst | Opcode::StackAddr);
+    let takes_register = |&value: &Value| {
+        dfg.value_type(value).is_int() && !dfg.value_def(value).inst().is_some_and(is_folded)
+    };
     let mut crossings = FxHashSet::default();
     for block in flow.blocks().filter(|&block| !flow.is_handler_only(block)) {
         let mut latest = before_end[flow.dominator(block)];

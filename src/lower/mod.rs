@@ -1,6 +1,7 @@
 //! Replaces the protected calls of an optimised function by a context, call-site stores, a landing
 //! with its dispatch, and spills. `docs/lowering.md` shows the IR before and after.
 
+mod form;
 mod funnels;
 mod landing;
 mod pads;

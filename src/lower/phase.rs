@@ -3,7 +3,8 @@
 use cranelift_codegen::Context;
 use cranelift_codegen::ir::{Block, Function, Inst};
 
-use super::setjmp::{Saving, Setjmp};
+use super::form::{Form, Saving};
+use super::setjmp::Setjmp;
 use super::{funnels, landing, pads, returns, spill, transitions};
 use crate::analysis::{CallSites, Flow, Region, plan_spills};
 use crate::error::Fault;
@@ -110,7 +111,8 @@ pub(crate) fn run(
         .iter()
         .for_each(|&block| editor.pos.func.layout.set_cold(block));
     protocol.links().keep_chain(&mut editor);
-    let mut setjmp = Setjmp::choose(&mut editor, saving, report);
+    let form = Form::choose(editor.pos.func, plan, saving, report);
+    let mut setjmp = Setjmp::new(&mut editor, form);
     let links = transitions::apply(&mut editor, &flow, &region, &*protocol);
     for (before, block) in links.into_iter().chain(late_links) {
         editor.goto(before);

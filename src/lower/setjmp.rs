@@ -10,59 +10,20 @@
 
 use cranelift_codegen::cursor::Cursor;
 use cranelift_codegen::ir::{
-    AbiParam, Block, BlockArg, ExceptionTableData, ExceptionTableItem, Function, Inst, InstBuilder,
+    AbiParam, Block, BlockArg, ExceptionTableData, ExceptionTableItem, Inst, InstBuilder,
     Signature, StackSlot,
 };
 use cranelift_codegen::isa::CallConv;
 use cranelift_sjlj_runtime::abi::JumpBuffer;
 
-use crate::analysis::{Flow, Region, integers_across_a_call, resumes};
-use crate::cranelift::{
-    clobbering_signature, inline_setjmp_obstacle, may_nest_a_frame, ordinary_signature,
-};
-use crate::inspect::{call_signature, insts};
+use super::form::Form;
 use crate::ir::Editor;
 use crate::layout::offset;
-use crate::report::Report;
 use crate::target::{Stub, save_area};
-
-/// What a function's registers need, and would cost.
-#[derive(Clone, Copy)]
-pub(super) enum Saving {
-    /// It never resumes.
-    Needless,
-    /// Each call of it that returns has linked.
-    Always,
-    /// It can return without linking, and the prologue saves this many integer registers anyway.
-    Sometimes { in_use: usize },
-}
-
-impl Saving {
-    pub(super) fn of(func: &Function, flow: &Flow<'_>, region: &Region) -> Self {
-        if !resumes(func, flow) {
-            Self::Needless
-        } else if region.has_early_exit {
-            let in_use = integers_across_a_call(func, flow);
-            Self::Sometimes { in_use }
-        } else {
-            Self::Always
-        }
-    }
-
-    fn why_inline(self) -> Option<&'static str> {
-        match self {
-            Self::Needless => Some("its context saves no registers: every handler ends in a throw"),
-            Self::Always => None,
-            Self::Sometimes { .. } => {
-                Some("the prologue saves the registers: a stub would cost more")
-            }
-        }
-    }
-}
 
 pub(super) enum Setjmp {
     Inline {
-        callee: fn() -> Signature,
+        callee: Signature,
         /// The block with the `try_call`, once there is one.
         never_run: Option<Block>,
     },
@@ -70,58 +31,27 @@ pub(super) enum Setjmp {
         stub: Stub,
         save_area: i32,
         landing: Option<Block>,
-        /// Whether the buffer is to have the lowest stack slot for its stack pointer. A jump hook
-        /// takes that for the border between the frames that vanish and this one.
         raises_border: bool,
     },
 }
 
 impl Setjmp {
-    pub(super) fn choose(editor: &mut Editor<'_>, saving: Saving, report: &mut Report<'_>) -> Self {
-        let (func, arch) = (&*editor.pos.func, editor.plan.target.jumping_arch());
-        let convention = func.signature.call_conv;
-        let stub = arch.setjmp_stub(convention);
-        let stub_pays = match (saving, convention) {
-            // Winch has nothing to save, and `preserve_all` far more than the stub knows.
-            (Saving::Needless | Saving::Always, _)
-            | (_, CallConv::Winch | CallConv::PreserveAll) => false,
-            // With no profile to go by, every other call is taken to link.
-            (Saving::Sometimes { in_use }, _) => {
-                let (by_prologue, by_stub) = arch.cost_of_saving(stub, in_use);
-                by_stub < 2 * by_prologue
-            }
-        };
-        let must_save = !matches!(saving, Saving::Needless);
-        let obstacle = inline_setjmp_obstacle(func, arch, &*editor.plan.isas.plain, must_save);
-        let raises_border = insts(func).any(|inst| {
-            !func.dfg.insts[inst].opcode().is_return()
-                && call_signature(func, inst)
-                    .is_some_and(|callee| may_nest_a_frame(&func.dfg.signatures[callee]))
-        });
-        let obstacle = obstacle
-            .or(raises_border.then_some("a tail call may put a frame among its stack arguments"));
-        let Some(reason) = obstacle.or(stub_pays.then_some("it can return without a context"))
-        else {
-            if let Some(note) = saving.why_inline() {
-                report.note("lower", || note.into());
-            }
-            return Self::Inline {
-                callee: if must_save {
-                    clobbering_signature
-                } else {
-                    ordinary_signature
-                },
+    pub(super) fn new(editor: &mut Editor<'_>, form: Form) -> Self {
+        let arch = editor.plan.target.jumping_arch();
+        match form {
+            Form::Inline { callee } => Self::Inline {
+                callee,
                 never_run: None,
-            };
-        };
-        report.note("lower", || {
-            format!("a stub saves the registers, not the prologue: {reason}")
-        });
-        Self::Stub {
-            stub,
-            save_area: editor.reserve(arch.save_area_words(stub)),
-            landing: None,
-            raises_border,
+            },
+            Form::Stub {
+                stub,
+                raises_border,
+            } => Self::Stub {
+                stub,
+                save_area: editor.reserve(arch.save_area_words(stub)),
+                landing: None,
+                raises_border,
+            },
         }
     }
 
@@ -144,8 +74,9 @@ impl Setjmp {
         match self {
             Self::Inline { callee, never_run } => {
                 let is_first = never_run.is_none();
-                let never_run = *never_run
-                    .get_or_insert_with(|| write_never_run_call(editor, callee(), dispatch, words));
+                let never_run = *never_run.get_or_insert_with(|| {
+                    write_never_run_call(editor, callee.clone(), dispatch, words)
+                });
                 let resume = editor
                     .ins()
                     .get_exception_handler_address(pointer, never_run, 0);
