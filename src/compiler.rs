@@ -317,11 +317,11 @@ impl Compiler {
                 .has_verifier
                 .then(|| Original::of(&ctx.func, given, &additions));
             tables = lower::run(ctx, given, self.model, &mut additions, personality, report)?;
-            self.verify_output(ctx)?;
             if let Some(original) = original {
                 self.prove(&original, &ctx.func, tables.as_ref(), personality)?;
             }
             self.inline_rethrows(ctx, given, &mut additions, report)?;
+            self.verify_output(ctx)?;
             &isas.back_end
         };
         Ok(Lowered {
@@ -351,7 +351,6 @@ impl Compiler {
         let editor = &mut Editor::new(&mut ctx.func, given, additions);
         self.model.inline_rethrows(editor, &throws, report);
         if self.plan.has_verifier && ctx.func.dfg.num_blocks() > blocks {
-            self.verify_output(ctx)?;
             check::rethrows(&ctx.func, self.plan.patches.thread_head_offset)
                 .map_err(Fault::internal)?;
         }

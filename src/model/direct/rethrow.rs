@@ -14,7 +14,7 @@ use crate::ir::Editor;
 use crate::plan::{Chain, ThreadAccess};
 use crate::report::Report;
 
-/// Each takes some 90 bytes.
+/// Each takes some 90 bytes and six blocks. With more, there is no telling which would repay that.
 const MOST_IN_A_FUNCTION: usize = 2;
 
 pub(super) fn inline(editor: &mut Editor<'_>, throws: &[Inst], report: &mut Report<'_>) {
@@ -38,8 +38,11 @@ pub(super) fn inline(editor: &mut Editor<'_>, throws: &[Inst], report: &mut Repo
         args.map(|&arg| func.dfg.value_type(arg))
             .eq(params.iter().copied())
     };
-    let chosen = throws.iter().copied().filter(is_the_users);
-    for call in Vec::from_iter(chosen.take(MOST_IN_A_FUNCTION)) {
+    let chosen = Vec::from_iter(throws.iter().copied().filter(is_the_users));
+    if chosen.len() > MOST_IN_A_FUNCTION {
+        return;
+    }
+    for call in chosen {
         report.note("lower", || {
             format!(
                 "{} jumps by itself: a handler throws it",
