@@ -43,7 +43,7 @@ pub(crate) use registers::{
     clobbering_signature, inline_setjmp_obstacle, ordinary_signature, preserved_registers,
 };
 pub(crate) use return_area::has_return_area;
-pub(crate) use signatures::{check_signatures, may_nest_a_frame};
+pub(crate) use signatures::{check_signatures, lowest_slot, may_nest_a_frame};
 pub(crate) use symbols::{describe, name_of, symbol_of};
 pub use verifier::with_verifiable_calls;
 #[cfg(feature = "object")]

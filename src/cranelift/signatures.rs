@@ -1,6 +1,6 @@
 //! What Cranelift's back ends make of signatures: which they cannot compile, and which use the stack.
 
-use cranelift_codegen::ir::{AbiParam, ArgumentPurpose, Function, Signature, types};
+use cranelift_codegen::ir::{AbiParam, ArgumentPurpose, Function, Signature, StackSlot, types};
 use cranelift_codegen::isa::{CallConv, TargetIsa};
 use target_lexicon::Architecture;
 
@@ -28,6 +28,12 @@ pub(crate) fn may_nest_a_frame(callee: &Signature) -> bool {
     let on_stack =
         u32::saturating_sub(integers, REGISTERS[0]) + u32::saturating_sub(floats, REGISTERS[1]);
     callee.call_conv == CallConv::Tail && (others || on_stack > 2)
+}
+
+/// The slot that lies just above that area, since slots are laid out in order. The file test
+/// `tail_call_frames` fails if either assumption stops holding.
+pub(crate) fn lowest_slot() -> StackSlot {
+    StackSlot::from_u32(0)
 }
 
 /// Refuses the signatures that pass the verifier but make a back end panic.

@@ -10,13 +10,13 @@
 
 use cranelift_codegen::cursor::Cursor;
 use cranelift_codegen::ir::{
-    AbiParam, Block, BlockArg, ExceptionTableData, ExceptionTableItem, Inst, InstBuilder,
-    Signature, StackSlot,
+    AbiParam, Block, BlockArg, ExceptionTableData, ExceptionTableItem, Inst, InstBuilder, Signature,
 };
 use cranelift_codegen::isa::CallConv;
 use cranelift_sjlj_runtime::abi::JumpBuffer;
 
 use super::form::Form;
+use crate::cranelift::lowest_slot;
 use crate::ir::Editor;
 use crate::layout::offset;
 use crate::target::{Stub, save_area};
@@ -119,7 +119,7 @@ impl Setjmp {
                 editor.ins().brif(first_return, onward, &[], landing, &[]);
                 if *raises_border {
                     editor.goto(before);
-                    let lowest = editor.slot_address(StackSlot::from_u32(0), 0);
+                    let lowest = editor.slot_address(lowest_slot(), 0);
                     editor.store_frame(lowest, buffer + offset!(JumpBuffer, stack_pointer));
                 }
             }
