@@ -1,7 +1,7 @@
 //! Small questions about IR that every part asks.
 
 use cranelift_codegen::ir::{
-    ExternalName, FuncRef, Function, Inst, InstructionData, SigRef, Value,
+    BlockCall, ExternalName, FuncRef, Function, Inst, InstructionData, SigRef, Value,
 };
 use cranelift_sjlj_runtime::abi::symbol;
 
@@ -11,15 +11,23 @@ pub(crate) fn insts(func: &Function) -> impl Iterator<Item = Inst> {
     layout.blocks().flat_map(|block| layout.block_insts(block))
 }
 
+/// The last instruction of each block, in the order of the layout.
+pub(crate) fn terminators(func: &Function) -> impl Iterator<Item = Inst> {
+    let layout = &func.layout;
+    layout.blocks().filter_map(|block| layout.last_inst(block))
+}
+
 /// The returns and tail calls.
 pub(crate) fn exits(func: &Function) -> Vec<Inst> {
-    let terminators = func
-        .layout
-        .blocks()
-        .filter_map(|block| func.layout.last_inst(block));
-    terminators
+    terminators(func)
         .filter(|&inst| func.dfg.insts[inst].opcode().is_return())
         .collect()
+}
+
+/// The edges of any kind of branch.
+pub(crate) fn edges_of(func: &Function, branch: Inst) -> &[BlockCall] {
+    let dfg = &func.dfg;
+    dfg.insts[branch].branch_destination(&dfg.jump_tables, &dfg.exception_tables)
 }
 
 /// The function that an instruction calls by name.
@@ -32,12 +40,17 @@ pub(crate) fn direct_callee(func: &Function, inst: Inst) -> Option<FuncRef> {
     }
 }
 
-/// The `%name` that an instruction calls, which is how this crate's own calls are written.
-pub(crate) fn callee_name(func: &Function, inst: Inst) -> Option<&str> {
-    match &func.dfg.ext_funcs[direct_callee(func, inst)?].name {
+/// The text of a `%name`, which is how this crate names whatever it adds.
+pub(crate) fn text_of(name: &ExternalName) -> Option<&str> {
+    match name {
         ExternalName::TestCase(name) => str::from_utf8(name.raw()).ok(),
         _ => None,
     }
+}
+
+/// The `%name` that an instruction calls.
+pub(crate) fn callee_name(func: &Function, inst: Inst) -> Option<&str> {
+    text_of(&func.dfg.ext_funcs[direct_callee(func, inst)?].name)
 }
 
 /// Whether an instruction calls a function of the runtime that can only end in a jump.
@@ -63,9 +76,14 @@ pub(crate) fn call_signature(func: &Function, inst: Inst) -> Option<SigRef> {
     func.dfg.signatures.is_valid(signature).then_some(signature)
 }
 
+/// The instruction that a value is a result of.
+pub(crate) fn definition(func: &Function, value: Value) -> Option<InstructionData> {
+    Some(func.dfg.insts[func.dfg.value_def(value).inst()?])
+}
+
 /// The bits of a value that an `iconst` defines.
 pub(crate) fn constant(func: &Function, value: Value) -> Option<i64> {
-    match func.dfg.insts[func.dfg.value_def(value).inst()?] {
+    match definition(func, value)? {
         InstructionData::UnaryImm { imm, .. } => Some(imm.bits()),
         _ => None,
     }

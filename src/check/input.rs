@@ -2,16 +2,15 @@
 
 use cranelift_codegen::FxHashMap;
 use cranelift_codegen::entity::{EntityRef, EntitySet};
-use cranelift_codegen::ir::{Block, ExceptionTag, ExternalName, FuncRef, Function, Inst};
+use cranelift_codegen::ir::{Block, ExceptionTag, FuncRef, Function, Inst};
 use cranelift_codegen::isa::TargetIsa;
 
 use crate::config::{Config, Model};
+use crate::cranelift::EncodedTables;
 use crate::error::Fault;
+use crate::inspect::text_of;
 use crate::tag::TagKind;
 use crate::target::Arch;
-
-/// The bytes of exception tables, and the offsets in them where a symbol's address belongs.
-type EncodedTables<'a> = (Vec<u8>, Vec<(u32, &'a str)>);
 
 pub(crate) struct Input<'a> {
     pub(crate) original: &'a Function,
@@ -53,13 +52,5 @@ impl<'a> Input<'a> {
     /// A fault at an instruction of the lowered function.
     pub(super) fn fault<T>(&self, inst: Inst, reason: impl AsRef<str>) -> Result<T, Fault> {
         Err(Fault::at(self.lowered, inst, reason))
-    }
-}
-
-/// The text of a `%name`, which is how the lowering names whatever it adds.
-pub(super) fn text_of(name: &ExternalName) -> Option<&str> {
-    match name {
-        ExternalName::TestCase(name) => str::from_utf8(name.raw()).ok(),
-        _ => None,
     }
 }

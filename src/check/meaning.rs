@@ -7,9 +7,10 @@ use cranelift_codegen::ir::{
 };
 use cranelift_sjlj_runtime::abi::symbol;
 
-use super::input::{Input, text_of};
+use super::input::Input;
 use super::term::{Setjmp, Term, is_constant, number_of};
 use crate::config::ChainLocation;
+use crate::inspect::text_of;
 use crate::names::local;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -13,12 +13,12 @@
 use cranelift_codegen::flowgraph::ControlFlowGraph;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{
-    Block, ExternalName, Function, GlobalValueData, Inst, InstructionData, Opcode, Value, types,
+    Block, Function, GlobalValueData, Inst, InstructionData, Opcode, Value, types,
 };
 use cranelift_sjlj_runtime::abi::{DirectContext, HookWords, symbol};
 
 use crate::error::Fault;
-use crate::inspect::{callee_name, constant, insts};
+use crate::inspect::{callee_name, constant, definition, insts, text_of};
 use crate::layout::offset;
 use crate::names::local;
 
@@ -66,10 +66,10 @@ impl Reader<'_> {
         let [on_throw, before_jump] = self.operands(hooked, Opcode::Bor)?;
         let hooks = self.loaded_from(on_throw, offset!(HookWords, throw))?;
         holds(
-            self.definition(is_empty)?.cond_code() == Some(IntCC::Equal)
+            definition(self.func, is_empty)?.cond_code() == Some(IntCC::Equal)
                 && self.with_constant(kind, Opcode::Band, 7)? == head
                 && self.loaded_from(before_jump, offset!(HookWords, jump))? == hooks
-                && self.symbol(hooks, Opcode::SymbolValue)? == symbol::HOOKS.as_bytes()
+                && self.symbol(hooks, Opcode::SymbolValue)? == symbol::HOOKS
                 && self.effects(layout.first_inst(second)?).next().is_none(),
         )?;
 
@@ -107,7 +107,7 @@ impl Reader<'_> {
 
     /// It must have been found since the last call, after which this may be another thread.
     fn is_thread_head(&self, chain: Value, block: Block) -> Option<()> {
-        let (address, opcode, name) = match self.definition(chain)?.opcode() {
+        let (address, opcode, name) = match definition(self.func, chain)?.opcode() {
             Opcode::Iadd => (
                 self.with_constant(chain, Opcode::Iadd, self.thread_head_offset?)?,
                 Opcode::SymbolValue,
@@ -116,7 +116,7 @@ impl Reader<'_> {
             _ => (chain, Opcode::TlsValue, symbol::THREAD_HEAD),
         };
         let is_fresh = self.effects_after(address, block)?.next().is_none();
-        holds(is_fresh && self.symbol(address, opcode)? == name.as_bytes())
+        holds(is_fresh && self.symbol(address, opcode)? == name)
     }
 
     /// The stores and calls from `first` to the end of its block.
@@ -134,14 +134,8 @@ impl Reader<'_> {
         (self.func.layout.inst_block(inst) == Some(block)).then(|| self.effects(inst))
     }
 
-    fn definition(&self, value: Value) -> Option<InstructionData> {
-        Some(self.func.dfg.insts[self.func.dfg.value_def(value).inst()?])
-    }
-
     fn operands(&self, value: Value, opcode: Opcode) -> Option<[Value; 2]> {
-        let data = self
-            .definition(value)
-            .filter(|data| data.opcode() == opcode)?;
+        let data = definition(self.func, value).filter(|data| data.opcode() == opcode)?;
         data.arguments(&self.func.dfg.value_lists).try_into().ok()
     }
 
@@ -153,7 +147,7 @@ impl Reader<'_> {
 
     /// The address, if `value` is the word that lies `at` bytes past it.
     fn loaded_from(&self, value: Value, at: i32) -> Option<Value> {
-        match self.definition(value)? {
+        match definition(self.func, value)? {
             InstructionData::Load {
                 opcode: Opcode::Load,
                 arg,
@@ -177,20 +171,20 @@ impl Reader<'_> {
         }
     }
 
-    fn symbol(&self, value: Value, wanted: Opcode) -> Option<&[u8]> {
+    fn symbol(&self, value: Value, wanted: Opcode) -> Option<&str> {
         let InstructionData::UnaryGlobalValue {
             opcode,
             global_value,
-        } = self.definition(value)?
+        } = definition(self.func, value)?
         else {
             return None;
         };
         match &self.func.global_values[global_value] {
-            GlobalValueData::Symbol {
-                name: ExternalName::TestCase(name),
-                offset,
-                ..
-            } if opcode == wanted && offset.bits() == 0 => Some(name.raw()),
+            GlobalValueData::Symbol { name, offset, .. }
+                if opcode == wanted && offset.bits() == 0 =>
+            {
+                text_of(name)
+            }
             _ => None,
         }
     }

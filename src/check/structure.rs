@@ -12,13 +12,13 @@
 
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{
-    Block, ExternalName, Function, Inst, InstructionData, Opcode, StackSlot, Value, ValueDef,
+    Block, Function, Inst, InstructionData, Opcode, StackSlot, Value, ValueDef,
 };
 use cranelift_codegen::isa::CallConv;
 use cranelift_sjlj_runtime::abi::{LLVM_LINK, symbol};
 
 use crate::error::Fault;
-use crate::inspect::{always_throws, constant};
+use crate::inspect::{always_throws, callee_name, constant, definition, insts};
 use crate::ir::Frame;
 use crate::target::Stub;
 
@@ -28,11 +28,7 @@ pub(crate) fn structure(func: &Function) -> Result<(), Fault> {
         context: Frame::find(func),
     };
     let mut landings = SecondaryMap::<Block, bool>::new();
-    for inst in func
-        .layout
-        .blocks()
-        .flat_map(|block| func.layout.block_insts(block))
-    {
+    for inst in insts(func) {
         if let Some(landing) = checker.landing_of(inst)? {
             landings[landing] = true;
         }
@@ -54,25 +50,13 @@ impl Checker<'_> {
     /// Whether an instruction calls `name` with a pointer into the context. A front end may call the
     /// same functions, but has no such pointer.
     fn calls(&self, inst: Inst, name: &str) -> bool {
-        let dfg = &self.func.dfg;
-        let InstructionData::Call { func_ref, .. } = dfg.insts[inst] else {
-            return false;
-        };
-        matches!(&dfg.ext_funcs[func_ref].name, ExternalName::TestCase(callee) if callee.raw() == name.as_bytes())
-            && matches!(dfg.inst_args(inst), [first, ..] if self.context_offset(*first).is_some())
-    }
-
-    fn definition(&self, value: Value) -> Option<InstructionData> {
-        self.func
-            .dfg
-            .value_def(value)
-            .inst()
-            .map(|inst| self.func.dfg.insts[inst])
+        callee_name(self.func, inst) == Some(name)
+            && matches!(self.func.dfg.inst_args(inst), [first, ..] if self.context_offset(*first).is_some())
     }
 
     /// How far into the context `value` points.
     fn context_offset(&self, value: Value) -> Option<i32> {
-        match self.definition(value)? {
+        match definition(self.func, value)? {
             InstructionData::StackAddr {
                 stack_slot, offset, ..
             } if Some(stack_slot) == self.context => Some(offset.into()),
@@ -86,7 +70,7 @@ impl Checker<'_> {
 
     /// The offset in the context that `value` was loaded from.
     fn context_field(&self, value: Value) -> Option<i32> {
-        match self.definition(value)? {
+        match definition(self.func, value)? {
             InstructionData::Load { arg, offset, .. } if self.is_context_address(arg) => {
                 Some(offset.into())
             }
@@ -152,11 +136,11 @@ impl Checker<'_> {
     fn never_returns(&self, landing: Block) -> Result<(), Fault> {
         let (mut seen, mut work) = (EntitySet::new(), vec![landing]);
         while let Some(block) = work.pop() {
-            let insts = || self.func.layout.block_insts(block);
-            if !seen.insert(block) || insts().any(|inst| always_throws(self.func, inst)) {
+            let body = || self.func.layout.block_insts(block);
+            if !seen.insert(block) || body().any(|inst| always_throws(self.func, inst)) {
                 continue;
             }
-            if let Some(exit) = insts().find(|&inst| self.func.dfg.insts[inst].opcode().is_return())
+            if let Some(exit) = body().find(|&inst| self.func.dfg.insts[inst].opcode().is_return())
             {
                 return self.fault(
                     exit,

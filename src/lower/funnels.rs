@@ -9,11 +9,11 @@
 use cranelift_codegen::cursor::Cursor;
 use cranelift_codegen::entity::{EntityRef, SecondaryMap};
 use cranelift_codegen::ir::{
-    Block, BlockArg, BlockCall, Function, Inst, InstBuilder, InstructionData, Opcode, StackSlot,
-    Value,
+    Block, BlockArg, Function, Inst, InstBuilder, InstructionData, Opcode, StackSlot, Value,
 };
 
 use crate::analysis::closure;
+use crate::inspect::{edges_of, terminators};
 use crate::ir::Editor;
 use crate::report::Report;
 
@@ -44,11 +44,6 @@ pub(super) fn insert(
     }
 }
 
-fn edges_of(func: &Function, branch: Inst) -> &[BlockCall] {
-    let dfg = &func.dfg;
-    dfg.insts[branch].branch_destination(&dfg.jump_tables, &dfg.exception_tables)
-}
-
 /// The edges with arguments that leave handler-only blocks, sorted; or none, if they are too few.
 fn edges_from_handlers(func: &Function, first_matching_block: usize) -> Vec<Edge> {
     let pool = &func.dfg.value_lists;
@@ -56,7 +51,7 @@ fn edges_from_handlers(func: &Function, first_matching_block: usize) -> Vec<Edge
     let has_table = |branch| func.dfg.insts[branch].opcode() == Opcode::BrTable;
     let mut edges = Vec::new();
     let mut counts = SecondaryMap::<Block, u32>::with_capacity(func.dfg.num_blocks());
-    for branch in (func.layout.blocks()).filter_map(|block| func.layout.last_inst(block)) {
+    for branch in terminators(func) {
         for (position, edge) in edges_of(func, branch).iter().enumerate() {
             if edge.len(pool) > 0 && !has_table(branch) {
                 counts[edge.block(pool)] += 1;

@@ -14,6 +14,7 @@ use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{Block, BlockArg, BlockCall, Function, Value, ValueDef};
 use smallvec::SmallVec;
 
+use crate::inspect::edges_of;
 use crate::report::Report;
 
 pub(super) fn remove(func: &mut Function, report: &mut Report<'_>) {
@@ -100,9 +101,10 @@ impl Graph {
         let mut graph = Self::default();
         let (mut work, mut reached) = (Vec::from_iter(entry), EntitySet::new());
         while let Some(block) = work.pop() {
-            let edges = func.layout.last_inst(block).map_or(&[][..], |branch| {
-                dfg.insts[branch].branch_destination(&dfg.jump_tables, &dfg.exception_tables)
-            });
+            let edges = func
+                .layout
+                .last_inst(block)
+                .map_or(&[][..], |branch| edges_of(func, branch));
             for edge in edges {
                 let target = edge.block(&dfg.value_lists);
                 work.extend(reached.insert(target).then_some(target));

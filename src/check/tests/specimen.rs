@@ -10,9 +10,9 @@ use cranelift_codegen::settings::{self, Configurable};
 use cranelift_codegen::{Context, FxHashMap, verify_function};
 
 use crate::check::frame::Frame;
-use crate::check::input::text_of;
 use crate::check::term::{Cell, number_of};
 use crate::check::{Input, prove, structure};
+use crate::inspect::{insts, text_of};
 use crate::target::Arch;
 use crate::{Compiler, Config, Model, PartKind, RelocationTarget, TagKind};
 
@@ -146,9 +146,7 @@ impl Specimen {
 
     /// The instructions that satisfy `wanted`, in the order of the layout.
     pub(super) fn find(&self, wanted: impl Fn(Inst) -> bool) -> Vec<Inst> {
-        let layout = &self.func.layout;
-        let insts = layout.blocks().flat_map(|block| layout.block_insts(block));
-        insts.filter(|&inst| wanted(inst)).collect()
+        insts(&self.func).filter(|&inst| wanted(inst)).collect()
     }
 
     pub(super) fn opcode(&self, inst: Inst) -> Opcode {

@@ -12,7 +12,7 @@ use cranelift_codegen::{FxHashMap, FxHashSet};
 use super::edges;
 use super::graph::{Graph, size_of};
 use super::selectors::Split;
-use crate::inspect::insts;
+use crate::inspect::{edges_of, insts};
 
 /// A header with more has gathered the values of many statements inside it.
 const MOST_PARAMETERS: usize = 1024;
@@ -147,7 +147,7 @@ impl<'a> Borders<'a> {
             }
             closing.params.push((border, value));
             for from in self.graph.cfg.pred_iter(border) {
-                pay(edges::of(func, from.inst).len())?;
+                pay(edges_of(func, from.inst).len())?;
                 let above = outline.border_of(func, from.inst);
                 wanted.extend(above.map(|border| (border, value)));
             }

@@ -1,11 +1,8 @@
-//! Reading and changing the edges of any kind of branch.
+//! Changing the edges of any kind of branch.
 
 use cranelift_codegen::ir::{BlockCall, Function, Inst, InstructionData, ValueListPool};
 
-pub(super) fn of(func: &Function, branch: Inst) -> &[BlockCall] {
-    let dfg = &func.dfg;
-    dfg.insts[branch].branch_destination(&dfg.jump_tables, &dfg.exception_tables)
-}
+use crate::inspect::terminators;
 
 pub(super) fn update(
     func: &mut Function,
@@ -39,12 +36,7 @@ pub(super) fn make_private(func: &mut Function, branch: Inst) {
 
 /// A front end may use one table or one `BlockCall` in several places.
 pub(super) fn make_all_private(func: &mut Function) {
-    for branch in terminators(func) {
+    for branch in Vec::from_iter(terminators(func)) {
         make_private(func, branch);
     }
-}
-
-pub(super) fn terminators(func: &Function) -> Vec<Inst> {
-    let layout = &func.layout;
-    Vec::from_iter(layout.blocks().filter_map(|block| layout.last_inst(block)))
 }

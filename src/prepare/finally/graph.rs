@@ -5,7 +5,7 @@ use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::flowgraph::ControlFlowGraph;
 use cranelift_codegen::ir::{Block, Function, Inst};
 
-use super::edges;
+use crate::inspect::edges_of;
 
 pub(super) struct Graph {
     pub(super) cfg: ControlFlowGraph,
@@ -46,5 +46,5 @@ impl Graph {
 
 /// One for the instruction, and one for each of its operands and edges.
 pub(super) fn size_of(func: &Function, inst: Inst) -> usize {
-    1 + func.dfg.inst_values(inst).count() + edges::of(func, inst).len()
+    1 + func.dfg.inst_values(inst).count() + edges_of(func, inst).len()
 }

@@ -7,9 +7,8 @@ use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{Block, Function, Inst, InstructionData, Opcode, Value, ValueDef};
 use cranelift_codegen::{FxHashMap, FxHashSet};
 
-use super::edges;
 use super::graph::{Graph, size_of};
-use crate::inspect::constant;
+use crate::inspect::{constant, edges_of, terminators};
 
 /// The largest body that is copied for an exception: about 300 instructions.
 const MOST_FOR_EXCEPTION: usize = 1024;
@@ -80,7 +79,7 @@ impl Test {
         let taken = self.if_equal ^ usize::from(constant != self.compared_with);
         func.dfg.insts[branch] = InstructionData::Jump {
             opcode: Opcode::Jump,
-            destination: edges::of(func, branch)[taken],
+            destination: edges_of(func, branch)[taken],
         };
     }
 }
@@ -89,7 +88,7 @@ impl Splits {
     pub(super) fn find(func: &Function, graph: &Graph) -> Self {
         let mut found = Self::default();
         let mut tests = FxHashMap::<Value, Vec<Test>>::default();
-        for branch in edges::terminators(func) {
+        for branch in terminators(func) {
             if let Some((value, test)) = Test::of(func, branch) {
                 match constant(func, value) {
                     Some(constant) => found.decided.push((test, constant)),
@@ -145,7 +144,7 @@ fn ways_into(func: &Function, graph: &Graph, param: Value) -> Option<Vec<Way>> {
     };
     let mut ways = BTreeMap::new();
     for from in graph.cfg.pred_iter(header) {
-        let [edge] = edges::of(func, from.inst) else {
+        let [edge] = edges_of(func, from.inst) else {
             return None;
         };
         if graph.domtree.block_dominates(header, from.block) {

@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 
 use super::edges;
 use super::graph::Graph;
-use crate::inspect::insts;
+use crate::inspect::{edges_of, insts, terminators};
 
 /// The values that each block parameter can be given.
 type Sources = SecondaryMap<Value, SmallVec<[Value; 2]>>;
@@ -19,8 +19,8 @@ type Sources = SecondaryMap<Value, SmallVec<[Value; 2]>>;
 pub(super) fn remove_needless_values(func: &mut Function, graph: &Graph) {
     let mut sources = Sources::new();
     let mut edges_into = SecondaryMap::<Block, u32>::new();
-    let branches = edges::terminators(func);
-    for edge in branches.iter().flat_map(|&branch| edges::of(func, branch)) {
+    let branches = Vec::from_iter(terminators(func));
+    for edge in branches.iter().flat_map(|&branch| edges_of(func, branch)) {
         let (pool, block) = (&func.dfg.value_lists, edge.block(&func.dfg.value_lists));
         edges_into[block] += 1;
         for (&param, arg) in func.dfg.block_params(block).iter().zip(edge.args(pool)) {
