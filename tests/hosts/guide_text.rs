@@ -39,7 +39,11 @@ fn every_snippet_is_tested() -> Result<()> {
             "// The guide ends.",
         ));
     }
-    let shown = pieces(GUIDE, "```rust", "```");
+    let mut shown = pieces(GUIDE, "```rust", "```");
+    for page in fs::read_dir(support::project_root().join("docs/guide"))? {
+        let page = fs::read_to_string(page?.path())?;
+        shown.extend(pieces(&page, "```rust", "```"));
+    }
     for snippet in &shown {
         ensure!(
             tested.contains(snippet),

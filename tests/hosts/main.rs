@@ -62,7 +62,7 @@ fn main() {
     let mut trials = Vec::from(aarch64::trials());
     trials.extend(guide_objects::trials());
     trials.push(guide_text::trial());
-    for case in modules.into_iter().chain(guide::MODULES).flatten() {
+    for case in modules.iter().chain(guide::MODULES).copied().flatten() {
         trials.extend(isolated(case, |_, child| {
             child.success()?.stdout_has("finished")
         }));

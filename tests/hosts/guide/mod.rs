@@ -1,4 +1,4 @@
-//! The recipes of `docs/guide.md`, each run against generated code.
+//! The recipes of the guide, each run against generated code.
 //!
 //! A file for each section has the guide's own text between two marks, and `guide_text.rs` fails
 //! when the two differ.
@@ -15,7 +15,7 @@ mod nothrow;
 mod parallel;
 mod scopes;
 
-pub const MODULES: [&[crate::cases::Case]; 10] = [
+pub const MODULES: &[&[crate::cases::Case]] = &[
     adopting::CASES,
     chain::CASES,
     collectors::CASES,
