@@ -6,9 +6,8 @@ use cranelift_codegen::ir::{
 };
 use cranelift_frontend::FunctionBuilder;
 
-use super::clauses::Handler;
-use super::statement::Try;
-use super::{Caught, Clause, Result, ScopeError, Scopes};
+use super::landings::Landing;
+use super::{Caught, Clause, Result, Scopes};
 use super::{create_block_with, enter, open_block};
 use crate::ir::NEVER_REACHED;
 use crate::tag::finally;
@@ -21,7 +20,7 @@ enum Callee {
 
 impl Scopes {
     /// Calls a function that may throw, and returns its results. This is a `try_call` where some
-    /// clause applies, and a plain `call` elsewhere.
+    /// clause or cleanup applies, and a plain `call` elsewhere.
     pub fn call(
         &mut self,
         builder: &mut FunctionBuilder,
@@ -52,20 +51,44 @@ impl Scopes {
         payload: [Value; 2],
     ) -> Result {
         open_block(builder)?;
-        self.emit_throw(builder, &[tag, payload[0], payload[1]]);
+        self.emit_call(
+            builder,
+            Callee::Direct(self.throw),
+            &[tag, payload[0], payload[1]],
+        );
+        builder.ins().trap(NEVER_REACHED);
         Ok(())
     }
 
-    /// Throws again what the innermost open `catch` received.
-    pub fn rethrow(&mut self, builder: &mut FunctionBuilder) -> Result {
-        let caught = self.open.last().and_then(Try::caught);
-        let Caught { tag, payload } = caught.ok_or(ScopeError::NothingCaught)?;
-        self.throw(builder, tag, payload)
+    /// Every throw of an exception that this function has received.
+    pub(super) fn emit_rethrow(&mut self, builder: &mut FunctionBuilder, caught: Caught) {
+        self.emit_call(builder, Callee::Direct(self.throw), &caught.values());
+        builder.ins().trap(NEVER_REACHED);
     }
 
-    pub(super) fn emit_throw(&mut self, builder: &mut FunctionBuilder, exception: &[Value]) {
-        self.emit_call(builder, Callee::Direct(self.throw), exception);
-        builder.ins().trap(NEVER_REACHED);
+    /// Continues in a handler, which has all its calls.
+    pub(super) fn receive(&mut self, builder: &mut FunctionBuilder, handler: Block) -> Caught {
+        let payload = enter(builder, handler);
+        self.read_exception(builder, &payload)
+    }
+
+    /// The start of a handler. The tag is read at once, because the next catch replaces it.
+    pub(super) fn read_exception(
+        &mut self,
+        builder: &mut FunctionBuilder,
+        payload: &[Value],
+    ) -> Caught {
+        let call = builder.ins().call(self.caught_tag, &[]);
+        for (&word, is_reference) in payload.iter().zip(self.payload_is_reference) {
+            if is_reference {
+                builder.declare_value_needs_stack_map(word);
+                self.references.insert(word);
+            }
+        }
+        Caught {
+            tag: builder.func.dfg.first_result(call),
+            payload: [payload[0], payload[1]],
+        }
     }
 
     fn emit_call(
@@ -74,16 +97,24 @@ impl Scopes {
         callee: Callee,
         args: &[Value],
     ) -> Vec<Value> {
-        let clauses = self.clauses.list();
+        let handlers = self.clauses.list();
+        let mut clauses = Vec::from_iter(handlers.iter().map(|it| (it.clause, it.block)));
+        let landing = self.cleanups_among(&handlers).map(|(level, inside)| {
+            let block = create_block_with(builder, &[self.word; 2]);
+            builder.set_cold_block(block);
+            clauses.insert(inside, (Clause::Finally, block));
+            (level, block)
+        });
         if clauses.is_empty() {
             let call = match callee {
                 Callee::Direct(function) => builder.ins().call(function, args),
                 Callee::Indirect(sig, address) => builder.ins().call_indirect(sig, address, args),
             };
+            self.audit.approve(call);
             return builder.inst_results(call).to_vec();
         }
 
-        if !self.is_marked && clauses.iter().any(|it| it.clause == Clause::Finally) {
+        if !self.is_marked && clauses.iter().any(|it| it.0 == Clause::Finally) {
             finally::mark(builder.func);
             self.is_marked = true;
         }
@@ -92,10 +123,18 @@ impl Scopes {
             Callee::Indirect(signature, _) => signature,
         };
         let (table, returned) = exception_table(builder, self.word, signature, &clauses);
-        match callee {
+        let call = match callee {
             Callee::Direct(function) => builder.ins().try_call(function, args, table),
             Callee::Indirect(_, address) => builder.ins().try_call_indirect(address, args, table),
         };
+        self.audit.approve(call);
+        if let Some((level, block)) = landing {
+            self.scope_at(level).landings.push(Landing {
+                call,
+                block,
+                handlers,
+            });
+        }
         enter(builder, returned)
     }
 }
@@ -105,11 +144,11 @@ fn exception_table(
     builder: &mut FunctionBuilder,
     word: Type,
     signature: SigRef,
-    clauses: &[Handler],
+    clauses: &[(Clause, Block)],
 ) -> (ExceptionTable, Block) {
     let mut items = Vec::new();
     let mut context = None;
-    for &Handler { clause, block } in clauses {
+    for &(clause, block) in clauses {
         let (tag, wanted) = match clause {
             Clause::Catch(tag) => (Some(tag), None),
             Clause::CatchWithContext(tag, wanted) => (Some(tag), Some(wanted)),
@@ -135,7 +174,7 @@ fn exception_table(
     if context.is_some()
         && clauses
             .last()
-            .is_some_and(|last| last.clause != Clause::CatchAll)
+            .is_some_and(|last| last.0 != Clause::CatchAll)
     {
         items.push(ExceptionTableItem::Context(builder.ins().iconst(word, 0)));
     }

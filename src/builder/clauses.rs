@@ -12,6 +12,8 @@ pub(super) struct Handler {
     pub(super) clause: Clause,
     /// Takes the payload.
     pub(super) block: Block,
+    /// How many clauses were active outside it.
+    pub(super) height: usize,
 }
 
 /// A stack, in which the clause that an exception meets first is the last.
@@ -29,7 +31,18 @@ impl ActiveClauses {
         self.stack.len()
     }
 
-    pub(super) fn push(&mut self, handler: Handler) {
+    /// Adds clauses with their blocks. An exception meets them in the order given.
+    pub(super) fn extend(&mut self, clauses: &[(Clause, Block)]) {
+        for &(clause, block) in clauses.iter().rev() {
+            self.push(Handler {
+                clause,
+                block,
+                height: self.len(),
+            });
+        }
+    }
+
+    fn push(&mut self, handler: Handler) {
         let hidden = self.last_equal.insert(handler.clause, self.len());
         if let Some(hidden) = hidden {
             self.visible.remove(&hidden);
@@ -59,10 +72,10 @@ impl ActiveClauses {
         let mut handlers = Vec::new();
         let mut finally = None;
         for &index in self.visible.iter().rev() {
-            let Handler { clause, block } = self.stack[index].0;
-            let block = finally.unwrap_or(block);
-            handlers.push(Handler { clause, block });
-            match clause {
+            let handler = self.stack[index].0;
+            let block = finally.unwrap_or(handler.block);
+            handlers.push(Handler { block, ..handler });
+            match handler.clause {
                 Clause::CatchAll => break,
                 Clause::Finally => finally = Some(block),
                 Clause::Catch(_) | Clause::CatchWithContext(..) => {}

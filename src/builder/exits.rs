@@ -1,4 +1,4 @@
-//! Leaving statements, through each `finally` on the way.
+//! Leaving statements, through each cleanup and `finally` on the way.
 
 use std::collections::HashMap;
 
@@ -6,35 +6,38 @@ use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{Block, InstBuilder, Value, types};
 use cranelift_frontend::{FunctionBuilder, Switch};
 
+use super::cleanups::ScopeId;
 use super::finally::{Destination, Exit, Resumption, Waiting};
-use super::statement::{PartId, Try};
-use super::{Result, ScopeError, Scopes, enter, jump, open_block};
+use super::levels::Kind;
+use super::{Caught, Result, ScopeError, Scopes};
+use super::{create_block_with, enter, jump, open_block, types_of};
 use crate::ir::NEVER_REACHED;
 
 /// Up to this many exits are told apart by comparisons, and enter the next `finally` one by one.
 /// More go on together, or each would cost code in every `finally` on its way.
 const FEW_EXITS: usize = 4;
 
-/// A target for `break`, `continue` or `goto`: a block, and the statements that it is inside.
+/// A target for `break`, `continue` or `goto`: a block, and the scopes that it is inside.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Label {
     block: Block,
     depth: usize,
-    inside: Option<PartId>,
+    inside: Option<ScopeId>,
 }
 
 impl Scopes {
-    /// Names `block` as a target for [`jump`](Self::jump), inside the statements that are open
-    /// now. Do not seal it while a statement that jumps to it is open.
+    /// Names `block` as a target for [`jump`](Self::jump), inside the scopes and statements that
+    /// are open now. Do not seal it while one that jumps to it is open.
     pub fn label(&self, block: Block) -> Label {
+        let depth = self.open.len();
         Label {
             block,
-            depth: self.open.len(),
-            inside: self.open.last().map(Try::part_id),
+            depth,
+            inside: self.scope_within(depth).map(|scope| scope.id),
         }
     }
 
-    /// Jumps to `label`, after running each `finally` between here and there.
+    /// Jumps to `label`, after running each cleanup and `finally` between here and there.
     pub fn jump(&mut self, builder: &mut FunctionBuilder, label: Label, args: &[Value]) -> Result {
         open_block(builder)?;
         let Label {
@@ -42,72 +45,112 @@ impl Scopes {
             depth,
             inside,
         } = label;
-        if depth
-            .checked_sub(1)
-            .and_then(|index| self.open.get(index))
-            .map(Try::part_id)
-            != inside
-        {
+        if self.scope_within(depth).map(|scope| scope.id) != inside {
             return Err(ScopeError::LabelOutOfScope(block));
         }
-        self.leave(
-            builder,
-            Exit {
-                to: Destination::Block(block),
-                depth,
-            },
-            args,
-        );
+        self.may_reach(depth)?;
+        let to = Destination::Block(block);
+        self.leave(builder, Exit { depth, to }, args);
         Ok(())
     }
 
-    /// Returns `values`, after running each `finally` that is open.
+    /// Returns `values`, after running each cleanup and `finally` that is open.
     pub fn return_(&mut self, builder: &mut FunctionBuilder, values: &[Value]) -> Result {
         open_block(builder)?;
-        self.leave(
-            builder,
-            Exit {
-                to: Destination::Return,
-                depth: 0,
-            },
-            values,
-        );
+        self.may_reach(0)?;
+        let to = Destination::Return;
+        self.leave(builder, Exit { depth: 0, to }, values);
         Ok(())
     }
 
-    /// Goes to the first `finally` on the way out, or with none, to the destination.
+    /// Goes to the first cleanups or `finally` on the way out, or with none, to the destination.
     pub(super) fn leave(&mut self, builder: &mut FunctionBuilder, exit: Exit, args: &[Value]) {
-        let next = self.next_finally().filter(|&index| index >= exit.depth);
-        match (
-            next.and_then(|index| self.open[index].finally.as_mut()),
-            exit.to,
-        ) {
-            (Some(finally), _) => {
-                let entrance = finally.entrance(builder, exit, args);
-                for (&arg, &param) in args.iter().zip(builder.block_params(entrance)) {
-                    if self.references.contains(arg) {
-                        self.references.insert(param);
-                    }
-                }
-                jump(builder, entrance, args);
-            }
-            (None, Destination::Block(block)) => jump(builder, block, args),
-            (None, Destination::Return) => _ = builder.ins().return_(args),
-            (None, Destination::Rethrow) => self.emit_throw(builder, args),
+        let around = self.around();
+        let stop = match exit.to {
+            // Any clause on the way must be matched, which takes a throw.
+            Destination::Rethrow => (around.cleanups)
+                .filter(|&level| self.scope_at(level).clauses == self.clauses.len()),
+            _ => (around.cleanups.max(around.finally_ahead)).filter(|&level| level >= exit.depth),
+        };
+        let Some(level) = stop else {
+            return self.arrive(builder, exit.to, args);
+        };
+        if let Kind::Try(statement) = &mut self.open[level].kind
+            && let Some(finally) = &mut statement.finally
+        {
+            finally.enter(builder, &mut self.references, exit, args);
+        } else {
+            let block = self.block_for(builder, exit, args);
+            self.scope_at(level).departures.push((block, exit));
+            jump(builder, block, args);
         }
     }
 
-    /// The end of a `finally`, whose statement is already closed.
-    pub(super) fn resume(&mut self, builder: &mut FunctionBuilder, resumption: Resumption) {
+    fn arrive(&mut self, builder: &mut FunctionBuilder, to: Destination, args: &[Value]) {
+        match to {
+            Destination::After(block)
+            | Destination::Block(block)
+            | Destination::NextClause(block) => {
+                jump(builder, block, args);
+            }
+            Destination::Return => self.audit.approve(builder.ins().return_(args)),
+            Destination::Rethrow => self.emit_rethrow(builder, Caught::of(args)),
+        }
+    }
+
+    /// A new block for an exit to wait in, which takes `args`.
+    pub(super) fn block_for(
+        &mut self,
+        builder: &mut FunctionBuilder,
+        exit: Exit,
+        args: &[Value],
+    ) -> Block {
+        let block = create_block_with(builder, &types_of(builder, args));
+        if exit == Exit::UNWINDING {
+            builder.set_cold_block(block);
+        }
+        self.inherit_references(builder, block, args);
+        block
+    }
+
+    /// Puts each parameter of `block` in stack maps if its argument is a reference.
+    pub(super) fn inherit_references(
+        &mut self,
+        builder: &mut FunctionBuilder,
+        block: Block,
+        args: &[Value],
+    ) {
+        for (index, &arg) in args.iter().enumerate() {
+            if self.references.contains(arg) {
+                let param = builder.block_params(block)[index];
+                builder.declare_value_needs_stack_map(param);
+                self.references.insert(param);
+            }
+        }
+    }
+
+    /// The end of a `finally`, whose statement is already closed. The events from `first_event` on
+    /// are what its code cancels.
+    pub(super) fn resume(
+        &mut self,
+        builder: &mut FunctionBuilder,
+        mut resumption: Resumption,
+        first_event: usize,
+    ) {
+        let cancelled = self.events[first_event..].iter().map(|event| event.cleanup);
+        resumption.note_cancelled(&Vec::from_iter(cancelled));
         let Resumption {
             is_throwing,
             rethrow,
             others: mut group,
         } = resumption;
+        let has_choice = is_throwing.or(group.selector).is_some();
         let values: HashMap<_, _> = group.values.iter().copied().collect();
         let take = |scopes: &mut Self, builder: &mut FunctionBuilder, waiting: &Waiting| {
-            let args = Vec::from_iter(waiting.seats.iter().map(|seat| values[seat]));
-            scopes.leave(builder, waiting.exit, &args);
+            if let Some(end) = builder.current_block().filter(|_| has_choice) {
+                (scopes.tunnels).add(waiting.entrance, end, waiting.cancelled.clone());
+            }
+            scopes.leave(builder, waiting.exit, &waiting.args(&values));
         };
 
         match (rethrow, is_throwing) {
@@ -123,7 +166,9 @@ impl Scopes {
             (None, _) => {}
         }
 
-        let next = self.next_finally();
+        // Exits go on together only into a `finally`: each has its own way through cleanups.
+        let around = self.around();
+        let next = (around.finally_ahead).filter(|&level| Some(level) > around.cleanups);
         let mut singles = Vec::new();
         while let Some(nearest) = group.exits.peek()
             && (group.exits.len() <= FEW_EXITS || next.is_none_or(|next| next < nearest.exit.depth))
@@ -132,7 +177,8 @@ impl Scopes {
         }
         let last = group.exits.is_empty().then(|| singles.pop()).flatten();
         if let Some(selector) = group.selector {
-            let (chosen, otherwise) = branch(builder, selector, &singles);
+            let numbers = Vec::from_iter(singles.iter().map(|waiting| waiting.number));
+            let (chosen, otherwise) = branch(builder, selector, &numbers);
             for (block, waiting) in chosen.into_iter().zip(&singles) {
                 enter(builder, block);
                 take(self, builder, waiting);
@@ -141,7 +187,7 @@ impl Scopes {
         }
         match (
             last,
-            next.and_then(|index| self.open[index].finally.as_mut()),
+            next.and_then(|index| self.statement_at(index).finally.as_mut()),
         ) {
             (Some(last), _) => take(self, builder, &last),
             (None, Some(finally)) if !group.exits.is_empty() => finally.enter_with(builder, group),
@@ -151,19 +197,16 @@ impl Scopes {
     }
 }
 
-/// Ends the current block. Returns a block for each exit, and one for every other number.
-fn branch(
+/// Ends the current block. Returns a block for each of these numbers, and one for every other.
+pub(super) fn branch(
     builder: &mut FunctionBuilder,
     selector: Value,
-    exits: &[Waiting],
+    numbers: &[u32],
 ) -> (Vec<Block>, Block) {
-    let chosen = Vec::from_iter(exits.iter().map(|_| builder.create_block()));
+    let chosen = Vec::from_iter(numbers.iter().map(|_| builder.create_block()));
     let otherwise = builder.create_block();
-    let cases = exits
-        .iter()
-        .map(|exit| exit.number)
-        .zip(chosen.iter().copied());
-    if exits.len() > FEW_EXITS {
+    let cases = numbers.iter().copied().zip(chosen.iter().copied());
+    if numbers.len() > FEW_EXITS {
         let mut switch = Switch::new();
         cases.for_each(|(number, block)| switch.set_entry(number.into(), block));
         switch.emit(builder, selector, otherwise);

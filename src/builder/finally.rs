@@ -27,23 +27,36 @@ use cranelift_codegen::ir::immediates::Ieee16;
 use cranelift_codegen::ir::{Block, InstBuilder, Type, Value, types};
 use cranelift_frontend::FunctionBuilder;
 
-use super::{create_block_with, enter, jump};
+use super::cleanups::Cleanup;
+use super::{create_block_with, enter, jump, types_of};
 
 /// Exits with less than twice this many values are all alike in width.
 const FEW_VALUES: usize = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Destination {
+    /// What follows the scope or statement.
+    After(Block),
     Block(Block),
+    /// A block that offers the exception to the clauses after a `catch`.
+    NextClause(Block),
     Return,
     Rethrow,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Exit {
-    /// How many statements stay open.
+    /// How many levels stay open.
     pub(super) depth: usize,
     pub(super) to: Destination,
+}
+
+impl Exit {
+    /// An exception on its way out, which leaves levels until a clause takes it.
+    pub(super) const UNWINDING: Self = Self {
+        depth: 0,
+        to: Destination::Rethrow,
+    };
 }
 
 /// Names a parameter of the code, in the same way in every `finally`.
@@ -62,6 +75,16 @@ pub(super) struct Waiting {
     /// Its value of the selector, which no other in the function has.
     pub(super) number: u32,
     pub(super) seats: Vec<Seat>,
+    /// Where it began to wait.
+    pub(super) entrance: Block,
+    /// What each `finally` that it has waited for may have cancelled.
+    pub(super) cancelled: Vec<Cleanup>,
+}
+
+impl Waiting {
+    pub(super) fn args(&self, values: &HashMap<Seat, Value>) -> Vec<Value> {
+        self.seats.iter().map(|seat| values[seat]).collect()
+    }
 }
 
 /// The greatest leaves the fewest statements, and of those is the oldest.
@@ -106,6 +129,18 @@ pub(super) struct Resumption {
     pub(super) others: Group,
 }
 
+impl Resumption {
+    pub(super) fn note_cancelled(&mut self, cleanups: &[Cleanup]) {
+        if !cleanups.is_empty() {
+            let mut others = std::mem::take(&mut self.others.exits).into_vec();
+            for waiting in others.iter_mut().chain(&mut self.rethrow) {
+                waiting.cancelled.extend(cleanups);
+            }
+            self.others.exits = others.into();
+        }
+    }
+}
+
 /// A block that is to jump to the code.
 struct Arrival {
     block: Block,
@@ -137,21 +172,28 @@ impl Finally {
         }
     }
 
-    pub(super) fn entrance(
+    /// Ends the current block by entering with this exit.
+    pub(super) fn enter(
         &mut self,
         builder: &mut FunctionBuilder,
+        references: &mut EntitySet<Value>,
         exit: Exit,
         args: &[Value],
-    ) -> Block {
-        *self.entrance_of.entry(exit).or_insert_with(|| {
-            let types = Vec::from_iter(args.iter().map(|&arg| builder.func.dfg.value_type(arg)));
-            let block = create_block_with(builder, &types);
-            if exit.to == Destination::Rethrow {
+    ) {
+        let entrance = *self.entrance_of.entry(exit).or_insert_with(|| {
+            let block = create_block_with(builder, &types_of(builder, args));
+            if exit == Exit::UNWINDING {
                 builder.set_cold_block(block);
             }
             self.entrances.push((exit, block));
             block
-        })
+        });
+        for (&arg, &param) in args.iter().zip(builder.block_params(entrance)) {
+            if references.contains(arg) {
+                references.insert(param);
+            }
+        }
+        jump(builder, entrance, args);
     }
 
     /// Ends the current block by entering with all of these exits at once.
@@ -204,6 +246,8 @@ impl Finally {
                 exit,
                 number,
                 seats,
+                entrance: block,
+                cancelled: Vec::new(),
             };
             if is_throwing {
                 resumption.rethrow = Some(waiting);

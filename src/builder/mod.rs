@@ -1,4 +1,4 @@
-//! `try`, `catch` and `finally` for front ends that use a [`FunctionBuilder`].
+//! `try`, `catch`, `finally` and cleanups for front ends that use a [`FunctionBuilder`].
 //!
 //! Keep one [`Scopes`] beside the builder and tell it where each part of a statement begins.
 //! Emit calls, throws and early exits through it, and everything else as usual.
@@ -35,43 +35,91 @@
 //! }
 //! ```
 //!
+//! # Owned values
+//!
+//! [`defer`] puts off the release of a value until control leaves its scope, by whatever way, and
+//! [`cancel`] calls that off where the value is moved.
+//!
+//! ```
+//! use cranelift_sjlj::builder::{ScopeError, Scopes};
+//! use cranelift_sjlj::codegen::ir::FuncRef;
+//! use cranelift_sjlj::frontend::FunctionBuilder;
+//!
+//! /// `{ let list = make(); fill(list); return list; }`
+//! fn body(
+//!     scopes: &mut Scopes,
+//!     b: &mut FunctionBuilder,
+//!     [make, fill, release]: [FuncRef; 3],
+//! ) -> Result<(), ScopeError> {
+//!     scopes.begin_scope(b)?;
+//!     let list = scopes.call(b, make, &[])?[0];
+//!     let owned = scopes.defer(b, move |scopes, b| scopes.call(b, release, &[list]).map(drop))?;
+//!     scopes.call(b, fill, &[list])?;
+//!     scopes.cancel(b, owned)?;
+//!     scopes.return_(b, &[list])?;
+//!     scopes.end_scope(b)
+//! }
+//! ```
+//!
 //! # Blocks and variables
 //!
-//! [`throw`], [`rethrow`], [`jump`] and [`return_`] end the current block, as Cranelift's own
-//! terminators do. A part of a `try` may stop in such a block or in an open one. After [`end_try`]
+//! [`throw`], [`rethrow`], [`decline`], [`jump`], [`yield_`] and [`return_`] end the current block,
+//! as Cranelift's own terminators do. A scope or a part of a `try` may stop in such a block or in
+//! an open one. After [`end_try`]
 //! the builder is in a new block, which [`FunctionBuilder::is_unreachable`] if no part can get there.
 //! `Scopes` seals the blocks that it creates. The traps that it ends them with, after a throw or in
 //! dead code, have the code `user1` and never run.
 //!
 //! A `Variable` read in a handler has the value that it had at the call that threw.
 //!
+//! [`defer`]: Scopes::defer
+//! [`cancel`]: Scopes::cancel
+//! [`decline`]: Scopes::decline
+//! [`yield_`]: Scopes::yield_
 //! [`throw`]: Scopes::throw
 //! [`rethrow`]: Scopes::rethrow
 //! [`jump`]: Scopes::jump
 //! [`return_`]: Scopes::return_
 //! [`end_try`]: Scopes::end_try
 
+mod audit;
 mod calls;
 mod clauses;
+mod cleanups;
+mod dues;
 mod exits;
 mod finally;
+mod ladder;
+mod landings;
+mod levels;
+mod ownership;
+mod pending;
 mod statement;
+mod yields;
 
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{
-    AbiParam, Block, BlockArg, ExceptionTag, FuncRef, InstBuilder, Type, Value, types,
+    AbiParam, Block, BlockArg, ExceptionTag, FuncRef, Inst, InstBuilder, Type, Value, types,
 };
 use cranelift_frontend::FunctionBuilder;
 use cranelift_module::{Linkage, Module, ModuleResult};
 
 use crate::facts::Intrinsic;
+use crate::ir::NEVER_REACHED;
+use audit::Audit;
 use clauses::ActiveClauses;
+pub use cleanups::Cleanup;
+use cleanups::{Event, ScopeId, Stored};
 pub use exits::Label;
-use statement::Try;
+use levels::{Kind, Level};
+use ownership::Tunnels;
+use pending::Displace;
+pub use pending::Leaving;
 
-/// The `try` statements that are open at the builder's position, in one function.
+/// The scopes and `try` statements that are open at the builder's position, in one function.
 ///
-/// A method that returns an error has emitted nothing. The [module](self) has an example.
+/// A method that returns an error has emitted nothing, unless the error is from a closure that
+/// it called. The [module](self) has examples.
 #[derive(Debug)]
 pub struct Scopes {
     throw: FuncRef,
@@ -79,13 +127,19 @@ pub struct Scopes {
     /// The type of a payload word.
     word: Type,
     /// Outermost first.
-    open: Vec<Try>,
+    open: Vec<Level>,
     clauses: ActiveClauses,
     /// Whether the function has been marked as having a `finally`.
     is_marked: bool,
     /// For the next exit that waits for a `finally`.
     next_number: u32,
-    /// Values that the collector must find while they wait for a `finally`.
+    next_scope: ScopeId,
+    /// For the cleanups of the open scopes, oldest first.
+    events: Vec<Event>,
+    tunnels: Tunnels,
+    on_displaced: Option<Stored<Displace>>,
+    audit: Audit,
+    /// Values that the collector must find while they wait for a cleanup or a `finally`.
     references: EntitySet<Value>,
     payload_is_reference: [bool; 2],
 }
@@ -101,8 +155,8 @@ pub enum Clause {
     CatchWithContext(ExceptionTag, Value),
     /// Catches everything, Rust panics included.
     CatchAll,
-    /// Runs however control leaves the other parts. It comes last. In a function that has one, the
-    /// tag `0xc1ea_0000` stands for it, and cannot be caught by number.
+    /// Runs however control leaves the other parts. It comes last. In a function that has one, or
+    /// has a cleanup, the tag `0xc1ea_0000` stands for it, and cannot be caught by number.
     Finally,
 }
 
@@ -113,6 +167,24 @@ pub struct Caught {
     pub tag: Value,
     /// The two pointer-sized words.
     pub payload: [Value; 2],
+}
+
+impl Caught {
+    fn types(word: Type) -> [Type; 3] {
+        [types::I32, word, word]
+    }
+
+    /// The arguments of a throw.
+    fn values(self) -> [Value; 3] {
+        [self.tag, self.payload[0], self.payload[1]]
+    }
+
+    fn of(values: &[Value]) -> Self {
+        Self {
+            tag: values[0],
+            payload: [values[1], values[2]],
+        }
+    }
 }
 
 /// A [`Scopes`] method was called where it makes no sense.
@@ -131,15 +203,44 @@ pub enum ScopeError {
     /// The parts of a statement did not follow its clauses. Holds the method that was due.
     #[error("the clauses of this `try` call for `{0}` next")]
     OutOfOrder(&'static str),
-    /// [`Scopes::rethrow`] was called outside any `catch`.
+    /// [`Scopes::rethrow`] or [`Scopes::decline`] was called outside any `catch`.
     #[error("there is nothing to rethrow outside a `catch`")]
     NothingCaught,
-    /// The label was made in a part of a `try` that has ended.
-    #[error("cannot jump to {0}, which is inside a part of a `try` that has ended")]
+    /// The label was made in a scope or a part of a `try` that has ended.
+    #[error("cannot jump to {0}, which is inside a scope or a part of a `try` that has ended")]
     LabelOutOfScope(Block),
-    /// [`Scopes::finish`] was called with this many statements open.
-    #[error("{0} `try` statements were never ended")]
+    /// [`Scopes::finish`] was called, or a closure returned, with this many scopes and statements
+    /// open.
+    #[error("{0} scopes or `try` statements were never ended")]
     Unfinished(usize),
+    /// A method that needs a scope was called outside any. The code of a cleanup begins in none.
+    #[error("no scope is open")]
+    NoOpenScope,
+    /// [`Scopes::cancel`] was called after the end of the cleanup's scope.
+    #[error("cannot cancel a cleanup whose scope has ended")]
+    CleanupOutOfScope(Cleanup),
+    /// Some path cancels this cleanup twice: its value is moved in a loop, or moved again.
+    #[error("a cleanup is cancelled where it may have been cancelled already")]
+    CancelledTwice(Cleanup),
+    /// This cleanup is deferred in a branch or in the body of a loop, and is still due after it.
+    #[error("a cleanup outlasts the branch or loop body that defers it, which must be a scope")]
+    NeedsScope(Cleanup),
+    /// The code of a cleanup tried to jump out, return, decline, or cancel a cleanup outside it.
+    #[error("the code of a cleanup can affect what is outside it only by throwing")]
+    LeavesCleanup,
+    /// [`Scopes::match_pending`] was called outside any `finally`.
+    #[error("nothing is pending outside a `finally`")]
+    NothingPending,
+    /// Two ways to the end of a scope or a `try` have values of different types, or one has none.
+    #[error("every way to the end of a scope or a `try` must yield the same types")]
+    YieldMismatch,
+    /// This call, return or branch would skip a handler or a cleanup, because it did not go through
+    /// `Scopes`. `func.dfg.display_inst` shows it.
+    #[error("{0} was emitted past `Scopes`, inside a `try` or under a cleanup")]
+    Bypassed(Inst),
+    /// This way out of a scope is reached only by a branch into the middle of the scope. It traps.
+    #[error("{0} is reached without passing the beginning of its scope")]
+    EnteredSideways(Block),
 }
 
 type Result<T = (), E = ScopeError> = std::result::Result<T, E>;
@@ -164,7 +265,7 @@ impl Scopes {
         };
         Ok(Self::with_intrinsics(
             word,
-            import(Intrinsic::Throw.name(), &[types::I32, word, word], &[])?,
+            import(Intrinsic::Throw.name(), &Caught::types(word), &[])?,
             import(Intrinsic::CaughtTag.name(), &[], &[types::I32])?,
         ))
     }
@@ -180,30 +281,42 @@ impl Scopes {
             clauses: ActiveClauses::default(),
             is_marked: false,
             next_number: 0,
+            next_scope: 0,
+            events: Vec::new(),
+            tunnels: Tunnels::default(),
+            on_displaced: None,
+            audit: Audit::default(),
             references: EntitySet::new(),
             payload_is_reference: [false; 2],
         }
     }
 
     /// Says which payload words are references for a collector, in every exception that can reach
-    /// this function. Stack maps then have them during a `catch` or a `finally`.
+    /// this function. Stack maps then have them during a `catch`, a `finally` or a cleanup.
     pub fn payload_needs_stack_map(&mut self, words: [bool; 2]) {
         self.payload_is_reference = words;
     }
 
-    /// Says that `value`, an argument of a later [`jump`](Self::jump) or
+    /// Says that `value`, an argument of a later [`jump`](Self::jump), [`yield_`](Self::yield_) or
     /// [`return_`](Self::return_), is a reference for a collector. Stack maps then have it during
-    /// each `finally` on the way.
+    /// each cleanup and `finally` on the way.
     pub fn argument_needs_stack_map(&mut self, value: Value) {
         self.references.insert(value);
     }
 
-    /// Checks that every statement has ended.
+    /// Checks that every scope and statement has ended.
     pub fn finish(self) -> Result {
-        match self.open.len() {
+        match self.unfinished_from(0) {
             0 => Ok(()),
             open => Err(ScopeError::Unfinished(open)),
         }
+    }
+
+    /// How many scopes and statements are open, beyond the outermost `depth` levels.
+    fn unfinished_from(&self, depth: usize) -> usize {
+        // A statement is counted by its current part.
+        let levels = self.open.iter().skip(depth);
+        (levels.filter(|level| matches!(level.kind, Kind::Scope(_)))).count()
     }
 }
 
@@ -216,6 +329,23 @@ fn open_block(builder: &FunctionBuilder) -> Result<Block> {
         }
         _ => Ok(block),
     }
+}
+
+/// Whether control can run off the end of the current block. If not, it is not left unfinished.
+fn reaches_end(builder: &mut FunctionBuilder) -> bool {
+    if open_block(builder).is_err() {
+        return false;
+    }
+    let is_dead = builder.is_unreachable();
+    if is_dead {
+        builder.ins().trap(NEVER_REACHED);
+    }
+    !is_dead
+}
+
+fn types_of(builder: &FunctionBuilder, values: &[Value]) -> Vec<Type> {
+    let dfg = &builder.func.dfg;
+    values.iter().map(|&value| dfg.value_type(value)).collect()
 }
 
 fn create_block_with(builder: &mut FunctionBuilder, params: &[Type]) -> Block {

@@ -1,76 +1,78 @@
-//! The parts of a `try` statement, in order: its body, each `catch`, the `finally`.
+//! The parts of a `try` statement, in order: its body, its `else`, each `catch`, the `finally`.
 
-use cranelift_codegen::ir::{Block, InstBuilder, Value};
+use cranelift_codegen::ir::Block;
 use cranelift_frontend::FunctionBuilder;
 
-use super::clauses::Handler;
 use super::finally::{Destination, Exit, Finally, Resumption};
+use super::levels::Kind;
+use super::yields::After;
 use super::{Caught, Clause, Result, ScopeError, Scopes, create_block_with, enter, open_block};
-use crate::ir::NEVER_REACHED;
 
 #[derive(Debug)]
 pub(super) struct Try {
-    /// The block of each, which takes the payload.
-    catches: Vec<Block>,
+    /// Each with its block, which takes the payload.
+    catches: Vec<(Clause, Block)>,
     /// Present until its own code begins.
     pub(super) finally: Option<Finally>,
     part: Part,
-    /// Where the statement continues when a part reaches its end.
-    after: Block,
-    outside: Outside,
-}
-
-/// What a statement is inside. None of it changes while the statement is open.
-#[derive(Debug)]
-struct Outside {
-    /// How many clauses are active.
+    pub(super) after: After,
+    /// How many clauses are active outside it.
     clauses: usize,
-    next_finally: Option<usize>,
-    caught: Option<Caught>,
 }
 
 #[derive(Debug)]
 enum Part {
     Body,
-    Catch { index: usize, caught: Caught },
-    Finally(Resumption),
+    Else,
+    Catch {
+        index: usize,
+        caught: Caught,
+        /// Takes the exception when the clause declines it.
+        declined: Option<Block>,
+    },
+    Finally {
+        resumption: Resumption,
+        /// How many events there were when its code began.
+        first_event: usize,
+    },
 }
 
 /// What comes next in a statement.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Step {
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Step {
     Catch(usize),
     Finally,
     End,
 }
 
-/// Tells a part from every other part of every statement in the function.
-pub(super) type PartId = (Block, Step);
-
 impl Try {
-    /// What the innermost `catch` around the current part received.
-    pub(super) fn caught(&self) -> Option<Caught> {
-        match self.part {
-            Part::Catch { caught, .. } => Some(caught),
-            Part::Body | Part::Finally(_) => self.outside.caught,
-        }
+    pub(super) fn is_in_catch(&self) -> bool {
+        matches!(self.part, Part::Catch { .. })
     }
 
-    pub(super) fn part_id(&self) -> PartId {
-        (self.after, self.next_step())
+    pub(super) fn resumption(&self) -> Option<&Resumption> {
+        match &self.part {
+            Part::Finally { resumption, .. } => Some(resumption),
+            _ => None,
+        }
     }
 
     fn next_step(&self) -> Step {
         let next_catch = match self.part {
-            Part::Body => 0,
+            Part::Body | Part::Else => 0,
             Part::Catch { index, .. } => index + 1,
-            Part::Finally(_) => return Step::End,
+            Part::Finally { .. } => return Step::End,
         };
         match self.finally {
             _ if next_catch < self.catches.len() => Step::Catch(next_catch),
             Some(_) => Step::Finally,
             None => Step::End,
         }
+    }
+
+    /// How many clauses are active in its `else` and in each `catch`.
+    fn clauses_after_body(&self) -> usize {
+        self.clauses + usize::from(self.finally.is_some())
     }
 }
 
@@ -87,6 +89,9 @@ impl Step {
 impl Scopes {
     /// Begins the body of a `try`. After it comes one [`begin_catch`](Self::begin_catch) or
     /// [`begin_finally`](Self::begin_finally) for each clause, then [`end_try`](Self::end_try).
+    ///
+    /// Each part is a scope for [`defer`](Self::defer), and ends as
+    /// [`end_scope`](Self::end_scope) says.
     pub fn begin_try(&mut self, builder: &mut FunctionBuilder, clauses: &[Clause]) -> Result {
         open_block(builder)?;
         if clauses.iter().rev().skip(1).any(|&c| c == Clause::Finally) {
@@ -99,12 +104,8 @@ impl Scopes {
             catches: Vec::new(),
             finally: None,
             part: Part::Body,
-            after: builder.create_block(),
-            outside: Outside {
-                clauses: self.clauses.len(),
-                next_finally: self.next_finally(),
-                caught: self.open.last().and_then(Try::caught),
-            },
+            after: After::default(),
+            clauses: self.clauses.len(),
         };
         let mut handlers = Vec::new();
         for &clause in clauses {
@@ -112,129 +113,201 @@ impl Scopes {
             builder.set_cold_block(block);
             match clause {
                 Clause::Finally => statement.finally = Some(Finally::new(block)),
-                _ => statement.catches.push(block),
+                _ => statement.catches.push((clause, block)),
             }
-            handlers.push(Handler { clause, block });
+            handlers.push((clause, block));
         }
-        for handler in handlers.into_iter().rev() {
-            self.clauses.push(handler);
+        self.clauses.extend(&handlers);
+        self.push(Kind::Try(statement));
+        self.note_protection(builder);
+        self.begin_part(builder, self.open.len() - 1, Part::Body)
+    }
+
+    /// Ends the body and begins the code that runs if the body reaches its end. The statement's
+    /// `catch` clauses do not apply inside it; its `finally` does.
+    ///
+    /// It comes straight after the body, before any `catch`, and can use the body's values.
+    pub fn begin_else(&mut self, builder: &mut FunctionBuilder) -> Result {
+        let (level, step) = self.innermost_try()?;
+        if !matches!(self.statement_at(level).part, Part::Body) {
+            return Err(step.is_due());
         }
-        self.open.push(statement);
-        Ok(())
+        if !self.close_scope(builder)? {
+            let unreachable = builder.create_block();
+            enter(builder, unreachable);
+        }
+        let active = self.statement_at(level).clauses_after_body();
+        self.clauses.truncate(active);
+        self.begin_part(builder, level, Part::Else)
     }
 
     /// Ends the current part and begins the code of the next `catch`. The statement's other
     /// `catch` clauses do not apply inside it; its `finally` does.
     pub fn begin_catch(&mut self, builder: &mut FunctionBuilder) -> Result<Caught> {
-        let index = match self.innermost()?.next_step() {
-            Step::Catch(index) => index,
-            other => return Err(other.is_due()),
+        let (level, index) = match self.innermost_try()? {
+            (level, Step::Catch(index)) => (level, index),
+            (_, other) => return Err(other.is_due()),
         };
-        self.end_part(builder)?;
-        let statement = self.innermost()?;
-        let payload = enter(builder, statement.catches[index]);
-        let active = statement.outside.clauses + usize::from(statement.finally.is_some());
+        self.end_part(builder, level)?;
+        let statement = self.statement_at(level);
+        let (block, active) = (statement.catches[index].1, statement.clauses_after_body());
         self.clauses.truncate(active);
-        let caught = self.receive(builder, &payload);
-        self.innermost()?.part = Part::Catch { index, caught };
+        let caught = self.receive(builder, block);
+        let part = Part::Catch {
+            index,
+            caught,
+            declined: None,
+        };
+        self.begin_part(builder, level, part)?;
         Ok(caught)
+    }
+
+    /// Throws again what the innermost open `catch` received.
+    pub fn rethrow(&mut self, builder: &mut FunctionBuilder) -> Result {
+        let (_, caught, _) = self.innermost_catch()?;
+        open_block(builder)?;
+        self.emit_rethrow(builder, caught);
+        Ok(())
+    }
+
+    /// Leaves the innermost open `catch` as if its clause had not matched, which is what a guard
+    /// does when it fails. The exception goes on to the later clauses, and then outwards.
+    pub fn decline(&mut self, builder: &mut FunctionBuilder) -> Result {
+        let (level, ..) = self.innermost_catch()?;
+        open_block(builder)?;
+        let depth = level + 1;
+        self.may_reach(depth)?;
+        let types = Caught::types(self.word);
+        let (_, caught, declined) = self.innermost_catch()?;
+        let block = *declined.get_or_insert_with(|| create_block_with(builder, &types));
+        builder.set_cold_block(block);
+        self.inherit_references(builder, block, &caught.values());
+        let to = Destination::NextClause(block);
+        self.leave(builder, Exit { depth, to }, &caught.values());
+        Ok(())
     }
 
     /// Ends the current part and begins the code of the `finally`, which you emit once. When
     /// that code reaches its end, control goes on to wherever it was going. If it throws, jumps
     /// out or returns instead, that takes the place of what was pending.
+    ///
+    /// [`match_pending`](Self::match_pending) shows what is pending, and
+    /// [`on_displaced`](Self::on_displaced) can release it.
     pub fn begin_finally(&mut self, builder: &mut FunctionBuilder) -> Result {
-        let statement = self.innermost()?;
-        let handler = match (statement.next_step(), &statement.finally) {
+        let (level, step) = self.innermost_try()?;
+        let handler = match (step, &self.statement_at(level).finally) {
             (Step::Finally, Some(finally)) => finally.handler,
             (other, _) => return Err(other.is_due()),
         };
-        self.end_part(builder)?;
+        self.end_part(builder, level)?;
 
         let payload = enter(builder, handler);
-        if !builder.is_unreachable() {
-            let Caught {
-                tag,
-                payload: [first, second],
-            } = self.receive(builder, &payload);
-            self.leave_innermost(builder, Destination::Rethrow, &[tag, first, second]);
-        }
-        let active = self.innermost()?.outside.clauses;
+        let is_reached = !builder.is_unreachable();
+        let caught = is_reached.then(|| self.read_exception(builder, &payload));
+        let statement = self.statement_at(level);
+        let (finally, active) = (statement.finally.take(), statement.clauses);
+        let mut finally = finally.expect("it is the next step");
         self.clauses.truncate(active);
-        if let Some(finally) = self.innermost()?.finally.take() {
-            let resumption = finally.begin(builder, &mut self.references, &mut self.next_number);
-            self.innermost()?.part = Part::Finally(resumption);
+        if let Some(caught) = caught {
+            finally.enter(
+                builder,
+                &mut self.references,
+                Exit::UNWINDING,
+                &caught.values(),
+            );
         }
-        Ok(())
+        let part = Part::Finally {
+            resumption: finally.begin(builder, &mut self.references, &mut self.next_number),
+            first_event: self.events.len(),
+        };
+        self.begin_part(builder, level, part)?;
+        self.own_pending(builder, level)
     }
 
     /// Ends the statement, and continues after it.
     pub fn end_try(&mut self, builder: &mut FunctionBuilder) -> Result {
-        match self.innermost()?.next_step() {
-            Step::End => {}
-            other => return Err(other.is_due()),
+        let level = match self.innermost_try()? {
+            (level, Step::End) => level,
+            (_, other) => return Err(other.is_due()),
+        };
+        let resumes = match self.statement_at(level).part {
+            Part::Finally { .. } => self.close_scope(builder)?,
+            _ => self.end_part(builder, level).map(|()| false)?,
+        };
+        let Some(Kind::Try(Try { part, after, .. })) = self.open.pop().map(|it| it.kind) else {
+            unreachable!("a statement is just below its part");
+        };
+        self.note_protection(builder);
+        if let Part::Finally {
+            resumption,
+            first_event,
+        } = part
+            && resumes
+        {
+            self.resume(builder, resumption, first_event);
         }
-        let Try { part, after, .. } = self.open.pop().ok_or(ScopeError::NoOpenTry)?;
-        if reaches_end(builder) {
-            match part {
-                Part::Finally(resumption) => self.resume(builder, resumption),
-                Part::Body | Part::Catch { .. } => _ = builder.ins().jump(after, &[]),
-            }
-        }
+        let after = after.block().unwrap_or_else(|| builder.create_block());
         enter(builder, after);
         Ok(())
     }
 
-    /// The index of the innermost open statement whose `finally` has not begun.
-    pub(super) fn next_finally(&self) -> Option<usize> {
-        let statement = self.open.last()?;
-        match statement.finally {
-            Some(_) => Some(self.open.len() - 1),
-            None => statement.outside.next_finally,
+    /// The error for ending a part of a `try` as if it were an ordinary scope.
+    pub(super) fn step_that_is_due(&mut self) -> ScopeError {
+        self.innermost_try()
+            .map_or_else(|error| error, |(_, step)| step.is_due())
+    }
+
+    /// The level of the statement whose part is the innermost scope, and what comes next in it.
+    fn innermost_try(&mut self) -> Result<(usize, Step)> {
+        let around = self.around();
+        let level = (around.statement)
+            .filter(|&level| Some(level) > around.in_cleanup)
+            .ok_or(ScopeError::NoOpenTry)?;
+        if level + 2 != self.open.len() {
+            return Err(ScopeError::OutOfOrder("end_scope"));
+        }
+        Ok((level, self.statement_at(level).next_step()))
+    }
+
+    /// Its statement's level, its exception, and its block for declining that.
+    fn innermost_catch(&mut self) -> Result<(usize, Caught, &mut Option<Block>)> {
+        let level = self.around().catch.ok_or(ScopeError::NothingCaught)?;
+        match &mut self.statement_at(level).part {
+            Part::Catch {
+                caught, declined, ..
+            } => Ok((level, *caught, declined)),
+            _ => Err(ScopeError::NothingCaught),
         }
     }
 
-    fn innermost(&mut self) -> Result<&mut Try> {
-        self.open.last_mut().ok_or(ScopeError::NoOpenTry)
-    }
-
-    fn end_part(&mut self, builder: &mut FunctionBuilder) -> Result {
-        let after = self.innermost()?.after;
-        if reaches_end(builder) {
-            self.leave_innermost(builder, Destination::Block(after), &[]);
-        }
+    fn begin_part(&mut self, builder: &mut FunctionBuilder, level: usize, part: Part) -> Result {
+        self.statement_at(level).part = part;
+        self.open_scope(builder, open_block(builder)?, None);
         Ok(())
     }
 
-    fn leave_innermost(&mut self, builder: &mut FunctionBuilder, to: Destination, args: &[Value]) {
-        let depth = self.open.len() - 1;
-        self.leave(builder, Exit { to, depth }, args);
-    }
-
-    /// The start of a handler. The tag is read at once, because the next catch replaces it.
-    fn receive(&mut self, builder: &mut FunctionBuilder, payload: &[Value]) -> Caught {
-        let call = builder.ins().call(self.caught_tag, &[]);
-        for (&word, is_reference) in payload.iter().zip(self.payload_is_reference) {
-            if is_reference {
-                builder.declare_value_needs_stack_map(word);
-                self.references.insert(word);
-            }
+    /// Ends any part but the `finally`.
+    fn end_part(&mut self, builder: &mut FunctionBuilder, level: usize) -> Result {
+        self.statement_at(level).after.check_end(builder)?;
+        if self.close_scope(builder)? {
+            let to = Destination::After(self.statement_at(level).after.block_for(builder, &[]));
+            self.leave(builder, Exit { depth: level, to }, &[]);
         }
-        Caught {
-            tag: builder.func.dfg.first_result(call),
-            payload: [payload[0], payload[1]],
+        let statement = self.statement_at(level);
+        let active = statement.clauses_after_body();
+        if let Part::Catch {
+            index,
+            declined: Some(declined),
+            ..
+        } = statement.part
+        {
+            // Only the compiler knows how tags match, so this is a throw under the later clauses.
+            let later = statement.catches[index + 1..].to_vec();
+            self.clauses.extend(&later);
+            let exception = enter(builder, declined);
+            self.emit_rethrow(builder, Caught::of(&exception));
         }
+        self.clauses.truncate(active);
+        Ok(())
     }
-}
-
-/// Whether control can run off the end of the current part. If not, no block is left unfinished.
-fn reaches_end(builder: &mut FunctionBuilder) -> bool {
-    if open_block(builder).is_err() {
-        return false;
-    }
-    let is_dead = builder.is_unreachable();
-    if is_dead {
-        builder.ins().trap(NEVER_REACHED);
-    }
-    !is_dead
 }

@@ -1,0 +1,318 @@
+//! The code of a scope's cleanups.
+//!
+//! A *rung* is a block that runs one cleanup and jumps to the next that is due. Exits share a rung
+//! if they go to the same place with the same cleanups ahead, so none needs a selector:
+//!
+//! ```text
+//!   the end        returns             exceptions (cold)
+//!   release c      release c <- exit   release c <- landing
+//!   release b      release b           release b <- landing
+//!   release a      release a <- exit   release a <- landing
+//!   go on          return              rethrow
+//! ```
+//!
+//! A cleanup that is due on only some paths into its rung gets a *flag*: a byte on the stack, which
+//! is set where it is deferred and cleared where it is cancelled. No other cleanup has one.
+
+use std::mem::take;
+
+use cranelift_codegen::FxHashMap;
+use cranelift_codegen::cursor::{Cursor, FuncCursor};
+use cranelift_codegen::ir::types::I8;
+use cranelift_codegen::ir::{
+    Block, InstBuilder, MemFlagsData, StackSlot, StackSlotData, StackSlotKind, Type, Value,
+};
+use cranelift_frontend::FunctionBuilder;
+use smallvec::SmallVec;
+
+use super::cleanups::Action;
+use super::dues::{Dues, State};
+use super::finally::Exit;
+use super::landings::Landing;
+use super::ownership::Ownership;
+use super::pending::Leaving;
+use super::{Result, Scopes, enter, jump, open_block, reaches_end};
+
+/// The most rungs that one cleanup has for one destination. Further exits share the last, and flags
+/// tell what is due. So code stays linear when each exit has cancelled something else.
+const MOST_COPIES: usize = 4;
+
+struct Rung {
+    /// It takes the exit's values.
+    block: Block,
+    exit: Exit,
+    dues: Dues,
+}
+
+/// The type of each value of an exit, and whether it is a reference.
+type Cargo = SmallVec<[(Type, bool); 3]>;
+
+/// All that begins with one cleanup.
+#[derive(Default)]
+struct Step {
+    /// The landings that are in use, each for all the calls with those dues.
+    landings: Vec<(Block, Dues)>,
+    rungs: Vec<Rung>,
+}
+
+struct Ladder<'a, 'f> {
+    scopes: &'a mut Scopes,
+    builder: &'a mut FunctionBuilder<'f>,
+    /// The index of the scope.
+    level: usize,
+    first_own: usize,
+    /// The first is for what has no cleanup left. Then there is one for each cleanup.
+    steps: Vec<Step>,
+    /// Indices among the rungs of a step.
+    copies: FxHashMap<(usize, Exit, Cargo), SmallVec<[usize; MOST_COPIES]>>,
+    landing_for: FxHashMap<Dues, Block>,
+    /// Landings at which no cleanup is due.
+    needless: Vec<Landing>,
+    flags: FxHashMap<usize, StackSlot>,
+}
+
+/// Emits the cleanups of the innermost scope, and pops it. Returns whether control runs off its end.
+pub(super) fn emit(
+    scopes: &mut Scopes,
+    builder: &mut FunctionBuilder,
+    ownership: &Ownership,
+) -> Result<bool> {
+    let level = scopes.open.len() - 1;
+    let scope = scopes.scope_at(level);
+    scope.is_ending = true;
+    let (departures, landings) = (take(&mut scope.departures), take(&mut scope.landings));
+    let steps = (0..=scope.cleanups.len()).map(|_| Step::default());
+    let mut ladder = Ladder {
+        steps: steps.collect(),
+        scopes,
+        builder,
+        level,
+        first_own: ownership.first_own,
+        copies: FxHashMap::default(),
+        landing_for: FxHashMap::default(),
+        needless: Vec::new(),
+        flags: FxHashMap::default(),
+    };
+
+    // 1. Run off the end, which shares nothing.
+    let end = ladder.run_off_the_end(ownership)?;
+
+    // 2. Lead each other way out to its first rung.
+    for (block, exit) in departures {
+        let args = enter(ladder.builder, block);
+        match ownership.at_exit.get(&block) {
+            Some(dues) => ladder.descend(exit, &args, dues),
+            None => ladder.scopes.end_dead_block(ladder.builder, block),
+        }
+    }
+    for landing in landings {
+        if let Some(dues) = ownership.at_exit.get(&landing.block) {
+            ladder.land(landing, dues);
+        } else {
+            enter(ladder.builder, landing.block);
+            ladder.scopes.end_dead_block(ladder.builder, landing.block);
+        }
+    }
+
+    // 3. Fill the rungs from the top, since each leads only to lower ones.
+    for step in (1..ladder.steps.len()).rev() {
+        ladder.fill(step)?;
+    }
+
+    // 4. Go on outside the scope.
+    ladder.write_flags();
+    ladder.leave_scope();
+    if let Some(end) = end {
+        enter(builder, end);
+    }
+    Ok(end.is_some())
+}
+
+impl Ladder<'_, '_> {
+    /// Returns the block that follows the cleanups.
+    fn run_off_the_end(&mut self, ownership: &Ownership) -> Result<Option<Block>> {
+        let Ok(block) = open_block(self.builder) else {
+            return Ok(None);
+        };
+        let Some(mut dues) = ownership.at_exit.get(&block).cloned() else {
+            self.scopes.end_dead_block(self.builder, block);
+            return Ok(None);
+        };
+        while reaches_end(self.builder) {
+            if self.step_of(&dues) == 0 {
+                let end = self.builder.create_block();
+                jump(self.builder, end, &[]);
+                return Ok(Some(end));
+            }
+            self.run_next(&mut dues, None)?;
+        }
+        Ok(None)
+    }
+
+    fn step_of(&self, dues: &Dues) -> usize {
+        (dues.last_due()).map_or(0, |last| (last + 1).saturating_sub(self.first_own))
+    }
+
+    /// Ends the current block with a jump to the rung for these dues.
+    fn descend(&mut self, exit: Exit, args: &[Value], dues: &Dues) {
+        let (step, dfg) = (self.step_of(dues), &self.builder.func.dfg);
+        let kind = |&arg: &Value| (dfg.value_type(arg), self.scopes.references.contains(arg));
+        let key = (step, exit, args.iter().map(kind).collect());
+        let (copies, rungs) = (
+            self.copies.entry(key).or_default(),
+            &mut self.steps[step].rungs,
+        );
+        let equal = copies.iter().find(|&&index| rungs[index].dues == *dues);
+        let block = if let Some(&index) = equal.or(copies.get(MOST_COPIES - 1)) {
+            rungs[index].dues.join(dues);
+            rungs[index].block
+        } else {
+            let block = self.scopes.block_for(self.builder, exit, args);
+            copies.push(rungs.len());
+            let dues = dues.clone();
+            rungs.push(Rung { block, exit, dues });
+            block
+        };
+        jump(self.builder, block, args);
+    }
+
+    /// Calls with equal dues get one landing, and so one call-site number.
+    fn land(&mut self, landing: Landing, dues: &Dues) {
+        let step = self.step_of(dues);
+        if step == 0 {
+            self.needless.push(landing);
+        } else if let Some(&shared) = self.landing_for.get(dues) {
+            (self.builder).change_jump_destination(landing.call, landing.block, shared);
+        } else {
+            self.landing_for.insert(dues.clone(), landing.block);
+            (self.steps[step].landings).push((landing.block, dues.clone()));
+        }
+    }
+
+    fn fill(&mut self, step: usize) -> Result {
+        for (block, dues) in take(&mut self.steps[step].landings) {
+            let caught = self.scopes.receive(self.builder, block);
+            self.descend(Exit::UNWINDING, &caught.values(), &dues);
+        }
+        for mut rung in take(&mut self.steps[step].rungs) {
+            let args = enter(self.builder, rung.block);
+            let first_new = self.builder.func.dfg.num_blocks();
+            self.run_next(&mut rung.dues, Some(&Leaving::of(rung.exit.to, &args)))?;
+            if rung.exit == Exit::UNWINDING {
+                self.make_cold(first_new);
+            }
+            if reaches_end(self.builder) {
+                self.descend(rung.exit, &args, &rung.dues);
+            }
+        }
+        Ok(())
+    }
+
+    /// Emits the last cleanup that may be due. `leaving` is absent at the end of the scope.
+    fn run_next(&mut self, dues: &mut Dues, leaving: Option<&Leaving>) -> Result {
+        let index = self.step_of(dues) - 1;
+        let number = self.first_own + index;
+        let skipped = (dues.may_be(number, State::Done)).then(|| self.test_flag(index));
+        dues.set(number, State::Done);
+
+        let action = self.scopes.scope_at(self.level).cleanups[index].clone();
+        (self.scopes).emit_balanced(|scopes| match (action, leaving) {
+            (Action::Emit(emit), _) => emit.0(scopes, self.builder),
+            (Action::Displace(level), Some(by)) => scopes.displace_pending(self.builder, level, by),
+            (Action::Displace(_), None) => Ok(()),
+        })?;
+
+        let landings = self.new_landings();
+        let displaced = leaving.filter(|it| !landings.is_empty() && self.scopes.would_displace(it));
+        if skipped.is_none() && displaced.is_none() {
+            landings.into_iter().for_each(|it| self.land(it, dues));
+            return Ok(());
+        }
+        let next = skipped.unwrap_or_else(|| self.builder.create_block());
+        if reaches_end(self.builder) {
+            jump(self.builder, next, &[]);
+        }
+        match displaced {
+            Some(leaving) => self.displace(leaving, &landings, dues)?,
+            None => landings.into_iter().for_each(|it| self.land(it, dues)),
+        }
+        enter(self.builder, next);
+        Ok(())
+    }
+
+    /// A cleanup has thrown from one of these calls, so the exit that it ran for is given up.
+    fn displace(&mut self, leaving: &Leaving, landings: &[Landing], dues: &Dues) -> Result {
+        let (block, first_new) = (landings[0].block, self.builder.func.dfg.num_blocks());
+        for other in &landings[1..] {
+            (self.builder).change_jump_destination(other.call, other.block, block);
+        }
+        let caught = self.scopes.receive(self.builder, block);
+        (self.scopes).displace(self.builder, leaving, &Leaving::Throw(caught))?;
+        self.make_cold(first_new);
+        for landing in self.new_landings() {
+            self.land(landing, dues);
+        }
+        if reaches_end(self.builder) {
+            self.descend(Exit::UNWINDING, &caught.values(), dues);
+        }
+        Ok(())
+    }
+
+    /// Those of the calls in the code that was just emitted.
+    fn new_landings(&mut self) -> Vec<Landing> {
+        take(&mut self.scopes.scope_at(self.level).landings)
+    }
+
+    fn make_cold(&mut self, first_block: usize) {
+        for number in first_block..self.builder.func.dfg.num_blocks() {
+            self.builder.set_cold_block(Block::from_u32(number as u32));
+        }
+    }
+
+    /// Continues where the flag is set, and returns the block for where it is not.
+    fn test_flag(&mut self, index: usize) -> Block {
+        let builder = &mut *self.builder;
+        let slot = *self.flags.entry(index).or_insert_with(|| {
+            builder.create_sized_stack_slot(StackSlotData::new(StackSlotKind::ExplicitSlot, 1, 0))
+        });
+        let address = builder.ins().stack_addr(self.scopes.word, slot, 0);
+        let is_due = builder.ins().load(I8, MemFlagsData::trusted(), address, 0);
+        let [due, skipped] = [(); 2].map(|()| builder.create_block());
+        builder.ins().brif(is_due, due, &[], skipped, &[]);
+        enter(builder, due);
+        skipped
+    }
+
+    /// Takes the scope's own events off the list, and writes those that have a flag into the code.
+    fn write_flags(&mut self) {
+        let scope = self.scopes.scope_at(self.level);
+        let (id, first) = (scope.id, scope.first_event);
+        let own = (self.scopes.events).extract_if(first.., |event| event.cleanup.scope == id);
+        // Backwards, since events with nothing between them follow the same instruction.
+        for event in Vec::from_iter(own).into_iter().rev() {
+            let Some(&slot) = self.flags.get(&event.cleanup.index) else {
+                continue;
+            };
+            let mut at = FuncCursor::new(self.builder.func);
+            match event.follows {
+                Some(inst) => at.goto_after_inst(inst),
+                None => at.goto_first_insertion_point(event.block),
+            }
+            let flag = at.ins().iconst(I8, i64::from(event.is_due));
+            let address = at.ins().stack_addr(self.scopes.word, slot, 0);
+            at.ins().store(MemFlagsData::trusted(), flag, address, 0);
+        }
+    }
+
+    fn leave_scope(mut self) {
+        self.scopes.open.pop();
+        self.scopes.note_protection(self.builder);
+        for landing in self.needless {
+            self.scopes.move_outwards(self.builder.func, landing);
+        }
+        for Rung { block, exit, .. } in take(&mut self.steps[0].rungs) {
+            let args = enter(self.builder, block);
+            self.scopes.leave(self.builder, exit, &args);
+        }
+    }
+}
