@@ -23,7 +23,8 @@
 //!
 //! 1. List the uses after a landing, by value.
 //! 2. For each value, walk its live range backwards, as register allocation will, to find its pads.
-//! 3. Choose the store, and the kind of each use.
+//! 3. Choose the store, and the kind of each use. If no register is left to cross the calls in, the
+//!    uses that no landing reaches fetch the value too, or it would be stored a second time.
 //! 4. Let values whose *lives* in the slot do not overlap share a place. A block parameter takes the
 //!    place of one of its arguments if it can, so that a variable keeps one.
 //! 5. Choose the *common* places: those that many pads would load. The dispatch loads each once.
@@ -119,14 +120,19 @@ pub(crate) fn plan_spills(
         loops,
         visited: SecondaryMap::new(),
         competitors: SecondaryMap::new(),
+        normal_uses: Vec::new(),
+        crossing: SecondaryMap::new(),
         preserved_registers: preserved_registers(plan.target.jumping_arch(), &*plan.isas.plain),
         path: Vec::new(),
         postponed: Vec::new(),
     };
     let mut spills = Vec::new();
     let mut lives = Vec::new();
-    let uses = uses_after_landing(func, flow);
+    let uses = uses_in(func, flow, |block| flow.is_after_landing(block));
     let mut by_value: Vec<_> = uses.chunk_by(|a, b| a.0 == b.0).collect();
+    if by_value.len() > usize::from(planner.preserved_registers[0]) {
+        planner.normal_uses = uses_in(func, flow, |block| !flow.is_after_landing(block));
+    }
     // Values that change in a loop get registers first: a load would lengthen their chain.
     by_value.sort_by_cached_key(|uses| {
         Reverse(defining_block(func, uses[0].0).map(|block| loops.loop_level(block)))
@@ -188,10 +194,14 @@ fn defining_block(func: &Function, value: Value) -> Option<Block> {
     }
 }
 
-/// Each value with each block after a landing that uses it and does not define it, sorted.
-fn uses_after_landing(func: &Function, flow: &Flow<'_>) -> Vec<(Value, Block)> {
+/// Each value with each chosen block that uses it and does not define it, sorted.
+fn uses_in(
+    func: &Function,
+    flow: &Flow<'_>,
+    is_chosen: impl Fn(Block) -> bool,
+) -> Vec<(Value, Block)> {
     let mut uses = Vec::new();
-    for block in flow.blocks().filter(|&block| flow.is_after_landing(block)) {
+    for block in flow.blocks().filter(|&block| is_chosen(block)) {
         for inst in func.layout.block_insts(block) {
             func.dfg.inst_values(inst).for_each(|value| {
                 if defining_block(func, value).is_some_and(|home| home != block) {
@@ -220,7 +230,11 @@ struct Planner<'a> {
     visited: SecondaryMap<Block, Option<Value>>,
     /// For each pad, how many of its values are kept in registers: integers, and others.
     competitors: SecondaryMap<Block, [u8; 2]>,
-    /// How many of each survive a call.
+    /// The uses that no landing reaches, unless there are registers enough for all.
+    normal_uses: Vec<(Value, Block)>,
+    /// For each pad, how many of its integers only such a use keeps in a register.
+    crossing: SecondaryMap<Block, u8>,
+    /// How many of each class survive a call.
     preserved_registers: [u8; 2],
     /// The edges still to follow from each block on the walk's path.
     path: Vec<Predecessors<'a>>,
@@ -246,14 +260,15 @@ impl Planner<'_> {
         } else {
             BUDGET + BUDGET_PER_USE * uses.len()
         };
-        let Range { pads, last } = self.walk(value, defined_in, uses.clone(), budget);
+        let Range { pads, mut last } =
+            self.walk(value, defined_in, uses.clone(), Vec::new(), budget);
         let needed_by = *pads.first()?;
 
         let rebuilt = definition.filter(|_| folds || opcode.is_some_and(is_constant));
         let planned = last.and_then(|_| {
             self.store_late(value, defined_in, rebuilt.is_some(), &pads, uses.clone())
         });
-        let (store, fetching_uses, register_uses) =
+        let (store, mut fetching_uses, register_uses) =
             planned.unwrap_or_else(|| (StorePoint::AtDefinition, uses.collect(), Vec::new()));
         let home = rebuilt.map_or(Home::Slot { offset: 0, store }, Home::Rebuilt);
         let reloads = if register_uses.is_empty() {
@@ -261,6 +276,12 @@ impl Planner<'_> {
         } else {
             pads.len()
         };
+        if let (StorePoint::EndOf(stored_in), None, []) = (store, rebuilt, &register_uses[..]) {
+            let crowded = self.crowded_uses(value, stored_in, &pads);
+            let rest = self.walk(value, defined_in, crowded.iter().copied(), pads, budget);
+            last = last.zip(rest.last).map(|(a, b)| a.max(b));
+            fetching_uses.extend(crowded);
+        }
         Some((
             Spill {
                 value,
@@ -319,17 +340,47 @@ impl Planner<'_> {
         Some((StorePoint::EndOf(stored_in), fetching, in_register))
     }
 
+    /// The uses of an integer that no landing reaches, and that follow a call for which it gets no
+    /// register.
+    fn crowded_uses(&mut self, value: Value, stored_in: Block, pads: &[Block]) -> Vec<Block> {
+        let (flow, uses) = (self.flow, &self.normal_uses);
+        let uses = uses[uses.partition_point(|it| it.0 < value)..].iter();
+        let uses = uses.take_while(|it| it.0 == value).map(|it| it.1);
+        let last_use = uses.clone().map(|block| flow.order[block]).max();
+        if last_use.is_none() || !self.func.dfg.value_type(value).is_int() {
+            return Vec::new();
+        }
+        let call_of = |pad: Block| flow.dominator(pad);
+        let crossed =
+            (pads.iter().copied()).filter(|&pad| Some(flow.order[call_of(pad)]) < last_use);
+        let is_full = |&pad: &Block| {
+            self.crossing[pad] + self.competitors[pad][0] >= self.preserved_registers[0]
+        };
+        let Some(call) = crossed.clone().find(is_full).map(call_of) else {
+            crossed.for_each(|pad| self.crossing[pad] += 1);
+            return Vec::new();
+        };
+        let is_crowded = |&block: &Block| {
+            flow.order[block] > flow.order[call]
+                && self.loops.loop_level(block) <= self.loops.loop_level(call)
+                && block != stored_in
+                && flow.domtree.block_dominates(stored_in, block)
+        };
+        uses.filter(is_crowded).collect()
+    }
+
     /// Walks backwards from the uses to the definition. It goes depth first, one edge at a time, so
-    /// that a join of many handlers leads to a pad, and the budget starts, at once.
+    /// that a join of many handlers leads to a pad, and the budget starts, at once. `pads` are
+    /// those that an earlier walk found for the value.
     fn walk(
         &mut self,
         value: Value,
         defined_in: Block,
         uses: impl Iterator<Item = Block> + Clone,
+        mut pads: Vec<Block>,
         mut budget: usize,
     ) -> Range {
         let flow = self.flow;
-        let mut pads = Vec::new();
         let mut last = flow.order[defined_in];
         uses.clone()
             .for_each(|block| self.visited[block] = Some(value));
