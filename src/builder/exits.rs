@@ -22,8 +22,11 @@ const FEW_EXITS: usize = 4;
 pub struct Label {
     block: Block,
     depth: usize,
-    inside: Option<ScopeId>,
+    inside: Option<Place>,
 }
+
+/// A scope, and whether it is in the code of its cleanups, which cannot jump back into the rest.
+type Place = (ScopeId, bool);
 
 impl Scopes {
     /// Names `block` as a target for [`jump`](Self::jump), inside the scopes and statements that
@@ -33,7 +36,7 @@ impl Scopes {
         Label {
             block,
             depth,
-            inside: self.scope_within(depth).map(|scope| scope.id),
+            inside: self.place_within(depth),
         }
     }
 
@@ -45,7 +48,7 @@ impl Scopes {
             depth,
             inside,
         } = label;
-        if self.scope_within(depth).map(|scope| scope.id) != inside {
+        if self.place_within(depth) != inside {
             return Err(ScopeError::LabelOutOfScope(block));
         }
         self.may_reach(depth)?;
@@ -61,6 +64,10 @@ impl Scopes {
         let to = Destination::Return;
         self.leave(builder, Exit { depth: 0, to }, values);
         Ok(())
+    }
+
+    fn place_within(&self, depth: usize) -> Option<Place> {
+        (self.scope_within(depth)).map(|scope| (scope.id, scope.is_ending))
     }
 
     /// Goes to the first cleanups or `finally` on the way out, or with none, to the destination.

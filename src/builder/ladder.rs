@@ -65,6 +65,8 @@ struct Ladder<'a, 'f> {
     steps: Vec<Step>,
     /// Indices among the rungs of a step.
     copies: FxHashMap<(usize, Exit, Cargo), SmallVec<[usize; MOST_COPIES]>>,
+    /// How many rungs of each exit are still to be given their cleanup.
+    unfilled: FxHashMap<Exit, usize>,
     landing_for: FxHashMap<Dues, Block>,
     /// Landings at which no cleanup is due.
     needless: Vec<Landing>,
@@ -89,6 +91,7 @@ pub(super) fn emit(
         level,
         first_own: ownership.first_own,
         copies: FxHashMap::default(),
+        unfilled: FxHashMap::default(),
         landing_for: FxHashMap::default(),
         needless: Vec::new(),
         flags: FxHashMap::default(),
@@ -168,6 +171,7 @@ impl Ladder<'_, '_> {
             rungs[index].block
         } else {
             let block = self.scopes.block_for(self.builder, exit, args);
+            *self.unfilled.entry(exit).or_default() += usize::from(step > 0);
             copies.push(rungs.len());
             let dues = dues.clone();
             rungs.push(Rung { block, exit, dues });
@@ -194,15 +198,30 @@ impl Ladder<'_, '_> {
             let caught = self.scopes.receive(self.builder, block);
             self.descend(Exit::UNWINDING, &caught.values(), &dues);
         }
-        for mut rung in take(&mut self.steps[step].rungs) {
-            let args = enter(self.builder, rung.block);
-            let first_new = self.builder.func.dfg.num_blocks();
-            self.run_next(&mut rung.dues, Some(&Leaving::of(rung.exit.to, &args)))?;
-            if rung.exit == Exit::UNWINDING {
+        for Rung {
+            block,
+            exit,
+            mut dues,
+        } in take(&mut self.steps[step].rungs)
+        {
+            let args = enter(self.builder, block);
+            let unfilled = self.unfilled.entry(exit).or_default();
+            *unfilled -= 1;
+            // With nothing left to join it, the rest of its way needs no more blocks.
+            let is_alone = *unfilled == 0 && exit != Exit::UNWINDING;
+            let (leaving, first_new) = (
+                Leaving::of(exit.to, &args),
+                self.builder.func.dfg.num_blocks(),
+            );
+            self.run_next(&mut dues, Some(&leaving))?;
+            while is_alone && self.step_of(&dues) > 0 && reaches_end(self.builder) {
+                self.run_next(&mut dues, Some(&leaving))?;
+            }
+            if exit == Exit::UNWINDING {
                 self.make_cold(first_new);
             }
             if reaches_end(self.builder) {
-                self.descend(rung.exit, &args, &rung.dues);
+                self.descend(exit, &args, &dues);
             }
         }
         Ok(())

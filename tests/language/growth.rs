@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use cranelift_sjlj::Model;
-use cranelift_sjlj::builder::{Clause, Label};
+use cranelift_sjlj::builder::{Clause, Cleanup, Label, Leaving};
 use cranelift_sjlj::codegen::Context;
 use cranelift_sjlj::codegen::ir::types::I64;
 use cranelift_sjlj::codegen::ir::{Block, ExceptionTag, Function, InstBuilder};
@@ -76,7 +76,63 @@ fn jumps_through(f: &mut Source, jumps: usize, depth: usize) -> Result<()> {
     define(f, &labels)
 }
 
-const SHAPES: [(&str, Shape); 8] = [
+fn own_many(f: &mut Source, count: usize) -> Result<Vec<Cleanup>> {
+    (0..count).map(|_| f.own()).collect()
+}
+
+const SHAPES: [(&str, Shape); 13] = [
+    ("a_return_after_each_cleanup", |f, size| {
+        f.scope(|f| {
+            (0..size).try_for_each(|_| {
+                f.own()?;
+                f.exit_if(f.param, Source::return_variable)
+            })
+        })
+    }),
+    ("a_break_out_of_each_nested_scope", |f, size| {
+        let labels = labels(f, 1, 1);
+        for _ in 0..size {
+            f.scopes.begin_scope(&mut f.b)?;
+            f.own()?;
+            jump_to_each(f, &labels)?;
+        }
+        (0..size).try_for_each(|_| f.scopes.end_scope(&mut f.b))?;
+        define(f, &labels)
+    }),
+    ("the_oldest_value_moves_before_each_call", |f, size| {
+        f.scope(|f| {
+            own_many(f, size)?.into_iter().try_for_each(|cleanup| {
+                f.cancel(cleanup)?;
+                f.work().map(drop)
+            })
+        })
+    }),
+    ("each_return_moves_another_value", |f, size| {
+        f.scope(|f| {
+            own_many(f, size)?.into_iter().try_for_each(|cleanup| {
+                let result = f.work()?;
+                f.exit_if(result, |f| {
+                    f.cancel(cleanup)?;
+                    f.return_variable()
+                })
+            })
+        })
+    }),
+    ("each_release_may_displace_a_result", |f, size| {
+        let release = f.release;
+        f.scopes.on_displaced(move |scopes, b, old, _| match old {
+            Leaving::Return(values) => scopes.call(b, release, values).map(drop),
+            _ => Ok(()),
+        });
+        f.scope(|f| {
+            for _ in 0..size {
+                let value = f.work()?;
+                (f.scopes).defer(&mut f.b, move |s, b| s.call(b, release, &[value]).map(drop))?;
+                f.exit_if(value, Source::return_variable)?;
+            }
+            Ok(())
+        })
+    }),
     ("jumps_through_one_finally", |f, size| {
         jumps_through(f, size, 1)
     }),

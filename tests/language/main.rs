@@ -3,11 +3,16 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod cleanups;
 mod copies;
 mod examples;
 mod growth;
 mod jit;
+mod ladders;
+mod locals;
+mod mistakes;
 mod misuse;
+mod moving;
 mod random;
 mod scopes;
 mod source;
@@ -18,10 +23,13 @@ fn main() {
     work::run_if_child();
     let modules = [
         scopes::trials(),
+        cleanups::trials(),
+        ladders::trials(),
         copies::trials(),
         growth::trials(),
         work::trials(),
         misuse::trials(),
+        mistakes::trials(),
         random::trials(),
         examples::trials(),
         toss::trials(),

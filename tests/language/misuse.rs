@@ -3,8 +3,8 @@
 use anyhow::Result;
 use cranelift_sjlj::Config;
 use cranelift_sjlj::builder::{Clause, ScopeError, Scopes};
-use cranelift_sjlj::codegen::ir::types::I64;
-use cranelift_sjlj::codegen::ir::{FuncRef, Function, SigRef};
+use cranelift_sjlj::codegen::ir::types::{I32, I64};
+use cranelift_sjlj::codegen::ir::{FuncRef, Function, InstBuilder, SigRef};
 use cranelift_sjlj::frontend::{FunctionBuilder, FunctionBuilderContext};
 use libtest_mimic::Trial;
 
@@ -22,6 +22,13 @@ pub fn trials() -> Vec<Trial> {
         trial("misuse::after_a_terminator", &[], || {
             finishes(after_a_terminator)
         }),
+        trial("misuse::scopes_out_of_order", &[], || {
+            finishes(scopes_out_of_order)
+        }),
+        trial("misuse::after_the_end_of_a_scope", &[], || {
+            finishes(after_the_end_of_a_scope)
+        }),
+        trial("misuse::unlike_yields", &[], || finishes(unlike_yields)),
         trial("misuse::no_block_and_no_end", &[], no_block_and_no_end),
     ]
 }
@@ -86,6 +93,70 @@ fn label_in_an_ended_part(f: &mut Body) -> Result<()> {
     f.return_(f.params[0])
 }
 
+fn scopes_out_of_order(f: &mut Body) -> Result<()> {
+    use ScopeError::*;
+    refuses(f, NoOpenScope, Scopes::end_scope);
+    refuses(f, NoOpenScope, |s, b| s.defer(b, |_, _| Ok(())));
+    refuses(f, NoOpenScope, |s, b| s.yield_(b, &[]));
+    refuses(f, NoOpenTry, Scopes::begin_else);
+
+    f.scopes.begin_try(&mut f.b, &[Clause::CatchAll])?;
+    refuses(f, OutOfOrder("begin_catch"), Scopes::end_scope);
+    refuses(f, NothingCaught, Scopes::decline);
+    refuses(f, NothingPending, |s, b| {
+        s.match_pending(b, |_, _, _| Ok(()))
+    });
+    f.scopes.begin_scope(&mut f.b)?;
+    refuses(f, OutOfOrder("end_scope"), Scopes::begin_else);
+    refuses(f, OutOfOrder("end_scope"), Scopes::begin_catch);
+    f.scopes.end_scope(&mut f.b)?;
+    f.scopes.begin_else(&mut f.b)?;
+    refuses(f, OutOfOrder("begin_catch"), Scopes::begin_else);
+    f.scopes.begin_catch(&mut f.b)?;
+    refuses(f, OutOfOrder("end_try"), Scopes::begin_else);
+    f.scopes.end_try(&mut f.b)?;
+    f.return_(f.params[0])
+}
+
+fn after_the_end_of_a_scope(f: &mut Body) -> Result<()> {
+    let block = f.b.create_block();
+    f.scopes.begin_scope(&mut f.b)?;
+    let (label, cleanup) = (
+        f.scopes.label(block),
+        f.scopes.defer(&mut f.b, |_, _| Ok(()))?,
+    );
+    f.scopes.end_scope(&mut f.b)?;
+
+    f.scopes.begin_scope(&mut f.b)?;
+    f.scopes.defer(&mut f.b, |_, _| Ok(()))?;
+    refuses(f, ScopeError::CleanupOutOfScope(cleanup), |s, b| {
+        s.cancel(b, cleanup)
+    });
+    refuses(f, ScopeError::LabelOutOfScope(block), |s, b| {
+        s.jump(b, label, &[])
+    });
+    f.scopes.end_scope(&mut f.b)?;
+    f.return_(f.params[0])
+}
+
+fn unlike_yields(f: &mut Body) -> Result<()> {
+    let (x, unlike) = (f.params[0], ScopeError::YieldMismatch);
+    let narrow = f.b.ins().ireduce(I32, x);
+    f.scopes.begin_scope(&mut f.b)?;
+    f.exit_if(x, |f| Ok(f.scopes.yield_(&mut f.b, &[x]).map(drop)?))?;
+    refuses(f, unlike, Scopes::end_scope);
+    f.scopes.begin_try(&mut f.b, &[Clause::CatchAll])?;
+    f.exit_if(x, |f| Ok(f.scopes.yield_(&mut f.b, &[x]).map(drop)?))?;
+    refuses(f, unlike, Scopes::begin_catch);
+    refuses(f, unlike, |s, b| s.yield_(b, &[narrow]));
+    let inner = f.scopes.yield_(&mut f.b, &[x])?;
+    f.scopes.begin_catch(&mut f.b)?;
+    f.scopes.end_try(&mut f.b)?;
+    let outer = f.scopes.yield_(&mut f.b, &inner)?;
+    f.scopes.end_scope(&mut f.b)?;
+    f.return_(outer[0])
+}
+
 fn after_a_terminator(f: &mut Body) -> Result<()> {
     let (x, label) = (f.params[0], f.scopes.label(f.b.create_block()));
     let full = ScopeError::NoOpenBlock;
@@ -98,6 +169,9 @@ fn after_a_terminator(f: &mut Body) -> Result<()> {
     refuses(f, full, |s, b| s.throw(b, x, [x, x]));
     refuses(f, full, |s, b| s.jump(b, label, &[]));
     refuses(f, full, |s, b| s.return_(b, &[x]));
+    refuses(f, full, Scopes::begin_scope);
+    refuses(f, full, |s, b| s.defer(b, |_, _| Ok(())));
+    refuses(f, full, |s, b| s.yield_(b, &[x]));
     Ok(())
 }
 

@@ -1,20 +1,20 @@
 //! What the random programs do not reach: contexts, collectors, typed values and the shape of the IR.
 
-use std::cell::RefCell;
-use std::collections::HashMap;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use anyhow::Result;
 use cranelift_sjlj::builder::Clause;
 use cranelift_sjlj::codegen::ir::condcodes::IntCC;
 use cranelift_sjlj::codegen::ir::types::{F32, F64, I8, I32X4, I64, I128};
-use cranelift_sjlj::codegen::ir::{ExceptionTag, InstBuilder, MemFlagsData, SourceLoc, Value};
-use cranelift_sjlj::module::FuncId;
+use cranelift_sjlj::codegen::ir::{ExceptionTag, InstBuilder, MemFlagsData, Value};
+use cranelift_sjlj::module::{FuncId, Module};
 use cranelift_sjlj::runtime::{Exception, set_uncaught_hook, throw, throwing};
 use cranelift_sjlj::{Config, Model};
 use libtest_mimic::Trial;
 
+use crate::cleanups::defer_count;
 use crate::jit::{Body, Jit, MODELS};
+use crate::moving::{MOVE, collect, collect_at, load_stack_maps};
 use crate::support::trial;
 
 pub fn trials() -> Vec<Trial> {
@@ -48,9 +48,9 @@ pub fn trials() -> Vec<Trial> {
         })
     };
     let search = trial(
-        "scopes::the_search_looks_past_a_finally",
+        "scopes::the_search_looks_past_cleanups",
         &[],
-        the_search_looks_past_a_finally,
+        the_search_looks_past_cleanups,
     );
     tests
         .into_iter()
@@ -70,7 +70,7 @@ extern "C" fn fail(tag: usize) {
     unsafe { throwing(body) }
 }
 
-fn jit_with_fail(config: Config, symbols: &[(&str, *const u8)]) -> Result<(Jit, FuncId)> {
+pub fn jit_with_fail(config: Config, symbols: &[(&str, *const u8)]) -> Result<(Jit, FuncId)> {
     let mut jit = Jit::new(config, "speed", &[symbols, &[("fail", fail as _)]].concat())?;
     let fail = jit.import("fail", &[I64])?;
     Ok((jit, fail))
@@ -133,26 +133,12 @@ fn each_clause_has_its_own_context(model: Model) -> Result<()> {
 }
 
 fn references_move_while_they_wait(model: Model) -> Result<()> {
-    const MOVE: usize = 1000;
-    thread_local!(static STACK_MAPS: RefCell<HashMap<usize, Vec<u32>>> = RefCell::default());
-
-    extern "C" fn collect(stack_pointer: *mut usize, site: usize) {
-        for offset in STACK_MAPS.with_borrow(|maps| maps.get(&site).cloned().unwrap_or_default()) {
-            // SAFETY: the stack map of the caller's call says that there is a reference here.
-            let reference = unsafe { &mut *stack_pointer.byte_add(offset as usize) };
-            *reference += if *reference == 0 { 0 } else { MOVE };
-        }
-    }
-
     let (mut jit, fail) =
         jit_with_fail(Config::default().model(model), &[("collect", collect as _)])?;
     let collector = jit.import("collect", &[I64; 2])?;
     let collect_at = |f: &mut Body, site: u32| {
-        let args = [f.b.ins().get_stack_pointer(I64), f.word(site as usize)];
-        f.b.set_srcloc(SourceLoc::new(site));
-        let called = f.call(collector, &args);
-        f.b.set_srcloc(SourceLoc::default());
-        called
+        let collector = f.module.declare_func_in_func(collector, f.b.func);
+        collect_at(&mut f.scopes, &mut f.b, collector, site)
     };
     let entry = jit.entry(|f| {
         f.scopes.payload_needs_stack_map([true, false]);
@@ -190,16 +176,7 @@ fn references_move_while_they_wait(model: Model) -> Result<()> {
         f.return_(carried)
     })?;
 
-    let code = &jit.context.compiled_code().expect("just compiled").buffer;
-    let mut maps_at = HashMap::<u32, usize>::new();
-    for (return_address, _, map) in code.user_stack_maps() {
-        let mut ranges = code.get_srclocs_sorted().iter();
-        if let Some(range) = ranges.find(|r| (r.start + 1..=r.end).contains(return_address)) {
-            let offsets = map.entries().map(|(_, offset)| offset).collect();
-            STACK_MAPS.with_borrow_mut(|maps| maps.insert(range.loc.bits() as usize, offsets));
-            *maps_at.entry(range.loc.bits()).or_default() += 1;
-        }
-    }
+    let maps_at = load_stack_maps(&jit);
     // The collector here goes by the site, and would not miss the map of one copy of a `finally`.
     assert!(maps_at[&1] > 1 && maps_at[&3] > 1, "{maps_at:?}");
     for mode in 0..3 {
@@ -322,7 +299,7 @@ fn statements_nest_deeply(model: Model) -> Result<()> {
 }
 
 /// In the personality model a `finally` is no handler, and hides none.
-fn the_search_looks_past_a_finally() -> Result<()> {
+fn the_search_looks_past_cleanups() -> Result<()> {
     static RUNS: AtomicUsize = AtomicUsize::new(0);
     unsafe extern "C" fn replace(_: &Exception) {
         // SAFETY: only this test has no handler, and its frames own nothing.
@@ -331,7 +308,9 @@ fn the_search_looks_past_a_finally() -> Result<()> {
     let (mut jit, fail) = jit_with_fail(Config::default().model(Model::Personality), &[])?;
     let entry = jit.entry(|f| {
         f.scopes.begin_try(&mut f.b, &[Clause::Catch(tag(5))])?;
+        defer_count(f)?;
         f.scopes.begin_try(&mut f.b, &[Clause::Finally])?;
+        defer_count(f)?;
         f.call(fail, &[f.params[0]])?;
         f.scopes.begin_finally(&mut f.b)?;
         add_to_memory(f, 1);
@@ -343,8 +322,8 @@ fn the_search_looks_past_a_finally() -> Result<()> {
     })?;
     // SAFETY: see the hook.
     unsafe { set_uncaught_hook(Some(replace)) };
-    // Tag 3 reaches the hook before any `finally` has run, and tag 5 never does.
+    // Tag 3 reaches the hook before any cleanup or `finally` has run, and tag 5 never does.
     let found = [3, 5].map(|tag| entry.call_with_no_handler(tag, RUNS.as_ptr() as usize));
-    assert_eq!((found, RUNS.load(Relaxed)), ([100, 7], 2));
+    assert_eq!((found, RUNS.load(Relaxed)), ([100, 7], 6));
     Ok(())
 }

@@ -1,7 +1,7 @@
 //! Functions that are built with `Scopes` or parsed, to be compiled for x86-64 and not run.
 
 use anyhow::{Result, anyhow};
-use cranelift_sjlj::builder::{Clause, Scopes};
+use cranelift_sjlj::builder::{Clause, Cleanup, Scopes};
 use cranelift_sjlj::codegen::ir::types::{I32, I64};
 use cranelift_sjlj::codegen::ir::{
     Block, ExceptionTag, ExtFuncData, ExternalName, FuncRef, Function, InstBuilder, Type,
@@ -20,8 +20,8 @@ pub struct Source<'a> {
     pub scopes: Scopes,
     pub param: Value,
     pub variable: Variable,
-    work: FuncRef,
-    release: FuncRef,
+    pub work: FuncRef,
+    pub release: FuncRef,
 }
 
 pub type Build = fn(&mut Source) -> Result<()>;
@@ -89,6 +89,36 @@ impl Source<'_> {
 
     pub fn release(&mut self, value: Value) -> Result<()> {
         self.scopes.call(&mut self.b, self.release, &[value])?;
+        Ok(())
+    }
+
+    /// Defers the release of a new value, by a call that has no handlers.
+    pub fn own(&mut self) -> Result<Cleanup> {
+        let (value, release) = (self.work()?, self.release);
+        Ok(self.scopes.defer(&mut self.b, move |_, b| {
+            b.ins().call(release, &[value]);
+            Ok(())
+        })?)
+    }
+
+    pub fn cancel(&mut self, cleanup: Cleanup) -> Result<()> {
+        Ok(self.scopes.cancel(&mut self.b, cleanup)?)
+    }
+
+    pub fn scope(&mut self, body: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        self.scopes.begin_scope(&mut self.b)?;
+        body(self)?;
+        Ok(self.scopes.end_scope(&mut self.b)?)
+    }
+
+    /// Runs `then` unless the parameter is zero, and goes on in either case.
+    pub fn maybe(&mut self, then: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        let [yes, joined] = [(); 2].map(|()| self.b.create_block());
+        self.b.ins().brif(self.param, yes, &[], joined, &[]);
+        self.enter(yes);
+        then(self)?;
+        self.b.ins().jump(joined, &[]);
+        self.enter(joined);
         Ok(())
     }
 
@@ -162,4 +192,10 @@ pub fn copies_in(explanation: &[String]) -> [usize; 2] {
             .filter(|note| note.starts_with(start))
             .count()
     })
+}
+
+/// How many cleanups have a flag, in a function with no one-byte slot of its own.
+pub fn flags_in(func: &Function) -> usize {
+    let slots = func.sized_stack_slots.values();
+    slots.filter(|slot| slot.size == 1).count()
 }

@@ -1,0 +1,250 @@
+//! Control flow that would leak a value or release it twice is an error, and so is code that was
+//! emitted past `Scopes`.
+
+use anyhow::{Result, bail};
+use cranelift_sjlj::builder::{Clause, Cleanup, Label, ScopeError, Scopes};
+use cranelift_sjlj::codegen::ir::types::I64;
+use cranelift_sjlj::codegen::ir::{Inst, InstBuilder};
+use cranelift_sjlj::frontend::FunctionBuilder;
+use libtest_mimic::Trial;
+
+use crate::source::Source;
+use crate::support::trial;
+
+/// Fills a scope, and returns the error that its end must give.
+type Mistake = fn(&mut Source) -> Result<ScopeError>;
+
+const MISTAKES: [(&str, Mistake); 11] = [
+    ("moved_twice", |f| {
+        let x = f.own()?;
+        f.cancel(x)?;
+        f.cancel(x)?;
+        Ok(ScopeError::CancelledTwice(x))
+    }),
+    ("moved_after_a_branch_that_moves", |f| {
+        let x = f.own()?;
+        f.maybe(|f| f.cancel(x))?;
+        f.cancel(x)?;
+        Ok(ScopeError::CancelledTwice(x))
+    }),
+    ("moved_in_a_loop", |f| {
+        let x = f.own()?;
+        repeat(f, |f| f.scope(|f| f.cancel(x)))?;
+        Ok(ScopeError::CancelledTwice(x))
+    }),
+    ("moved_in_a_body_and_in_its_handler", |f| {
+        let x = f.own()?;
+        f.scopes.begin_try(&mut f.b, &[Clause::CatchAll])?;
+        f.cancel(x)?;
+        f.work()?;
+        f.scopes.begin_catch(&mut f.b)?;
+        f.cancel(x)?;
+        f.scopes.end_try(&mut f.b)?;
+        Ok(ScopeError::CancelledTwice(x))
+    }),
+    ("moved_in_a_finally_and_after_it", |f| {
+        let x = f.own()?;
+        f.try_finally(|f| f.work().map(drop), |f| f.cancel(x))?;
+        f.cancel(x)?;
+        Ok(ScopeError::CancelledTwice(x))
+    }),
+    ("deferred_in_a_branch", |f| {
+        let mut x = None;
+        f.maybe(|f| f.own().map(|it| x = Some(it)))?;
+        Ok(ScopeError::NeedsScope(x.expect("it was deferred")))
+    }),
+    ("deferred_in_a_loop", |f| {
+        let mut x = None;
+        repeat(f, |f| f.own().map(|it| x = Some(it)))?;
+        Ok(ScopeError::NeedsScope(x.expect("it was deferred")))
+    }),
+    ("a_return_past_a_cleanup", |f| {
+        f.own()?;
+        Ok(ScopeError::Bypassed(f.b.ins().return_(&[f.param])))
+    }),
+    ("a_branch_past_a_cleanup", |f| {
+        f.own()?;
+        let [outside, inside] = [(); 2].map(|()| f.b.create_block());
+        let branch = f.b.ins().brif(f.param, outside, &[], inside, &[]);
+        f.enter(inside);
+        Ok(ScopeError::Bypassed(branch))
+    }),
+    ("a_branch_back_to_the_beginning", |f| {
+        let top = f.b.create_block();
+        f.b.ins().jump(top, &[]);
+        f.b.switch_to_block(top);
+        f.scopes.begin_scope(&mut f.b)?;
+        f.own()?;
+        Ok(ScopeError::Bypassed(f.b.ins().jump(top, &[])))
+    }),
+    ("a_cleanup_that_leaves_a_scope_open", |f| {
+        f.scopes.defer(&mut f.b, Scopes::begin_scope)?;
+        Ok(ScopeError::Unfinished(1))
+    }),
+];
+
+/// `do { body } while (parameter)`
+fn repeat(f: &mut Source, body: impl FnOnce(&mut Source) -> Result<()>) -> Result<()> {
+    let [top, after] = [(); 2].map(|()| f.b.create_block());
+    f.b.ins().jump(top, &[]);
+    f.b.switch_to_block(top);
+    body(f)?;
+    f.b.ins().brif(f.param, top, &[], after, &[]);
+    f.b.seal_block(top);
+    f.enter(after);
+    Ok(())
+}
+
+/// Runs assertions on a function that is then abandoned.
+fn unfinished(body: impl FnOnce(&mut Source) -> Result<()>) -> Result<()> {
+    let mut outcome = Ok(());
+    let built = Source::build(|f| {
+        outcome = body(f);
+        bail!("abandoned")
+    });
+    drop(built);
+    outcome
+}
+
+fn is_reported(mistake: impl FnOnce(&mut Source) -> Result<ScopeError>) -> Result<()> {
+    unfinished(|f| {
+        f.scopes.begin_scope(&mut f.b)?;
+        let expected = mistake(f)?;
+        assert_eq!(f.scopes.end_scope(&mut f.b), Err(expected));
+        Ok(())
+    })
+}
+
+fn a_cleanup_stays_inside_itself() -> Result<()> {
+    use ScopeError::*;
+    type Escape = fn(&mut Scopes, &mut FunctionBuilder, Label, Cleanup) -> Result<(), ScopeError>;
+    let escapes: [(Escape, ScopeError); 7] = [
+        (|s, b, _, _| s.return_(b, &[]), LeavesCleanup),
+        (|s, b, label, _| s.jump(b, label, &[]), LeavesCleanup),
+        (|s, b, _, other| s.cancel(b, other), LeavesCleanup),
+        (|s, b, _, _| s.decline(b), LeavesCleanup),
+        (|s, b, _, _| s.yield_(b, &[]).map(drop), NoOpenScope),
+        (|s, b, _, _| s.end_scope(b), NoOpenScope),
+        (|s, b, _, _| s.end_try(b), NoOpenTry),
+    ];
+    for (escape, expected) in escapes {
+        is_reported(|f| {
+            let label = f.scopes.label(f.b.create_block());
+            f.scopes.begin_try(&mut f.b, &[Clause::CatchAll])?;
+            f.work()?;
+            f.scopes.begin_catch(&mut f.b)?;
+            f.scopes.begin_scope(&mut f.b)?;
+            let other = f.own()?;
+            (f.scopes).defer(&mut f.b, move |s, b| escape(s, b, label, other))?;
+            Ok(expected)
+        })?;
+    }
+    is_reported(|f| {
+        let block = f.b.create_block();
+        let label = f.scopes.label(block);
+        f.scopes
+            .defer(&mut f.b, move |s, b| s.jump(b, label, &[]))?;
+        Ok(LabelOutOfScope(block))
+    })
+}
+
+fn the_check_names_what_went_past() -> Result<()> {
+    type Past = fn(&mut Source) -> Inst;
+    let instructions: [Past; 4] = [
+        |f| f.b.ins().call(f.work, &[f.param]),
+        |f| {
+            let signature = f.b.func.dfg.ext_funcs[f.release].signature;
+            let address = f.b.ins().func_addr(I64, f.release);
+            f.b.ins().call_indirect(signature, address, &[f.param])
+        },
+        |f| f.b.ins().return_(&[f.param]),
+        |f| f.b.ins().return_call(f.work, &[f.param]),
+    ];
+    // Each begins something, and says whether that protects what follows.
+    let places: [fn(&mut Source) -> Result<bool>; 6] = [
+        |_| Ok(false),
+        |f| Ok(f.scopes.begin_scope(&mut f.b).map(|()| false)?),
+        |f| f.scope(|f| f.own().map(drop)).map(|()| false),
+        |f| f.owning(f.param, |f| f.work().map(drop)).map(|()| false),
+        |f| {
+            Ok(f.scopes
+                .begin_try(&mut f.b, &[Clause::CatchAll])
+                .map(|()| true)?)
+        },
+        |f| {
+            f.scopes.begin_scope(&mut f.b)?;
+            f.own()?;
+            f.b.ins().call(f.release, &[f.param]);
+            Ok(true)
+        },
+    ];
+    for (past, place) in instructions
+        .into_iter()
+        .flat_map(|it| places.map(|place| (it, place)))
+    {
+        unfinished(|f| {
+            let (is_protected, inst) = (place(f)?, past(f));
+            let found = f.scopes.check(f.b.func, |callee| callee == f.release);
+            assert_eq!(
+                found.err(),
+                is_protected.then_some(ScopeError::Bypassed(inst))
+            );
+            Ok(())
+        })?;
+    }
+    Ok(())
+}
+
+fn the_check_sees_into_cleanups() -> Result<()> {
+    unfinished(|f| {
+        f.scope(|f| f.own().map(drop))?;
+        let found = f.scopes.check(f.b.func, |_| false);
+        let Err(ScopeError::Bypassed(call)) = found else {
+            bail!("it found {found:?}");
+        };
+        let text = f.b.func.dfg.display_inst(call).to_string();
+        assert!(text.starts_with(&format!("call {}(", f.release)), "{text}");
+        Ok(())
+    })
+}
+
+fn the_check_finds_a_way_into_the_middle() -> Result<()> {
+    unfinished(|f| {
+        let [top, middle] = [(); 2].map(|()| f.b.create_block());
+        f.b.ins().brif(f.param, top, &[], middle, &[]);
+        f.enter(top);
+        f.scope(|f| {
+            f.return_variable()?;
+            f.enter(middle);
+            f.own().map(drop)
+        })?;
+        let found = f.scopes.check(f.b.func, |_| true);
+        assert_eq!(found, Err(ScopeError::EnteredSideways(middle)));
+        Ok(())
+    })
+}
+
+pub fn trials() -> Vec<Trial> {
+    let others = [
+        (
+            "a_cleanup_stays_inside_itself",
+            a_cleanup_stays_inside_itself as fn() -> _,
+        ),
+        (
+            "the_check_names_what_went_past",
+            the_check_names_what_went_past,
+        ),
+        ("the_check_sees_into_cleanups", the_check_sees_into_cleanups),
+        (
+            "the_check_finds_a_way_into_the_middle",
+            the_check_finds_a_way_into_the_middle,
+        ),
+    ];
+    let mistakes = MISTAKES.map(|(name, mistake)| {
+        trial(format!("mistakes::{name}"), &[], move || {
+            is_reported(mistake)
+        })
+    });
+    let others = others.map(|(name, test)| trial(format!("mistakes::{name}"), &[], test));
+    mistakes.into_iter().chain(others).collect()
+}

@@ -1,0 +1,120 @@
+//! The pieces of code that a cleanup has too, and which so must borrow nothing.
+
+use std::mem::offset_of;
+
+use cranelift_sjlj::builder::{Clause, Leaving, ScopeError, Scopes};
+use cranelift_sjlj::codegen::ir::types::{I32, I64};
+use cranelift_sjlj::codegen::ir::{FuncRef, InstBuilder, MemFlagsData, Value};
+use cranelift_sjlj::frontend::{FunctionBuilder, Variable};
+
+use super::interpreter::Memory;
+use super::program::{Call, Mark, Release, STIR};
+
+type Result<T = ()> = std::result::Result<T, ScopeError>;
+
+#[derive(Clone)]
+pub struct Emitter {
+    pub state: Variable,
+    /// The address of the [`Memory`].
+    pub memory: Value,
+    pub thrower: FuncRef,
+    pub functions: Vec<FuncRef>,
+}
+
+fn mix(b: &mut FunctionBuilder, hash: Value, salt: Value) -> Value {
+    let hash = b.ins().bxor(hash, salt);
+    let hash = b.ins().imul_imm_s(hash, STIR as i64);
+    b.ins().rotl_imm_u(hash, 17)
+}
+
+impl Emitter {
+    pub fn stir(&self, b: &mut FunctionBuilder, salt: Value) -> Value {
+        let state = b.use_var(self.state);
+        let state = mix(b, state, salt);
+        b.def_var(self.state, state);
+        self.update(b, offset_of!(Memory, stored), |_, _| state);
+        state
+    }
+
+    pub fn call(&self, scopes: &mut Scopes, b: &mut FunctionBuilder, call: Call) -> Result {
+        let state = b.use_var(self.state);
+        match call {
+            Call::Thrower { tag, is_indirect } => {
+                let args = [b.ins().iconst(I32, i64::from(tag)), state];
+                if is_indirect {
+                    let address = b.ins().func_addr(I64, self.thrower);
+                    let signature = b.func.dfg.ext_funcs[self.thrower].signature;
+                    scopes.call_indirect(b, signature, address, &args)?;
+                } else {
+                    scopes.call(b, self.thrower, &args)?;
+                }
+            }
+            Call::Invoke(function) => {
+                let results = scopes.call(b, self.functions[function], &[state, self.memory])?;
+                b.def_var(self.state, results[0]);
+            }
+        }
+        Ok(())
+    }
+
+    pub fn release(
+        &self,
+        scopes: &mut Scopes,
+        b: &mut FunctionBuilder,
+        release: Release,
+        value: Value,
+    ) -> Result {
+        let value = match release.is_of_variable {
+            true => b.use_var(self.state),
+            false => value,
+        };
+        self.record(b, Mark::Release, &[value]);
+        let count = |b: &mut FunctionBuilder, count| b.ins().iadd_imm_s(count, 1);
+        self.update(b, offset_of!(Memory, releases), count);
+        let two = b.ins().iconst(I64, 2);
+        self.stir(b, two);
+        match release.call {
+            Some(call) if release.catches => {
+                scopes.begin_try(b, &[Clause::CatchAll])?;
+                self.call(scopes, b, call)?;
+                scopes.begin_catch(b)?;
+                scopes.end_try(b)
+            }
+            Some(call) => self.call(scopes, b, call),
+            None => Ok(()),
+        }
+    }
+
+    pub fn record_leaving(&self, b: &mut FunctionBuilder, leaving: &Leaving) {
+        match leaving {
+            Leaving::End(values) => self.record(b, Mark::End, values),
+            Leaving::Jump(_, values) => self.record(b, Mark::Jump, values),
+            Leaving::Return(values) => self.record(b, Mark::Return, values),
+            Leaving::Throw(caught) => {
+                let tag = b.ins().uextend(I64, caught.tag);
+                self.record(b, Mark::Throw, &[tag, caught.payload[0], caught.payload[1]]);
+            }
+            other => panic!("the programs do not leave by {other:?}"),
+        }
+    }
+
+    fn record(&self, b: &mut FunctionBuilder, mark: Mark, values: &[Value]) {
+        let mark = b.ins().iconst(I64, mark as i64 + 1);
+        self.update(b, offset_of!(Memory, ledger), |b, ledger| {
+            let words = [&mark].into_iter().chain(values);
+            words.fold(ledger, |hash, &word| mix(b, hash, word))
+        });
+    }
+
+    fn update(
+        &self,
+        b: &mut FunctionBuilder,
+        field: usize,
+        change: impl FnOnce(&mut FunctionBuilder, Value) -> Value,
+    ) {
+        let (flags, field) = (MemFlagsData::trusted(), field as i32);
+        let old = b.ins().load(I64, flags, self.memory, field);
+        let new = change(b, old);
+        b.ins().store(flags, new, self.memory, field);
+    }
+}
