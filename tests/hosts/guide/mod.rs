@@ -5,9 +5,11 @@
 
 mod adopting;
 mod chain;
+mod cleanups;
 mod collectors;
 mod fibers;
 pub mod front_end;
+mod guards;
 mod hooks;
 mod hosts;
 mod matcher;
@@ -18,8 +20,10 @@ mod scopes;
 pub const MODULES: &[&[crate::cases::Case]] = &[
     adopting::CASES,
     chain::CASES,
+    cleanups::CASES,
     collectors::CASES,
     fibers::CASES,
+    guards::CASES,
     hooks::CASES,
     hosts::CASES,
     matcher::CASES,

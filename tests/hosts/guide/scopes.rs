@@ -3,8 +3,7 @@
 use std::cell::Cell;
 
 use cranelift_sjlj::Model;
-use cranelift_sjlj::codegen::ir::{ExceptionTag, FuncRef, InstBuilder};
-use cranelift_sjlj::frontend::FunctionBuilder;
+use cranelift_sjlj::codegen::ir::InstBuilder;
 use cranelift_sjlj::runtime::Exception;
 
 use super::front_end::{define, events, import, jit, link, note};
@@ -14,6 +13,8 @@ cases![every_way_out_runs_the_finally];
 
 // The guide begins.
 use cranelift_sjlj::builder::{Clause, Label, ScopeError, Scopes};
+use cranelift_sjlj::codegen::ir::{ExceptionTag, FuncRef};
+use cranelift_sjlj::frontend::FunctionBuilder;
 
 /// try { step(); } catch Done { break; } catch (...) { log(); throw; } finally { unlock(); }
 fn loop_body(
