@@ -7,6 +7,7 @@ mod compiler;
 mod compiling;
 mod interpreter;
 mod language;
+mod locals;
 mod running;
 mod scaling;
 
@@ -34,6 +35,8 @@ pub enum Section {
     Language,
     /// Compile time and code size
     Compile,
+    /// Code size and compile time for a function with 64 owned locals
+    Locals,
     /// Compile time for an interpreter's loop of 2,000 and 20,000 opcodes
     Interpreter,
     /// The pass's own time and memory, at 2,000 and 20,000 call sites
@@ -60,6 +63,7 @@ impl Section {
             Self::Predictor => running::predictor(field, sampler, report),
             Self::Language => language::run(sampler, report),
             Self::Compile => compiling::run(sampler, report),
+            Self::Locals => locals::run(sampler, report),
             Self::Interpreter => interpreter::run(sampler, report, opcodes),
             Self::Scaling => scaling::run(sampler, report),
             Self::Aarch64 => aarch64::run(report),
