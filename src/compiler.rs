@@ -298,7 +298,7 @@ impl Compiler {
             report.note("prepare", || {
                 "no context: it has no try_call and no intrinsic".into()
             });
-            &isas.plain
+            &*isas.plain
         } else if survey.first_protected_call.is_none() {
             let editor = &mut Editor::new(&mut ctx.func, given, &mut additions);
             prepare::run(editor, self.model, &survey, report)?;
@@ -306,7 +306,7 @@ impl Compiler {
                 "no context: no exception can land in it".into()
             });
             self.verify_output(ctx)?;
-            &isas.optimising
+            isas.optimising_for(&ctx.func)
         } else {
             additions.changes_chain = changes_chain(&ctx.func, given);
             let editor = &mut Editor::new(&mut ctx.func, given, &mut additions);
@@ -322,10 +322,10 @@ impl Compiler {
             }
             self.inline_rethrows(ctx, given, &mut additions, report)?;
             self.verify_output(ctx)?;
-            &isas.back_end
+            isas.back_end_for(&ctx.func)
         };
         Ok(Lowered {
-            isa: &**isa,
+            isa,
             additions,
             tables,
             assumptions: Assumptions {

@@ -95,6 +95,7 @@ mod report;
 mod runtime_object;
 mod tag;
 mod target;
+mod thread_local;
 mod wrapper;
 
 pub use compiled::{Compiled, Import, ImportKind, Part, PartKind, Relocation, RelocationTarget};

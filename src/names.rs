@@ -3,6 +3,8 @@
 use cranelift_codegen::isa::CallConv;
 use cranelift_sjlj_runtime::abi::symbol;
 
+use crate::thread_local::ThreadLocal;
+
 /// Names that stand for a function's own parts, or for places to patch in it.
 pub(crate) mod local {
     pub(crate) const BODY: &str = "sjlj_body";
@@ -98,7 +100,7 @@ pub(crate) fn check_definition(name: &str) -> Result<(), &'static str> {
 
 /// [`check_reference`], for an import that is or is not said to be thread-local.
 pub(crate) fn check_import(name: &str, is_thread_local: bool) -> Result<(), &'static str> {
-    if name == symbol::THREAD_HEAD && !is_thread_local {
+    if ThreadLocal::named(name.as_bytes()).is_some() && !is_thread_local {
         return Err("the name is reserved for a thread-local variable of cranelift-sjlj");
     }
     check_reference(name)

@@ -1,11 +1,22 @@
 //! Copies of the user's ISA, with the flags that each step needs.
 
-use cranelift_codegen::ir::Type;
+use cranelift_codegen::ir::{Function, Type};
 use cranelift_codegen::isa::{self, OwnedTargetIsa, TargetIsa};
 use cranelift_codegen::settings::{self, Configurable};
 use target_lexicon::Architecture;
 
+use super::patches::descriptor;
 use crate::error::Error;
+
+/// How our own code reaches a thread-local with a `tls_value`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Tls {
+    Unused,
+    /// As Cranelift does in ELF.
+    Elf,
+    /// Through a [descriptor], in the functions that it suits.
+    Descriptor,
+}
 
 pub(crate) struct Isas {
     /// For functions that have nothing to do with exceptions, and to read the user's flags from.
@@ -14,11 +25,12 @@ pub(crate) struct Isas {
     pub(crate) optimising: OwnedTargetIsa,
     /// For lowered code, which the optimiser would break.
     pub(crate) back_end: OwnedTargetIsa,
+    /// Those two, for the functions that get descriptors.
+    for_descriptors: Option<[OwnedTargetIsa; 2]>,
 }
 
 impl Isas {
-    /// `uses_tls` says that our own code has a `tls_value`.
-    pub(crate) fn new(isa: &dyn TargetIsa, uses_tls: bool) -> Result<Self, Error> {
+    pub(crate) fn new(isa: &dyn TargetIsa, tls: Tls) -> Result<Self, Error> {
         // Cranelift always keeps frame pointers on x86-64, yet a tail call asks for the flag.
         let mut changes = Vec::new();
         if isa.triple().architecture == Architecture::X86_64 {
@@ -26,7 +38,7 @@ impl Isas {
         }
         let plain = with_flags(isa, &changes)?;
         changes.push(("enable_verifier", "false"));
-        if uses_tls {
+        if tls != Tls::Unused {
             changes.push(("tls_model", "elf_gd"));
         }
         let optimising = with_flags(isa, &changes)?;
@@ -36,11 +48,39 @@ impl Isas {
             ("enable_nan_canonicalization", "false"),
             ("preserve_frame_pointers", "true"),
         ]);
+        let back_end = with_flags(isa, &changes)?;
+        let with_room = |isa: &OwnedTargetIsa| with_flags(&**isa, &[("tls_model", "coff")]);
+        let for_descriptors = match tls {
+            Tls::Descriptor => Some([with_room(&optimising)?, with_room(&back_end)?]),
+            Tls::Unused | Tls::Elf => None,
+        };
         Ok(Self {
             plain,
             optimising,
-            back_end: with_flags(isa, &changes)?,
+            back_end,
+            for_descriptors,
         })
+    }
+
+    /// [`optimising`](Self::optimising), to make machine code of `func` with.
+    pub(crate) fn optimising_for(&self, func: &Function) -> &dyn TargetIsa {
+        match &self.for_descriptors {
+            Some([isa, _]) if descriptor::suits(func) => &**isa,
+            _ => &*self.optimising,
+        }
+    }
+
+    /// The same for [`back_end`](Self::back_end).
+    pub(crate) fn back_end_for(&self, func: &Function) -> &dyn TargetIsa {
+        match &self.for_descriptors {
+            Some([_, isa]) if descriptor::suits(func) => &**isa,
+            _ => &*self.back_end,
+        }
+    }
+
+    #[cfg(feature = "object")]
+    pub(crate) fn use_descriptors(&self) -> bool {
+        self.for_descriptors.is_some()
     }
 
     /// The size of a value in memory.

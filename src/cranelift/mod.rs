@@ -30,14 +30,16 @@ mod verifier;
 mod versions;
 
 pub(crate) use assemble::{Assembler, Companions, EncodedTables};
-pub(crate) use isas::Isas;
 #[cfg(feature = "object")]
 pub(crate) use isas::for_runtime;
 #[cfg(any(test, feature = "object"))]
 pub(crate) use isas::with_flags;
+pub(crate) use isas::{Isas, Tls};
 #[cfg(feature = "jit")]
 pub(crate) use jit::Linker;
 pub(crate) use panics::{compile, in_cranelift, relocation_is_lacking};
+#[cfg(feature = "object")]
+pub(crate) use patches::descriptor;
 pub(crate) use patches::{Patches, ThreadPointerForm};
 pub(crate) use registers::{
     clobbering_signature, inline_setjmp_obstacle, ordinary_signature, preserved_registers,

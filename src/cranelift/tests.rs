@@ -11,7 +11,7 @@ use cranelift_codegen::{CompiledCode, Context};
 use cranelift_sjlj_runtime::jit::{Code, Tenant};
 
 use super::assemble::{Assembler, Companions};
-use super::isas::{Isas, with_flags};
+use super::isas::{Isas, Tls, with_flags};
 use super::panics::compile;
 use super::patches::Patches;
 use super::registers::{clobbering_signature, ordinary_signature, preserved_registers};
@@ -38,7 +38,9 @@ fn isa(triple: &str, isa_flags: &[&str]) -> OwnedTargetIsa {
 }
 
 fn back_end(triple: &str, isa_flags: &[&str]) -> OwnedTargetIsa {
-    Isas::new(&*isa(triple, isa_flags), true).unwrap().back_end
+    Isas::new(&*isa(triple, isa_flags), Tls::Elf)
+        .unwrap()
+        .back_end
 }
 
 fn parse(isa: &dyn TargetIsa, text: &str) -> Context {

@@ -7,23 +7,29 @@ use super::editor::Editor;
 use crate::layout::offset;
 use crate::names::local;
 use crate::plan::{Chain, ThreadAccess};
+use crate::thread_local::ThreadLocal;
 
 impl Editor<'_> {
-    /// The address of the thread's head. Unless that takes a call, the optimiser may merge or hoist
+    /// The address of a thread-local. Unless that takes a call, the optimiser may merge or hoist
     /// it, past a point where a fiber changes threads.
-    pub(crate) fn thread_head(&mut self, access: ThreadAccess) -> Value {
+    pub(crate) fn thread_local(&mut self, variable: ThreadLocal, access: ThreadAccess) -> Value {
         let pointer = self.pointer;
         match access {
-            ThreadAccess::Call => self.ask(symbol::THREAD_CHAIN, &[], pointer),
+            ThreadAccess::Call => self.ask(variable.getter(), &[], pointer),
             ThreadAccess::Variable => {
-                let global = self.global(symbol::THREAD_HEAD, true);
+                let global = self.global(variable.symbol(), true);
                 self.ins().tls_value(pointer, global)
             }
-            ThreadAccess::Offset(offset) => {
+            ThreadAccess::Offset(head_offset) => {
                 let thread_pointer = self.data_address(local::THREAD_POINTER);
+                let offset = variable.offset(head_offset);
                 self.ins().iadd_imm_s(thread_pointer, i64::from(offset))
             }
         }
+    }
+
+    pub(crate) fn thread_head(&mut self, access: ThreadAccess) -> Value {
+        self.thread_local(ThreadLocal::Head, access)
     }
 
     /// The address of the head, in a form that the optimiser may be shown.

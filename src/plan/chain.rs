@@ -21,7 +21,7 @@ pub(crate) enum ThreadAccess {
     Call,
     /// With a `tls_value`.
     Variable,
-    /// At this distance from the thread pointer.
+    /// From the thread pointer, at this distance for the head.
     Offset(i32),
 }
 

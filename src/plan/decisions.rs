@@ -6,7 +6,7 @@ use cranelift_sjlj_runtime::jit::{Code, thread_head_offset};
 use super::chain::{Chain, ThreadAccess};
 use super::rules::{Catching, Rules};
 use crate::config::{ChainLocation, Config};
-use crate::cranelift::{Isas, Patches, ThreadPointerForm};
+use crate::cranelift::{Isas, Patches, ThreadPointerForm, Tls};
 use crate::error::Error;
 use crate::names;
 use crate::target::{Arch, Target};
@@ -18,8 +18,10 @@ use crate::target::{Arch, Target};
     allow(dead_code, reason = "each feature makes one")
 )]
 pub(crate) enum Placement {
-    /// To a linker, or a loader of the user's.
+    /// To a loader or an object writer of the user's.
     Linked,
+    /// Into an object file that we write.
+    Object,
     /// Into this process, through our JIT.
     Jit,
     /// Into the emitted runtime.
@@ -75,9 +77,15 @@ impl Plan {
             (Some(_), ChainLocation::VmContext { offset }) => Chain::VmContext { offset },
             (Some(_), ChainLocation::PinnedRegister { offset }) => Chain::PinnedRegister { offset },
         };
+        let tls = match placement {
+            _ if chain != Chain::Thread(ThreadAccess::Variable) => Tls::Unused,
+            // Cranelift has no name for their relocations, so we must be the ones to write them.
+            Placement::Object | Placement::Runtime if target.has_tls_descriptors => Tls::Descriptor,
+            _ => Tls::Elf,
+        };
         Ok(Self {
             rules,
-            isas: Isas::new(isa, chain == Chain::Thread(ThreadAccess::Variable))?,
+            isas: Isas::new(isa, tls)?,
             patches: Patches {
                 arch: target.arch,
                 thread_head_offset: in_jit.map(|(_, offset)| offset),

@@ -2,7 +2,7 @@
 
 use cranelift_codegen::ir::{AbiParam, ArgumentExtension, Signature, Type, types};
 use cranelift_codegen::isa::CallConv;
-use target_lexicon::{Architecture, BinaryFormat, OperatingSystem, Triple};
+use target_lexicon::{Architecture, BinaryFormat, Environment, OperatingSystem, Triple};
 
 use super::arch::Arch;
 
@@ -13,6 +13,8 @@ pub(crate) struct Target {
     pub(crate) pointer: Type,
     /// Whether libraries can share a thread-local, and reach it for less than a call.
     pub(crate) has_cheap_tls: bool,
+    /// Whether the loader knows TLS descriptors, which Cranelift does not emit there.
+    pub(crate) has_tls_descriptors: bool,
     /// The C library's name for `write`.
     #[cfg_attr(
         not(feature = "object"),
@@ -30,6 +32,9 @@ impl Target {
             arch: Arch::of(triple),
             pointer: Type::triple_pointer_type(triple),
             has_cheap_tls: triple.operating_system == OperatingSystem::Linux,
+            has_tls_descriptors: triple.architecture == Architecture::X86_64
+                && triple.operating_system == OperatingSystem::Linux
+                && matches!(triple.environment, Environment::Gnu | Environment::Musl),
             write: match triple.operating_system {
                 OperatingSystem::Windows => "_write",
                 _ => "write",

@@ -151,6 +151,10 @@ impl<M: Module> SjljModule<M> {
             relocs.iter().map(|reloc| &reloc.name),
             FuncOrDataId::Func(function),
         )?;
+        #[cfg(feature = "object")]
+        let (bytes, relocs) = (&mut bytes.into(), &mut relocs.into());
+        #[cfg(feature = "object")]
+        let descriptors = self.write_descriptors(function, bytes, relocs)?;
         // `cranelift-object` panics on a relocation that the file format lacks.
         contain_panic(|| {
             self.inner
@@ -161,6 +165,8 @@ impl<M: Module> SjljModule<M> {
             let (name, _) = self.describe_symbol(FuncOrDataId::Func(function));
             Error::symbol(name, relocation_is_lacking(self.isa(), &panic))
         })??;
+        #[cfg(feature = "object")]
+        self.descriptors.extend(descriptors);
         self.defined.insert(function);
         self.referenced.extend(targets);
         Ok(())

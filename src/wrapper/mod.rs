@@ -3,6 +3,8 @@
 //! It compiles each function itself and hands the inner module only bytes, so no definition can
 //! get past the lowering, or meet the optimiser after it.
 
+#[cfg(feature = "object")]
+mod descriptors;
 mod forward;
 mod inner;
 mod install;
@@ -55,6 +57,8 @@ pub struct SjljModule<M> {
     bodies: FxHashMap<FuncId, FuncId>,
     tag_names: BTreeMap<ExceptionTag, String>,
     unwind_info: Vec<(FuncId, UnwindInfo)>,
+    #[cfg(feature = "object")]
+    descriptors: Vec<descriptors::Access>,
 }
 
 impl<M> fmt::Debug for SjljModule<M> {
@@ -84,6 +88,8 @@ impl<M: Module> SjljModule<M> {
             bodies: FxHashMap::default(),
             tag_names: BTreeMap::new(),
             unwind_info: Vec::new(),
+            #[cfg(feature = "object")]
+            descriptors: Vec::new(),
         }
     }
 

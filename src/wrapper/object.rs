@@ -13,6 +13,7 @@ use crate::config::Config;
 use crate::cranelift::{relocation_is_lacking, with_flags};
 use crate::error::{Error, contain_panic};
 use crate::facts::Intrinsic;
+use crate::plan::Placement;
 use crate::runtime_object::{Runtime, Variable};
 use crate::{names, object_format};
 
@@ -64,7 +65,7 @@ impl SjljModule<ObjectModule> {
     /// ```
     pub fn object(builder: ObjectBuilder, config: Config) -> Result<Self, Error> {
         let inner = ObjectModule::new(builder);
-        let compiler = Compiler::new(inner.isa(), config)?;
+        let compiler = Compiler::placing(inner.isa(), config, Placement::Object)?;
         Ok(Self::wrap(Inner::Object(inner), compiler))
     }
 
@@ -121,6 +122,17 @@ impl SjljModule<ObjectModule> {
         let unwind_info = self.unwind_info.into_iter();
         let unwind_info =
             Vec::from_iter(unwind_info.map(|(id, info)| (product.function_symbol(id), info)));
+
+        for access in self.descriptors {
+            let function = product.function_symbol(access.function);
+            let variable = product.data_symbol(access.variable);
+            object_format::relocate_descriptor(
+                &mut product.object,
+                function,
+                access.start,
+                variable,
+            )?;
+        }
 
         let object = &mut product.object;
         unused

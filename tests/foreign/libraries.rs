@@ -20,15 +20,12 @@ pub fn trials() -> Vec<Trial> {
         ran.aborts()?
             .stderr_has("cannot unwind a personality-model frame")
     };
-    // The crate wants the chain in static TLS, and on x86-64 the loader has put it elsewhere by then.
-    let does_not_load = |ran: Outcome| ran.exits_with(1)?.stderr_has("static TLS");
     let cases = [
         (&X86_64, [emitted; 2], &[LINKED, LATE][..], works),
         (&X86_64, [PERSONALITY; 2], &[LINKED, LATE], works),
         (&X86_64, [direct, emitted], &[LINKED, LATE], works),
         (&X86_64, [direct, PERSONALITY], &[LINKED, LATE], works),
-        (&X86_64, [emitted, direct], &[LINKED, DLOPEN], works),
-        (&X86_64, [emitted, direct], &[LATE], does_not_load),
+        (&X86_64, [emitted, direct], &[LINKED, DLOPEN, LATE], works),
         (
             &X86_64,
             [emitted, PERSONALITY],

@@ -4,6 +4,7 @@
 mod support;
 
 mod debugger;
+mod descriptors;
 mod header;
 mod libraries;
 mod personality;
@@ -15,6 +16,7 @@ mod tables;
 fn main() {
     let modules = [
         debugger::trials,
+        descriptors::trials,
         header::trials,
         libraries::trials,
         personality::trials,

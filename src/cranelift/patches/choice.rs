@@ -1,12 +1,12 @@
 //! Which patches a target has, and which one a relocation stands for.
 
 use cranelift_codegen::binemit::Reloc;
-use cranelift_sjlj_runtime::abi::symbol;
 
 use super::{aarch64, x86_64};
 use crate::error::Fault;
 use crate::names::local;
 use crate::target::{Arch, Stub};
+use crate::thread_local::ThreadLocal;
 
 /// What IR says to reach a thread-local in a JIT, which has no linker to fill its offset in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -70,8 +70,10 @@ impl Patches {
                 Reloc::X86GOTPCRel4 => x86_64::read_thread_pointer_in_pic(code, at),
                 _ => x86_64::read_thread_pointer(code, at, kind),
             },
-            (Some(Arch::Aarch64), Ok(symbol::THREAD_HEAD), Some(offset)) => {
-                aarch64::resolve_tls(code, at, kind, offset)
+            (Some(Arch::Aarch64), _, Some(head_offset))
+                if let Some(variable) = ThreadLocal::named(name) =>
+            {
+                aarch64::resolve_tls(code, at, kind, variable.offset(head_offset))
             }
             _ => return Ok(false),
         };

@@ -5,6 +5,7 @@
 
 mod aarch64;
 mod choice;
+pub(crate) mod descriptor;
 mod room;
 mod x86_64;
 

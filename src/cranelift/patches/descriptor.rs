@@ -1,0 +1,64 @@
+//! Reaching a thread-local in an x86-64 ELF object without losing registers.
+//!
+//! Cranelift's ELF sequence calls `__tls_get_addr`, so every value that crosses it needs a saved
+//! register, even though the linker of an executable takes the call out. A *descriptor* is as good in
+//! any library, and changes only `rax`. Cranelift has no such sequence, but its COFF one is long
+//! enough and leaves the address in that register. So we ask for that, and write over it.
+
+use cranelift_codegen::ir::{ExternalName, Function, GlobalValueData};
+use cranelift_codegen::isa::CallConv;
+
+use crate::thread_local::ThreadLocal;
+
+/// Whether every thread-local that `func` reaches can be given a descriptor.
+pub(in crate::cranelift) fn suits(func: &Function) -> bool {
+    let is_foreign = |global: &GlobalValueData| match global {
+        GlobalValueData::Symbol {
+            name, tls: true, ..
+        } => {
+            !matches!(name, ExternalName::TestCase(name) if ThreadLocal::named(name.raw()).is_some())
+        }
+        _ => false,
+    };
+    // Before glibc 2.40, a thread's first use of a descriptor in a library that was opened at run time
+    // can overwrite the vector registers.
+    let dfg = &func.dfg;
+    let has_vector_registers = dfg.values().any(|value| !dfg.value_type(value).is_int())
+        || !matches!(
+            func.signature.call_conv,
+            CallConv::SystemV | CallConv::Fast | CallConv::Tail
+        );
+    !func.global_values.values().any(is_foreign) && !has_vector_registers
+}
+
+/// Offsets in the sequence.
+#[cfg(feature = "object")]
+pub(crate) mod at {
+    /// COFF's relocation against `_tls_index`.
+    pub(crate) const INDEX: u32 = 2;
+    /// COFF's relocation against the variable.
+    pub(crate) const VARIABLE: u32 = 22;
+    /// The displacement of the descriptor.
+    pub(crate) const DESCRIPTOR: u32 = 3;
+    pub(crate) const CALL: u32 = 7;
+}
+
+/// Writes over the sequence that begins at `start`. `None` if it is not the expected one.
+#[cfg(feature = "object")]
+pub(crate) fn write(code: &mut [u8], start: u32) -> Option<()> {
+    const COFF: [&[u8]; 4] = [
+        &[0x8b, 0x05, 0, 0, 0, 0], // mov eax, [rip + _tls_index]
+        &[0x65, 0x48, 0x8b, 0x0c, 0x25, 0x58, 0, 0, 0], // mov rcx, gs:[0x58]
+        &[0x48, 0x8b, 0x04, 0xc1], // mov rax, [rcx + rax * 8]
+        &[0x48, 0x8d, 0x80, 0, 0, 0, 0], // lea rax, [rax + variable]
+    ];
+    const ELF: [&[u8]; 4] = [
+        &[0x48, 0x8d, 0x05, 0, 0, 0, 0], // lea rax, [rip + descriptor]
+        &[0xff, 0x10],                   // call [rax]
+        &[0x64, 0x48, 0x03, 0x04, 0x25, 0, 0, 0, 0], // add rax, fs:[0]
+        &[0x0f, 0x1f, 0x84, 0, 0, 0, 0, 0], // nop
+    ];
+    let expected = COFF.concat();
+    let code = code.get_mut(start as usize..)?.get_mut(..expected.len())?;
+    (*code == *expected).then(|| code.copy_from_slice(&ELF.concat()))
+}
