@@ -155,23 +155,29 @@ impl Target {
 
 /// Wine, silent, and kept out of the user's own prefix unless `WINEPREFIX` names one.
 fn wine() -> Command {
-    let wine = || {
-        let own_prefix = Path::new(env!("CARGO_TARGET_TMPDIR")).join("wine");
-        let mut wine = Command::new("wine");
-        wine.env(
-            "WINEPREFIX",
-            env::var_os("WINEPREFIX").unwrap_or(own_prefix.into()),
-        )
-        .env("WINEDEBUG", "-all")
-        // No prompts to install .NET or a browser, and no debugger waiting after a crash.
-        .env(
-            "WINEDLLOVERRIDES",
-            "mscoree,mshtml,winemenubuilder.exe,winedbg.exe=",
-        );
-        wine
+    let prefix = env::var_os("WINEPREFIX").map_or_else(
+        || Path::new(env!("CARGO_TARGET_TMPDIR")).join("wine"),
+        Into::into,
+    );
+    let command = |program| {
+        let mut command = Command::new(program);
+        command
+            .env("WINEPREFIX", &prefix)
+            .env("WINEDEBUG", "-all")
+            // No prompts to install .NET or a browser, and no debugger waiting after a crash.
+            .env(
+                "WINEDLLOVERRIDES",
+                "mscoree,mshtml,winemenubuilder.exe,winedbg.exe=",
+            );
+        command
     };
     // The first run creates the prefix, which others must not race. A failure shows in their runs.
     static PREFIX: Once = Once::new();
-    PREFIX.call_once(|| drop(wine().args(["cmd", "/c", "exit"]).run()));
-    wine()
+    PREFIX.call_once(|| {
+        drop(std::fs::create_dir_all(&prefix));
+        // Debian's server stops with its last program, and drops one that connects just then.
+        drop(command("wineserver").arg("-p60").run());
+        drop(command("wine").args(["cmd", "/c", "exit"]).run());
+    });
+    command("wine")
 }
