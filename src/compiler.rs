@@ -321,6 +321,7 @@ impl Compiler {
                 self.prove(&original, &ctx.func, tables.as_ref(), personality)?;
             }
             self.inline_rethrows(ctx, given, &mut additions, report)?;
+            self.straighten(&mut ctx.func, report)?;
             self.verify_output(ctx)?;
             isas.back_end_for(&ctx.func)
         };
@@ -354,6 +355,17 @@ impl Compiler {
             check::rethrows(&ctx.func, self.plan.patches.thread_head_offset)
                 .map_err(Fault::internal)?;
         }
+        Ok(())
+    }
+
+    /// Likewise.
+    fn straighten(&self, func: &mut Function, report: &mut Report<'_>) -> Result<(), Fault> {
+        let order = self.plan.has_verifier.then(|| check::Order::of(func));
+        lower::straighten(func, report);
+        if let Some(order) = order {
+            order.is_kept_in(func).map_err(Fault::internal)?;
+        }
+        func.dfg.resolve_all_aliases();
         Ok(())
     }
 

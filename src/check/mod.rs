@@ -48,6 +48,7 @@ mod decision;
 mod dominators;
 mod frame;
 mod input;
+mod joins;
 mod landing;
 mod lockstep;
 mod machine;
@@ -65,6 +66,7 @@ mod throws;
 mod trace;
 
 pub(crate) use input::Input;
+pub(crate) use joins::Order;
 pub(crate) use proof::prove;
 pub(crate) use rethrows::rethrows;
 pub(crate) use structure::structure;

@@ -191,6 +191,27 @@ fn the_thread_pointer_is_read_on_x86_64() {
 }
 
 #[test]
+#[cfg(feature = "object")]
+fn the_coff_sequence_has_room_for_a_descriptor_and_is_no_call() {
+    use super::descriptor::{self, at};
+    let text = "function %f(i64, i64) -> i64 {
+        gv0 = symbol tls %sjlj_v1_thread_head
+    block0(v0: i64, v1: i64):
+        v2 = tls_value.i64 gv0
+        store v1, v2
+        return v0
+    }";
+    let isas = Isas::new(&*isa(X86_64, &[]), Tls::Descriptor).unwrap();
+    let ctx = compiled(isas.back_end_for(&parse(&*isas.plain, text).func), text);
+    // Nothing was saved between `push rbp; mov rbp, rsp` and the sequence.
+    let offsets = code(&ctx).buffer.relocs().iter().map(|reloc| reloc.offset);
+    assert!(offsets.eq([4 + at::INDEX, 4 + at::VARIABLE]));
+    let mut bytes = code(&ctx).code_buffer().to_vec();
+    assert_eq!(descriptor::write(&mut bytes, 4), Some(()));
+    assert_eq!(descriptor::write(&mut bytes, 4), None);
+}
+
+#[test]
 fn a_thread_local_is_resolved_on_aarch64() {
     let text = "function %f() -> i64 {
         gv0 = symbol tls %sjlj_v1_thread_head
@@ -396,7 +417,7 @@ fn the_back_end_merges_and_hoists_nothing() {
 #[test]
 fn keeping_frame_pointers_changes_no_code_on_x86_64() {
     let (without, leaf) = (isa(X86_64, &[]), "function %f() {\nblock0:\nreturn\n}");
-    let with = Isas::new(&*without, false).unwrap().plain;
+    let with = Isas::new(&*without, Tls::Unused).unwrap().plain;
     assert!(with.flags().preserve_frame_pointers() && !without.flags().preserve_frame_pointers());
     assert_eq!(
         code(&compiled(&*with, leaf)).code_buffer(),

@@ -9,6 +9,8 @@ mod phase;
 mod returns;
 mod setjmp;
 mod spill;
+mod straighten;
 mod transitions;
 
 pub(crate) use phase::run;
+pub(crate) use straighten::straighten;

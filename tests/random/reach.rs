@@ -236,6 +236,7 @@ pub fn optimisations() -> Result<()> {
         ("a stub, for the frames of tail calls", |f| {
             explains(f, "among its stack arguments")
         }),
+        ("joined blocks", |f| explains(f, "joined to the only jump")),
         ("an inlined rethrow", |f| explains(f, "jumps by itself")),
         ("a link around each call, for a change of chain", |f| {
             explains(f, "it changes its chain")

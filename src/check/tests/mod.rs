@@ -2,6 +2,7 @@
 
 mod dominators;
 mod growth;
+mod joins;
 mod lookalikes;
 mod planted;
 mod rethrows;

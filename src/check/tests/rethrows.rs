@@ -70,10 +70,11 @@ fn any_other_operand_or_offset_is_refused() {
             from + (lines[from..].iter().position(|line| line.contains(text))).unwrap()
         };
         let head = find(find(0, "iconst.i32 5"), "= load.i64");
-        let throw = find(head, "call fn");
-        let hooks = find(throw, "= symbol_value");
+        let hooks = find(head, "= symbol_value");
+        let throw = find(0, "trap user1") - 1;
+        let written = (head..=find(head, "brif")).chain(hooks..=find(hooks, "call fn"));
         let mut refused = 0;
-        for at in (head..=throw).chain(hooks..=find(hooks, "call fn")) {
+        for at in written.chain([throw]) {
             for change in changes_of(lines[at], "v999") {
                 let mut changed = lines.clone();
                 changed[at] = &change;

@@ -9,10 +9,13 @@ use cranelift_codegen::isa::OwnedTargetIsa;
 use cranelift_codegen::settings::{self, Configurable};
 use cranelift_codegen::{Context, FxHashMap, verify_function};
 
+use crate::analysis::changes_chain;
 use crate::check::frame::Frame;
 use crate::check::term::{Cell, number_of};
 use crate::check::{Input, prove, structure};
 use crate::inspect::{insts, text_of};
+use crate::ir::Additions;
+use crate::report::Report;
 use crate::target::Arch;
 use crate::{Compiler, Config, Model, PartKind, RelocationTarget, TagKind};
 
@@ -86,7 +89,13 @@ impl Specimen {
         let [mut original, mut lowered, mut compiled] =
             [(); 3].map(|()| Context::for_function(func.clone()));
         (original.optimize(&*isa, &mut ControlPlane::default())).unwrap();
-        compiler.lower_only(&mut lowered).unwrap();
+        // Only as far as the proof, which comes before blocks are joined.
+        (lowered.optimize(&*isa, &mut ControlPlane::default())).unwrap();
+        let (given, mut additions) = (compiler.given().about(&func), Additions::default());
+        additions.changes_chain = changes_chain(&func, given);
+        let model = crate::model::select(options.config.model);
+        let (routine, report) = (options.personality, &mut Report::new("f", false));
+        crate::lower::run(&mut lowered, given, model, &mut additions, routine, report).unwrap();
         let two_phase = options.config.model == Model::Personality;
         let (mut tables, mut type_infos) = (Vec::new(), Vec::new());
         if two_phase {
