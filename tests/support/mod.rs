@@ -51,16 +51,20 @@ impl Need {
     }
 }
 
-/// The Rust compiler that can build for `triple`: the usual one, or else Debian's.
+/// The Rust compiler that can build for `triple`: the usual one, Debian's, or conda-forge's.
 pub fn rustc_for(triple: &str) -> Option<&'static str> {
     static FOUND: build::Memo<Option<&str>> = build::Memo::new();
     FOUND.get(triple, || {
-        ["rustc", "/usr/bin/rustc"].into_iter().find(|rustc| {
-            std::process::Command::new(rustc)
-                .args(["--print", "target-libdir", "--target", triple])
-                .run()
-                .is_ok_and(|printed| Path::new(printed.stdout.trim()).is_dir())
-        })
+        let conda = project_root().join("target/tools/bin/rustc");
+        let conda: &str = conda.display().to_string().leak();
+        ["rustc", "/usr/bin/rustc", conda]
+            .into_iter()
+            .find(|rustc| {
+                std::process::Command::new(rustc)
+                    .args(["--print", "target-libdir", "--target", triple])
+                    .run()
+                    .is_ok_and(|printed| Path::new(printed.stdout.trim()).is_dir())
+            })
     })
 }
 
