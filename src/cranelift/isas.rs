@@ -78,11 +78,6 @@ impl Isas {
         }
     }
 
-    #[cfg(feature = "object")]
-    pub(crate) fn use_descriptors(&self) -> bool {
-        self.for_descriptors.is_some()
-    }
-
     /// The size of a value in memory.
     pub(crate) fn bytes(&self, ty: Type) -> u32 {
         if ty.is_dynamic_vector() {

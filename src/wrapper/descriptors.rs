@@ -26,7 +26,8 @@ impl<M: Module> SjljModule<M> {
         bytes: &mut Cow<'_, [u8]>,
         relocs: &mut Cow<'_, [ModuleReloc]>,
     ) -> Result<Vec<Access>, Error> {
-        if !self.compiler.plan.isas.use_descriptors() {
+        // The emitted runtime may have them even if the module's own code does not.
+        if !self.compiler.plan.target.has_tls_descriptors {
             return Ok(Vec::new());
         }
         let ours = |reloc: &ModuleReloc| match (reloc.kind, symbol_of(&reloc.name)?) {

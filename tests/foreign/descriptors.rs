@@ -5,6 +5,8 @@ use std::fs;
 use std::path::PathBuf;
 
 use anyhow::ensure;
+use cranelift_sjlj::codegen::{isa, settings};
+use cranelift_sjlj::{ChainLocation, Config, runtime_object};
 use libtest_mimic::Trial;
 use object::{Object, ObjectSection, RelocationFlags, elf};
 
@@ -24,12 +26,14 @@ pub fn trials() -> Vec<Trial> {
         &[],
         only_integer_code_has_them,
     )];
+    let (name, needs) = ("descriptors::runtime_by_call", X86_64.needs(Model::Direct));
+    trials.push(trial(name, &needs, in_a_runtime_for_a_chain_by_call));
     for (linker, choice) in LINKERS {
         let needs = [X86_64.needs(Model::Direct), vec![Need::Program(linker)]].concat();
         for kind in ["-pie", "-no-pie", "-static"] {
             let name = format!("descriptors::{linker}::{}", &kind[1..]);
             trials.push(trial(name, &needs, move || {
-                in_executable(&[choice, &[kind]].concat())
+                in_executable(&[choice, &[kind]].concat(), Build::runtime)
             }));
         }
         let name = format!("descriptors::{linker}::plug_in");
@@ -65,13 +69,22 @@ fn only_integer_code_has_them() -> Result<()> {
     Ok(())
 }
 
-fn in_executable(flags: &[&str]) -> Result<()> {
+fn in_a_runtime_for_a_chain_by_call() -> Result<()> {
+    in_executable(&[], |build| {
+        let flags = settings::Flags::new(settings::builder());
+        let isa = isa::lookup_by_name(X86_64.triple)?.finish(flags)?;
+        let config = Config::default().chain(ChainLocation::ThreadLocalByCall);
+        build.write("runtime.o", runtime_object(&*isa, &config)?)
+    })
+}
+
+fn in_executable(flags: &[&str], runtime: fn(&Build) -> Result<PathBuf>) -> Result<()> {
     let build = Build::new(&X86_64, Model::Direct)?;
     let inputs = [
         source("first_use.c"),
         source("plug_in.c"),
         compiled(&build)?,
-        build.runtime()?,
+        runtime(&build)?,
     ];
     build.run(&build.link(&inputs, flags)?)?.clean().map(drop)
 }
