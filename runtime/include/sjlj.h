@@ -144,4 +144,209 @@ sjlj_unwind_reason sjlj_v1_personality(int version, int actions, uint64_t except
 }
 #endif
 
+/* C++ hosts convert at the border: call generated code inside sjlj::catching, and write the helpers
+ * that it calls with sjlj::throwing. Then destructors run on the C++ side and cleanups on the other.
+ *
+ *     extern "C" int digit(const char *text) {
+ *         return sjlj::throwing([&] { return std::stoi(text); });
+ *     }
+ *     int run() { return sjlj::catching([] { return generated("x"); }); } // std::invalid_argument
+ */
+#if defined(__cplusplus) && (defined(__cpp_exceptions) || defined(_CPPUNWIND)) && defined(__has_include)
+#if __has_include(<exception>)
+extern "C++" {
+
+#include <atomic>
+#include <exception>
+#include <new>
+#include <type_traits>
+
+/* A C++ exception crosses generated code as SJLJ_FOREIGN_TAG, a ticket and this mark. */
+#define SJLJ_CXX_MARK UINT64_C(0x534A4C4A43585820)
+
+namespace sjlj {
+
+/* An exception of the language, while it is in C++ code. `catching` throws it, and `throwing` takes it. */
+class error : public std::exception {
+public:
+    explicit error(const sjlj_exception &thrown) noexcept : value(thrown) {}
+    const char *what() const noexcept override { return "an exception from generated code"; }
+    sjlj_exception value;
+};
+
+namespace detail {
+
+/* The C++ exceptions in flight, newest first. Generated code can copy or forge an exception, so it is
+ * given a ticket rather than a pointer. */
+class in_flight {
+    struct parked {
+        uintptr_t ticket;
+        std::exception_ptr exception;
+        parked *older;
+    };
+    struct list {
+        std::atomic<bool> is_locked; /* Not every standard library has std::mutex. */
+        uintptr_t tickets;
+        parked *newest;
+    };
+    list &all;
+
+    static list &shared() {
+        static list zeroed;
+        return zeroed;
+    }
+
+public:
+    in_flight() noexcept : all(shared()) {
+        while (all.is_locked.exchange(true, std::memory_order_acquire)) {}
+    }
+    in_flight(const in_flight &) = delete;
+    ~in_flight() { all.is_locked.store(false, std::memory_order_release); }
+
+    uintptr_t park(const std::exception_ptr &exception) {
+        all.newest = new parked{++all.tickets, exception, all.newest};
+        return all.tickets;
+    }
+
+    std::exception_ptr take(uintptr_t ticket) noexcept {
+        parked **link = &all.newest;
+        while (*link && (*link)->ticket != ticket) link = &(*link)->older;
+        parked *found = *link;
+        if (!found) return nullptr;
+        std::exception_ptr exception = found->exception;
+        *link = found->older;
+        delete found;
+        return exception;
+    }
+};
+
+/* What a call returned. It has no destructor, so a jump may skip it. */
+template <class T> class result {
+    struct box {
+        T value;
+    };
+    alignas(box) unsigned char bytes[sizeof(box)];
+    box *full;
+
+public:
+    template <class F> void fill(F &body) { full = ::new (static_cast<void *>(bytes)) box{body()}; }
+    T take() {
+        struct emptied {
+            box *it;
+            ~emptied() { it->~box(); }
+        } afterwards = {full};
+        return static_cast<T &&>(afterwards.it->value);
+    }
+};
+
+template <> class result<void> {
+public:
+    template <class F> void fill(F &body) { body(); }
+    void take() {}
+};
+
+/* The exception being handled. The unwinding that ends a thread has no such pointer, and goes on. */
+inline std::exception_ptr current() {
+    std::exception_ptr exception = std::current_exception();
+    if (!exception) throw;
+    return exception;
+}
+
+/* Each is a template, so that a program refers only to the entries that it uses. */
+template <class = void> struct current_chain {
+    int attempt(void (*body)(void *), void *argument, sjlj_exception *caught) const {
+        return sjlj_try(body, argument, caught);
+    }
+    SJLJ_NORETURN void raise(const sjlj_exception &e) const { sjlj_throw(e.tag, e.payload[0], e.payload[1]); }
+};
+
+template <class = void> struct given_chain {
+    sjlj_chain *chain;
+    int attempt(void (*body)(void *), void *argument, sjlj_exception *caught) const {
+        return sjlj_try_on(chain, body, argument, caught);
+    }
+    SJLJ_NORETURN void raise(const sjlj_exception &e) const {
+        sjlj_throw_on(chain, e.tag, e.payload[0], e.payload[1]);
+    }
+};
+
+} // namespace detail
+
+/* Takes back the C++ exception that `exception` carries. Null if it carries none, or no longer does.
+ * A handler that ends such an exception calls this through a helper, or else leaks it. */
+inline std::exception_ptr take(const sjlj_exception &exception) noexcept {
+    if (exception.tag != SJLJ_FOREIGN_TAG || exception.payload[1] != SJLJ_CXX_MARK) return nullptr;
+    return detail::in_flight().take(exception.payload[0]);
+}
+
+namespace detail {
+
+template <class Chain, class F> auto catching(Chain chain, F &body) -> decltype(body()) {
+    struct call {
+        F *body;
+        result<decltype((*body)())> returned;
+        std::exception_ptr thrown;
+
+        static void run(void *argument) {
+            call *self = static_cast<call *>(argument);
+            try {
+                self->returned.fill(*self->body);
+            } catch (...) {
+                self->thrown = current();
+            }
+        }
+    } state;
+    state.body = &body;
+    sjlj_exception caught;
+    if (chain.attempt(call::run, &state, &caught)) {
+        state.thrown = sjlj::take(caught);
+        if (!state.thrown) throw error(caught);
+    }
+    if (state.thrown) std::rethrow_exception(state.thrown);
+    return state.returned.take();
+}
+
+template <class Chain, class F> auto throwing(Chain chain, F &body) -> decltype(body()) {
+    static_assert(std::is_trivially_destructible<F>::value || std::is_function<F>::value,
+                  "a throw would skip the destructor of this closure: capture by reference");
+    sjlj_exception thrown;
+    try {
+        return body();
+    } catch (const error &own) {
+        thrown = own.value;
+    } catch (...) {
+        std::exception_ptr exception = current();
+        thrown = {SJLJ_FOREIGN_TAG, {in_flight().park(exception), SJLJ_CXX_MARK}};
+    }
+    chain.raise(thrown);
+}
+
+} // namespace detail
+
+/* Runs `body`, which calls generated code and owns nothing with a destructor while it does. An exception
+ * from that code continues as the C++ exception that it carries, or else as a sjlj::error. */
+template <class F> auto catching(F &&body) -> decltype(body()) {
+    return detail::catching(detail::current_chain<>(), body);
+}
+
+/* Runs the `body` of a helper, and throws into generated code once `body` has been unwound. The helper
+ * itself must own nothing with a destructor, and `body` calls generated code only inside `catching`. */
+template <class F> auto throwing(F &&body) -> decltype(body()) {
+    return detail::throwing(detail::current_chain<>(), body);
+}
+
+/* The same, for a chain kept in a vmctx or behind the pinned register. */
+template <class F> auto catching(sjlj_chain *chain, F &&body) -> decltype(body()) {
+    return detail::catching(detail::given_chain<>{chain}, body);
+}
+
+template <class F> auto throwing(sjlj_chain *chain, F &&body) -> decltype(body()) {
+    return detail::throwing(detail::given_chain<>{chain}, body);
+}
+
+} // namespace sjlj
+}
+#endif
+#endif
+
 #endif

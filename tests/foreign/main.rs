@@ -3,6 +3,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod borders;
 mod debugger;
 mod descriptors;
 mod header;
@@ -15,6 +16,7 @@ mod tables;
 
 fn main() {
     let modules = [
+        borders::trials,
         debugger::trials,
         descriptors::trials,
         header::trials,
