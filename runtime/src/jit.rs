@@ -151,10 +151,13 @@ pub fn symbol(name: &str) -> Option<*const u8> {
     Code::Jumping.symbol(name)
 }
 
-/// How far every thread's chain is from its thread pointer, where that is a constant.
+/// How far every thread's chain is from its thread pointer, where that is a constant. In a library
+/// that was opened at run time it may not be.
 pub fn thread_head_offset() -> Option<isize> {
     cfg_select! {
-        all(can_jump, target_os = "linux") => { Some(crate::arch::thread_head_offset()) }
+        all(can_jump, target_os = "linux") => {
+            crate::elf_tls::place_of!("sjlj_v1_thread_head").fixed_offset()
+        }
         _ => { None }
     }
 }

@@ -80,6 +80,8 @@ mod arch;
 mod catching;
 #[cfg(can_jump)]
 mod chain;
+#[cfg(all(can_jump, target_os = "linux"))]
+mod elf_tls;
 #[cfg(can_jump)]
 mod exports;
 #[cfg(can_jump)]

@@ -18,8 +18,7 @@ cfg_select! {
     target_os = "linux" => {
         #[inline(always)]
         fn address() -> *const Chain {
-            use crate::arch::{thread_head_offset, thread_pointer};
-            thread_pointer().wrapping_offset(thread_head_offset()).cast()
+            crate::elf_tls::place_of!("sjlj_v1_thread_head").address.cast()
         }
     }
     feature = "std" => {

@@ -31,7 +31,12 @@ impl Target {
         Self {
             arch: Arch::of(triple),
             pointer: Type::triple_pointer_type(triple),
-            has_cheap_tls: triple.operating_system == OperatingSystem::Linux,
+            // Android has ELF's thread-locals only from version 10, so Rust does not use them there.
+            has_cheap_tls: triple.operating_system == OperatingSystem::Linux
+                && !matches!(
+                    triple.environment,
+                    Environment::Android | Environment::Androideabi
+                ),
             has_tls_descriptors: triple.architecture == Architecture::X86_64
                 && triple.operating_system == OperatingSystem::Linux
                 && matches!(triple.environment, Environment::Gnu | Environment::Musl),

@@ -9,6 +9,7 @@ mod descriptors;
 mod header;
 mod libraries;
 mod personality;
+mod plug_ins;
 mod portability;
 mod runtimes;
 mod shadow_stack;
@@ -22,6 +23,7 @@ fn main() {
         header::trials,
         libraries::trials,
         personality::trials,
+        plug_ins::trials,
         portability::trials,
         shadow_stack::trials,
         tables::trials,

@@ -21,7 +21,7 @@ pub fn trials() -> Vec<Trial> {
     ]
 }
 
-fn rustc(build: &Build, source: PathBuf, options: &[&str]) -> Result<()> {
+pub fn rustc(build: &Build, source: PathBuf, options: &[&str]) -> Result<()> {
     Command::new(rustc_for(build.target.triple).context("no Rust compiler")?)
         .arg(source)
         .args([
@@ -38,7 +38,7 @@ fn rustc(build: &Build, source: PathBuf, options: &[&str]) -> Result<()> {
         .map(drop)
 }
 
-fn build_runtime(build: &Build, options: &[&str]) -> Result<()> {
+pub fn build_runtime(build: &Build, options: &[&str]) -> Result<()> {
     let library = ["--crate-type=rlib", "--crate-name=cranelift_sjlj_runtime"];
     rustc(
         build,

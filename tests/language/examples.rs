@@ -1,37 +1,18 @@
 //! The short examples do what their comments say.
 
-use std::path::PathBuf;
 use std::process::Command;
-use std::sync::OnceLock;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::Result;
 use libtest_mimic::Trial;
 
-use crate::support::{Need, Run, project_root, tool, trial};
+use crate::support::{Need, Run, examples, project_root, tool, trial};
 
 pub const LINKER: &[Need] = &[Need::Program("cc")];
 
-/// A command for an example. `cargo test --test` does not build them, so this does, once.
 pub fn example(name: &str) -> Result<Command> {
-    static BUILT: OnceLock<Result<PathBuf>> = OnceLock::new();
-    let directory = BUILT
-        .get_or_init(build_examples)
-        .as_ref()
-        .map_err(|error| anyhow!("{error:#}"))?;
-    let mut command = Command::new(directory.join(name));
+    let mut command = Command::new(examples()?.join(name));
     command.current_dir(project_root());
     Ok(command)
-}
-
-fn build_examples() -> Result<PathBuf> {
-    let profile = PathBuf::from(tool().get_program()).with_file_name("");
-    let mut cargo = Command::new(env!("CARGO"));
-    cargo.current_dir(project_root());
-    cargo.args(["build", "--examples", "--all-features", "--target-dir"]);
-    cargo.arg(profile.parent().context("no target directory")?);
-    cargo.args(profile.ends_with("release").then_some("--release"));
-    cargo.run()?.success()?;
-    Ok(profile.join("examples"))
 }
 
 pub fn trials() -> Vec<Trial> {

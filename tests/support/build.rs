@@ -162,6 +162,20 @@ pub fn runtime_library(target: &Target) -> Result<PathBuf> {
     })
 }
 
+/// The folder of the examples. `cargo test --test` does not build them, so this does, once.
+pub fn examples() -> Result<PathBuf> {
+    let profile = PathBuf::from(tool().get_program()).with_file_name("");
+    once_per_run("examples", |_| {
+        let mut cargo = Command::new(env!("CARGO"));
+        cargo.current_dir(project_root());
+        cargo.args(["build", "--examples", "--all-features", "--target-dir"]);
+        cargo.arg(profile.parent().context("no target directory")?);
+        cargo.args(profile.ends_with("release").then_some("--release"));
+        cargo.run()?.success()
+    })?;
+    Ok(profile.join("examples"))
+}
+
 /// A file that the first test to want it makes, and the others share.
 fn once_per_run(name: &str, make: impl FnOnce(&Path) -> Result<Outcome>) -> Result<PathBuf> {
     static MADE: Memo<Result<(), String>> = Memo::new();

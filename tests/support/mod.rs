@@ -26,7 +26,7 @@ use anyhow::ensure;
 use libtest_mimic::{Arguments, Trial};
 
 pub use anyhow::Result;
-pub use build::{Build, Model, runtime_library};
+pub use build::{Build, Model, examples, runtime_library};
 pub use process::{Outcome, Run, tool};
 pub use targets::{
     AARCH64, MACOS_AARCH64, MACOS_X86_64, RISCV64, TARGETS, Target, WINDOWS, X86_64,

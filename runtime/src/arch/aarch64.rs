@@ -95,28 +95,3 @@ pub(crate) unsafe extern "C-unwind" fn call_with_landing(
         resume = const BUFFER + RESUME,
     )
 }
-
-#[cfg(target_os = "linux")]
-#[inline(always)]
-pub(crate) fn thread_pointer() -> *const u8 {
-    let pointer;
-    // SAFETY: the register is readable at every exception level.
-    unsafe { asm!("mrs {}, tpidr_el0", out(reg) pointer, options(nostack, preserves_flags)) };
-    pointer
-}
-
-#[cfg(target_os = "linux")]
-#[inline(always)]
-pub(crate) fn thread_head_offset() -> isize {
-    let offset;
-    // SAFETY: reads a constant that the linker or loader has filled in.
-    unsafe {
-        asm!(
-            "adrp {0}, :gottprel:sjlj_v1_thread_head",
-            "ldr {0}, [{0}, :gottprel_lo12:sjlj_v1_thread_head]",
-            out(reg) offset,
-            options(pure, nomem, nostack, preserves_flags),
-        );
-    }
-    offset
-}

@@ -29,9 +29,6 @@
 //! unwinder goes from its frame straight to the catcher's. Or a jump reaches the landing, which
 //! stores the payload in the context, reloads the saved registers and returns `true`. `context`
 //! must be valid for writes until then.
-//!
-//! On Linux, `thread_pointer()` plus `thread_head_offset()` is the thread's chain, in the
-//! initial-exec TLS model. The first is deliberately not `pure`, so it is never cached.
 
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
 #[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]

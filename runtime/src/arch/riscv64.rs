@@ -83,27 +83,3 @@ pub(crate) unsafe extern "C-unwind" fn call_with_landing(
         resume = const BUFFER + RESUME,
     )
 }
-
-#[cfg(target_os = "linux")]
-#[inline(always)]
-pub(crate) fn thread_pointer() -> *const u8 {
-    let pointer;
-    // SAFETY: copies a register.
-    unsafe { asm!("mv {}, tp", out(reg) pointer, options(nostack, preserves_flags)) };
-    pointer
-}
-
-#[cfg(target_os = "linux")]
-#[inline(always)]
-pub(crate) fn thread_head_offset() -> isize {
-    let offset;
-    // SAFETY: reads a constant that the linker or loader has filled in.
-    unsafe {
-        asm!(
-            "la.tls.ie {}, sjlj_v1_thread_head",
-            out(reg) offset,
-            options(pure, nomem, nostack, preserves_flags),
-        );
-    }
-    offset
-}

@@ -101,27 +101,3 @@ pub(crate) unsafe extern "C-unwind" fn call_with_landing(
         resume = const BUFFER + RESUME,
     )
 }
-
-#[cfg(target_os = "linux")]
-#[inline(always)]
-pub(crate) fn thread_pointer() -> *const u8 {
-    let pointer;
-    // SAFETY: the ELF TLS ABI keeps the thread pointer at `fs:0`.
-    unsafe { asm!("mov {}, fs:[0]", out(reg) pointer, options(nostack, preserves_flags)) };
-    pointer
-}
-
-#[cfg(target_os = "linux")]
-#[inline(always)]
-pub(crate) fn thread_head_offset() -> isize {
-    let offset;
-    // SAFETY: reads a constant that the linker or loader has filled in.
-    unsafe {
-        asm!(
-            "mov {}, [rip + sjlj_v1_thread_head@GOTTPOFF]",
-            out(reg) offset,
-            options(pure, nomem, nostack, preserves_flags),
-        );
-    }
-    offset
-}

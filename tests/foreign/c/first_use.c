@@ -11,7 +11,12 @@ long weigh_floats(double, double, double);
 
 #ifdef DLOPEN
 #define FIND(name) ((__typeof__(&name))dlsym(dlopen("./libplug_in.so", RTLD_NOW), #name))
+#else
+#define FIND(name) name
+#endif
 
+/* musl allocates when it starts a thread. */
+#if defined(DLOPEN) && defined(__GLIBC__)
 static __thread int allocations;
 void *__libc_malloc(size_t size);
 
@@ -19,6 +24,7 @@ void *__libc_malloc(size_t size);
 void *malloc(size_t size) {
     allocations++;
     void *memory = __libc_malloc(size);
+#ifdef __x86_64__
     __asm__ volatile(".irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15\n"
                      "pxor %%xmm\\n, %%xmm\\n\n"
                      ".endr\n"
@@ -26,11 +32,11 @@ void *malloc(size_t size) {
                      "xor %%\\r, %%\\r\n"
                      ".endr" ::
                          : "rcx", "rdx", "rsi", "rdi", "r8", "r9", "r10", "r11");
+#endif
     return memory;
 }
 #define ALLOCATES(call) (allocations = 0, (call) && allocations > 0)
 #else
-#define FIND(name) name
 #define ALLOCATES(call) (call)
 #endif
 
