@@ -298,7 +298,7 @@ impl Compiler {
             report.note("prepare", || {
                 "no context: it has no try_call and no intrinsic".into()
             });
-            &isas.plain
+            &*isas.plain
         } else if survey.first_protected_call.is_none() {
             let editor = &mut Editor::new(&mut ctx.func, given, &mut additions);
             prepare::run(editor, self.model, &survey, report)?;
@@ -306,7 +306,7 @@ impl Compiler {
                 "no context: no exception can land in it".into()
             });
             self.verify_output(ctx)?;
-            &isas.optimising
+            isas.optimising_for(&ctx.func)
         } else {
             additions.changes_chain = changes_chain(&ctx.func, given);
             let editor = &mut Editor::new(&mut ctx.func, given, &mut additions);
@@ -321,11 +321,12 @@ impl Compiler {
                 self.prove(&original, &ctx.func, tables.as_ref(), personality)?;
             }
             self.inline_rethrows(ctx, given, &mut additions, report)?;
+            self.straighten(&mut ctx.func, report)?;
             self.verify_output(ctx)?;
-            &isas.back_end
+            isas.back_end_for(&ctx.func)
         };
         Ok(Lowered {
-            isa: &**isa,
+            isa,
             additions,
             tables,
             assumptions: Assumptions {
@@ -354,6 +355,17 @@ impl Compiler {
             check::rethrows(&ctx.func, self.plan.patches.thread_head_offset)
                 .map_err(Fault::internal)?;
         }
+        Ok(())
+    }
+
+    /// Likewise.
+    fn straighten(&self, func: &mut Function, report: &mut Report<'_>) -> Result<(), Fault> {
+        let order = self.plan.has_verifier.then(|| check::Order::of(func));
+        lower::straighten(func, report);
+        if let Some(order) = order {
+            order.is_kept_in(func).map_err(Fault::internal)?;
+        }
+        func.dfg.resolve_all_aliases();
         Ok(())
     }
 

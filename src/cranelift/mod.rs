@@ -4,7 +4,7 @@
 //! |---|---|
 //! | `isas` | which flags switch off which passes |
 //! | `registers` | what a call clobbers and a prologue saves, and how far a handler's address reaches |
-//! | `patches/` | the bytes of an epilogue, a call, a constant and a thread-local access |
+//! | `patches/` | the bytes of an epilogue, a call, a constant and a thread-local access, also in COFF |
 //! | `assemble` | the form of compiled code and its relocations |
 //! | `return_area` | the error for results that do not fit in registers |
 //! | `signatures`, `panics` | where the back ends panic, and where a tail call puts its frame |
@@ -30,14 +30,16 @@ mod verifier;
 mod versions;
 
 pub(crate) use assemble::{Assembler, Companions, EncodedTables};
-pub(crate) use isas::Isas;
 #[cfg(feature = "object")]
 pub(crate) use isas::for_runtime;
 #[cfg(any(test, feature = "object"))]
 pub(crate) use isas::with_flags;
+pub(crate) use isas::{Isas, Tls};
 #[cfg(feature = "jit")]
 pub(crate) use jit::Linker;
 pub(crate) use panics::{compile, in_cranelift, relocation_is_lacking};
+#[cfg(feature = "object")]
+pub(crate) use patches::descriptor;
 pub(crate) use patches::{Patches, ThreadPointerForm};
 pub(crate) use registers::{
     clobbering_signature, inline_setjmp_obstacle, ordinary_signature, preserved_registers,

@@ -11,7 +11,7 @@ use cranelift_codegen::{CompiledCode, Context};
 use cranelift_sjlj_runtime::jit::{Code, Tenant};
 
 use super::assemble::{Assembler, Companions};
-use super::isas::{Isas, with_flags};
+use super::isas::{Isas, Tls, with_flags};
 use super::panics::compile;
 use super::patches::Patches;
 use super::registers::{clobbering_signature, ordinary_signature, preserved_registers};
@@ -38,7 +38,9 @@ fn isa(triple: &str, isa_flags: &[&str]) -> OwnedTargetIsa {
 }
 
 fn back_end(triple: &str, isa_flags: &[&str]) -> OwnedTargetIsa {
-    Isas::new(&*isa(triple, isa_flags), true).unwrap().back_end
+    Isas::new(&*isa(triple, isa_flags), Tls::Elf)
+        .unwrap()
+        .back_end
 }
 
 fn parse(isa: &dyn TargetIsa, text: &str) -> Context {
@@ -186,6 +188,27 @@ fn the_thread_pointer_is_read_on_x86_64() {
         patched(&*pic, text, Some(-8))[4..20],
         *b"\x64\x48\x8b\x04\x25\0\0\0\0\x0f\x1f\x40\0\x48\x89\xec"
     );
+}
+
+#[test]
+#[cfg(feature = "object")]
+fn the_coff_sequence_has_room_for_a_descriptor_and_is_no_call() {
+    use super::descriptor::{self, at};
+    let text = "function %f(i64, i64) -> i64 {
+        gv0 = symbol tls %sjlj_v1_thread_head
+    block0(v0: i64, v1: i64):
+        v2 = tls_value.i64 gv0
+        store v1, v2
+        return v0
+    }";
+    let isas = Isas::new(&*isa(X86_64, &[]), Tls::Descriptor).unwrap();
+    let ctx = compiled(isas.back_end_for(&parse(&*isas.plain, text).func), text);
+    // Nothing was saved between `push rbp; mov rbp, rsp` and the sequence.
+    let offsets = code(&ctx).buffer.relocs().iter().map(|reloc| reloc.offset);
+    assert!(offsets.eq([4 + at::INDEX, 4 + at::VARIABLE]));
+    let mut bytes = code(&ctx).code_buffer().to_vec();
+    assert_eq!(descriptor::write(&mut bytes, 4), Some(()));
+    assert_eq!(descriptor::write(&mut bytes, 4), None);
 }
 
 #[test]
@@ -394,7 +417,7 @@ fn the_back_end_merges_and_hoists_nothing() {
 #[test]
 fn keeping_frame_pointers_changes_no_code_on_x86_64() {
     let (without, leaf) = (isa(X86_64, &[]), "function %f() {\nblock0:\nreturn\n}");
-    let with = Isas::new(&*without, false).unwrap().plain;
+    let with = Isas::new(&*without, Tls::Unused).unwrap().plain;
     assert!(with.flags().preserve_frame_pointers() && !without.flags().preserve_frame_pointers());
     assert_eq!(
         code(&compiled(&*with, leaf)).code_buffer(),

@@ -3,10 +3,13 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod borders;
 mod debugger;
+mod descriptors;
 mod header;
 mod libraries;
 mod personality;
+mod plug_ins;
 mod portability;
 mod runtimes;
 mod shadow_stack;
@@ -14,10 +17,13 @@ mod tables;
 
 fn main() {
     let modules = [
+        borders::trials,
         debugger::trials,
+        descriptors::trials,
         header::trials,
         libraries::trials,
         personality::trials,
+        plug_ins::trials,
         portability::trials,
         shadow_stack::trials,
         tables::trials,
