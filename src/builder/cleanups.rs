@@ -54,7 +54,9 @@ pub(super) struct Scope {
     pub(super) entry: Block,
     /// How many instructions the function had then.
     pub(super) first_inst: usize,
-    /// How many events there were then.
+    /// How many it had at the first cleanup. Older calls have no landing.
+    pub(super) first_protected: usize,
+    /// How many events there were when it began.
     pub(super) first_event: usize,
     pub(super) cleanups: Vec<Action>,
     /// Exits that wait for the cleanups, each in an empty block that takes its values.
@@ -155,6 +157,7 @@ impl Scopes {
             clauses: self.clauses.len(),
             entry,
             first_inst: builder.func.dfg.num_insts(),
+            first_protected: 0,
             first_event: self.events.len(),
             cleanups: Vec::new(),
             departures: Vec::new(),
@@ -192,7 +195,11 @@ impl Scopes {
             scope: scope.id,
             index: scope.cleanups.len(),
         };
-        self.scope_at(cleanup.depth - 1).cleanups.push(action);
+        let scope = self.scope_at(cleanup.depth - 1);
+        if scope.cleanups.is_empty() {
+            scope.first_protected = builder.func.dfg.num_insts();
+        }
+        scope.cleanups.push(action);
         self.note_event(builder, block, cleanup, true);
         self.note_protection(builder);
         Ok(cleanup)

@@ -235,7 +235,7 @@ pub enum ScopeError {
     #[error("every way to the end of a scope or a `try` must yield the same types")]
     YieldMismatch,
     /// This call, return or branch would skip a handler or a cleanup, because it did not go through
-    /// `Scopes`. `func.dfg.display_inst` shows it.
+    /// `Scopes`, or was emitted before the cleanup. `func.dfg.display_inst` shows it.
     #[error("{0} was emitted past `Scopes`, inside a `try` or under a cleanup")]
     Bypassed(Inst),
     /// This way out of a scope is reached only by a branch into the middle of the scope. It traps.

@@ -157,6 +157,12 @@ impl<'a> Walk<'a> {
         if func.dfg.insts[branch].opcode().is_return() {
             return self.escape(branch, dues);
         }
+        let is_call = |&inst: &Inst| func.dfg.insts[inst].opcode().is_call();
+        if branch.index() < self.scope.first_protected
+            && let Some(call) = func.layout.block_insts(block).find(is_call)
+        {
+            self.escape(call, dues)?;
+        }
         for next in successors(func, branch) {
             match tunnels.cancelled.get(&next) {
                 Some(cancelled) => self.arrive(branch, next, &self.split(dues, cancelled)[0])?,

@@ -14,7 +14,7 @@ use crate::support::trial;
 /// Fills a scope, and returns the error that its end must give.
 type Mistake = fn(&mut Source) -> Result<ScopeError>;
 
-const MISTAKES: [(&str, Mistake); 11] = [
+const MISTAKES: [(&str, Mistake); 12] = [
     ("moved_twice", |f| {
         let x = f.own()?;
         f.cancel(x)?;
@@ -76,6 +76,20 @@ const MISTAKES: [(&str, Mistake); 11] = [
         f.scopes.begin_scope(&mut f.b)?;
         f.own()?;
         Ok(ScopeError::Bypassed(f.b.ins().jump(top, &[])))
+    }),
+    ("a_call_that_was_emitted_before_its_cleanup", |f| {
+        let [first, second, third] = [(); 3].map(|()| f.b.create_block());
+        f.b.ins().jump(first, &[]);
+        f.b.switch_to_block(second);
+        let result = f.work()?;
+        f.b.ins().jump(third, &[]);
+        f.enter(first);
+        f.own()?;
+        f.b.ins().jump(second, &[]);
+        f.enter(third);
+        Ok(ScopeError::Bypassed(
+            f.b.func.dfg.value_def(result).unwrap_inst(),
+        ))
     }),
     ("a_cleanup_that_leaves_a_scope_open", |f| {
         f.scopes.defer(&mut f.b, Scopes::begin_scope)?;
