@@ -55,7 +55,10 @@ pub(crate) fn run(
     }
 
     // 2. Replace the intrinsics.
-    let tag_readers = sites_of(Role::Call(Intrinsic::CaughtTag));
+    let mut tag_readers = sites_of(Role::Call(Intrinsic::CaughtTag));
+    if editor.given.has_finally {
+        finally::read_tags_late(editor.pos.func, &mut tag_readers, report);
+    }
     caught_tag::replace(editor, &tag_readers, can_catch);
     let throws = Throws {
         calls: sites_of(Role::Call(Intrinsic::Throw)),

@@ -11,6 +11,8 @@
 //! The cost is linear: there are a fixed number of rounds, a search gives up at a fixed size, and
 //! all rewriting is paid from a budget in proportion to the function. Only a function with the
 //! builder helpers' mark is looked at.
+//!
+//! `tags` does a like service for the ladders of cleanups, which have no selector.
 
 mod borders;
 mod copy;
@@ -18,6 +20,8 @@ mod edges;
 mod graph;
 mod rounds;
 mod selectors;
+mod tags;
 mod tidy;
 
 pub(super) use rounds::unshare;
+pub(super) use tags::read_tags_late;

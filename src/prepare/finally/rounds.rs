@@ -18,7 +18,7 @@ const ROUNDS: usize = 6;
 const LEAST_BUDGET: usize = 2048;
 
 pub(in crate::prepare) fn unshare(editor: &mut Editor<'_>, report: &mut Report<'_>) {
-    if !editor.given.has_finally {
+    if !editor.given.has_finally || !Splits::may_exist(editor.pos.func) {
         return;
     }
     let func = &mut *editor.pos.func;

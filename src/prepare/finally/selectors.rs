@@ -85,6 +85,14 @@ impl Test {
 }
 
 impl Splits {
+    /// False for most functions that have cleanups and no `finally`. It needs no graph.
+    pub(super) fn may_exist(func: &Function) -> bool {
+        let mut tested = terminators(func).filter_map(|branch| Test::of(func, branch));
+        tested.any(|(value, _)| {
+            func.dfg.value_def(value).inst().is_none() || constant(func, value).is_some()
+        })
+    }
+
     pub(super) fn find(func: &Function, graph: &Graph) -> Self {
         let mut found = Self::default();
         let mut tests = FxHashMap::<Value, Vec<Test>>::default();

@@ -39,6 +39,7 @@ const PROGRAMS: u64 = 20;
 const INLINED_PROGRAMS: u64 = 60;
 const LABELLED_PROGRAMS: u64 = 30;
 const OWNING_PROGRAMS: u64 = 150;
+const LADDERED_PROGRAMS: u64 = 30;
 const CROWDED_PROGRAMS: u64 = 4;
 const INPUTS: usize = 40;
 
@@ -265,6 +266,13 @@ pub fn trials() -> Vec<Trial> {
         let first = trials.len() as u64 * OWNING_PROGRAMS;
         trials.push(trial(format!("random::{name}::owning"), &[], move || {
             check_owners(model, first..first + OWNING_PROGRAMS)
+        }));
+        trials.push(trial(format!("random::{name}::laddered"), &[], move || {
+            let seeds = first..first + LADDERED_PROGRAMS;
+            let notes = check_all(model, CallConv::SystemV, Program::laddered, seeds)?.notes;
+            let is_late = |note: &String| note.starts_with("the tag is read after");
+            ensure!(notes.iter().any(is_late), "every tag is read at once");
+            Ok(())
         }));
         trials.push(trial(format!("random::{name}::crowded"), &[], move || {
             let seeds = first..first + CROWDED_PROGRAMS;

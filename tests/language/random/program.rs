@@ -374,6 +374,17 @@ impl Program {
         }
     }
 
+    /// Has cleanups and no handlers, so that only a cleanup can catch anything.
+    pub fn laddered(rng: &mut Rng) -> Self {
+        let (mut g, place) = (Generator::new(rng), Place::default());
+        let mut body = Vec::new();
+        for _ in 0..g.rng.u8(2..5) {
+            body.extend([g.own(place), Step::Call(g.call(place))]);
+        }
+        let yields = false;
+        g.program(vec![vec![Step::Scope { body, yields }]])
+    }
+
     /// Owns more values than there are registers or bits in a word, and moves them in any order.
     pub fn crowded(rng: &mut Rng) -> Self {
         let (mut g, place) = (Generator::new(rng), Place::default());
