@@ -39,6 +39,8 @@ impl Scopes {
     ///
     /// `cannot_throw` is asked about the callee of each such call. Cranelift's own library calls
     /// never throw, and an indirect call always may.
+    ///
+    /// It also reports [`ScopeError::EnteredSideways`].
     pub fn check(&self, func: &Function, mut cannot_throw: impl FnMut(FuncRef) -> bool) -> Result {
         let mut is_harmless = |callee: FuncRef| {
             let name = func.dfg.ext_funcs.get(callee).map(|data| &data.name);

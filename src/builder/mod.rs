@@ -65,8 +65,8 @@
 //!
 //! [`throw`], [`rethrow`], [`decline`], [`jump`], [`yield_`] and [`return_`] end the current block,
 //! as Cranelift's own terminators do. A scope or a part of a `try` may stop in such a block or in
-//! an open one. After [`end_try`]
-//! the builder is in a new block, which [`FunctionBuilder::is_unreachable`] if no part can get there.
+//! an open one. After [`end_try`] the builder is in a new block, which
+//! [`FunctionBuilder::is_unreachable`] if no part can get there.
 //! `Scopes` seals the blocks that it creates. The traps that it ends them with, after a throw or in
 //! dead code, have the code `user1` and never run.
 //!

@@ -3,7 +3,8 @@
 //! It also follows the cleanups of outer scopes that are cancelled in this one, so that the ladder
 //! can keep apart the exits that differ in those. They take the lowest numbers.
 //!
-//! A pass costs the scope's blocks times its cleanups over 64, and nothing without cleanups.
+//! A pass costs the scope's blocks times its cleanups over 64, so a block is walked once for each
+//! scope with cleanups around it.
 
 use std::collections::BTreeSet;
 

@@ -125,7 +125,8 @@ const SHAPES: [(&str, Shape); 13] = [
             _ => Ok(()),
         });
         f.scope(|f| {
-            for _ in 0..size {
+            // Both sizes then have over 256 pads, beyond which each takes a few more bytes.
+            for _ in 0..3 * size {
                 let value = f.work()?;
                 (f.scopes).defer(&mut f.b, move |s, b| s.call(b, release, &[value]).map(drop))?;
                 f.exit_if(value, Source::return_variable)?;
