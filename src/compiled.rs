@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use cranelift_codegen::binemit::Reloc;
-use cranelift_codegen::ir::{KnownSymbol, LibCall, Signature, UserExternalName};
+use cranelift_codegen::ir::{KnownSymbol, LibCall, Signature, SourceLoc, UserExternalName};
 use cranelift_codegen::isa::unwind::UnwindInfo;
 use cranelift_sjlj_runtime::jit::Tenant;
 
@@ -49,6 +49,16 @@ pub struct Part {
     pub relocations: Vec<Relocation>,
     /// How to unwind through it, if the ISA's `unwind_info` flag is on and it has a frame.
     pub unwind_info: Option<UnwindInfo>,
+    pub(crate) calls: Calls,
+}
+
+/// What a backtrace needs to know of a part. It is empty unless the `Config` asks for backtraces.
+#[derive(Debug, Default)]
+pub(crate) struct Calls {
+    /// The offset that each call returns to, in order, and its instruction's location.
+    pub(crate) sites: Vec<(u32, SourceLoc)>,
+    /// Whether the lowering made the part, which then has no frame in a backtrace.
+    pub(crate) are_hidden: bool,
 }
 
 impl Part {
@@ -59,6 +69,7 @@ impl Part {
             alignment: 16,
             relocations: Vec::new(),
             unwind_info: None,
+            calls: Calls::default(),
         }
     }
 }

@@ -200,6 +200,7 @@ impl Compiler {
             isa: &*self.plan.isas.plain,
             patches: self.plan.patches,
             wants_unwind_info: self.plan.wants_unwind_info,
+            wants_calls: self.config.backtraces,
             tenant: &self.tenant,
         }
     }

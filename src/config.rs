@@ -59,6 +59,7 @@ pub struct Config {
     pub(crate) chain: ChainLocation,
     pub(crate) matcher: Option<String>,
     pub(crate) verify_input: bool,
+    pub(crate) backtraces: bool,
 }
 
 impl Default for Config {
@@ -68,6 +69,7 @@ impl Default for Config {
             chain: ChainLocation::default(),
             matcher: None,
             verify_input: true,
+            backtraces: false,
         }
     }
 }
@@ -104,6 +106,13 @@ impl Config {
             matcher: Some(symbol.into()),
             ..self
         }
+    }
+
+    /// Whether to record each call's function and `SourceLoc`, so that a
+    /// [`Backtrace`](cranelift_sjlj_runtime::Backtrace) has the code's frames. That adds a table, and
+    /// changes no instruction. An emitted runtime can capture backtraces only with this on.
+    pub fn backtraces(self, backtraces: bool) -> Self {
+        Self { backtraces, ..self }
     }
 
     /// Whether to verify input even when Cranelift's `enable_verifier` flag is off. The default is

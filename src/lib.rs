@@ -73,6 +73,7 @@ pub use cranelift_sjlj_runtime as runtime;
 pub mod builder;
 
 mod analysis;
+mod call_table;
 mod check;
 mod compiled;
 mod compiler;
@@ -98,6 +99,7 @@ mod target;
 mod thread_local;
 mod wrapper;
 
+pub use call_table::CallTable;
 pub use compiled::{Compiled, Import, ImportKind, Part, PartKind, Relocation, RelocationTarget};
 pub use compiler::Compiler;
 pub use config::{ChainLocation, Config, Model};

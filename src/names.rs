@@ -1,7 +1,7 @@
 //! The symbol names that are this crate's, and what a front end may do with them.
 
 use cranelift_codegen::isa::CallConv;
-use cranelift_sjlj_runtime::abi::symbol;
+use cranelift_sjlj_runtime::abi::{self, symbol};
 
 use crate::thread_local::ThreadLocal;
 
@@ -37,6 +37,25 @@ pub(crate) mod object {
     pub(crate) const NO_UNWINDER_MESSAGE: &str = "sjlj_no_unwinder_message";
 }
 
+/// Names that an object or an emitted runtime has only for backtraces.
+#[cfg_attr(
+    not(feature = "object"),
+    expect(dead_code, reason = "only objects have them")
+)]
+pub(crate) mod backtrace {
+    /// Starts each of them.
+    pub(crate) const PREFIX: &str = "sjlj_backtrace.";
+    pub(crate) const TABLE: &str = "sjlj_backtrace.table";
+    pub(crate) const ON_LOAD: &str = "sjlj_backtrace.on_load";
+    pub(crate) const ON_UNLOAD: &str = "sjlj_backtrace.on_unload";
+    pub(crate) const CACHE: &str = "sjlj_backtrace.cache";
+    pub(crate) const FIND: &str = "sjlj_backtrace.find";
+    pub(crate) const FOLLOW: &str = "sjlj_backtrace.follow";
+    pub(crate) const CROSS: &str = "sjlj_backtrace.cross";
+    pub(crate) const VISIT: &str = "sjlj_backtrace.visit";
+    pub(crate) const STRIP: &str = "sjlj_backtrace.strip";
+}
+
 /// The one intrinsic that no runtime defines.
 pub(crate) const CAUGHT_TAG: &str = "sjlj_caught_tag";
 
@@ -70,6 +89,8 @@ const IMPORTS: &[&str] = &[
     symbol::SET_JUMP_HOOK,
     symbol::SET_UNCAUGHT_HOOK,
     symbol::ONE_RUNTIME,
+    abi::backtrace::symbol::CAPTURE,
+    abi::backtrace::symbol::RESOLVE,
 ];
 
 /// Refuses a name that only this crate may refer to.
@@ -82,6 +103,7 @@ pub(crate) fn check_reference(name: &str) -> Result<(), &'static str> {
             .is_some_and(|(_, part)| [local::BODY, local::TABLES].contains(&part))
         || name.starts_with(object::CHAIN_LOCATION_PREFIX)
         || name.starts_with(object::TAG_NAME_PREFIX)
+        || name.starts_with(backtrace::PREFIX)
         || (name.starts_with(number_prefix) && name.ends_with(number_suffix));
     if is_private {
         return Err("the name is reserved for cranelift-sjlj");

@@ -7,6 +7,7 @@
 #ifndef CRANELIFT_SJLJ_H
 #define CRANELIFT_SJLJ_H
 
+#include <stddef.h>
 #include <stdint.h>
 
 #ifdef __cplusplus
@@ -61,6 +62,22 @@ sjlj_jump_hook sjlj_set_jump_hook(sjlj_jump_hook hook);
 
 /* Runs when no handler exists. If it returns, the runtime prints the tag and aborts. */
 sjlj_throw_hook sjlj_set_uncaught_hook(sjlj_throw_hook hook);
+
+/* Backtraces have the functions that were compiled with backtraces on. An emitted runtime has these
+ * entries if it was too. A frame is a number that no other call gets while the process lives. */
+typedef uint64_t sjlj_frame;
+
+typedef struct sjlj_call_site {
+    const char *function; /* Valid while the function's code is loaded. */
+    uint32_t source_loc;  /* UINT32_MAX if the instruction has none. */
+} sjlj_call_site;
+
+/* Writes the running calls of generated code, innermost first, and returns how many: at most
+ * `capacity`. Host frames are crossed and left out. It is not for signal handlers. */
+size_t sjlj_capture_backtrace(sjlj_frame *frames, size_t capacity);
+
+/* Fills *site and returns 1, or returns 0 if the frame's code has been freed or unloaded. */
+int sjlj_resolve_frame(sjlj_frame frame, sjlj_call_site *site);
 
 /* The personality model's unwinder follows the Itanium C++ ABI, level I. These declarations stand
  * in for <unwind.h>, whose accessors belong to another unwinder and must not be given our contexts.

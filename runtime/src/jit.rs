@@ -13,6 +13,9 @@ use crate::hooks::{allow_jumps, forbid_jumps};
 use crate::lock::Lock;
 use crate::storage::HOOKS;
 
+#[cfg(feature = "std")]
+pub use crate::backtrace::Registration;
+
 /// What some code was compiled for, as far as the runtime can tell.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Code {
@@ -27,6 +30,10 @@ pub enum Code {
 impl Code {
     /// The address of one of the runtime's symbols, for this code.
     pub fn symbol(self, name: &str) -> Option<*const u8> {
+        #[cfg(feature = "std")]
+        if let Some(address) = crate::backtrace::symbol(name) {
+            return Some(address);
+        }
         match (self, name) {
             (Self::Aborting, symbol::THROW) => Some(throw_in_abort_model as *const u8),
             // Only whether it resolves matters.

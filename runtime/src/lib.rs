@@ -44,8 +44,8 @@
 //!
 //! # Features
 //!
-//! `std` (default) carries panics across generated code and adds the personality model's
-//! unwinder. Without it the crate is `no_std`, for Linux and bare metal.
+//! `std` (default) carries panics across generated code and adds backtraces and the personality
+//! model's unwinder. Without it the crate is `no_std`, for Linux and bare metal.
 //!
 //! [`catch_unwind`]: https://doc.rust-lang.org/std/panic/fn.catch_unwind.html
 
@@ -72,6 +72,11 @@ mod storage;
 pub use exception::Exception;
 pub use hook_table::{JumpHook, ThrowHook};
 pub use hooks::{set_jump_hook, set_throw_hook, set_uncaught_hook};
+
+#[cfg(feature = "std")]
+mod backtrace;
+#[cfg(feature = "std")]
+pub use backtrace::{Backtrace, CallSite, Frame};
 
 // Other architectures have the abort model only, which needs none of this.
 #[cfg(can_jump)]

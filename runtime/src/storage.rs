@@ -7,6 +7,9 @@
 
 use crate::hook_table::Hooks;
 
+#[cfg(feature = "std")]
+type CallTables = crate::abi::backtrace::Registry<core::sync::atomic::AtomicUsize>;
+
 cfg_select! {
     all(can_jump, target_os = "linux") => {
         macro_rules! define_unique {
@@ -26,12 +29,17 @@ cfg_select! {
         define_unique!("sjlj_v1_thread_head": crate::Chain, ".tbss", "awT", "tls_object");
         define_unique!("sjlj_v1_global_head": crate::Chain, ".bss", "aw", "object");
         define_unique!("sjlj_v1_hooks": Hooks, ".bss", "aw", "object");
+        #[cfg(feature = "std")]
+        define_unique!("sjlj_v1_call_tables": CallTables, ".bss", "aw", "object");
 
         unsafe extern "C" {
             #[link_name = "sjlj_v1_global_head"]
             pub(crate) static mut GLOBAL_CHAIN: crate::Chain;
             #[link_name = "sjlj_v1_hooks"]
             pub(crate) safe static HOOKS: Hooks;
+            #[cfg(feature = "std")]
+            #[link_name = "sjlj_v1_call_tables"]
+            pub(crate) safe static CALL_TABLES: CallTables;
         }
     }
     _ => {
@@ -42,6 +50,11 @@ cfg_select! {
         #[unsafe(export_name = "sjlj_v1_hooks")]
         // SAFETY: atomics that are zero, for no hook.
         pub(crate) static HOOKS: Hooks = unsafe { core::mem::zeroed() };
+
+        #[cfg(feature = "std")]
+        #[unsafe(export_name = "sjlj_v1_call_tables")]
+        // SAFETY: atomics that are zero, for no table.
+        pub(crate) static CALL_TABLES: CallTables = unsafe { core::mem::zeroed() };
     }
 }
 

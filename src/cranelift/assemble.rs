@@ -9,6 +9,7 @@ use cranelift_codegen::isa::TargetIsa;
 use cranelift_codegen::{CodegenError, Context, FxHashMap};
 use cranelift_sjlj_runtime::jit::Tenant;
 
+use super::call_sites::call_sites;
 use super::panics::compile;
 use super::patches::Patches;
 use super::versions::code::{Referent, alignment, referent};
@@ -35,6 +36,7 @@ pub(crate) struct Assembler<'a> {
     pub(crate) isa: &'a dyn TargetIsa,
     pub(crate) patches: Patches,
     pub(crate) wants_unwind_info: bool,
+    pub(crate) wants_calls: bool,
     pub(crate) tenant: &'a Arc<Tenant>,
 }
 
@@ -100,13 +102,18 @@ impl Assembler<'_> {
     fn companion(self, func: Function, kind: PartKind, names: &mut Names) -> Result<Part, Fault> {
         let mut ctx = Context::for_function(func);
         compile(&mut ctx, self.isa, &mut ControlPlane::default())?;
-        self.code(&ctx, kind, names)
+        let mut part = self.code(&ctx, kind, names)?;
+        part.calls.are_hidden = true;
+        Ok(part)
     }
 
     fn code(self, ctx: &Context, kind: PartKind, names: &mut Names) -> Result<Part, Fault> {
         let compiled = ctx.compiled_code().expect("it has just been compiled");
         let mut part = Part::new(kind, compiled.code_buffer().to_vec());
         part.alignment = alignment(compiled).into();
+        if self.wants_calls {
+            part.calls.sites = call_sites(compiled);
+        }
         if self.wants_unwind_info {
             part.unwind_info = match compiled.create_unwind_info(self.isa) {
                 // Windows cannot describe a prologue of over 255 bytes, such as `preserve_all` has.

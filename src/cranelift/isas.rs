@@ -120,6 +120,16 @@ pub(crate) fn for_runtime(isa: &dyn TargetIsa) -> Result<OwnedTargetIsa, Error> 
     finish(builder, isa, &changes)
 }
 
+/// A copy of `isa` that leaves return addresses as they are.
+#[cfg(feature = "object")]
+pub(crate) fn without_signed_returns(isa: &dyn TargetIsa) -> Result<OwnedTargetIsa, Error> {
+    let mut builder = isa::Builder::from_target_isa(isa);
+    if let Architecture::Aarch64(_) = isa.triple().architecture {
+        (builder.set("sign_return_address", "false")).expect("aarch64 has this flag");
+    }
+    finish(builder, isa, &[])
+}
+
 fn finish(
     builder: isa::Builder,
     original: &dyn TargetIsa,

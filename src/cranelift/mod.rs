@@ -5,7 +5,7 @@
 //! | `isas` | which flags switch off which passes |
 //! | `registers` | what a call clobbers and a prologue saves, and how far a handler's address reaches |
 //! | `patches/` | the bytes of an epilogue, a call, a constant and a thread-local access |
-//! | `assemble` | the form of compiled code and its relocations |
+//! | `assemble`, `call_sites` | the form of compiled code, its relocations and its calls |
 //! | `return_area` | the error for results that do not fit in registers |
 //! | `signatures`, `panics` | where the back ends panic, and where a tail call puts its frame |
 //! | `verifier` | which conventions it refuses under a `try_call` |
@@ -15,6 +15,7 @@
 //! `tests.rs` has a test for each assumption, which fails when Cranelift stops meeting it.
 
 mod assemble;
+mod call_sites;
 mod isas;
 #[cfg(feature = "jit")]
 mod jit;
@@ -30,11 +31,11 @@ mod verifier;
 mod versions;
 
 pub(crate) use assemble::{Assembler, Companions, EncodedTables};
-#[cfg(feature = "object")]
-pub(crate) use isas::for_runtime;
 #[cfg(any(test, feature = "object"))]
 pub(crate) use isas::with_flags;
 pub(crate) use isas::{Isas, Tls};
+#[cfg(feature = "object")]
+pub(crate) use isas::{for_runtime, without_signed_returns};
 #[cfg(feature = "jit")]
 pub(crate) use jit::Linker;
 pub(crate) use panics::{compile, in_cranelift, relocation_is_lacking};
@@ -48,7 +49,7 @@ pub(crate) use return_area::has_return_area;
 pub(crate) use signatures::{check_signatures, lowest_slot, may_nest_a_frame};
 pub(crate) use symbols::{describe, name_of, symbol_of};
 pub use verifier::with_verifiable_calls;
-#[cfg(feature = "object")]
-pub(crate) use versions::elf;
 #[cfg(feature = "jit")]
 pub use versions::jit::jit_is_pic;
+#[cfg(feature = "object")]
+pub(crate) use versions::{elf, initializers};

@@ -1,10 +1,12 @@
 //! What differs between ELF, COFF and Mach-O, and is added to what `cranelift-object` has written.
 
+mod backtraces;
 mod descriptors;
 mod groups;
 mod symbols;
 mod unwind;
 
+pub(crate) use backtraces::{point_at_own_code, run_on_load};
 pub(crate) use descriptors::relocate_descriptor;
 pub(crate) use groups::{record_chain, record_tag, runtime_for_chain};
 pub(crate) use symbols::{drop_import, share_state_between_libraries, use_gnu_extensions};

@@ -2,7 +2,7 @@
 
 use cranelift_object::object::write::{Object, SymbolId, SymbolSection};
 use cranelift_object::object::{FileFlags, SymbolKind, SymbolScope, elf};
-use cranelift_sjlj_runtime::abi::symbol;
+use cranelift_sjlj_runtime::abi::{backtrace, symbol};
 use target_lexicon::{OperatingSystem, Triple};
 
 use crate::cranelift::elf::unique_variable;
@@ -27,7 +27,13 @@ pub(crate) fn share_state_between_libraries(object: &mut Object<'_>, triple: &Tr
     if !is_linux(triple) || !triple.environment.to_string().starts_with("gnu") {
         return;
     }
-    for name in [symbol::THREAD_HEAD, symbol::GLOBAL_HEAD, symbol::HOOKS] {
+    let tables = backtrace::symbol::TABLES;
+    for name in [
+        tables,
+        symbol::THREAD_HEAD,
+        symbol::GLOBAL_HEAD,
+        symbol::HOOKS,
+    ] {
         if let Some(id) = object.symbol_id(name.as_bytes()) {
             object.symbol_mut(id).flags = unique_variable(name == symbol::THREAD_HEAD);
         }

@@ -165,6 +165,12 @@ fn refuse_contradictions(
             )));
         }
     }
+    if config.backtraces && target.arch.is_none() {
+        return Err(Error::UnsupportedTarget {
+            triple: isa.triple().to_string(),
+            reason: "backtraces need a target on which the direct model runs".into(),
+        });
+    }
     if matches!(config.chain, ChainLocation::PinnedRegister { .. })
         && !isa.flags().enable_pinned_reg()
     {

@@ -6,6 +6,7 @@ use cranelift_sjlj_runtime::abi::symbol;
 
 use super::runtime::Runtime;
 use crate::config::{ChainLocation, Config, Model};
+use crate::cranelift::with_flags;
 use crate::error::Error;
 
 impl Runtime {
@@ -29,6 +30,9 @@ impl Runtime {
             }
         };
 
+        // A backtrace from a hook crosses the runtime's own frames.
+        let changes = config.backtraces.then_some(("unwind_info", "true"));
+        let isa = &*with_flags(isa, changes.as_slice())?;
         let mut runtime = Self::new(isa, config.model, own_chain.unwrap_or_default())?;
         // First, so that it is the first duplicate that a linker reports.
         runtime.constant(symbol::ONE_RUNTIME, Linkage::Export, &[0]);
@@ -36,6 +40,9 @@ impl Runtime {
         runtime.fatal()?;
         runtime.catching_entry(symbol::TRY_ON, true)?;
         add_model(&mut runtime, own_chain)?;
+        if config.backtraces {
+            runtime.backtraces(isa)?;
+        }
         Ok(runtime)
     }
 }

@@ -3,6 +3,7 @@
 //! It behaves as `cranelift-sjlj-runtime` does; `sjlj.h` and `docs/abi.md` describe the symbols.
 
 mod abort;
+mod backtrace;
 mod build;
 mod catching;
 mod direct;

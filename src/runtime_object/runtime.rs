@@ -5,12 +5,13 @@ use cranelift_codegen::ir::{ArgumentPurpose, Function, Signature, Type, UserFunc
 use cranelift_codegen::isa::TargetIsa;
 use cranelift_module::Linkage;
 
-use crate::compiled::Compiled;
+use crate::compiled::{Compiled, Part, PartKind};
 use crate::compiler::Compiler;
 use crate::config::{ChainLocation, Config, Model};
 use crate::cranelift::for_runtime;
 use crate::error::Error;
 use crate::ir::{Additions, Editor};
+use crate::names::backtrace;
 use crate::names::object::{FATAL, RAISE_SLOWLY};
 use crate::plan::Placement;
 
@@ -102,17 +103,31 @@ impl Runtime {
             .try_into()
             .expect("one value for each type");
         body(&mut editor, params);
-        let linkage = if [RAISE_SLOWLY, FATAL].contains(&name) {
-            Linkage::Local
-        } else {
-            Linkage::Export
-        };
+        let linkage =
+            if [RAISE_SLOWLY, FATAL].contains(&name) || name.starts_with(backtrace::PREFIX) {
+                Linkage::Local
+            } else {
+                Linkage::Export
+            };
         self.functions.push((
             name,
             linkage,
             signature,
             compiler.compile(&mut Context::for_function(func))?,
         ));
+        Ok(())
+    }
+
+    /// Adds a C function that IR cannot express, and that needs no frame and no relocation.
+    pub(super) fn machine_code<const N: usize>(
+        &mut self,
+        name: &'static str,
+        signature: ([Type; N], &[Type]),
+        code: Vec<u8>,
+    ) -> Result<(), Error> {
+        self.function(name, false, signature, |editor, _| editor.never_reached())?;
+        let (.., compiled) = self.functions.last_mut().expect("it has just been added");
+        compiled.parts = vec![Part::new(PartKind::Code, code)];
         Ok(())
     }
 }

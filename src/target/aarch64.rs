@@ -98,3 +98,17 @@ pub(super) fn setjmp() -> Vec<u32> {
     ]);
     code
 }
+
+/// Returns its argument without a signature. `xpaclri` is a no-op on processors that do not sign.
+#[cfg(feature = "object")]
+pub(super) fn strip_signature() -> [u32; 6] {
+    const XPACLRI: u32 = 0xd503_20ff;
+    [
+        BTI_C,
+        mov(SCRATCH, LR),
+        mov(LR, 0),
+        XPACLRI,
+        mov(0, LR),
+        ret(SCRATCH),
+    ]
+}

@@ -41,6 +41,25 @@ impl Arch {
         }
     }
 
+    /// A C function that removes the signature from a return address, where one can have any.
+    #[cfg(feature = "object")]
+    pub(crate) fn signature_stripper(self) -> Option<Vec<u8>> {
+        match self {
+            Self::Aarch64 => Some(aarch64::strip_signature().map(u32::to_le_bytes).concat()),
+            Self::X86_64 | Self::Riscv64 => None,
+        }
+    }
+
+    /// DWARF's number for the frame pointer's register.
+    #[cfg(feature = "object")]
+    pub(crate) fn dwarf_frame_pointer(self) -> u32 {
+        match self {
+            Self::X86_64 => 6,
+            Self::Aarch64 => 29,
+            Self::Riscv64 => 8,
+        }
+    }
+
     /// The setjmp stub for a function of this convention.
     pub(crate) fn setjmp_stub(self, convention: CallConv) -> Stub {
         match (self, convention) {

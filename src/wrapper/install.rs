@@ -96,6 +96,7 @@ impl<M: Module> SjljModule<M> {
                     )?;
                     self.unwind_info
                         .extend(part.unwind_info.map(|info| (id, info)));
+                    self.recorded.add(id, function, part.calls);
                 }
                 FuncOrDataId::Data(id) => {
                     let data = constant_data(
@@ -242,11 +243,12 @@ impl<M: Module> SjljModule<M> {
                 &*self.compiler.plan.isas.plain,
                 &mut ControlPlane::default(),
             )?;
-            let (parts, body, imports) = self
+            let (mut parts, body, imports) = self
                 .compiler
                 .assembler()
                 .assemble(&ctx, Companions::default())
                 .map_err(|fault| refuse(fault.reason))?;
+            parts[body].calls.are_hidden = true;
             let thunk = self.declare_helper(&name)?;
             self.install_parts(thunk, parts, body, &imports)?;
             *target = thunk.into();

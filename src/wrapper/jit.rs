@@ -43,6 +43,7 @@ impl SjljModule<JITModule> {
             unreachable!("`jit` made this module")
         };
         let result = linker.link();
+        self.recorded.register(linker);
         if linker.has_linked_anything() {
             let has_place = self.compiler.tenant.load();
             debug_assert!(has_place, "`jit` reserved one");
@@ -83,6 +84,7 @@ impl SjljModule<JITModule> {
     /// None of its functions is running or suspended, and no address from it is used again.
     #[expect(unsafe_code, reason = "forwards an unsafe method")]
     pub unsafe fn free_memory(self) {
+        self.recorded.unregister();
         if let Inner::Jit(linker) = self.inner {
             // SAFETY: the inner method has the same contract.
             unsafe { linker.into_jit().free_memory() }

@@ -3,6 +3,7 @@
 //! It compiles each function itself and hands the inner module only bytes, so no definition can
 //! get past the lowering, or meet the optimiser after it.
 
+mod backtraces;
 #[cfg(feature = "object")]
 mod descriptors;
 mod forward;
@@ -57,6 +58,7 @@ pub struct SjljModule<M> {
     bodies: FxHashMap<FuncId, FuncId>,
     tag_names: BTreeMap<ExceptionTag, String>,
     unwind_info: Vec<(FuncId, UnwindInfo)>,
+    recorded: backtraces::Recorded,
     #[cfg(feature = "object")]
     descriptors: Vec<descriptors::Access>,
 }
@@ -88,6 +90,7 @@ impl<M: Module> SjljModule<M> {
             bodies: FxHashMap::default(),
             tag_names: BTreeMap::new(),
             unwind_info: Vec::new(),
+            recorded: Default::default(),
             #[cfg(feature = "object")]
             descriptors: Vec::new(),
         }

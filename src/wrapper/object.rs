@@ -1,7 +1,7 @@
 //! Object files, and the runtime as one.
 
 use cranelift_codegen::isa::TargetIsa;
-use cranelift_module::{FuncOrDataId, Linkage, Module, ModuleResult, default_libcall_names};
+use cranelift_module::{FuncOrDataId, Init, Linkage, Module, ModuleResult, default_libcall_names};
 use cranelift_object::{ObjectBuilder, ObjectModule, ObjectProduct};
 use cranelift_sjlj_runtime::abi::symbol;
 
@@ -18,7 +18,8 @@ use crate::runtime_object::{Runtime, Variable};
 use crate::{names, object_format};
 
 /// The runtime of the direct or abort model as an object file, for programs that do not link the
-/// runtime crate. It needs only `write` and `abort` from the C library.
+/// runtime crate. It needs only `write` and `abort` from the C library, and with
+/// [`Config::backtraces`] the system's unwinder.
 ///
 /// ```
 /// use cranelift_sjlj::codegen::settings;
@@ -76,6 +77,7 @@ impl SjljModule<ObjectModule> {
         if uses_exceptions {
             self.require_runtime()?;
         }
+        let call_table = self.define_call_table()?;
         let declarations = self.declarations();
         let functions = declarations
             .get_functions()
@@ -134,6 +136,7 @@ impl SjljModule<ObjectModule> {
             )?;
         }
 
+        call_table.map_or(Ok(()), |table| table.finish(&mut product))?;
         let object = &mut product.object;
         unused
             .into_iter()
@@ -151,11 +154,22 @@ impl SjljModule<ObjectModule> {
 
     /// Finishes the object with the runtime of the direct or abort model inside it.
     pub fn finish_with_runtime(mut self) -> ModuleResult<ObjectProduct> {
+        let runtime = Runtime::build(self.isa(), &self.compiler.config)?;
+        let reason = "the runtime needs the C library's; rename yours, or use runtime_object";
+        self.define_runtime(runtime, reason)?;
+        let triple = self.isa().triple().clone();
+        let mut product = self.finish()?;
+        object_format::share_state_between_libraries(&mut product.object, &triple);
+        Ok(product)
+    }
+
+    /// `reason` is the error for a name that it imports and the module defines.
+    pub(super) fn define_runtime(&mut self, runtime: Runtime, reason: &str) -> ModuleResult<()> {
         let Runtime {
             variables,
             functions,
             ..
-        } = Runtime::build(self.isa(), &self.compiler.config)?;
+        } = runtime;
         let mut from_libc = functions
             .iter()
             .flat_map(|(.., compiled)| &compiled.imports);
@@ -168,7 +182,6 @@ impl SjljModule<ObjectModule> {
         if let Some(import) =
             from_libc.find(|import| !import.name.starts_with("sjlj_") && is_shadowed(&import.name))
         {
-            let reason = "the runtime needs the C library's; rename yours, or use runtime_object";
             return Err(Error::symbol(&import.name, reason).into());
         }
         for Variable {
@@ -183,7 +196,12 @@ impl SjljModule<ObjectModule> {
                 .inner
                 .get_mut()
                 .declare_data(name, linkage, writable, thread_local)?;
-            self.define_contents(id, &constant_data(bytes, []))?;
+            let (size, mut data) = (bytes.len(), constant_data(bytes, []));
+            // A private variable starts as zeroes, which need no room in the file.
+            if writable && linkage == Linkage::Local {
+                data.init = Init::Zeros { size };
+            }
+            self.define_contents(id, &data)?;
         }
         let mut ids = Vec::new();
         for (name, linkage, signature, _) in &functions {
@@ -204,11 +222,7 @@ impl SjljModule<ObjectModule> {
             self.definable(id)?;
             self.install(id, compiled)?;
         }
-
-        let triple = self.isa().triple().clone();
-        let mut product = self.finish()?;
-        object_format::share_state_between_libraries(&mut product.object, &triple);
-        Ok(product)
+        Ok(())
     }
 
     fn uses_exceptions(&self) -> bool {

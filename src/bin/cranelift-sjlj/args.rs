@@ -98,6 +98,9 @@ pub struct Options {
     /// Where the chain lives: thread-local, global, vmctx[:OFFSET] or pinned[:OFFSET]
     #[arg(long, default_value = "thread-local", value_parser = chain)]
     pub chain: ChainLocation,
+    /// Record each call's function and source location, for sjlj_capture_backtrace
+    #[arg(long)]
+    backtraces: bool,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -109,7 +112,8 @@ enum ModelName {
 
 impl Options {
     pub fn config(&self) -> Config {
-        Config::default().chain(self.chain).model(match self.model {
+        let config = Config::default().backtraces(self.backtraces);
+        config.chain(self.chain).model(match self.model {
             ModelName::Direct => Model::Direct,
             ModelName::Personality => Model::Personality,
             ModelName::Abort => Model::Abort,

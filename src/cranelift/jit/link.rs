@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use cranelift_codegen::FxHashMap;
 use cranelift_jit::JITModule;
-use cranelift_module::{FuncOrDataId, Linkage, ModuleResult};
+use cranelift_module::{FuncId, FuncOrDataId, Linkage, ModuleResult};
 
 use super::definition::{Placement, Target};
 use super::state::{Linker, Obstacle};
@@ -113,6 +113,11 @@ impl Linker<JITModule> {
                 panic!("{name} could not be linked: {}", self.explain(obstacle))
             }
         }
+    }
+
+    pub(crate) fn address_if_linked(&self, function: FuncId) -> Option<usize> {
+        let own = self.linked.get(&FuncOrDataId::Func(function))?;
+        Some(self.start_of(*own))
     }
 
     pub(crate) fn has_linked_anything(&self) -> bool {

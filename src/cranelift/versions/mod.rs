@@ -7,5 +7,7 @@
 pub(super) mod code;
 #[cfg(feature = "object")]
 pub(crate) mod elf;
+#[cfg(feature = "object")]
+pub(crate) mod initializers;
 #[cfg(feature = "jit")]
 pub(super) mod jit;

@@ -1,0 +1,57 @@
+//! The entry points for generated code and for C. `sjlj.h` and `docs/abi.md` describe them. Each
+//! requires valid pointers.
+
+use core::ffi::c_int;
+
+use super::frame::Frame;
+use super::registry;
+use crate::abi::backtrace::{CallSiteWords, Table, symbol};
+
+#[unsafe(no_mangle)]
+pub(super) unsafe extern "C" fn sjlj_capture_backtrace(
+    frames: *mut Frame,
+    capacity: usize,
+) -> usize {
+    cfg_select! {
+        can_jump => {
+            // SAFETY: the module's contract.
+            unsafe { super::walk::walk(frames.cast(), capacity) }
+        }
+        // Nothing can be compiled with tables for this architecture.
+        _ => {{
+            let _ = (frames, capacity);
+            0
+        }}
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn sjlj_resolve_frame(frame: Frame, site: *mut CallSiteWords) -> c_int {
+    let found = registry::describe(frame.0, |function, source_loc| CallSiteWords {
+        function: function.as_ptr().expose_provenance() as u64,
+        source_loc,
+    });
+    let Some(found) = found else { return 0 };
+    // SAFETY: the module's contract.
+    unsafe { site.write(found) };
+    1
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn sjlj_v1_register_calls(table: *mut Table) {
+    // SAFETY: the module's contract.
+    unsafe { registry::add(table) }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn sjlj_v1_unregister_calls(table: *const Table) {
+    registry::remove(table);
+}
+
+pub(crate) fn symbol(name: &str) -> Option<*const u8> {
+    Some(match name {
+        symbol::CAPTURE => sjlj_capture_backtrace as _,
+        symbol::RESOLVE => sjlj_resolve_frame as _,
+        _ => return None,
+    })
+}

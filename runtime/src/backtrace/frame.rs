@@ -1,0 +1,42 @@
+//! One frame of a backtrace, and what it stands for.
+
+use core::fmt;
+use std::string::String;
+
+use super::registry;
+
+/// A call in generated code that was running when a [`Backtrace`](crate::Backtrace) was captured.
+///
+/// It is a number that no other call gets while the process lives, so it can be kept, compared and
+/// sent to other threads. The default stands for no call.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[repr(transparent)]
+pub struct Frame(pub(super) u64);
+
+impl Frame {
+    /// Looks the call up. There is no answer once its code has been freed or unloaded.
+    pub fn resolve(self) -> Option<CallSite> {
+        registry::describe(self.0, |function, source_loc| CallSite {
+            function: function.to_string_lossy().into_owned(),
+            source_loc: (source_loc != u32::MAX).then_some(source_loc),
+        })
+    }
+}
+
+/// Where a call is. It displays as `function at @002a`, with the location as CLIF writes it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct CallSite {
+    /// The name that the calling function was declared with.
+    pub function: String,
+    /// The bits of the instruction's `SourceLoc`, unless it has the default one.
+    pub source_loc: Option<u32>,
+}
+
+impl fmt::Display for CallSite {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.function)?;
+        self.source_loc
+            .map_or(Ok(()), |bits| write!(f, " at @{bits:04x}"))
+    }
+}

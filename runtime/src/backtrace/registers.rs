@@ -1,0 +1,100 @@
+//! The three registers that a walk follows.
+
+use core::arch::naked_asm;
+
+/// A frame, as it will be when the call that it is making returns.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(super) struct Registers {
+    /// The return address, without a signature.
+    pub(super) address: usize,
+    pub(super) stack_pointer: usize,
+    /// Whatever is in that register, which a host may use for anything.
+    pub(super) frame_pointer: usize,
+}
+
+impl Registers {
+    /// Those of the function that this is inlined into.
+    #[inline(always)]
+    pub(super) fn here() -> Self {
+        let mut registers = core::mem::MaybeUninit::uninit();
+        // SAFETY: it fills in all three.
+        unsafe {
+            of_caller(registers.as_mut_ptr());
+            registers.assume_init()
+        }
+    }
+
+    /// Goes to the caller through a *frame record*: its frame pointer, then the return address.
+    ///
+    /// # Safety
+    ///
+    /// The frame is live, and its frame pointer points to such a record, as in all of Cranelift's
+    /// code that calls.
+    #[inline(always)]
+    pub(super) unsafe fn follow_record(&mut self) {
+        let record = self.frame_pointer;
+        // SAFETY: the caller's contract.
+        unsafe {
+            *self = Self {
+                address: without_signature(word_at(record + 8)),
+                stack_pointer: record + 16,
+                frame_pointer: word_at(record),
+            };
+        }
+    }
+}
+
+/// # Safety
+///
+/// `address` is that of a saved register, in a live frame.
+#[inline(always)]
+pub(super) unsafe fn word_at(address: usize) -> usize {
+    // SAFETY: the caller's contract.
+    unsafe { core::ptr::with_exposed_provenance::<usize>(address).read() }
+}
+
+/// Only the processor knows which bits of a signed return address are the signature.
+#[inline(always)]
+pub(super) fn without_signature(address: usize) -> usize {
+    #[cfg(target_arch = "aarch64")]
+    let address = {
+        let stripped;
+        // SAFETY: this is `xpaclri`, which changes only that register, and is a no-op on processors
+        // that do not sign.
+        unsafe {
+            core::arch::asm!(
+                "hint 7",
+                inout("lr") address => stripped,
+                options(pure, nomem, nostack, preserves_flags),
+            );
+        }
+        stripped
+    };
+    address
+}
+
+#[unsafe(naked)]
+unsafe extern "C" fn of_caller(registers: *mut Registers) {
+    cfg_select! {
+        target_arch = "x86_64" => {
+            naked_asm!(
+                #[cfg(not(any(windows, target_os = "uefi", target_os = "cygwin")))]
+                "mov rcx, rdi",
+                "mov rax, [rsp]",
+                "mov [rcx], rax",
+                "lea rax, [rsp + 8]",
+                "mov [rcx + 8], rax",
+                "mov [rcx + 16], rbp",
+                "ret",
+            )
+        }
+        target_arch = "aarch64" => {
+            // The first is `bti c`, for a linker's veneer.
+            naked_asm!("hint 34", "mov x1, sp", "stp x30, x1, [x0]", "str x29, [x0, 16]", "ret")
+        }
+        target_arch = "riscv64" => {
+            naked_asm!("sd ra, 0(a0)", "sd sp, 8(a0)", "sd s0, 16(a0)", "ret")
+        }
+    }
+}

@@ -1,0 +1,53 @@
+//! Which functions there are.
+
+use cranelift_codegen::ir::{InstBuilder, types::I32};
+use cranelift_codegen::isa::TargetIsa;
+use cranelift_sjlj_runtime::abi::backtrace::symbol;
+use target_lexicon::BinaryFormat;
+
+use super::flow::address_of;
+use crate::config::{ChainLocation, Model};
+use crate::cranelift::without_signed_returns;
+use crate::error::Error;
+use crate::names::backtrace::{ON_LOAD, ON_UNLOAD, TABLE};
+use crate::runtime_object::runtime::Runtime;
+
+impl Runtime {
+    /// For functions that neither throw nor catch.
+    fn plain(isa: &dyn TargetIsa) -> Result<Self, Error> {
+        Self::new(isa, Model::Abort, ChainLocation::default())
+    }
+
+    pub(in crate::runtime_object) fn backtraces(
+        &mut self,
+        isa: &dyn TargetIsa,
+    ) -> Result<(), Error> {
+        // An unwinder is shown other frames' return addresses as if they were these functions'.
+        let mut part = Self::plain(&*without_signed_returns(isa)?)?;
+        part.registry()?;
+        part.walk(isa.triple())?;
+        part.cross_hosts(isa.triple())?;
+        self.variables.append(&mut part.variables);
+        self.functions.append(&mut part.functions);
+        Ok(())
+    }
+
+    /// What an object with a table needs beside it.
+    pub(crate) fn registration(isa: &dyn TargetIsa) -> Result<Self, Error> {
+        let mut part = Self::plain(isa)?;
+        let has_destructors = isa.triple().binary_format == BinaryFormat::Elf;
+        for (name, entry) in [(ON_LOAD, symbol::REGISTER), (ON_UNLOAD, symbol::UNREGISTER)] {
+            part.function(name, false, ([], &[]), |editor, []| {
+                let table = editor.data_address(TABLE);
+                editor.call_nothrow(entry, &[table], &[]);
+                if name == ON_LOAD && !has_destructors {
+                    // There it also runs when a library is unloaded.
+                    let on_unload = address_of(editor, ON_UNLOAD, &[], &[]);
+                    editor.call_nothrow("atexit", &[on_unload], &[I32]);
+                }
+                editor.ins().return_(&[]);
+            })?;
+        }
+        Ok(part)
+    }
+}

@@ -1,0 +1,64 @@
+//! Loops and early returns, for writing functions in IR.
+
+use cranelift_codegen::cursor::Cursor;
+use cranelift_codegen::ir::{BlockArg, InstBuilder, Type, Value};
+
+use crate::ir::Editor;
+use crate::runtime_object::hooks::when;
+
+/// Runs `body` on the variables while `condition` is not zero, and returns their last values.
+pub(super) fn repeat<const N: usize>(
+    editor: &mut Editor<'_>,
+    initial: [Value; N],
+    condition: impl FnOnce(&mut Editor<'_>, [Value; N]) -> Value,
+    body: impl FnOnce(&mut Editor<'_>, [Value; N]) -> [Value; N],
+) -> [Value; N] {
+    let [head, inside, after] = [(); 3].map(|()| editor.new_block());
+    let dfg = &mut editor.pos.func.dfg;
+    let variables = initial.map(|value| dfg.append_block_param(head, dfg.value_type(value)));
+    editor.ins().jump(head, &initial.map(BlockArg::Value));
+
+    editor.pos.goto_bottom(head);
+    let goes_on = condition(editor, variables);
+    editor.ins().brif(goes_on, inside, &[], after, &[]);
+
+    editor.pos.goto_bottom(inside);
+    let next = body(editor, variables);
+    editor.ins().jump(head, &next.map(BlockArg::Value));
+    editor.pos.goto_bottom(after);
+    variables
+}
+
+/// If `condition` is not zero, returns what `result` makes.
+pub(super) fn return_if(
+    editor: &mut Editor<'_>,
+    condition: Value,
+    result: impl FnOnce(&mut Editor<'_>) -> Option<Value>,
+) {
+    when(editor, condition, |editor| {
+        let result = result(editor);
+        editor.ins().return_(result.as_slice());
+        let unreachable = editor.new_block();
+        editor.pos.goto_bottom(unreachable);
+    });
+}
+
+pub(super) fn zero(editor: &mut Editor<'_>) -> Value {
+    editor.constant(editor.pointer, 0)
+}
+
+pub(super) fn word(editor: &mut Editor<'_>, address: Value, offset: i32) -> Value {
+    editor.load(editor.pointer, address, offset)
+}
+
+/// The address of a C function.
+pub(super) fn address_of(
+    editor: &mut Editor<'_>,
+    name: &str,
+    params: &[Type],
+    returns: &[Type],
+) -> Value {
+    let (pointer, target) = (editor.pointer, &editor.plan.target);
+    let function = editor.import(name, false, || target.c_signature(params, returns));
+    editor.ins().func_addr(pointer, function)
+}
