@@ -3,6 +3,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod backtraces;
 mod debugger;
 mod descriptors;
 mod header;
@@ -15,6 +16,7 @@ mod tables;
 
 fn main() {
     let modules = [
+        backtraces::trials,
         debugger::trials,
         descriptors::trials,
         header::trials,
