@@ -1,7 +1,7 @@
 //! A direct-model context: how it links, and how its landing matches an exception or passes it on.
 
 use cranelift_codegen::cursor::Cursor;
-use cranelift_codegen::ir::{Block, ExceptionTag, InstBuilder, types};
+use cranelift_codegen::ir::{Block, ExceptionTag, InstBuilder, SourceLoc, types};
 
 use crate::ir::{Clause, Editor, Source, Test, Thrown};
 use crate::model::interface::{Group, Numbering, Protocol};
@@ -55,8 +55,12 @@ impl DirectProtocol {
     fn pass_on_once(&self, editor: &mut Editor<'_>, made: &mut Option<Block>) -> Block {
         *made.get_or_insert_with(|| {
             editor.write_block(|editor| {
+                // Every pad shares it, so a backtrace must not take it for the first one's call.
+                let location = editor.pos.srcloc();
+                editor.pos.set_srcloc(SourceLoc::default());
                 let exception = editor.read_exception(self.thrown);
                 editor.pass_on(exception, |editor| self.links.chain(editor));
+                editor.pos.set_srcloc(location);
             })
         })
     }
