@@ -5,8 +5,6 @@
 //! | `isas` | which flags switch off which passes |
 //! | `registers` | what a call clobbers and a prologue saves, and how far a handler's address reaches |
 //! | `patches/` | the bytes of an epilogue, a call, a constant and a thread-local access, also in COFF |
-//! | `assemble` | the form of compiled code and its relocations |
-//! | `patches/` | the bytes of an epilogue, a call, a constant and a thread-local access |
 //! | `assemble`, `call_sites` | the form of compiled code, its relocations and its calls |
 //! | `return_area` | the error for results that do not fit in registers |
 //! | `signatures`, `panics` | where the back ends panic, and where a tail call puts its frame |

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::PathBuf;
+use std::process::Command;
 
 use anyhow::ensure;
 use libtest_mimic::Trial;
@@ -10,10 +11,11 @@ use object::{Object, ObjectSection, ObjectSymbol};
 use crate::runtimes::{RUNTIMES, Runtime, VALGRIND, run_under_valgrind, source};
 use crate::support::{
     AARCH64, Build, Model, Need, RISCV64, Result, Run, TARGETS, Target, WINDOWS, X86_64, fixture,
-    trial,
+    project_root, tool, trial,
 };
 
 const WITHOUT_FRAME_POINTERS: &[&str] = &["-fomit-frame-pointer", "-DOMITS"];
+const LLD: [Need; 2] = [Need::Program("clang-16"), Need::Program("ld.lld-16")];
 const SIGNED: &str = "target aarch64 has_pauth sign_return_address use_bti\n";
 
 pub fn trials() -> Vec<Trial> {
@@ -42,7 +44,7 @@ pub fn trials() -> Vec<Trial> {
             add(
                 "reordered",
                 (&X86_64, runtime),
-                &[],
+                &LLD,
                 reordered_by_the_linker,
             );
         }
@@ -54,6 +56,8 @@ pub fn trials() -> Vec<Trial> {
             add("links", emitted(target), &[], links);
         }
     }
+    add("unsupported", emitted(&X86_64), &[], unsupported_target);
+    add("own_atexit", emitted(&WINDOWS), &[], own_atexit);
     add("abort_model", emitted(&X86_64), &[], abort_model);
     add("wrong_runtime", emitted(&X86_64), &[], wrong_runtime);
     trials
@@ -182,7 +186,7 @@ fn own_runtimes(build: &Build, runtime: Runtime) -> Result<()> {
     link_and_run(build, &[c()], &[])
 }
 
-/// With a section for each function, sorted by name, the table's rows are out of order.
+/// With a section for each function, which the linker reverses, the table's rows are out of order.
 fn reordered_by_the_linker(build: &Build, runtime: Runtime) -> Result<()> {
     use cranelift_sjlj::codegen::{Context, isa, settings, settings::Configurable};
     use cranelift_sjlj::module::{Linkage, Module, default_libcall_names};
@@ -211,7 +215,10 @@ fn reordered_by_the_linker(build: &Build, runtime: Runtime) -> Result<()> {
     }
     let mut inputs = inputs(build, runtime, "")?;
     inputs[1] = build.write("reordered.o", module.finish()?.emit()?)?;
-    let program = build.link(&inputs, &["-Wl,--sort-section=name"])?;
+    let (program, mut clang) = (build.path("program"), Command::new("clang-16"));
+    clang.args(["-fuse-ld=lld", "-Wl,--shuffle-sections=.text*=-1", "-I"]);
+    clang.arg(project_root().join("runtime/include"));
+    clang.args(inputs).arg("-o").arg(&program).run()?.clean()?;
 
     let bytes = fs::read(&program)?;
     let file = object::File::parse(&*bytes)?;
@@ -251,4 +258,39 @@ fn wrong_runtime(build: &Build, _: Runtime) -> Result<()> {
         .failure()?
         .stderr_has("sjlj_v1_register_calls")
         .map(drop)
+}
+
+fn refusal(build: &Build, triple: &str, clif: &str, reason: &str) -> Result<()> {
+    let mut tool = tool();
+    tool.args([
+        "compile",
+        "--backtraces",
+        "--model",
+        "abort",
+        "--target",
+        triple,
+    ]);
+    tool.arg(build.write("refused.clif", clif)?);
+    let ran = tool.arg("-o").arg(build.path("refused.o")).run()?;
+    ran.exits_with(1)?.stderr_has(reason).map(drop)
+}
+
+const ATEXIT: &str = "function %atexit() {\nfn0 = %f()\nblock0:\ncall fn0()\nreturn\n}";
+
+fn unsupported_target(build: &Build, _: Runtime) -> Result<()> {
+    refusal(
+        build,
+        "s390x-unknown-linux-gnu",
+        ATEXIT,
+        "backtraces need a target",
+    )
+}
+
+fn own_atexit(build: &Build, _: Runtime) -> Result<()> {
+    refusal(
+        build,
+        build.target.triple,
+        ATEXIT,
+        "backtraces need the C library's",
+    )
 }

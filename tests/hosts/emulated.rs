@@ -6,6 +6,7 @@
 #[macro_use]
 mod cases;
 
+mod backtraces;
 mod catching;
 mod chain_changes;
 mod chains;
@@ -20,6 +21,7 @@ mod shadow_stack;
 
 fn main() {
     let cases = [
+        backtraces::CASES,
         catching::CASES,
         chain_changes::CASES,
         chains::CASES,

@@ -14,6 +14,7 @@ use crate::jit::{Program, module};
 
 cases![
     a_throw_does_not_allocate,
+    capturing_into_a_buffer_does_not_allocate,
     many_threads_throw_at_once,
     threads_exit_inside_a_try,
     a_million_nested_contexts,
@@ -61,6 +62,14 @@ fn a_throw_does_not_allocate(model: Model) {
             0
         );
     }
+}
+
+fn capturing_into_a_buffer_does_not_allocate(model: Model) {
+    use cranelift_sjlj::runtime::{Backtrace, Frame};
+
+    let traced = crate::backtraces::Traced::new(model);
+    let capture = || assert_eq!(Backtrace::capture_into(&mut [Frame::default(); 8]), 3);
+    assert_eq!(allocations(|| traced.descend(2, capture)), 0);
 }
 
 fn many_threads_throw_at_once(model: Model) {

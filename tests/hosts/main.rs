@@ -8,6 +8,7 @@ mod support;
 
 mod aarch64;
 mod abort;
+mod backtraces;
 mod catching;
 mod chain_changes;
 mod chains;
@@ -42,6 +43,7 @@ const CHILD: &str = "SJLJ_TEST_CHILD";
 fn main() {
     let modules = [
         abort::CASES,
+        backtraces::CASES,
         catching::CASES,
         chain_changes::CASES,
         chains::CASES,

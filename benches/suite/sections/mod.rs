@@ -1,6 +1,7 @@
 //! The parts of the suite. Each adds its tables and targets to the report.
 
 mod aarch64;
+mod backtraces;
 mod cases;
 mod comparison;
 mod compiler;
@@ -30,6 +31,8 @@ pub enum Section {
     Threads,
     /// What a jump costs the returns after it
     Predictor,
+    /// Capturing a backtrace, for each frame and in all
+    Backtraces,
     /// Programs in the example language
     Language,
     /// Compile time and code size
@@ -58,6 +61,7 @@ impl Section {
             Self::P2544 => running::p2544(field, sampler, report),
             Self::Threads => running::threads(field, sampler, report),
             Self::Predictor => running::predictor(field, sampler, report),
+            Self::Backtraces => backtraces::run(sampler, report),
             Self::Language => language::run(sampler, report),
             Self::Compile => compiling::run(sampler, report),
             Self::Interpreter => interpreter::run(sampler, report, opcodes),

@@ -2,6 +2,7 @@
 
 use core::fmt;
 use std::string::String;
+use std::vec::Vec;
 
 use super::registry;
 
@@ -16,8 +17,15 @@ pub struct Frame(pub(super) u64);
 impl Frame {
     /// Looks the call up. There is no answer once its code has been freed or unloaded.
     pub fn resolve(self) -> Option<CallSite> {
-        registry::describe(self.0, |function, source_loc| CallSite {
-            function: function.to_string_lossy().into_owned(),
+        // An allocator may capture a backtrace, so none is called under the registry's lock.
+        let mut name =
+            Vec::with_capacity(registry::describe(self.0, |name, _| name.count_bytes())?);
+        let source_loc = registry::describe(self.0, |function, source_loc| {
+            name.extend_from_slice(function.to_bytes());
+            source_loc
+        })?;
+        Some(CallSite {
+            function: String::from_utf8_lossy(&name).into_owned(),
             source_loc: (source_loc != u32::MAX).then_some(source_loc),
         })
     }

@@ -4,6 +4,7 @@
 //! when the two differ.
 
 mod adopting;
+mod backtraces;
 mod chain;
 mod collectors;
 mod fibers;
@@ -17,6 +18,7 @@ mod scopes;
 
 pub const MODULES: &[&[crate::cases::Case]] = &[
     adopting::CASES,
+    backtraces::CASES,
     chain::CASES,
     collectors::CASES,
     fibers::CASES,
