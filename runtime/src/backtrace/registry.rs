@@ -45,6 +45,7 @@ impl Drop for Locked {
 
 struct Contents<'table> {
     first_frame: u64,
+    #[cfg_attr(not(can_jump), expect(dead_code, reason = "only a walk searches"))]
     functions: &'table [FunctionRow],
     calls: &'table [CallRow],
     names: *const u8,

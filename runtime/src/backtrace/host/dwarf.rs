@@ -88,7 +88,8 @@ fn read_row(cie: &[u8], fde: &[u8], offset: u64) -> Option<Row> {
         fde.block()?;
     }
     let blank = Row {
-        cfa: Cfa::Unknown,
+        // The assembler for RISC-V names the register, and leaves the offset at 0.
+        cfa: Cfa::Register(u64::MAX, 0),
         frame_pointer: Saved::Unchanged,
         return_address: Saved::Unchanged,
     };
@@ -347,6 +348,13 @@ mod tests {
         let other = [0x10, FP, 2, 0x70 + SP, 0, 0x0f, 2, 0x70 + FP, 0x78, 0x07, 16];
         let unknown = (Cfa::Unknown, Saved::Unknown, Saved::Unknown);
         assert_eq!(row(CIE, &other, 0), Some(unknown));
+    }
+
+    #[test]
+    fn the_first_offset_is_zero() {
+        let cie = [3, b'z', b'R', 0, 1, 0x7c, 1, 1, 0x1b, 0x0d, SP];
+        let cfa = row(&cie, &[], 0).map(|(cfa, ..)| cfa);
+        assert_eq!(cfa, Some(Cfa::Register(STACK_POINTER, 0)));
     }
 
     #[test]
