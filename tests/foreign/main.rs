@@ -4,11 +4,13 @@
 mod support;
 
 mod backtraces;
+mod borders;
 mod debugger;
 mod descriptors;
 mod header;
 mod libraries;
 mod personality;
+mod plug_ins;
 mod portability;
 mod runtimes;
 mod shadow_stack;
@@ -17,11 +19,13 @@ mod tables;
 fn main() {
     let modules = [
         backtraces::trials,
+        borders::trials,
         debugger::trials,
         descriptors::trials,
         header::trials,
         libraries::trials,
         personality::trials,
+        plug_ins::trials,
         portability::trials,
         shadow_stack::trials,
         tables::trials,

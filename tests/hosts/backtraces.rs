@@ -33,10 +33,18 @@ cases![
     freed_code_resolves_to_nothing,
     code_is_recorded_when_it_links,
     code_that_did_not_ask_ends_a_backtrace,
-    modules_come_and_go_during_captures,
-    more_calls_than_the_cache_holds,
     code_of_ones_own_placing,
 ];
+
+/// Those that compile too much for an emulator.
+pub mod load {
+    use super::{modules_come_and_go_during_captures, more_calls_than_the_cache_holds};
+
+    cases![
+        modules_come_and_go_during_captures,
+        more_calls_than_the_cache_holds
+    ];
+}
 
 type Closure<'a> = &'a dyn Fn();
 type Callback = extern "C" fn(&Closure);

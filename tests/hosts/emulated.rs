@@ -31,7 +31,7 @@ fn main() {
         matcher::CASES,
         shadow_stack::CASES,
     ];
-    for case in cases.into_iter().chain(guide::MODULES).flatten() {
+    for case in cases.iter().chain(guide::MODULES).copied().flatten() {
         for &model in case.models {
             println!("{}", case.name(model));
             (case.run)(model);

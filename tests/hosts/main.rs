@@ -44,6 +44,7 @@ fn main() {
     let modules = [
         abort::CASES,
         backtraces::CASES,
+        backtraces::load::CASES,
         catching::CASES,
         chain_changes::CASES,
         chains::CASES,
