@@ -5,6 +5,9 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::ensure;
+use cranelift_sjlj::codegen::{Context, isa, settings, settings::Configurable};
+use cranelift_sjlj::module::{Linkage, Module, default_libcall_names};
+use cranelift_sjlj::{Config, SjljModule, object::ObjectBuilder};
 use libtest_mimic::Trial;
 use object::{Object, ObjectSection, ObjectSymbol};
 
@@ -58,6 +61,7 @@ pub fn trials() -> Vec<Trial> {
     }
     add("unsupported", emitted(&X86_64), &[], unsupported_target);
     add("own_atexit", emitted(&WINDOWS), &[], own_atexit);
+    add("replaced", emitted(&X86_64), &[], replaced);
     add("abort_model", emitted(&X86_64), &[], abort_model);
     add("wrong_runtime", emitted(&X86_64), &[], wrong_runtime);
     trials
@@ -126,6 +130,13 @@ fn signed_return_addresses(build: &Build, runtime: Runtime) -> Result<()> {
     link_and_run(build, &inputs, &["-mbranch-protection=pac-ret"])
 }
 
+/// Weak definitions that lose keep their own rows, and do not claim the winners' addresses.
+fn replaced(build: &Build, runtime: Runtime) -> Result<()> {
+    let mut inputs = inputs(build, runtime, "")?;
+    inputs.push(weak_and_apart(build, "@ff")?);
+    link_and_run(build, &inputs, &[])
+}
+
 fn abort_model(_: &Build, runtime: Runtime) -> Result<()> {
     let build = &Build::new(&X86_64, Model::Abort)?;
     link_and_run(build, &inputs(build, runtime, "")?, &["-DABORTS"])
@@ -133,11 +144,15 @@ fn abort_model(_: &Build, runtime: Runtime) -> Result<()> {
 
 fn links(build: &Build, runtime: Runtime) -> Result<()> {
     let main = build.write("main.c", "int main(void) { return 0; }")?;
-    let inputs = [&[main], &inputs(build, runtime, "")?[1..]].concat();
+    let inputs = [
+        &[main, weak_and_apart(build, "@00")?],
+        &inputs(build, runtime, "")?[1..],
+    ]
+    .concat();
     let program = fs::read(build.link(&inputs, &["-Wl,-dead_strip"])?)?;
     let program = object::File::parse(&*program)?;
     let constructors = program.section_by_name("__mod_init_func");
-    ensure!(constructors.map(|list| list.size()) == Some(16));
+    ensure!(constructors.map(|list| list.size()) == Some(3 * 8));
     Ok(())
 }
 
@@ -186,12 +201,8 @@ fn own_runtimes(build: &Build, runtime: Runtime) -> Result<()> {
     link_and_run(build, &[c()], &[])
 }
 
-/// With a section for each function, which the linker reverses, the table's rows are out of order.
-fn reordered_by_the_linker(build: &Build, runtime: Runtime) -> Result<()> {
-    use cranelift_sjlj::codegen::{Context, isa, settings, settings::Configurable};
-    use cranelift_sjlj::module::{Linkage, Module, default_libcall_names};
-    use cranelift_sjlj::{Config, SjljModule, object::ObjectBuilder};
-
+/// `traced.clif` as the tool cannot compile it: weak, and with a section for each function.
+fn weak_and_apart(build: &Build, location_prefix: &str) -> Result<PathBuf> {
     let mut flags = settings::builder();
     flags.enable("is_pic")?;
     flags.enable("enable_multi_ret_implicit_sret")?;
@@ -200,21 +211,27 @@ fn reordered_by_the_linker(build: &Build, runtime: Runtime) -> Result<()> {
         default_calling_convention: isa.default_call_conv(),
         ..Default::default()
     };
-    let mut builder = ObjectBuilder::new(isa, "reordered", default_libcall_names())?;
+    let mut builder = ObjectBuilder::new(isa, "weak", default_libcall_names())?;
     builder.per_function_section(true);
     let mut module = SjljModule::object(builder, Config::default().backtraces(true))?;
     let text = fs::read_to_string(fixture("hosts/clif/traced.clif"))?;
+    let text = text.replace("@00", location_prefix);
     let mut functions = Vec::new();
     for (func, _) in cranelift_reader::parse_test(&text, options)?.functions {
         let name = func.name.to_string().replace('%', "");
-        let id = module.declare_function(&name, Linkage::Export, &func.signature)?;
+        let id = module.declare_function(&name, Linkage::Preemptible, &func.signature)?;
         functions.push((id, func));
     }
     for (id, func) in functions {
         module.define_function(id, &mut Context::for_function(func))?;
     }
+    build.write("weak.o", module.finish()?.emit()?)
+}
+
+/// The linker reverses the functions, so the table's rows are out of order.
+fn reordered_by_the_linker(build: &Build, runtime: Runtime) -> Result<()> {
     let mut inputs = inputs(build, runtime, "")?;
-    inputs[1] = build.write("reordered.o", module.finish()?.emit()?)?;
+    inputs[1] = weak_and_apart(build, "@00")?;
     let (program, mut clang) = (build.path("program"), Command::new("clang-16"));
     clang.args(["-fuse-ld=lld", "-Wl,--shuffle-sections=.text*=-1", "-I"]);
     clang.arg(project_root().join("runtime/include"));

@@ -261,7 +261,7 @@ fn a_thunk_in_data_is_hidden(model: Model) {
     let module = &mut module(model);
     let mut signature = words(module, 2, 0);
     signature.params.insert(0, AbiParam::new(I32));
-    signature.call_conv = CallConv::Tail;
+    signature.call_conv = CallConv::Fast;
     let throw = (module.declare_function("sjlj_throw", Linkage::Import, &signature)).unwrap();
     let mut data = DataDescription::new();
     data.define(Box::new([0; 8]));
@@ -271,7 +271,7 @@ fn a_thunk_in_data_is_hidden(model: Model) {
     let word = module.declare_anonymous_data(false, false).unwrap();
     module.define_data(word, &data).unwrap();
     let text = "function %f(i64) {
-            sig0 = (i32, i64, i64) tail
+            sig0 = (i32, i64, i64) fast
         block0(v0: i64):
             v1 = iconst.i32 1
             call_indirect sig0, v0(v1, v0, v0)
