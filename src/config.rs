@@ -58,6 +58,7 @@ pub struct Config {
     pub(crate) model: Model,
     pub(crate) chain: ChainLocation,
     pub(crate) matcher: Option<String>,
+    pub(crate) spare_matcher: bool,
     pub(crate) verify_input: bool,
 }
 
@@ -67,6 +68,7 @@ impl Default for Config {
             model: Model::default(),
             chain: ChainLocation::default(),
             matcher: None,
+            spare_matcher: false,
             verify_input: true,
         }
     }
@@ -98,10 +100,20 @@ impl Config {
     /// ```
     ///
     /// It may be asked the same question more than once and must answer alike. It must not let an
-    /// exception escape, and it is not a safepoint.
+    /// exception escape, and it is not a safepoint. Unless you [spare](Self::spare_matcher) it, it is
+    /// also asked about panics and foreign exceptions, whose payload is no object of yours.
     pub fn matcher(self, symbol: impl Into<String>) -> Self {
         Self {
             matcher: Some(symbol.into()),
+            ..self
+        }
+    }
+
+    /// Whether the matcher is asked only about the language's own exceptions. A panic or a foreign
+    /// exception then matches no tag, as it does without a matcher. The default is to ask about all.
+    pub fn spare_matcher(self, spare_matcher: bool) -> Self {
+        Self {
+            spare_matcher,
             ..self
         }
     }

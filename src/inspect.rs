@@ -55,10 +55,21 @@ pub(crate) fn callee_name(func: &Function, inst: Inst) -> Option<&str> {
 
 /// Whether an instruction calls a function of the runtime that can only end in a jump.
 pub(crate) fn always_throws(func: &Function, inst: Inst) -> bool {
-    use symbol::{PASS_ON, PASS_ON_THREAD, RETHROW, THROW, THROW_ON};
+    use symbol::{
+        PASS_ON, PASS_ON_THREAD, RETHROW, RETHROW_FROM, RETHROW_ON, THROW, THROW_FROM, THROW_ON,
+    };
     matches!(
         callee_name(func, inst),
-        Some(THROW | THROW_ON | PASS_ON | PASS_ON_THREAD | RETHROW)
+        Some(
+            THROW
+                | THROW_ON
+                | THROW_FROM
+                | RETHROW
+                | RETHROW_ON
+                | RETHROW_FROM
+                | PASS_ON
+                | PASS_ON_THREAD
+        )
     )
 }
 

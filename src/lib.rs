@@ -88,6 +88,7 @@ mod model;
 mod names;
 #[cfg(feature = "object")]
 mod object_format;
+mod origin;
 mod plan;
 mod prepare;
 mod report;

@@ -22,6 +22,9 @@ pub(crate) mod local {
     pub(crate) const SETJMP_FASTCALL: &str = "sjlj_setjmp_fastcall";
     /// With a calling convention after it, a stand-in for `sjlj_throw`.
     pub(crate) const THUNK_PREFIX: &str = "sjlj_throw_";
+    pub(crate) const RETHROW_THUNK_PREFIX: &str = "sjlj_rethrow_";
+    /// With a matcher's name after it, a stand-in that asks it only about native exceptions.
+    pub(crate) const SPARED_PREFIX: &str = "sjlj_spared_";
 }
 
 /// Names that an object has for its own purposes.
@@ -31,6 +34,7 @@ pub(crate) mod object {
     pub(crate) const TAG_NAME_PREFIX: &str = "sjlj_tag_name.";
     pub(crate) const TAG_NUMBER: (&str, &str) = ("sjlj_tag_", "_must_have_one_name");
     pub(crate) const RAISE_SLOWLY: &str = "sjlj_raise_slowly";
+    pub(crate) const STAND_IN_HOOK: &str = "sjlj_stand_in_hook";
     pub(crate) const FATAL: &str = "sjlj_fatal";
     pub(crate) const ABORT_MESSAGE: &str = "sjlj_abort_message";
     pub(crate) const UNCAUGHT_MESSAGE: &str = "sjlj_uncaught_message";
@@ -52,6 +56,7 @@ const PRIVATE: &[&str] = &[
     local::SETJMP_FASTCALL,
     object::REQUIRED_RUNTIME,
     object::RAISE_SLOWLY,
+    object::STAND_IN_HOOK,
     object::FATAL,
     object::ABORT_MESSAGE,
     object::UNCAUGHT_MESSAGE,
@@ -63,6 +68,9 @@ const IMPORTS: &[&str] = &[
     CAUGHT_TAG,
     symbol::THROW,
     symbol::THROW_ON,
+    symbol::RETHROW,
+    symbol::RETHROW_ON,
+    symbol::SET_FIRST_THROW_HOOK,
     symbol::TRY,
     symbol::TRY_ON,
     symbol::SWAP_CHAIN,
@@ -77,7 +85,9 @@ pub(crate) fn check_reference(name: &str) -> Result<(), &'static str> {
     let (number_prefix, number_suffix) = object::TAG_NUMBER;
     let is_private = PRIVATE.contains(&name)
         || (name.strip_prefix(local::THUNK_PREFIX))
+            .or(name.strip_prefix(local::RETHROW_THUNK_PREFIX))
             .is_some_and(|rest| rest.parse::<CallConv>().is_ok())
+        || name.starts_with(local::SPARED_PREFIX)
         || (name.rsplit_once('.'))
             .is_some_and(|(_, part)| [local::BODY, local::TABLES].contains(&part))
         || name.starts_with(object::CHAIN_LOCATION_PREFIX)

@@ -24,6 +24,18 @@ typedef struct sjlj_exception {
     uintptr_t payload[2];
 } sjlj_exception;
 
+/* Whose exception it is. Only a native one has a payload that your language made. */
+typedef enum sjlj_exception_kind {
+    SJLJ_NATIVE = 0, /* any tag but SJLJ_FOREIGN_TAG */
+    SJLJ_PANIC = 1,  /* a Rust panic on its way across generated code */
+    SJLJ_FOREIGN = 2 /* another language's exception, or anything else with that tag */
+} sjlj_exception_kind;
+
+static inline sjlj_exception_kind sjlj_kind_of(const sjlj_exception *exception) {
+    if (exception->tag != UINT32_MAX) return SJLJ_NATIVE;
+    return exception->payload[1] == UINT64_C(0x534A4C4A50414E43) ? SJLJ_PANIC : SJLJ_FOREIGN;
+}
+
 /* The frames that are inside a try. All zero bytes make an empty chain. */
 typedef struct sjlj_chain {
     uintptr_t head;
@@ -32,11 +44,15 @@ typedef struct sjlj_chain {
 /* Throws on the current chain: the thread's, or the global one in a program compiled for that. */
 SJLJ_NORETURN void sjlj_throw(uint32_t tag, uintptr_t exn0, uintptr_t exn1);
 
+/* The same, for an exception that was caught and goes on its way: the first-throw hook does not run. */
+SJLJ_NORETURN void sjlj_rethrow(uint32_t tag, uintptr_t exn0, uintptr_t exn1);
+
 /* Calls body(argument). Returns 0 if it returns; if it throws, fills *caught and returns 1. */
 int sjlj_try(void (*body)(void *), void *argument, sjlj_exception *caught);
 
 /* The same, for a chain kept in a vmctx or behind the pinned register. */
 SJLJ_NORETURN void sjlj_throw_on(sjlj_chain *chain, uint32_t tag, uintptr_t exn0, uintptr_t exn1);
+SJLJ_NORETURN void sjlj_rethrow_on(sjlj_chain *chain, uint32_t tag, uintptr_t exn0, uintptr_t exn1);
 int sjlj_try_on(sjlj_chain *chain, void (*body)(void *), void *argument, sjlj_exception *caught);
 
 /* The chain of code compiled for a plain global. An emitted runtime has it if emitted for that. */
@@ -53,6 +69,10 @@ typedef void (*sjlj_jump_hook)(const sjlj_exception *exception, const void *fram
 
 /* Runs at every throw and rethrow, with the thrower's frames still on the stack. */
 sjlj_throw_hook sjlj_set_throw_hook(sjlj_throw_hook hook);
+
+/* Runs before that hook at every throw, but at no rethrow: the place to capture a backtrace. It also
+ * runs when _Unwind_SjLj_RaiseException or _Unwind_SjLj_ForcedUnwind is given a foreign exception. */
+sjlj_throw_hook sjlj_set_first_throw_hook(sjlj_throw_hook hook);
 
 /* Runs before every jump; one throw may jump several times. `frame` is the stack pointer of the
  * frame about to be resumed: everything on that stack below it is about to vanish, and nothing at or

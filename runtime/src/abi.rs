@@ -91,6 +91,26 @@ pub struct HookWords {
     pub uncaught: u64,
 }
 
+/// The layout of the [`symbol::MORE_HOOKS`] variable.
+///
+/// A throw looks at nothing here unless [`HookWords::throw`] is set. So while `first_throw` or
+/// `scopes` is not 0, and the program has no throw hook, that word holds `stand_in`.
+#[repr(C)]
+#[derive(Debug)]
+pub struct MoreHookWords {
+    /// Runs at each throw that is not a rethrow.
+    pub first_throw: u64,
+    /// How many calls of `with_hooks` are running, on all threads.
+    pub scopes: u64,
+    /// A throw hook that does nothing, and that no setter returns.
+    pub stand_in: u64,
+    /// 1 while a setter changes these words or [`HookWords::throw`].
+    pub lock: u8,
+}
+
+/// The tag of panics and foreign exceptions, which no exception table can name.
+pub const RESERVED_TAG: u32 = u32::MAX;
+
 /// Set in a link of the chain that points to an [`LlvmContext`], clear for a [`DirectContext`].
 pub const LLVM_LINK: u64 = 1;
 
@@ -183,7 +203,14 @@ pub mod symbol {
     pub const UNREGISTER: &str = "_Unwind_SjLj_Unregister";
     pub const PERSONALITY: &str = "sjlj_v1_personality";
     pub const LAND: &str = "sjlj_v1_land";
-    pub const RETHROW: &str = "sjlj_v1_rethrow";
+    pub const THROW_FROM: &str = "sjlj_v1_rethrow";
+
+    pub const RETHROW: &str = "sjlj_rethrow";
+    pub const RETHROW_ON: &str = "sjlj_rethrow_on";
+    pub const RETHROW_FROM: &str = "sjlj_v1_rethrow_from";
+    pub const RUN_RETHROW_HOOKS: &str = "sjlj_v1_run_rethrow_hooks";
+    pub const SET_FIRST_THROW_HOOK: &str = "sjlj_set_first_throw_hook";
+    pub const MORE_HOOKS: &str = "sjlj_v1_more_hooks";
 
     pub const DIRECT_MODEL: &str = "sjlj_v1_runtime_for_direct_model";
     pub const PERSONALITY_MODEL: &str = "sjlj_v1_runtime_for_personality_model";

@@ -1,7 +1,8 @@
 //! Throwing and catching in Rust.
 
 use crate::catching::catch_exceptions;
-use crate::raise::{Origin, raise};
+use crate::notify::Origin;
+use crate::raise::raise;
 use crate::thread::thread_chain;
 use crate::{Chain, Exception, panics};
 

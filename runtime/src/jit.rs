@@ -11,7 +11,7 @@ use crate::exception::Exception;
 use crate::fatal::fatal;
 use crate::hooks::{allow_jumps, forbid_jumps};
 use crate::lock::Lock;
-use crate::storage::HOOKS;
+use crate::notify::{self, Origin};
 
 /// What some code was compiled for, as far as the runtime can tell.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,6 +29,7 @@ impl Code {
     pub fn symbol(self, name: &str) -> Option<*const u8> {
         match (self, name) {
             (Self::Aborting, symbol::THROW) => Some(throw_in_abort_model as *const u8),
+            (Self::Aborting, symbol::RETHROW) => Some(rethrow_in_abort_model as *const u8),
             // Only whether it resolves matters.
             (Self::Aborting, symbol::ABORT_MODEL) => Some(message::ABORT_MODEL.as_ptr()),
             #[cfg(can_jump)]
@@ -141,8 +142,15 @@ extern "C" fn refuse_to_jump(exception: &Exception, _frame: *const u8) {
 }
 
 extern "C" fn throw_in_abort_model(tag: u32, first: usize, second: usize) {
-    let exception = Exception::new(tag, [first, second]);
-    HOOKS.on_throw(&exception);
+    abort_with(Exception::new(tag, [first, second]), Origin::Thrown);
+}
+
+extern "C" fn rethrow_in_abort_model(tag: u32, first: usize, second: usize) {
+    abort_with(Exception::new(tag, [first, second]), Origin::Rethrown);
+}
+
+fn abort_with(exception: Exception, origin: Origin) {
+    notify::on_throw(&exception, origin);
     refuse_to_jump(&exception, core::ptr::null());
 }
 

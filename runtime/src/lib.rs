@@ -30,7 +30,8 @@
 //!    stack that throws. Code that switches stacks switches chains with [`with_chain`],
 //!    [`swap_chain`] or [`Chain::swap`]. Generated code may call `sjlj_swap_chain` anywhere, but its
 //!    other calls return, or throw, with the chain that they were entered with. No `longjmp`,
-//!    foreign unwinder or throw on another chain leaves a frame that is inside a try.
+//!    foreign unwinder or throw on another chain leaves a frame that is inside a try. No fiber is
+//!    suspended inside `with_hooks`.
 //! 3. **Everyone uses the same chain.** Hosts throw and catch on the chain that the generated
 //!    code was configured with: the free functions for the thread's, [`Chain`] for any other.
 //! 4. **A throw leaves only through calls that may throw.** It does not leave a signal handler, a
@@ -44,8 +45,8 @@
 //!
 //! # Features
 //!
-//! `std` (default) carries panics across generated code and adds the personality model's
-//! unwinder. Without it the crate is `no_std`, for Linux and bare metal.
+//! `std` (default) carries panics across generated code, and adds `with_hooks` and the personality
+//! model's unwinder. Without it the crate is `no_std`, for Linux and bare metal.
 //!
 //! [`catch_unwind`]: https://doc.rust-lang.org/std/panic/fn.catch_unwind.html
 
@@ -67,11 +68,17 @@ mod fatal;
 mod hook_table;
 mod hooks;
 mod lock;
+mod notify;
+#[cfg(feature = "std")]
+mod scoped_hooks;
 mod storage;
+mod throw_word;
 
-pub use exception::Exception;
-pub use hook_table::{JumpHook, ThrowHook};
-pub use hooks::{set_jump_hook, set_throw_hook, set_uncaught_hook};
+pub use exception::{Exception, ExceptionKind};
+pub use hook_table::{Hooks, JumpHook, ThrowHook};
+pub use hooks::{set_first_throw_hook, set_jump_hook, set_throw_hook, set_uncaught_hook};
+#[cfg(feature = "std")]
+pub use scoped_hooks::with_hooks;
 
 // Other architectures have the abort model only, which needs none of this.
 #[cfg(can_jump)]
@@ -95,6 +102,8 @@ mod panics;
 #[cfg(can_jump)]
 mod raise;
 #[cfg(can_jump)]
+mod rethrow;
+#[cfg(can_jump)]
 mod thread;
 #[cfg(all(can_jump, feature = "std"))]
 mod unwind;
@@ -103,5 +112,6 @@ mod unwind;
 pub use {
     chain::Chain,
     host::{catch, throw, throwing},
+    rethrow::rethrow,
     thread::{swap_chain, with_chain},
 };

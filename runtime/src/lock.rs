@@ -4,7 +4,9 @@ use core::cell::UnsafeCell;
 use core::panic::RefUnwindSafe;
 use core::sync::atomic::{AtomicBool, Ordering};
 
+/// With no value it is one byte, which the emitted runtime can take too.
 #[derive(Debug)]
+#[repr(C)]
 pub(crate) struct Lock<T> {
     is_held: AtomicBool,
     value: UnsafeCell<T>,

@@ -5,7 +5,7 @@
 //! definition, even among libraries opened with `RTLD_LOCAL`; with a chain each, a throw in one
 //! would skip the other's handlers.
 
-use crate::hook_table::Hooks;
+use crate::hook_table::{HookTable, MoreHooks};
 
 cfg_select! {
     all(can_jump, target_os = "linux") => {
@@ -25,13 +25,16 @@ cfg_select! {
         }
         define_unique!("sjlj_v1_thread_head": crate::Chain, ".tbss", "awT", "tls_object");
         define_unique!("sjlj_v1_global_head": crate::Chain, ".bss", "aw", "object");
-        define_unique!("sjlj_v1_hooks": Hooks, ".bss", "aw", "object");
+        define_unique!("sjlj_v1_hooks": HookTable, ".bss", "aw", "object");
+        define_unique!("sjlj_v1_more_hooks": MoreHooks, ".bss", "aw", "object");
 
         unsafe extern "C" {
             #[link_name = "sjlj_v1_global_head"]
             pub(crate) static mut GLOBAL_CHAIN: crate::Chain;
             #[link_name = "sjlj_v1_hooks"]
-            pub(crate) safe static HOOKS: Hooks;
+            pub(crate) safe static HOOKS: HookTable;
+            #[link_name = "sjlj_v1_more_hooks"]
+            pub(crate) safe static MORE_HOOKS: MoreHooks;
         }
     }
     _ => {
@@ -41,7 +44,11 @@ cfg_select! {
 
         #[unsafe(export_name = "sjlj_v1_hooks")]
         // SAFETY: atomics that are zero, for no hook.
-        pub(crate) static HOOKS: Hooks = unsafe { core::mem::zeroed() };
+        pub(crate) static HOOKS: HookTable = unsafe { core::mem::zeroed() };
+
+        #[unsafe(export_name = "sjlj_v1_more_hooks")]
+        // SAFETY: the same, and a lock that is free.
+        pub(crate) static MORE_HOOKS: MoreHooks = unsafe { core::mem::zeroed() };
     }
 }
 

@@ -26,7 +26,7 @@ pub(crate) struct Additions {
     pub(crate) nothrow: EntitySet<FuncRef>,
     /// The entry point, if the function itself had to change its signature.
     pub(crate) wrapper: Option<Function>,
-    /// Stand-ins for `sjlj_throw`, where its address is taken.
+    /// Stand-ins for a throw or the matcher, where its address is taken.
     pub(crate) thunks: Vec<Function>,
     /// The throws that only handlers reach, once the function is lowered.
     pub(crate) rethrows: Vec<Inst>,

@@ -27,7 +27,12 @@ pub(crate) fn share_state_between_libraries(object: &mut Object<'_>, triple: &Tr
     if !is_linux(triple) || !triple.environment.to_string().starts_with("gnu") {
         return;
     }
-    for name in [symbol::THREAD_HEAD, symbol::GLOBAL_HEAD, symbol::HOOKS] {
+    for name in [
+        symbol::THREAD_HEAD,
+        symbol::GLOBAL_HEAD,
+        symbol::HOOKS,
+        symbol::MORE_HOOKS,
+    ] {
         if let Some(id) = object.symbol_id(name.as_bytes()) {
             object.symbol_mut(id).flags = unique_variable(name == symbol::THREAD_HEAD);
         }

@@ -35,6 +35,8 @@ pub(crate) struct Plan {
     pub(crate) patches: Patches,
     pub(crate) chain: Chain,
     pub(crate) matcher: Option<String>,
+    /// Whether there is a matcher, and it must be asked only about native exceptions.
+    pub(crate) spares_matcher: bool,
     /// Whether Cranelift's verifier is on, which also turns on ours.
     pub(crate) has_verifier: bool,
     /// Whether to verify input if it is not.
@@ -92,6 +94,7 @@ impl Plan {
             },
             chain,
             matcher: config.matcher.clone(),
+            spares_matcher: config.spare_matcher && config.matcher.is_some(),
             has_verifier: isa.flags().enable_verifier(),
             verifies_input: config.verify_input,
             has_pinned_register: isa.flags().enable_pinned_reg(),

@@ -4,7 +4,7 @@ use cranelift_codegen::ir::{FuncRef, Function};
 
 use super::decisions::Plan;
 use crate::facts::{Basis, Callee, Facts, Symbol};
-use crate::tag::finally;
+use crate::tag::{finally, native};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Given<'a> {
@@ -14,6 +14,8 @@ pub(crate) struct Given<'a> {
     pub(crate) supposed_nothrow: &'a [Symbol],
     /// Whether the builder helpers have marked the function as having a `finally`.
     pub(crate) has_finally: bool,
+    /// And as having a clause for every native exception.
+    pub(crate) has_native_clause: bool,
 }
 
 impl<'a> Given<'a> {
@@ -23,6 +25,7 @@ impl<'a> Given<'a> {
             facts,
             supposed_nothrow: &[],
             has_finally: false,
+            has_native_clause: false,
         }
     }
 
@@ -30,6 +33,7 @@ impl<'a> Given<'a> {
     pub(crate) fn about(self, func: &Function) -> Self {
         Self {
             has_finally: finally::is_marked(func),
+            has_native_clause: native::is_marked(func),
             ..self
         }
     }

@@ -219,7 +219,7 @@ impl<M: Module> SjljModule<M> {
         targets.filter_map(declared).collect()
     }
 
-    /// Where data or raw code refers to `sjlj_throw`, points it at code in the declared convention.
+    /// Where data or raw code refers to a throw, points it at code in the declared convention.
     pub(super) fn replace_intrinsic(&mut self, target: &mut ModuleRelocTarget) -> ModuleResult<()> {
         let ModuleRelocTarget::User {
             namespace: 0,
@@ -235,8 +235,10 @@ impl<M: Module> SjljModule<M> {
         let declared = &self.declarations().get_function_decl(id).signature;
         let refuse = |reason| Error::symbol(intrinsic.name(), reason);
         prepare::intrinsic_address(intrinsic, declared, &self.compiler.plan).map_err(refuse)?;
-        if ir::needs_thunk(declared, &self.compiler.plan) {
-            let (name, func) = ir::thunk(declared, self.compiler.given());
+        if let Some(origin) = intrinsic.origin()
+            && ir::needs_thunk(declared, &self.compiler.plan)
+        {
+            let (name, func) = ir::thunk(declared, origin, self.compiler.given());
             let mut ctx = Context::for_function(func);
             ctx.compile(
                 &*self.compiler.plan.isas.plain,

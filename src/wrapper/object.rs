@@ -91,17 +91,18 @@ impl SjljModule<ObjectModule> {
         {
             return Err(Error::symbol(name, "it is declared, but was never defined").into());
         }
-        let unused_intrinsics: Vec<_> = [Intrinsic::Throw, Intrinsic::CaughtTag]
-            .into_iter()
-            .filter_map(|intrinsic| match self.get_name(intrinsic.name())? {
-                id @ FuncOrDataId::Func(function)
-                    if !self.referenced.contains(&id) && !self.defined.contains(function) =>
-                {
-                    Some(function)
-                }
-                _ => None,
-            })
-            .collect();
+        let unused_intrinsics: Vec<_> =
+            [Intrinsic::Throw, Intrinsic::Rethrow, Intrinsic::CaughtTag]
+                .into_iter()
+                .filter_map(|intrinsic| match self.get_name(intrinsic.name())? {
+                    id @ FuncOrDataId::Func(function)
+                        if !self.referenced.contains(&id) && !self.defined.contains(function) =>
+                    {
+                        Some(function)
+                    }
+                    _ => None,
+                })
+                .collect();
 
         #[cfg_attr(
             not(feature = "jit"),
@@ -212,9 +213,12 @@ impl SjljModule<ObjectModule> {
     }
 
     fn uses_exceptions(&self) -> bool {
-        let throw = self.get_name(symbol::THROW);
+        let is_referenced =
+            |name| (self.get_name(name)).is_some_and(|id| self.referenced.contains(&id));
         self.stats.calls_replaced + self.stats.throws > 0
-            || throw.is_some_and(|id| self.referenced.contains(&id))
+            || [symbol::THROW, symbol::RETHROW]
+                .into_iter()
+                .any(is_referenced)
     }
 
     /// Refers to symbols that only the right runtime has. An abort-model object needs nothing else
