@@ -6,22 +6,26 @@ use cranelift_codegen::ir::{
 use cranelift_codegen::{FxHashMap, FxHashSet};
 use cranelift_sjlj_runtime::abi::symbol;
 
+use crate::origin::Origin;
 use crate::tag::TagKind;
 
-/// An import that the lowering knows. It replaces the first two, so declare those in any calling
-/// convention.
+/// An import that the lowering knows. It replaces all but `SwapChain`, so declare those in any
+/// calling convention.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Intrinsic {
     /// `sjlj_throw(i32, i64, i64)` throws a tag and two words, and never returns. Under a
     /// `try_call` the same function's handlers apply. Its address may be taken.
     Throw,
-    /// `sjlj_caught_tag() -> i32` is the tag that this activation caught last, or 0. A rethrow is a
-    /// throw of that tag and the two words.
+    /// `sjlj_caught_tag() -> i32` is the tag that this activation caught last, or 0. A handler
+    /// rethrows that tag and its two words.
     CaughtTag,
     /// `sjlj_swap_chain(i64)` exchanges the current chain with a parked one. It is the runtime's C
     /// function, and its caller protects each call on the chain that is current at that call.
     SwapChain,
+    /// `sjlj_rethrow(i32, i64, i64)` is [`Throw`](Self::Throw) for an exception that was caught and
+    /// goes on its way. The only difference is that first-throw hooks do not run.
+    Rethrow,
 }
 
 impl Intrinsic {
@@ -29,14 +33,24 @@ impl Intrinsic {
     pub const fn name(self) -> &'static str {
         match self {
             Self::Throw => symbol::THROW,
+            Self::Rethrow => symbol::RETHROW,
             Self::CaughtTag => crate::names::CAUGHT_TAG,
             Self::SwapChain => symbol::SWAP_CHAIN,
         }
     }
 
+    /// What hooks are told, if it throws.
+    pub(crate) fn origin(self) -> Option<Origin> {
+        match self {
+            Self::Throw => Some(Origin::Throw),
+            Self::Rethrow => Some(Origin::Rethrow),
+            _ => None,
+        }
+    }
+
     /// The one of this name, if the lowering replaces it.
     pub(crate) fn named(name: &str) -> Option<Self> {
-        [Self::Throw, Self::CaughtTag]
+        [Self::Throw, Self::Rethrow, Self::CaughtTag]
             .into_iter()
             .find(|intrinsic| intrinsic.name() == name)
     }

@@ -1,6 +1,6 @@
 //! Tags with names, and tags with special meanings.
 
-use cranelift_codegen::ir::ExceptionTag;
+use cranelift_codegen::ir::{ExceptionTag, Function, StackSlotData, StackSlotKey, StackSlotKind};
 
 /// What a tag means when it stands in an exception table. Throwing it means nothing special.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -14,26 +14,45 @@ pub enum TagKind {
     Filter(Vec<ExceptionTag>),
     /// An ordinary tag, which a personality routine of your own sees as this symbol's address.
     TypeInfo(String),
+    /// Takes every exception of the language, and leaves Rust panics and foreign exceptions, whose
+    /// tag is `u32::MAX`, to the items after it. No matcher is asked.
+    Native,
 }
 
-/// The tag of a `finally` from the builder helpers, which have no module to describe it to. It is a
-/// cleanup only in a function that they have marked, so that elsewhere every tag is ordinary.
-pub(crate) mod finally {
-    use cranelift_codegen::ir::{
-        ExceptionTag, Function, StackSlotData, StackSlotKey, StackSlotKind,
-    };
+/// The builder helpers have no module to describe their tags to. So each has its meaning only in a
+/// function that they have marked for it, and elsewhere every tag is ordinary.
+///
+/// A mark is an empty stack slot, which costs nothing and survives inlining.
+struct Mark([u8; 8]);
 
-    /// The mark is an empty stack slot, which costs nothing and survives inlining.
-    fn the_mark() -> StackSlotData {
-        let key = StackSlotKey::new(u64::from_be_bytes(*b"sjlj_fin"));
+impl Mark {
+    fn slot(&self) -> StackSlotData {
+        let key = StackSlotKey::new(u64::from_be_bytes(self.0));
         StackSlotData::new_with_key(StackSlotKind::ExplicitSlot, 0, 0, key)
     }
 
     /// It reads every stack slot, so ask once for each function.
+    fn is_on(&self, func: &Function) -> bool {
+        let mark = self.slot();
+        func.sized_stack_slots.values().any(|slot| *slot == mark)
+    }
+
+    #[cfg(feature = "frontend")]
+    fn put_on(&self, func: &mut Function) {
+        if !self.is_on(func) {
+            func.create_sized_stack_slot(self.slot());
+        }
+    }
+}
+
+/// The tag of a `finally`, which is a [`TagKind::Cleanup`] where it is marked.
+pub(crate) mod finally {
+    use super::{ExceptionTag, Function, Mark};
+
+    const MARK: Mark = Mark(*b"sjlj_fin");
+
     pub(crate) fn is_marked(func: &Function) -> bool {
-        func.sized_stack_slots
-            .values()
-            .any(|slot| *slot == the_mark())
+        MARK.is_on(func)
     }
 
     pub(crate) fn tag() -> ExceptionTag {
@@ -42,13 +61,28 @@ pub(crate) mod finally {
 
     #[cfg(feature = "frontend")]
     pub(crate) fn mark(func: &mut Function) {
-        if !is_marked(func) {
-            func.create_sized_stack_slot(the_mark());
-        }
+        MARK.put_on(func);
+    }
+}
+
+/// The tag that is a [`TagKind::Native`] where it is marked.
+pub(crate) mod native {
+    use super::{ExceptionTag, Function, Mark};
+
+    const MARK: Mark = Mark(*b"sjlj_nat");
+
+    pub(crate) fn is_marked(func: &Function) -> bool {
+        MARK.is_on(func)
     }
 
-    pub(crate) fn is_tag_of(func: &Function, candidate: ExceptionTag) -> bool {
-        candidate == tag() && is_marked(func)
+    pub(crate) fn tag() -> ExceptionTag {
+        ExceptionTag::from_u32(0xc1ea_0001)
+    }
+
+    #[cfg(feature = "frontend")]
+    #[cfg_attr(not(test), expect(dead_code, reason = "no builder clause uses it"))]
+    pub(crate) fn mark(func: &mut Function) {
+        MARK.put_on(func);
     }
 }
 

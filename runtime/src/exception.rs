@@ -2,7 +2,7 @@
 
 use core::fmt;
 
-use crate::abi::ExceptionWords;
+use crate::abi::{ExceptionWords, RESERVED_TAG};
 
 /// An exception: a tag and two words. Zero is an ordinary value for all three.
 ///
@@ -26,7 +26,38 @@ impl Exception {
     pub const fn new(tag: u32, payload: [usize; 2]) -> Self {
         Self { tag, payload }
     }
+
+    /// Whose exception this is. Ask before reading the payload as an object of your language.
+    ///
+    /// ```
+    /// use cranelift_sjlj_runtime::{Exception, ExceptionKind};
+    ///
+    /// assert_eq!(Exception::new(7, [0, 0]).kind(), ExceptionKind::Native);
+    /// ```
+    ///
+    /// It reads only the three words, so a copy has the same kind after the exception has ended.
+    pub const fn kind(&self) -> ExceptionKind {
+        match (self.tag, self.payload[1] as u64) {
+            (RESERVED_TAG, PANIC_MARK) => ExceptionKind::Panic,
+            (RESERVED_TAG, _) => ExceptionKind::Foreign,
+            _ => ExceptionKind::Native,
+        }
+    }
 }
+
+/// Whose exception an [`Exception`] is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ExceptionKind {
+    /// The language's own: it has any tag but `u32::MAX`.
+    Native,
+    /// A Rust panic on its way across generated code.
+    Panic,
+    /// Another language's exception, or anything else that has the tag `u32::MAX`.
+    Foreign,
+}
+
+const PANIC_MARK: u64 = u64::from_be_bytes(*b"SJLJPANC");
 
 /// Something that is not an [`Exception`] but has to cross generated code as one. It travels
 /// under the tag `u32::MAX`, which no exception table can name, with its kind as the second word.
@@ -35,7 +66,7 @@ impl Exception {
 #[repr(u64)]
 pub(crate) enum Passenger {
     /// A Rust panic; the first word is its ticket.
-    Panic = u64::from_be_bytes(*b"SJLJPANC"),
+    Panic = PANIC_MARK,
     /// Another language's exception; the first word points to its `_Unwind_Exception`.
     Foreign = u64::from_be_bytes(*b"SJLJFRGN"),
 }
@@ -43,7 +74,7 @@ pub(crate) enum Passenger {
 #[cfg(all(can_jump, feature = "std"))]
 impl Passenger {
     pub(crate) fn wrap(self, word: usize) -> Exception {
-        Exception::new(u32::MAX, [word, self as usize])
+        Exception::new(RESERVED_TAG, [word, self as usize])
     }
 
     pub(crate) fn unwrap(self, exception: &Exception) -> Option<usize> {

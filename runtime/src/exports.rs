@@ -5,7 +5,8 @@ use core::ffi::{c_int, c_void};
 
 use crate::abi::symbol;
 use crate::catching::catch_exceptions;
-use crate::raise::{Origin, raise};
+use crate::notify::Origin;
+use crate::raise::raise;
 use crate::storage::{GLOBAL_CHAIN, HOOKS};
 use crate::thread::thread_chain;
 use crate::{Chain, Exception};
@@ -42,10 +43,8 @@ unsafe fn default_chain<'thread>() -> &'thread Chain {
 
 type Body = unsafe extern "C" fn(*mut c_void);
 
-// Never inlined, so that a breakpoint here sees every throw.
-#[unsafe(no_mangle)]
-#[inline(never)]
-pub(crate) unsafe extern "C" fn sjlj_throw(tag: u32, first: usize, second: usize) -> ! {
+#[inline(always)]
+unsafe fn raise_on_default_chain(exception: Exception, origin: Origin) -> ! {
     // SAFETY: the module's contract.
     unsafe {
         let mut chain = thread_chain();
@@ -54,14 +53,41 @@ pub(crate) unsafe extern "C" fn sjlj_throw(tag: u32, first: usize, second: usize
             core::hint::cold_path();
             chain = default_chain();
         }
-        raise(chain, Exception::new(tag, [first, second]), Origin::Thrown)
+        raise(chain, exception, origin)
     }
+}
+
+// Never inlined, so that a breakpoint here sees every throw.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub(crate) unsafe extern "C" fn sjlj_throw(tag: u32, first: usize, second: usize) -> ! {
+    // SAFETY: the module's contract.
+    unsafe { raise_on_default_chain(Exception::new(tag, [first, second]), Origin::Thrown) }
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub(crate) unsafe extern "C" fn sjlj_rethrow(tag: u32, first: usize, second: usize) -> ! {
+    // SAFETY: the module's contract.
+    unsafe { raise_on_default_chain(Exception::new(tag, [first, second]), Origin::Rethrown) }
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn sjlj_throw_on(chain: &Chain, tag: u32, first: usize, second: usize) -> ! {
     // SAFETY: the module's contract.
     unsafe { raise(chain, Exception::new(tag, [first, second]), Origin::Thrown) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn sjlj_rethrow_on(chain: &Chain, tag: u32, first: usize, second: usize) -> ! {
+    // SAFETY: the module's contract.
+    unsafe {
+        raise(
+            chain,
+            Exception::new(tag, [first, second]),
+            Origin::Rethrown,
+        )
+    }
 }
 
 #[unsafe(no_mangle)]
@@ -89,17 +115,25 @@ unsafe extern "C" fn sjlj_v1_pass_on_thread(tag: u32, first: usize, second: usiz
 }
 
 /// Lets the hooks see a throw that the compiler made a branch, by throwing and catching it here.
-#[unsafe(no_mangle)]
-unsafe extern "C" fn sjlj_v1_run_hooks(chain: &Chain, exception: *mut Exception) {
+unsafe fn run_hooks(chain: &Chain, exception: *mut Exception, origin: Origin) {
     // SAFETY: the module's contract; the closure owns nothing.
     unsafe {
-        let Exception {
-            tag,
-            payload: [first, second],
-        } = *exception;
-        let thrown = catch_exceptions(|| chain, || sjlj_throw_on(chain, tag, first, second));
-        report(thrown, exception);
+        let thrown = *exception;
+        let caught = catch_exceptions(|| chain, || raise(chain, thrown, origin));
+        report(caught, exception);
     }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn sjlj_v1_run_hooks(chain: &Chain, exception: *mut Exception) {
+    // SAFETY: the module's contract.
+    unsafe { run_hooks(chain, exception, Origin::Thrown) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn sjlj_v1_run_rethrow_hooks(chain: &Chain, exception: *mut Exception) {
+    // SAFETY: the module's contract.
+    unsafe { run_hooks(chain, exception, Origin::Rethrown) }
 }
 
 #[unsafe(no_mangle)]
@@ -151,11 +185,16 @@ extern "C" fn sjlj_v1_thread_chain() -> *const Chain {
 mod on_global_chain {
     use core::ffi::{c_int, c_void};
 
-    use super::{Body, Chain, Exception, sjlj_throw_on, sjlj_try_on};
+    use super::{Body, Chain, Exception, sjlj_rethrow_on, sjlj_throw_on, sjlj_try_on};
 
     pub(super) unsafe extern "C" fn throw(tag: u32, first: usize, second: usize) -> ! {
         // SAFETY: the outer module's contract.
         unsafe { sjlj_throw_on(Chain::global(), tag, first, second) }
+    }
+
+    pub(super) unsafe extern "C" fn rethrow(tag: u32, first: usize, second: usize) -> ! {
+        // SAFETY: the outer module's contract.
+        unsafe { sjlj_rethrow_on(Chain::global(), tag, first, second) }
     }
 
     pub(super) unsafe extern "C" fn attempt(
@@ -176,18 +215,23 @@ mod on_global_chain {
 pub(crate) fn symbol(name: &str, chain_is_global: bool) -> Option<*const u8> {
     Some(match name {
         symbol::THROW if chain_is_global => on_global_chain::throw as _,
+        symbol::RETHROW if chain_is_global => on_global_chain::rethrow as _,
         symbol::TRY if chain_is_global => on_global_chain::attempt as _,
         symbol::SWAP_CHAIN if chain_is_global => on_global_chain::swap as _,
         symbol::THROW => sjlj_throw as _,
         symbol::THROW_ON => sjlj_throw_on as _,
+        symbol::RETHROW => sjlj_rethrow as _,
+        symbol::RETHROW_ON => sjlj_rethrow_on as _,
         symbol::PASS_ON => sjlj_v1_pass_on as _,
         symbol::PASS_ON_THREAD => sjlj_v1_pass_on_thread as _,
         symbol::RUN_HOOKS => sjlj_v1_run_hooks as _,
+        symbol::RUN_RETHROW_HOOKS => sjlj_v1_run_rethrow_hooks as _,
         symbol::TRY => sjlj_try as _,
         symbol::TRY_ON => sjlj_try_on as _,
         symbol::THREAD_CHAIN => sjlj_v1_thread_chain as _,
         symbol::SWAP_CHAIN => crate::swap_chain as _,
         symbol::SET_THROW_HOOK => crate::set_throw_hook as _,
+        symbol::SET_FIRST_THROW_HOOK => crate::set_first_throw_hook as _,
         symbol::SET_JUMP_HOOK => crate::set_jump_hook as _,
         symbol::SET_UNCAUGHT_HOOK => crate::set_uncaught_hook as _,
         symbol::GLOBAL_HEAD => (&raw const GLOBAL_CHAIN).cast(),

@@ -1,9 +1,9 @@
-//! The table of hooks, and calling what is in it.
+//! The types of the hooks, and of the variables that hold the process-wide ones.
 
-use core::mem::transmute;
 use core::sync::atomic::{AtomicUsize, Ordering};
 
 use crate::Exception;
+use crate::lock::Lock;
 
 /// A hook that sees an exception while the thrower's frames are still on the stack.
 ///
@@ -17,15 +17,37 @@ pub type ThrowHook = unsafe extern "C" fn(exception: &Exception);
 /// are passed on the stack lie in the caller's frame, and so do the slots of an inlined function.
 pub type JumpHook = unsafe extern "C" fn(exception: &Exception, frame: *const u8);
 
+/// The hooks of one virtual machine, for `with_hooks`. Each method does nothing by default, and
+/// runs when the process-wide hook of its name does.
+///
+/// A method may throw and catch, which runs the hooks again, so it should hold no `RefCell` or lock
+/// meanwhile. A panic that leaves a method aborts the process.
+#[expect(unused_variables, reason = "the names are documentation")]
+pub trait Hooks {
+    /// An exception is thrown for the first time. See
+    /// [`set_first_throw_hook`](crate::set_first_throw_hook).
+    fn first_throw(&self, exception: &Exception) {}
+
+    /// An exception is thrown or rethrown. See [`set_throw_hook`](crate::set_throw_hook).
+    fn throw(&self, exception: &Exception) {}
+
+    /// The stack below `frame` is about to vanish. See [`JumpHook`](crate::JumpHook).
+    fn jump(&self, exception: &Exception, frame: *const u8) {}
+
+    /// There is no handler. If this returns, the process-wide uncaught hook runs, and then the
+    /// runtime aborts.
+    fn uncaught(&self, exception: &Exception) {}
+}
+
 /// Laid out as [`HookWords`](crate::abi::HookWords).
 #[repr(C)]
-pub(crate) struct Hooks {
+pub(crate) struct HookTable {
     pub(crate) throw: AtomicUsize,
     pub(crate) jump: AtomicUsize,
     pub(crate) uncaught: AtomicUsize,
 }
 
-impl Hooks {
+impl HookTable {
     /// Whether a throw that finds a handler has no hook to run.
     #[cfg(can_jump)]
     #[inline(always)]
@@ -33,40 +55,18 @@ impl Hooks {
         self.throw.load(Ordering::Relaxed) | self.jump.load(Ordering::Relaxed) == 0
     }
 
-    pub(crate) fn on_throw(&self, exception: &Exception) {
-        run(&self.throw, exception);
-    }
-
-    #[cfg(can_jump)]
-    pub(crate) fn on_uncaught(&self, exception: &Exception) {
-        run(&self.uncaught, exception);
-    }
-
-    /// # Safety
-    ///
-    /// `landing` is the jump buffer of a live context.
-    #[cfg(can_jump)]
-    pub(crate) unsafe fn before_jump(
-        &self,
-        exception: &Exception,
-        landing: *const crate::abi::JumpBuffer,
-    ) {
-        let word = self.jump.load(Ordering::Acquire);
-        // SAFETY: the caller's contract, and the word is 0 or a hook that its setter's caller
-        // vouched for.
-        unsafe {
-            if let Some(hook) = transmute::<usize, Option<JumpHook>>(word) {
-                hook(exception, (*landing).stack_pointer as *const u8);
-            }
-        }
+    /// False if there is no throw hook, no first-throw hook and no call of `with_hooks`.
+    #[inline(always)]
+    pub(crate) fn watch_throws(&self) -> bool {
+        self.throw.load(Ordering::Relaxed) != 0
     }
 }
 
-fn run(slot: &AtomicUsize, exception: &Exception) {
-    // SAFETY: the word is 0 or a hook that its setter's caller vouched for.
-    unsafe {
-        if let Some(hook) = transmute::<usize, Option<ThrowHook>>(slot.load(Ordering::Acquire)) {
-            hook(exception);
-        }
-    }
+/// Laid out as [`MoreHookWords`](crate::abi::MoreHookWords), which has the rules.
+#[repr(C)]
+pub(crate) struct MoreHooks {
+    pub(crate) first_throw: AtomicUsize,
+    pub(crate) scopes: AtomicUsize,
+    pub(crate) stand_in: AtomicUsize,
+    pub(crate) lock: Lock<()>,
 }

@@ -1,20 +1,20 @@
 //! Setting the hooks: functions that a program can have called during a throw.
 
 use core::mem::transmute;
-use core::sync::atomic::{AtomicUsize, Ordering};
+use core::sync::atomic::Ordering;
 
 use crate::hook_table::{JumpHook, ThrowHook};
 use crate::lock::Lock;
 use crate::storage::HOOKS;
+use crate::throw_word::{replace_first_throw_hook, replace_throw_hook};
 
-fn replace(slot: &AtomicUsize, hook: Option<ThrowHook>) -> Option<ThrowHook> {
-    let old = slot.swap(hook.map_or(0, |hook| hook as usize), Ordering::AcqRel);
-    // SAFETY: the slot only ever holds what the line above puts in.
+fn replace(hook: Option<ThrowHook>, swap: fn(usize) -> usize) -> Option<ThrowHook> {
+    let old = swap(hook.map_or(0, |hook| hook as usize));
+    // SAFETY: `swap` only ever returns 0 or what the line above has put in.
     unsafe { transmute::<usize, Option<ThrowHook>>(old) }
 }
 
 /// Sets the hook that runs at every throw and rethrow, on any thread, and returns the old one.
-/// This is where a language captures its backtrace.
 ///
 /// ```
 /// use cranelift_sjlj_runtime::{Exception, catch, set_throw_hook, throw};
@@ -38,7 +38,39 @@ fn replace(slot: &AtomicUsize, hook: Option<ThrowHook>) -> Option<ThrowHook> {
 /// The hook must be sound to call with any exception that the process throws.
 #[unsafe(export_name = "sjlj_set_throw_hook")]
 pub unsafe extern "C" fn set_throw_hook(hook: Option<ThrowHook>) -> Option<ThrowHook> {
-    replace(&HOOKS.throw, hook)
+    replace(hook, replace_throw_hook)
+}
+
+/// Sets the hook that runs at every throw but no rethrow, on any thread, and returns the old one.
+/// This is where a language captures its backtrace.
+///
+/// It runs before the throw hook. It also runs when a panic leaves a helper, and when another
+/// language raises an exception through the personality model's unwinder.
+///
+/// ```
+/// use cranelift_sjlj_runtime::{Exception, catch, rethrow, set_first_throw_hook, throw};
+/// use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+///
+/// static THROWS: AtomicU32 = AtomicU32::new(0);
+/// extern "C" fn count(_: &Exception) {
+///     THROWS.fetch_add(1, Relaxed);
+/// }
+///
+/// // SAFETY: `count` accepts any exception, and the closures own nothing.
+/// unsafe {
+///     set_first_throw_hook(Some(count));
+///     let caught = catch::<()>(|| throw(Exception::new(5, [0, 0]))).unwrap_err();
+///     catch::<()>(|| rethrow(caught)).unwrap_err();
+/// }
+/// assert_eq!(THROWS.load(Relaxed), 1);
+/// ```
+///
+/// # Safety
+///
+/// As for [`set_throw_hook`].
+#[unsafe(export_name = "sjlj_set_first_throw_hook")]
+pub unsafe extern "C" fn set_first_throw_hook(hook: Option<ThrowHook>) -> Option<ThrowHook> {
+    replace(hook, replace_first_throw_hook)
 }
 
 /// Sets the hook that runs when no handler exists, and returns the old one. If it returns, the
@@ -63,7 +95,7 @@ pub unsafe extern "C" fn set_throw_hook(hook: Option<ThrowHook>) -> Option<Throw
 /// As for [`set_throw_hook`].
 #[unsafe(export_name = "sjlj_set_uncaught_hook")]
 pub unsafe extern "C" fn set_uncaught_hook(hook: Option<ThrowHook>) -> Option<ThrowHook> {
-    replace(&HOOKS.uncaught, hook)
+    replace(hook, |word| HOOKS.uncaught.swap(word, Ordering::AcqRel))
 }
 
 /// Sets the hook that runs before every jump, and returns the old one. This is where a language

@@ -3,7 +3,7 @@
 use crate::abi::{DirectContext, message};
 use crate::fatal::fatal;
 use crate::storage::HOOKS;
-use crate::{Chain, Exception, arch};
+use crate::{Chain, Exception, arch, notify};
 
 /// Runs the jump hook, then lands in the direct-model context at `link`.
 ///
@@ -13,10 +13,10 @@ use crate::{Chain, Exception, arch};
 pub(crate) unsafe fn jump_to_direct(chain: &Chain, link: u64, exception: Exception) -> ! {
     // SAFETY: the caller's contract.
     unsafe {
-        HOOKS.before_jump(
-            &exception,
-            &raw const (*(link as *const DirectContext)).jump,
-        );
+        if !HOOKS.are_idle() {
+            let context = link as *const DirectContext;
+            notify::before_jump(&exception, &raw const (*context).jump);
+        }
         land(chain, link, exception)
     }
 }
@@ -36,7 +36,7 @@ pub(crate) unsafe fn land(chain: &Chain, link: u64, exception: Exception) -> ! {
 pub(crate) fn uncaught(exception: &Exception) -> ! {
     let mut prefix = message::ABORT_MODEL;
     if !crate::hooks::jumps_are_forbidden() {
-        HOOKS.on_uncaught(exception);
+        notify::on_uncaught(exception);
         prefix = message::UNCAUGHT;
     }
     fatal(format_args!("{prefix}{}", exception.tag))

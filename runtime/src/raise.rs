@@ -2,17 +2,9 @@
 
 use crate::abi::LLVM_LINK;
 use crate::landing::{jump_to_direct, land};
+use crate::notify::{self, Origin};
 use crate::storage::HOOKS;
 use crate::{Chain, Exception};
-
-/// Whether the throw hook has yet to see an exception.
-#[derive(Clone, Copy, PartialEq, Eq)]
-#[repr(u8)]
-pub(crate) enum Origin {
-    Thrown,
-    /// It landed in a frame that had no handler for it.
-    PassedOn,
-}
 
 /// Throws on `chain`.
 ///
@@ -43,9 +35,7 @@ unsafe extern "C" fn raise_slowly(
     origin: Origin,
 ) -> ! {
     let exception = Exception::new(tag, [first, second]);
-    if origin == Origin::Thrown {
-        HOOKS.on_throw(&exception);
-    }
+    notify::on_throw(&exception, origin);
     let head = chain.head.get();
     if head != 0 && head & LLVM_LINK == 0 {
         // SAFETY: as in `raise`.

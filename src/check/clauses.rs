@@ -1,11 +1,13 @@
 //! What an exception table of the original asks for.
 
 use cranelift_codegen::FxHashSet;
-use cranelift_codegen::ir::{BlockCall, ExceptionTable, ExceptionTableItem, ExceptionTag, Value};
+use cranelift_codegen::ir::{
+    BlockCall, ExceptionTable, ExceptionTableItem, ExceptionTag, Function, Value,
+};
 
 use super::input::Input;
 use super::meaning::Meaning;
-use crate::tag::TagKind;
+use crate::tag::{TagKind, finally, native};
 
 /// A `context` item, with its position in the table. `None` gives the matcher 0.
 pub(super) type Context = Option<(usize, Value)>;
@@ -14,6 +16,8 @@ pub(super) type Context = Option<(usize, Value)>;
 pub(super) enum Takes<'a> {
     Tag(ExceptionTag, Context),
     AllBut(&'a [ExceptionTag], Context),
+    /// All that do not have the reserved tag.
+    Native,
     All,
     /// All, but a two-phase search goes on to the later clauses.
     Cleanup,
@@ -26,12 +30,27 @@ pub(super) struct Clause<'a> {
     pub(super) edge: BlockCall,
 }
 
+/// The builder helpers' tags that have a meaning in this function without being described.
+#[derive(Clone, Copy)]
+pub(super) struct Marked {
+    finally: Option<ExceptionTag>,
+    native: Option<ExceptionTag>,
+}
+
+impl Marked {
+    pub(super) fn of(func: &Function) -> Self {
+        Self {
+            finally: finally::is_marked(func).then(finally::tag),
+            native: native::is_marked(func).then(native::tag),
+        }
+    }
+}
+
 /// The clauses that count, in order: none that repeats a test, and none after the search has ended.
-/// `finally` is the tag that is a cleanup in this function without being described as one.
 pub(super) fn read<'a>(
     input: &Input<'a>,
     table: ExceptionTable,
-    finally: Option<ExceptionTag>,
+    marked: Marked,
 ) -> Vec<Clause<'a>> {
     let mut clauses: Vec<Clause<'a>> = Vec::new();
     let mut seen = FxHashSet::default();
@@ -48,8 +67,10 @@ pub(super) fn read<'a>(
             }
             ExceptionTableItem::Default(edge) => (Takes::All, edge),
             ExceptionTableItem::Tag(tag, edge) => match input.tags.get(&tag) {
-                _ if Some(tag) == finally => (Takes::Cleanup, edge),
+                _ if Some(tag) == marked.finally => (Takes::Cleanup, edge),
                 Some(TagKind::Cleanup) => (Takes::Cleanup, edge),
+                _ if Some(tag) == marked.native => (Takes::Native, edge),
+                Some(TagKind::Native) => (Takes::Native, edge),
                 Some(TagKind::Filter(allowed)) => (Takes::AllBut(allowed, context), edge),
                 Some(TagKind::TypeInfo(_)) | None => (Takes::Tag(tag, context), edge),
             },
@@ -65,7 +86,7 @@ pub(super) fn read<'a>(
         match takes {
             Takes::Cleanup if input.is_two_phase() => cleanup = cleanup.or(Some(edge)),
             Takes::Cleanup | Takes::All => break,
-            Takes::Tag(..) | Takes::AllBut(..) => {}
+            Takes::Tag(..) | Takes::AllBut(..) | Takes::Native => {}
         }
     }
     clauses

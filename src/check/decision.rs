@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use cranelift_codegen::FxHashSet;
 use cranelift_codegen::ir::{BlockCall, ExceptionTag};
+use cranelift_sjlj_runtime::abi::RESERVED_TAG;
 
 use super::clauses::{Clause, Context, Takes};
 
@@ -33,14 +34,21 @@ impl Keys {
 pub(super) enum Progress {
     /// Its key is one of these.
     Among(Keys),
-    /// The matcher has to be asked the question with this index next.
+    /// The question with this index has to be asked next.
     Ask(usize),
     Decided(Outcome),
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Subject {
+    /// The matcher answers this one.
+    Matches(ExceptionTag, Context),
+    /// A comparison with the reserved tag answers this one.
+    IsNative,
+}
+
 pub(super) struct Question {
-    pub(super) tag: ExceptionTag,
-    pub(super) context: Context,
+    pub(super) subject: Subject,
     pub(super) yes: Progress,
     pub(super) no: Progress,
 }
@@ -61,16 +69,16 @@ impl Decision {
         let mut others = None;
         for clause in clauses {
             let outcome = Some(Outcome::Handler(clause.edge));
-            let allowed = match clause.takes {
+            let allowed: FxHashSet<u32> = match clause.takes {
                 Takes::Tag(tag, _) => {
                     let known = named.entry(tag.as_u32()).or_insert(others);
                     *known = known.or(outcome);
                     continue;
                 }
-                Takes::AllBut(allowed, _) => allowed,
-                Takes::All | Takes::Cleanup => &[],
+                Takes::AllBut(allowed, _) => allowed.iter().map(|tag| tag.as_u32()).collect(),
+                Takes::Native => FxHashSet::from_iter([RESERVED_TAG]),
+                Takes::All | Takes::Cleanup => FxHashSet::default(),
             };
-            let allowed: FxHashSet<u32> = allowed.iter().map(|tag| tag.as_u32()).collect();
             if others.is_none() {
                 others = outcome;
                 let_through.extend(&allowed);
@@ -117,28 +125,35 @@ impl Decision {
         }
     }
 
-    /// For the direct model with a matcher.
-    pub(super) fn by_matcher(clauses: &[Clause<'_>]) -> Self {
+    /// For the direct model with a matcher. If that `is_spared`, the first question is whether the
+    /// exception is native, unless nothing depends on it.
+    pub(super) fn by_matcher(clauses: &[Clause<'_>], is_spared: bool) -> Self {
         let mut questions = Vec::new();
-        let mut ask = |tag, context, yes, no| {
-            questions.push(Question {
-                tag,
-                context,
-                yes,
-                no,
-            });
+        let mut ask = |subject, yes, no| {
+            questions.push(Question { subject, yes, no });
             Progress::Ask(questions.len() - 1)
         };
         let mut rest = Progress::Decided(Outcome::PassOn);
+        // Where an exception goes that is not native, and matches no tag.
+        let mut unasked = rest;
         for clause in clauses.iter().rev() {
             let taken = Progress::Decided(Outcome::Handler(clause.edge));
-            rest = match clause.takes {
-                Takes::Tag(tag, context) => ask(tag, context, taken, rest),
-                Takes::AllBut(allowed, context) => {
-                    (allowed.iter().rev()).fold(taken, |no, &tag| ask(tag, context, rest, no))
+            (rest, unasked) = match clause.takes {
+                Takes::Tag(tag, context) => {
+                    (ask(Subject::Matches(tag, context), taken, rest), unasked)
                 }
-                Takes::All | Takes::Cleanup => taken,
+                Takes::AllBut(allowed, context) => {
+                    let allow = |no, &tag| ask(Subject::Matches(tag, context), rest, no);
+                    (allowed.iter().rev().fold(taken, allow), taken)
+                }
+                Takes::Native if is_spared => (taken, unasked),
+                Takes::Native => (ask(Subject::IsNative, taken, rest), unasked),
+                Takes::All | Takes::Cleanup => (taken, taken),
             };
+        }
+        let is_open = |first: &Clause<'_>| !matches!(first.takes, Takes::All | Takes::Cleanup);
+        if is_spared && clauses.first().is_some_and(is_open) {
+            rest = ask(Subject::IsNative, rest, unasked);
         }
         Self {
             start: rest,

@@ -6,12 +6,13 @@
 
 use cranelift_codegen::FxHashMap;
 use cranelift_codegen::entity::SecondaryMap;
-use cranelift_codegen::ir::{Block, BlockCall, ExceptionTag, Inst, InstructionData, Type, types};
-use cranelift_sjlj_runtime::abi::symbol;
+use cranelift_codegen::ir::condcodes::IntCC;
+use cranelift_codegen::ir::{Block, BlockCall, Inst, InstructionData, Type, types};
+use cranelift_sjlj_runtime::abi::{RESERVED_TAG, symbol};
 
-use super::clauses::{self, context_word};
+use super::clauses::{self, Marked, context_word};
 use super::copies::added_return;
-use super::decision::{Decision, Outcome, Progress, split};
+use super::decision::{Decision, Outcome, Progress, Subject, split};
 use super::lockstep::{Goal, Lockstep};
 use super::machine::{Machine, Step};
 use super::meaning::Meaning;
@@ -39,7 +40,7 @@ type Likeness = (Block, Progress, State, Definition);
 
 pub(super) struct Landings<'a> {
     tables: Option<Tables<'a>>,
-    finally: Option<ExceptionTag>,
+    marked: Marked,
     legs: Vec<Leg>,
     /// The first node of the legs that others may join, and what they knew of the landing.
     joinable: FxHashMap<Likeness, (Node, Option<Landed>)>,
@@ -49,10 +50,10 @@ pub(super) struct Landings<'a> {
 }
 
 impl<'a> Landings<'a> {
-    pub(super) fn new(tables: Option<Tables<'a>>, finally: Option<ExceptionTag>) -> Self {
+    pub(super) fn new(tables: Option<Tables<'a>>, marked: Marked) -> Self {
         Self {
             tables,
-            finally,
+            marked,
             legs: Vec::new(),
             joinable: FxHashMap::default(),
             route: Vec::new(),
@@ -62,7 +63,7 @@ impl<'a> Landings<'a> {
 
     pub(super) fn walk(&mut self, lockstep: &mut Lockstep<'a>, throw: &Throw) -> Result<(), Fault> {
         let input = lockstep.machine.input;
-        let read = |table| clauses::read(input, table, self.finally);
+        let read = |table| clauses::read(input, table, self.marked);
         let clauses = throw.table.map(read).unwrap_or_default();
         let mut path = lockstep.start_path(throw.call, throw.node, throw.state);
         let (tables, machine) = (self.tables.as_ref(), &mut lockstep.machine);
@@ -240,9 +241,11 @@ impl Walk<'_, '_> {
         let Progress::Ask(index) = progress else {
             return self.fault("the matcher is asked a question that the table does not have");
         };
-        let question = &self.decision.questions[index];
-        let context = context_word(self.lockstep.machine.input, question.context);
-        let tag = Meaning::Number(question.tag.as_u32().into());
+        let Subject::Matches(tag, context) = self.decision.questions[index].subject else {
+            return self.fault("the matcher is asked before the exception is known to be native");
+        };
+        let context = context_word(self.lockstep.machine.input, context);
+        let tag = Meaning::Number(tag.as_u32().into());
         self.claim_arguments(path, &[(types::I64, context), (types::I32, tag)])?;
         self.lockstep.machine.give(path, Term::Answer(index));
         self.lockstep.machine.pass(path)
@@ -287,6 +290,18 @@ impl Walk<'_, '_> {
             {
                 add(blocks[0], self.decision.questions[index].yes);
                 add(blocks[1], self.decision.questions[index].no);
+            }
+            (
+                InstructionData::Brif { blocks, .. },
+                Term::Test {
+                    plus: 0,
+                    cond: IntCC::Equal,
+                    bound: RESERVED_TAG,
+                },
+                Progress::Ask(asked),
+            ) if self.decision.questions[asked].subject == Subject::IsNative => {
+                add(blocks[0], self.decision.questions[asked].no);
+                add(blocks[1], self.decision.questions[asked].yes);
             }
             (InstructionData::Brif { blocks, .. }, Term::Key(plus), Progress::Among(keys)) => {
                 split(keys, plus, add, |value| match value {

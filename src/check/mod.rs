@@ -30,7 +30,8 @@
 //!    call that may throw, the context has what the runtime and the landing will read.
 //! 4. From the landing, with the call's number, each exception reaches the first clause of the
 //!    call's table that takes it, with that clause's arguments and the pinned register as it was at
-//!    the call. Any other is passed on, unchanged and with the context unlinked.
+//!    the call. Any other is passed on, unchanged and with the context unlinked. A matcher that is
+//!    spared is asked only about native exceptions, or in the personality model through its stand-in.
 //! 5. In the personality model, the call's row of the tables lists those same clauses.
 //!
 //! # Method

@@ -4,6 +4,7 @@ use cranelift_codegen::ir::StackSlot;
 use cranelift_codegen::packed_option::ReservedValue;
 
 use super::claims;
+use super::clauses::Marked;
 use super::frame::Frame;
 use super::input::Input;
 use super::landing::Landings;
@@ -12,7 +13,6 @@ use super::machine::Machine;
 use super::tables::{Mismatch, Tables};
 use super::trace::Trace;
 use crate::error::Fault;
-use crate::tag::finally;
 
 /// Proves that the lowered function does what the original does, provided that it also passes the
 /// structural check and the verifier. Returns the number of steps that it took.
@@ -26,9 +26,9 @@ pub(crate) fn prove(input: &Input<'_>) -> Result<u64, Fault> {
         return Err(Fault::new("the context is too small"));
     }
     let tables = Tables::parse(input).map_err(|Mismatch(reason)| Fault::new(reason))?;
-    let finally = Some(finally::tag()).filter(|&tag| finally::is_tag_of(input.original, tag));
+    let marked = Marked::of(input.original);
 
-    let mut landings = Landings::new(tables, finally);
+    let mut landings = Landings::new(tables, marked);
     let mut lockstep = Lockstep::new(Machine {
         input,
         frame,

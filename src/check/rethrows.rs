@@ -56,8 +56,8 @@ impl Reader<'_> {
         let chain = self.loaded_from(head, 0)?;
         let (given_chain, &[tag, exn0, exn1]) = dfg.inst_args(throw).split_last_chunk()?;
         match (callee_name(self.func, throw)?, given_chain) {
-            (symbol::THROW_ON, &[given]) if given == chain => {}
-            (symbol::THROW, []) => self.is_thread_head(chain, first)?,
+            (symbol::THROW_ON | symbol::RETHROW_ON, &[given]) if given == chain => {}
+            (symbol::THROW | symbol::RETHROW, []) => self.is_thread_head(chain, first)?,
             _ => return None,
         }
         holds(self.effects_after(head, first)?.next().is_none())?;

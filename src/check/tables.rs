@@ -2,7 +2,7 @@
 
 use cranelift_codegen::FxHashMap;
 use cranelift_codegen::ir::ExceptionTag;
-use cranelift_sjlj_runtime::abi::TagEntry;
+use cranelift_sjlj_runtime::abi::{RESERVED_TAG, TagEntry};
 use cranelift_sjlj_runtime::lsda::{CallSite, Lsda, Malformed};
 
 use super::clauses::{Clause, Context, Takes, context_word};
@@ -92,6 +92,10 @@ impl<'a> Tables<'a> {
                     }
                     is_right
                 }
+                (Takes::Native, filter @ ..0) => {
+                    let ids: Vec<usize> = self.lsda.filter(filter).collect::<Result<_, _>>()?;
+                    matches!(ids[..], [id] if self.is_reserved_tag(id)?)
+                }
                 _ => false,
             };
             if !is_right {
@@ -104,6 +108,13 @@ impl<'a> Tables<'a> {
 
     fn symbol(&self, id: usize) -> Result<Option<&'a str>, Malformed> {
         Ok(self.symbols.get(&self.lsda.type_offset(id)?).copied())
+    }
+
+    /// Whether a type id takes exactly the exceptions that are not native.
+    fn is_reserved_tag(&self, id: usize) -> Result<bool, Malformed> {
+        let entry = TagEntry::decode(self.lsda.type_entry(id)?);
+        Ok(self.symbol(id)?.is_none()
+            && entry.is_some_and(|entry| entry.tag == RESERVED_TAG && !entry.ask_matcher))
     }
 
     /// Whether a type id stands for `tag`. What that needs of the context goes into `row`.

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use crate::inspect::constant;
 use crate::plan::Given;
-use crate::tag::{TagKind, finally};
+use crate::tag::{TagKind, finally, native};
 
 /// A `context` item of a table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -24,8 +24,16 @@ pub(crate) enum Test {
     Tag(ExceptionTag, Option<Context>),
     /// Those that match none of the tags.
     Outside(Vec<ExceptionTag>, Option<Context>),
+    /// Those that do not have the reserved tag.
+    Native,
     Any,
     Cleanup,
+}
+
+impl Test {
+    pub(crate) fn takes_all(&self) -> bool {
+        matches!(self, Self::Any | Self::Cleanup)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -59,6 +67,7 @@ impl Clause {
                 ExceptionTableItem::Tag(tag, edge) if is_cleanup(tag, given) => {
                     (Test::Cleanup, edge)
                 }
+                ExceptionTableItem::Tag(tag, edge) if is_native(tag, given) => (Test::Native, edge),
                 ExceptionTableItem::Tag(tag, edge) => match given.facts.tags.get(&tag) {
                     Some(TagKind::Filter(allowed)) => {
                         (Test::Outside(allowed.clone(), context), edge)
@@ -109,9 +118,14 @@ impl Clause {
         match self.test {
             Test::Outside(ref allowed, _) if allowed.is_empty() => None,
             Test::Tag(_, context) | Test::Outside(_, context) => context,
-            Test::Any | Test::Cleanup => None,
+            Test::Native | Test::Any | Test::Cleanup => None,
         }
     }
+}
+
+fn is_native(tag: ExceptionTag, given: Given<'_>) -> bool {
+    (given.has_native_clause && tag == native::tag())
+        || given.facts.tags.get(&tag) == Some(&TagKind::Native)
 }
 
 fn is_cleanup(tag: ExceptionTag, given: Given<'_>) -> bool {

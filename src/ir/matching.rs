@@ -1,7 +1,9 @@
 //! Code that takes an exception to the handler of the first clause that matches.
 
 use cranelift_codegen::cursor::Cursor;
+use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{Block, BlockArg, InstBuilder, Type, Value, types};
+use cranelift_sjlj_runtime::abi::RESERVED_TAG;
 use smallvec::SmallVec;
 
 use super::clauses::{Clause, Context, Test};
@@ -47,13 +49,28 @@ impl Editor<'_> {
         thrown: Thrown,
         mut unmatched: impl FnMut(&mut Self) -> Block,
     ) {
+        let mut passed = None;
+        let mut unmatched = |editor: &mut Self| *passed.get_or_insert_with(|| unmatched(editor));
+        let is_native = self.plan.spares_matcher
+            && (clauses.first()).is_some_and(|first| !first.test.takes_all());
+        if is_native {
+            // The others match no tag, so where they go is known already.
+            let takes_others =
+                |clause: &&Clause| !matches!(clause.test, Test::Tag(..) | Test::Native);
+            let others = match clauses.iter().find(takes_others) {
+                Some(clause) => self.edge_to_handler(clause, thrown),
+                None => unmatched(self),
+            };
+            self.leave_unless_native(thrown.tag, others);
+        }
+
         let by_equality = self.plan.matcher.is_none();
         let is_plain = |clause: &Clause| by_equality && matches!(clause.test, Test::Tag(..));
         let mut groups = clauses
             .chunk_by(|a, b| is_plain(a) && is_plain(b))
             .peekable();
         while let Some(group) = groups.next() {
-            if matches!(group[0].test, Test::Any | Test::Cleanup) {
+            if group[0].test.takes_all() || (is_native && group[0].test == Test::Native) {
                 return self.enter_handler(&group[0], thrown);
             }
             let next = if groups.peek().is_some() {
@@ -61,6 +78,12 @@ impl Editor<'_> {
             } else {
                 unmatched(self)
             };
+            if group[0].test == Test::Native {
+                self.leave_unless_native(thrown.tag, next);
+                self.enter_handler(&group[0], thrown);
+                self.pos.goto_bottom(next);
+                continue;
+            }
             let mut cases = Vec::new();
             let mut default = next;
             for clause in group {
@@ -71,7 +94,7 @@ impl Editor<'_> {
                         default = handler;
                     }
                     Test::Tag(tag, _) => cases.push((tag.as_u32(), handler)),
-                    Test::Any | Test::Cleanup => {
+                    Test::Native | Test::Any | Test::Cleanup => {
                         unreachable!("such a clause is a group of its own")
                     }
                 }
@@ -79,6 +102,14 @@ impl Editor<'_> {
             self.branch_on_tag(cases, default, group[0].context(), thrown);
             self.pos.goto_bottom(next);
         }
+    }
+
+    /// Sends panics and foreign exceptions to `exit`, and goes on in a new block.
+    pub(crate) fn leave_unless_native(&mut self, tag: Source, exit: Block) {
+        let (tag, native) = (self.read(tag, types::I32), self.new_block());
+        let is_reserved = (self.ins()).icmp_imm_u(IntCC::Equal, tag, i64::from(RESERVED_TAG));
+        self.ins().brif(is_reserved, exit, &[], native, &[]);
+        self.pos.goto_bottom(native);
     }
 
     fn branch_on_tag(

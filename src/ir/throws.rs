@@ -1,22 +1,21 @@
-//! `sjlj_throw`, as a call into the runtime and as an address.
+//! `sjlj_throw` and `sjlj_rethrow`, as a call into the runtime and as an address.
 
 use cranelift_codegen::cursor::Cursor;
 use cranelift_codegen::ir::{
     Function, Inst, InstructionData, Opcode, Signature, UserFuncName, Value,
 };
-use cranelift_sjlj_runtime::abi::symbol;
 
 use super::editor::{Additions, Editor};
-use crate::names::local;
+use crate::origin::Origin;
 use crate::plan::{Given, Plan};
 
 impl Editor<'_> {
     /// The runtime's usual function that throws, and the argument that it takes before the exception.
-    pub(crate) fn runtime_throw(&mut self) -> (&'static str, Option<Value>) {
+    pub(crate) fn runtime_throw(&mut self, origin: Origin) -> (&'static str, Option<Value>) {
         if self.plan.chain.is_passed_to_runtime() {
-            (symbol::THROW_ON, Some(self.chain()))
+            (origin.entries().on_chain, Some(self.chain()))
         } else {
-            (symbol::THROW, None)
+            (origin.entries().plain, None)
         }
     }
 
@@ -45,26 +44,31 @@ impl Editor<'_> {
     }
 
     /// Points a `func_addr` of the intrinsic at code in the convention that it was declared with.
-    pub(crate) fn replace_throw_address(&mut self, inst: Inst) {
+    pub(crate) fn replace_throw_address(&mut self, inst: Inst, origin: Origin) {
         let InstructionData::FuncAddr { func_ref, .. } = self.pos.func.dfg.insts[inst] else {
             return;
         };
         let dfg = &self.pos.func.dfg;
         let declared = dfg.signatures[dfg.ext_funcs[func_ref].signature].clone();
         let callee = if needs_thunk(&declared, self.plan) {
-            let (name, func) = thunk(&declared, self.given);
-            let thunks = &mut self.additions.thunks;
-            if thunks.iter().all(|known| known.name != func.name) {
-                thunks.push(func);
-            }
+            let (name, func) = thunk(&declared, origin, self.given);
+            self.add_thunk(func);
             self.import(&name, self.plan.addresses_are_near, || declared)
         } else {
-            self.import(symbol::THROW, false, || declared)
+            self.import(origin.entries().plain, false, || declared)
         };
         self.pos.func.dfg.insts[inst] = InstructionData::FuncAddr {
             opcode: Opcode::FuncAddr,
             func_ref: callee,
         };
+    }
+
+    /// Has a stand-in compiled beside the function, unless one of that name is already.
+    pub(crate) fn add_thunk(&mut self, thunk: Function) {
+        let thunks = &mut self.additions.thunks;
+        if thunks.iter().all(|known| known.name != thunk.name) {
+            thunks.push(thunk);
+        }
     }
 }
 
@@ -75,13 +79,13 @@ pub(crate) fn needs_thunk(declared: &Signature, plan: &Plan) -> bool {
 
 /// A function that throws its arguments, and a name that is the same for every such function in
 /// this convention. It reads only 32 bits of the tag, so it does not matter how that is extended.
-pub(crate) fn thunk(declared: &Signature, given: Given<'_>) -> (String, Function) {
-    let name = format!("{}{}", local::THUNK_PREFIX, declared.call_conv);
+pub(crate) fn thunk(declared: &Signature, origin: Origin, given: Given<'_>) -> (String, Function) {
+    let name = format!("{}{}", origin.entries().thunk_prefix, declared.call_conv);
     let mut func = Function::with_name_signature(UserFuncName::testcase(&name), declared.clone());
     let mut additions = Additions::default();
     let mut editor = Editor::new(&mut func, given, &mut additions);
     let exception = editor.start_function();
-    let (callee, first) = editor.runtime_throw();
+    let (callee, first) = editor.runtime_throw(origin);
     editor.call_noreturn(callee, &[first.as_slice(), &exception].concat());
     (name, func)
 }

@@ -23,8 +23,8 @@ impl Model for Abort {
     }
 
     fn replace_throws(&self, editor: &mut Editor<'_>, throws: &Throws, _: &mut Report<'_>) {
-        for &call in &throws.calls {
-            editor.replace_throw(call, Editor::runtime_throw);
+        for &(call, origin) in &throws.calls {
+            editor.replace_throw(call, |editor| editor.runtime_throw(origin));
         }
         rejoin(editor, &throws.former_try_calls);
     }

@@ -9,13 +9,14 @@ use super::links::Links;
 use super::tables::Tables;
 use crate::analysis::Site;
 use crate::ir::{Clause, Editor};
+use crate::origin::Origin;
 use crate::plan::Rules;
 use crate::report::Report;
 
 pub(crate) trait Model: Sync + RefUnwindSafe {
     fn rules(&self) -> &'static Rules;
 
-    /// Before the optimiser: replaces the calls of `sjlj_throw`.
+    /// Before the optimiser: replaces the calls of `sjlj_throw` and `sjlj_rethrow`.
     fn replace_throws(&self, editor: &mut Editor<'_>, throws: &Throws, report: &mut Report<'_>);
 
     /// After it: begins to lower a function that has these protected calls. `personality` is the
@@ -33,7 +34,7 @@ pub(crate) trait Model: Sync + RefUnwindSafe {
 
 /// A function's throws, and what bears on them.
 pub(crate) struct Throws {
-    pub(crate) calls: Vec<Inst>,
+    pub(crate) calls: Vec<(Inst, Origin)>,
     /// Every call that was a `try_call` in the input.
     pub(crate) former_try_calls: EntitySet<Inst>,
     pub(crate) has_cleanups: bool,

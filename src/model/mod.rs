@@ -10,6 +10,7 @@ mod interface;
 mod links;
 mod personality;
 mod select;
+mod spared;
 mod tables;
 
 pub(crate) use interface::{Group, Model, Protocol, Throws};

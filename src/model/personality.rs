@@ -3,13 +3,14 @@
 
 use cranelift_codegen::FxHashMap;
 use cranelift_codegen::cursor::Cursor;
-use cranelift_codegen::ir::{Block, ExceptionTag, Inst, InstBuilder, Type, types};
+use cranelift_codegen::ir::{Block, ExceptionTag, Inst, InstBuilder, types};
 use cranelift_sjlj_runtime::abi::{
-    LLVM_LINK, LlvmContext, NO_ACTION, PersonalityContext, SELECTOR, TagEntry, symbol,
+    LLVM_LINK, LlvmContext, NO_ACTION, PersonalityContext, RESERVED_TAG, SELECTOR, TagEntry, symbol,
 };
 
 use super::interface::{Group, Model, Numbering, Protocol, Throws};
 use super::links::Links;
+use super::spared;
 use super::tables::{Tables, TypeEntry};
 use crate::ir::{Clause, Context, Editor, Source, Test, Thrown};
 use crate::layout::{ContextLayout, offset};
@@ -59,10 +60,10 @@ impl Model for Personality {
             let none = editor.constant(editor.pointer, 0);
             editor.store_frame(none, offset!(PersonalityContext, pending_handler));
         }
-        for &call in &throws.calls {
+        for &(call, origin) in &throws.calls {
             editor.replace_throw(call, |editor| match remembers {
-                true => (symbol::RETHROW, Some(editor.frame_address(0))),
-                false => editor.runtime_throw(),
+                true => (origin.entries().from_context, Some(editor.frame_address(0))),
+                false => editor.runtime_throw(origin),
             });
         }
     }
@@ -138,6 +139,15 @@ impl PersonalityProtocol<'_> {
                 let ids: Vec<i32> = allowed.iter().copied().map(type_id).collect();
                 self.tables.filter_id(&ids)
             }
+            // A filter that allows the reserved tag, which runtimes of every age read rightly.
+            Test::Native => {
+                let reserved = self.tables.type_id(TypeEntry::Tag(TagEntry {
+                    tag: RESERVED_TAG,
+                    ask_matcher: false,
+                    context_offset: 0,
+                }));
+                self.tables.filter_id(&[reserved])
+            }
             Test::Any => self.tables.type_id(TypeEntry::Any),
         }
     }
@@ -146,26 +156,27 @@ impl PersonalityProtocol<'_> {
     fn describe_function(&self, editor: &mut Editor<'_>) {
         use types::{I8, I32, I64};
         let (plan, word) = (editor.plan, editor.pointer);
-        let mut store_address = |name: &str, params: &[Type], result, field| {
-            let function =
-                editor.import(name, false, || plan.target.c_signature(params, &[result]));
+        let store_address = |editor: &mut Editor<'_>, function, field| {
             let address = editor.ins().func_addr(word, function);
             editor.store_frame(address, field);
         };
-        let routine = self.routine.unwrap_or(symbol::PERSONALITY);
-        store_address(
-            routine,
-            &[I32, I32, I64, word, word],
-            I32,
-            offset!(LlvmContext, personality),
-        );
+        let routine = editor.import(self.routine.unwrap_or(symbol::PERSONALITY), false, || {
+            plan.target
+                .c_signature(&[I32, I32, I64, word, word], &[I32])
+        });
+        store_address(editor, routine, offset!(LlvmContext, personality));
         if let Some(matcher) = &plan.matcher {
-            store_address(
-                matcher,
-                &[word, I32, I32, word, word],
-                I8,
-                offset!(PersonalityContext, matcher),
-            );
+            let signature = || {
+                plan.target
+                    .c_signature(&[word, I32, I32, word, word], &[I8])
+            };
+            let function = if plan.spares_matcher {
+                editor.add_thunk(spared::stand_in(matcher, signature(), editor.given));
+                editor.import(&spared::name(matcher), plan.addresses_are_near, signature)
+            } else {
+                editor.import(matcher, false, signature)
+            };
+            store_address(editor, function, offset!(PersonalityContext, matcher));
         }
         let tables = editor.data_address(local::TABLES);
         editor.store_frame(tables, offset!(LlvmContext, lsda));

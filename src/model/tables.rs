@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 use cranelift_codegen::FxHashMap;
-use cranelift_sjlj_runtime::abi::TagEntry;
+use cranelift_sjlj_runtime::abi::{RESERVED_TAG, TagEntry};
 use cranelift_sjlj_runtime::lsda::{Lsda, Malformed, OMITTED};
 use gimli::leb128::write::Leb128;
 use gimli::{DW_EH_PE_absptr, DW_EH_PE_uleb128};
@@ -185,6 +185,9 @@ impl Tables {
         lines.extend((1..).zip(&self.types).map(|(id, entry)| match entry {
             TypeEntry::Any => format!("  {id}: any"),
             TypeEntry::Symbol(name) => format!("  {id}: the address of {name:?}"),
+            TypeEntry::Tag(TagEntry {
+                tag: RESERVED_TAG, ..
+            }) => format!("  {id}: panics and foreign exceptions"),
             TypeEntry::Tag(TagEntry {
                 tag,
                 ask_matcher: false,

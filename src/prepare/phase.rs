@@ -57,16 +57,24 @@ pub(crate) fn run(
     // 2. Replace the intrinsics.
     let tag_readers = sites_of(Role::Call(Intrinsic::CaughtTag));
     caught_tag::replace(editor, &tag_readers, can_catch);
+    let throws_in = |role: fn(Intrinsic) -> Role| {
+        survey.sites.iter().filter_map(move |&(inst, found)| {
+            let (Role::Call(intrinsic) | Role::Address(intrinsic)) = found else {
+                return None;
+            };
+            (found == role(intrinsic)).then_some((inst, intrinsic.origin()?))
+        })
+    };
     let throws = Throws {
-        calls: sites_of(Role::Call(Intrinsic::Throw)),
+        calls: throws_in(Role::Call).collect(),
         former_try_calls,
         has_cleanups,
         tag_is_read: !tag_readers.is_empty(),
     };
     report.stats.throws = throws.calls.len();
     model.replace_throws(editor, &throws, report);
-    for inst in sites_of(Role::Address(Intrinsic::Throw)) {
-        editor.replace_throw_address(inst);
+    for (inst, origin) in throws_in(Role::Address) {
+        editor.replace_throw_address(inst, origin);
     }
 
     // 3. Copy each `finally` for its exception, and bring into the open the values that Cranelift

@@ -64,7 +64,7 @@ fn site(func: &Function, inst: Inst, role: Role, given: Given<'_>) -> Result<(),
         (Role::Address(intrinsic), InstructionData::FuncAddr { func_ref, .. }) => {
             intrinsic_address(intrinsic, declared(func_ref), plan)?
         }
-        (Role::Call(Intrinsic::Throw), _) => chain_is_reachable(func, plan)?,
+        (Role::Call(Intrinsic::Throw | Intrinsic::Rethrow), _) => chain_is_reachable(func, plan)?,
         _ => {}
     }
     if let Some(callee) = direct_callee(func, inst) {
@@ -152,7 +152,7 @@ fn intrinsic_signature(
     pointer: Type,
 ) -> Result<(), String> {
     let (params, returns, expected): (&[Type], &[Type], _) = match intrinsic {
-        Intrinsic::Throw => (
+        Intrinsic::Throw | Intrinsic::Rethrow => (
             &[types::I32, pointer, pointer],
             &[],
             format!("(i32, {pointer}, {pointer})"),
@@ -186,9 +186,10 @@ pub(crate) fn intrinsic_address(
 ) -> Result<(), String> {
     match intrinsic {
         Intrinsic::CaughtTag => Err("sjlj_caught_tag has no address; call it directly".into()),
-        Intrinsic::Throw if plan.chain.is_in_vmctx() => Err(
-            "sjlj_throw has no address when the chain is in the vmctx; use sjlj_throw_on".into(),
-        ),
+        Intrinsic::Throw | Intrinsic::Rethrow if plan.chain.is_in_vmctx() => Err(format!(
+            "{0} has no address when the chain is in the vmctx; use {0}_on",
+            intrinsic.name()
+        )),
         _ => intrinsic_signature(intrinsic, declared, plan.target.pointer),
     }
 }

@@ -3,38 +3,44 @@
 use cranelift_codegen::ir::types::I32;
 use cranelift_codegen::ir::{InstBuilder, Value};
 use cranelift_module::Linkage;
-use cranelift_sjlj_runtime::abi::{HookWords, message, symbol};
+use cranelift_sjlj_runtime::abi::{message, symbol};
 
 use super::fatal::fatal;
-use super::hooks::{in_memory, run_hook};
+use super::hooks::{self, in_memory, run_hook};
 use super::runtime::Runtime;
 use crate::config::ChainLocation;
 use crate::error::Error;
 use crate::ir::Editor;
-use crate::layout::offset;
 use crate::names::object::ABORT_MESSAGE;
+use crate::origin::Origin;
 
 impl Runtime {
     pub(super) fn abort_model(&mut self, own_chain: Option<ChainLocation>) -> Result<(), Error> {
         let pointer = self.pointer;
-        let throw = |editor: &mut Editor<'_>, exception: [Value; 3]| {
-            let address = in_memory(editor, exception);
-            run_hook(editor, offset!(HookWords, throw), &[address]);
-            fatal(editor, ABORT_MESSAGE, message::ABORT_MODEL, exception[0]);
-        };
         self.constant(symbol::ABORT_MODEL, Linkage::Export, &[0]);
         self.constant(
             ABORT_MESSAGE,
             Linkage::Local,
             message::ABORT_MODEL.as_bytes(),
         );
-        self.function(symbol::THROW, false, ([I32, pointer, pointer], &[]), throw)?;
-        self.function(
-            symbol::THROW_ON,
-            false,
-            ([pointer, I32, pointer, pointer], &[]),
-            |editor, [_, exception @ ..]| throw(editor, exception),
-        )?;
+        for origin in Origin::ALL {
+            let throw = |editor: &mut Editor<'_>, exception: [Value; 3]| {
+                let address = in_memory(editor, exception);
+                if origin == Origin::Throw {
+                    run_hook(editor, hooks::FIRST_THROW, &[address]);
+                }
+                run_hook(editor, hooks::THROW, &[address]);
+                fatal(editor, ABORT_MESSAGE, message::ABORT_MODEL, exception[0]);
+            };
+            let entries = origin.entries();
+            self.function(entries.plain, false, ([I32, pointer, pointer], &[]), throw)?;
+            self.function(
+                entries.on_chain,
+                false,
+                ([pointer, I32, pointer, pointer], &[]),
+                |editor, [_, exception @ ..]| throw(editor, exception),
+            )?;
+        }
         self.function(symbol::SWAP_CHAIN, false, ([pointer], &[]), |editor, _| {
             _ = editor.ins().return_(&[])
         })?;

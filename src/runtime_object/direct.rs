@@ -4,18 +4,23 @@ use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::I32;
 use cranelift_codegen::ir::{Block, InstBuilder, Value};
 use cranelift_module::Linkage;
-use cranelift_sjlj_runtime::abi::{DirectContext, HookWords, LLVM_LINK, message, symbol};
+use cranelift_sjlj_runtime::abi::{DirectContext, LLVM_LINK, message, symbol};
 
 use super::catching::catch_into;
 use super::fatal::fatal;
-use super::hooks::{in_memory, run_hook, when};
+use super::hooks::{self, in_memory, run_hook, when};
 use super::runtime::Runtime;
 use crate::config::ChainLocation;
 use crate::error::Error;
 use crate::ir::Editor;
 use crate::layout::{EXCEPTION_FIELDS, offset};
 use crate::names::object::{NO_UNWINDER_MESSAGE, RAISE_SLOWLY, UNCAUGHT_MESSAGE};
+use crate::origin::Origin;
 use crate::plan::ThreadAccess;
+
+/// The bits of the slow path's last argument, which say what it runs before it looks for a context.
+const THROW_HOOK: u32 = 1;
+const FIRST_THROW_HOOK: u32 = 2;
 
 impl Runtime {
     pub(super) fn direct_model(&mut self, own_chain: Option<ChainLocation>) -> Result<(), Error> {
@@ -46,14 +51,18 @@ impl Runtime {
             RAISE_SLOWLY,
             false,
             ([I32, pointer, pointer, pointer, I32], &[]),
-            |editor, [tag, first, second, chain, is_new]| {
+            |editor, [tag, first, second, chain, hooks_to_run]| {
                 let address = in_memory(editor, [tag, first, second]);
-                when(editor, is_new, |editor| {
-                    run_hook(editor, offset!(HookWords, throw), &[address])
-                });
+                for (bit, hook) in [
+                    (FIRST_THROW_HOOK, hooks::FIRST_THROW),
+                    (THROW_HOOK, hooks::THROW),
+                ] {
+                    let is_due = editor.ins().band_imm_u(hooks_to_run, i64::from(bit));
+                    when(editor, is_due, |editor| run_hook(editor, hook, &[address]));
+                }
                 let head = editor.load(pointer, chain, 0);
                 let uncaught = editor.write_block(|editor| {
-                    run_hook(editor, offset!(HookWords, uncaught), &[address]);
+                    run_hook(editor, hooks::UNCAUGHT, &[address]);
                     fatal(editor, UNCAUGHT_MESSAGE, message::UNCAUGHT, tag);
                 });
                 let foreign = editor.write_block(|editor| {
@@ -61,20 +70,29 @@ impl Runtime {
                 });
                 require_direct_context(editor, head, uncaught, foreign);
                 let frame = editor.load(pointer, head, offset!(DirectContext, jump.stack_pointer));
-                run_hook(editor, offset!(HookWords, jump), &[address, frame]);
+                run_hook(editor, hooks::JUMP, &[address, frame]);
                 editor.land(chain, head, [tag, first, second]);
             },
         )?;
-        for (name, is_new) in [(symbol::THROW_ON, true), (symbol::PASS_ON, false)] {
+        let throws = Origin::ALL.map(|origin| (origin.entries().on_chain, Some(origin)));
+        for (name, origin) in throws.into_iter().chain([(symbol::PASS_ON, None)]) {
             self.function(
                 name,
                 false,
                 ([pointer, I32, pointer, pointer], &[]),
-                |editor, [chain, exception @ ..]| raise(editor, chain, exception, is_new),
+                |editor, [chain, exception @ ..]| raise(editor, chain, exception, origin),
             )?;
         }
+        Origin::ALL
+            .into_iter()
+            .try_for_each(|origin| self.run_hooks(origin))
+    }
+
+    /// The entry that shows the hooks a throw that became a branch.
+    fn run_hooks(&mut self, origin: Origin) -> Result<(), Error> {
+        let pointer = self.pointer;
         self.function(
-            symbol::RUN_HOOKS,
+            origin.entries().run_hooks,
             true,
             ([pointer, pointer], &[]),
             |editor, [chain, exception]| {
@@ -86,7 +104,7 @@ impl Runtime {
                     )
                 });
                 let args = [chain, tag, first, second];
-                let throw = editor.import_for(symbol::THROW_ON, &args, &[]);
+                let throw = editor.import_for(origin.entries().on_chain, &args, &[]);
                 let table = catch_into(
                     editor,
                     editor.pos.func.dfg.ext_funcs[throw].signature,
@@ -128,15 +146,16 @@ impl Runtime {
                 },
             )?;
         }
-        let pass_on = thread_local.then_some((symbol::PASS_ON_THREAD, false));
-        for (name, is_new) in [(symbol::THROW, true)].into_iter().chain(pass_on) {
+        let pass_on = thread_local.then_some((symbol::PASS_ON_THREAD, None));
+        let throws = Origin::ALL.map(|origin| (origin.entries().plain, Some(origin)));
+        for (name, origin) in throws.into_iter().chain(pass_on) {
             self.function(
                 name,
                 false,
                 ([I32, pointer, pointer], &[]),
                 |editor, exception| {
                     let chain = chain(editor);
-                    raise(editor, chain, exception, is_new);
+                    raise(editor, chain, exception, origin);
                 },
             )?;
         }
@@ -156,12 +175,18 @@ impl Runtime {
     }
 }
 
-/// Lands in the newest context, unless there is a hook to run or no such context.
-fn raise(editor: &mut Editor<'_>, chain: Value, exception: [Value; 3], is_new: bool) {
+/// Lands in the newest context, unless there is a hook to run or no such context. An exception
+/// with no origin is only being passed on.
+fn raise(editor: &mut Editor<'_>, chain: Value, exception: [Value; 3], origin: Option<Origin>) {
+    let hooks_to_run = match origin {
+        Some(Origin::Throw) => FIRST_THROW_HOOK | THROW_HOOK,
+        Some(Origin::Rethrow) => THROW_HOOK,
+        None => 0,
+    };
     let slowly = editor.write_block(|editor| {
         let [tag, first, second] = exception;
-        let is_new = editor.constant(I32, is_new.into());
-        editor.call_noreturn(RAISE_SLOWLY, &[tag, first, second, chain, is_new]);
+        let hooks_to_run = editor.constant(I32, hooks_to_run);
+        editor.call_noreturn(RAISE_SLOWLY, &[tag, first, second, chain, hooks_to_run]);
     });
     editor.land_or(slowly, chain, exception);
 }

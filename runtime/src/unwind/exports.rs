@@ -11,6 +11,7 @@ use super::phases::{self, llvm_context};
 use super::record;
 use crate::Exception;
 use crate::abi::{LLVM_LINK, LlvmContext, PersonalityContext, SELECTOR};
+use crate::notify::{self, Origin};
 use crate::storage::HOOKS;
 use crate::thread::thread_chain;
 
@@ -29,10 +30,23 @@ unsafe extern "C" fn _Unwind_SjLj_Unregister(context: *mut LlvmContext) {
     unsafe { thread_chain().head.set((*context).previous) }
 }
 
+/// Shows the first-throw hooks another language's exception. One of ours has been thrown before.
+unsafe fn announce(header: *const Header) {
+    // SAFETY: the module's contract.
+    unsafe {
+        if HOOKS.watch_throws() && record::native(header).is_none() {
+            notify::on_first_throw(&record::view(header));
+        }
+    }
+}
+
 #[unsafe(no_mangle)]
 unsafe extern "C" fn _Unwind_SjLj_RaiseException(header: *mut Header) -> Reason {
     // SAFETY: the module's contract.
-    unsafe { phases::raise(thread_chain(), header, None) }
+    unsafe {
+        announce(header);
+        phases::raise(thread_chain(), header, None)
+    }
 }
 
 #[unsafe(no_mangle)]
@@ -61,6 +75,7 @@ unsafe extern "C" fn _Unwind_SjLj_ForcedUnwind(
 ) -> Reason {
     // SAFETY: the module's contract.
     unsafe {
+        announce(header);
         (*header).stop = stop as usize as u64;
         (*header).handler = argument as u64;
         phases::unwind(thread_chain(), header)
@@ -141,13 +156,49 @@ unsafe extern "C" fn sjlj_v1_rethrow(
     first: usize,
     second: usize,
 ) -> ! {
-    let exception = Exception::new(tag, [first, second]);
+    // SAFETY: the module's contract.
+    unsafe {
+        throw_from(
+            context,
+            Exception::new(tag, [first, second]),
+            Origin::Thrown,
+        )
+    }
+}
+
+/// `sjlj_rethrow` in such a function.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn sjlj_v1_rethrow_from(
+    context: *const PersonalityContext,
+    tag: u32,
+    first: usize,
+    second: usize,
+) -> ! {
+    // SAFETY: the module's contract.
+    unsafe {
+        throw_from(
+            context,
+            Exception::new(tag, [first, second]),
+            Origin::Rethrown,
+        )
+    }
+}
+
+#[inline(always)]
+unsafe fn throw_from(
+    context: *const PersonalityContext,
+    exception: Exception,
+    origin: Origin,
+) -> ! {
     // SAFETY: the module's contract. `caught` is written by the time a handler is pending.
     unsafe {
         if (*context).pending_handler == 0 {
-            crate::throw(exception);
+            match origin {
+                Origin::Thrown => crate::throw(exception),
+                _ => crate::rethrow(exception),
+            }
         }
-        HOOKS.on_throw(&exception);
+        notify::on_throw(&exception, origin);
         phases::throw(thread_chain(), &exception, Some(context))
     }
 }
@@ -180,5 +231,6 @@ pub(crate) fn symbol(name: &str) -> Option<*const u8> {
         sjlj_v1_personality,
         sjlj_v1_land,
         sjlj_v1_rethrow,
+        sjlj_v1_rethrow_from,
     ]
 }

@@ -14,7 +14,7 @@ use crate::abi::{LLVM_LINK, LlvmContext, PersonalityContext, SELECTOR};
 use crate::fatal::fatal;
 use crate::landing::{jump_to_direct, uncaught};
 use crate::storage::HOOKS;
-use crate::{Chain, Exception, arch};
+use crate::{Chain, Exception, arch, notify};
 
 pub(super) fn llvm_context(link: u64) -> Option<*mut LlvmContext> {
     (link & LLVM_LINK != 0).then_some((link & !LLVM_LINK) as *mut LlvmContext)
@@ -227,7 +227,7 @@ unsafe fn install(context: *mut LlvmContext, call_site: i32, exception: &Excepti
         if !HOOKS.are_idle() {
             // A hook that throws must find the frame as the first throw did.
             let pad = replace(&mut (*context).call_site, call_site);
-            HOOKS.before_jump(exception, &raw const (*context).jump);
+            notify::before_jump(exception, &raw const (*context).jump);
             (*context).call_site = pad;
         }
         if !is_ours(context) {

@@ -133,6 +133,12 @@ pub struct Input {
     /// Let this function decide whether a tag matches
     #[arg(long, value_name = "SYMBOL")]
     matcher: Option<String>,
+    /// Do not ask the matcher about panics and foreign exceptions
+    #[arg(long, requires = "matcher")]
+    spare_matcher: bool,
+    /// Let this tag's handlers take all but panics and foreign exceptions (repeatable)
+    #[arg(long, value_name = "TAG", value_parser = tag)]
+    pub native: Vec<ExceptionTag>,
     /// Treat this tag's handlers as cleanups (repeatable)
     #[arg(long, value_name = "TAG", value_parser = tag)]
     pub cleanup: Vec<ExceptionTag>,
@@ -152,7 +158,7 @@ impl Input {
         self.matcher
             .iter()
             .fold(self.options.config(), |config, matcher| {
-                config.matcher(matcher)
+                config.matcher(matcher).spare_matcher(self.spare_matcher)
             })
     }
 }

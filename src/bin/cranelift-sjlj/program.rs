@@ -102,6 +102,9 @@ impl Program {
         for &tag in &input.cleanup {
             module.describe_tag(tag, TagKind::Cleanup);
         }
+        for &tag in &input.native {
+            module.describe_tag(tag, TagKind::Native);
+        }
         for (tag, allowed) in &input.filter {
             module.describe_tag(*tag, TagKind::Filter(allowed.clone()));
         }
@@ -131,7 +134,8 @@ impl Program {
                     func.dfg.signatures.get(callee.signature),
                 ) && input.nothrow.iter().any(|pattern| pattern.is_match(&name))
                     && module.get_name(&name).is_none()
-                    && name != Intrinsic::Throw.name()
+                    && ![Intrinsic::Throw.name(), Intrinsic::Rethrow.name()]
+                        .contains(&name.as_str())
                 {
                     let import = module.declare_function(&name, Linkage::Import, signature)?;
                     module.assume_nothrow(import);

@@ -4,6 +4,8 @@ mod dominators;
 mod growth;
 mod joins;
 mod lookalikes;
+#[cfg(feature = "frontend")]
+mod marks;
 mod planted;
 mod rethrows;
 mod specimen;

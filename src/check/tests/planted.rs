@@ -5,7 +5,7 @@ use std::mem::offset_of;
 
 use cranelift_codegen::ir::condcodes::CondCode;
 use cranelift_codegen::ir::{BlockArg, Inst, InstructionData, Opcode, Value};
-use cranelift_sjlj_runtime::abi::{PersonalityContext, TagEntry, symbol};
+use cranelift_sjlj_runtime::abi::{PersonalityContext, RESERVED_TAG, TagEntry, symbol};
 use cranelift_sjlj_runtime::lsda::Lsda;
 
 use super::specimen::{MODELS, Options, Specimen};
@@ -566,6 +566,77 @@ fn questions_in_the_wrong_order() {
         assert_caught(&correct, "", |wrong| {
             (wrong.func, wrong.tables) = (other.func, other.tables)
         });
+    }
+}
+
+fn with_each_kind_of_matching(model: Model) -> [Options; 3] {
+    let plain = Options::of(model);
+    [
+        plain.clone().with_matcher(),
+        plain.clone().with_spared_matcher(),
+        plain,
+    ]
+}
+
+#[test]
+fn a_native_clause_that_takes_too_much_or_too_little() {
+    for options in MODELS.into_iter().flat_map(with_each_kind_of_matching) {
+        let lower = |items| Specimen::new(&with_table(items), options.clone());
+        let correct = lower("tag60: block1");
+        for other in ["default: block1", "tag8: block1", "tag3: block1"].map(lower) {
+            assert_caught(&correct, "", |wrong| {
+                (wrong.func, wrong.tables) = (other.func, other.tables)
+            });
+        }
+    }
+}
+
+#[test]
+fn a_wrong_test_for_the_reserved_tag() {
+    let text = with_table("tag3: block1, tag60: block2, tag9: block3");
+    for options in with_each_kind_of_matching(Model::Direct) {
+        let correct = Specimen::new(&text, options);
+        let test = test_for(&correct, RESERVED_TAG.into());
+        assert_caught(&correct, "", |wrong| {
+            wrong.set_number(test, 1, u64::from(RESERVED_TAG) - 1)
+        });
+        assert_caught(&correct, "", |wrong| {
+            let branch = wrong.func.layout.next_inst(test).unwrap();
+            let InstructionData::Brif { blocks, .. } = &mut wrong.func.dfg.insts[branch] else {
+                panic!("a branch follows the test")
+            };
+            blocks.reverse();
+        });
+    }
+}
+
+#[test]
+fn a_wrong_entry_for_the_reserved_tag() {
+    let options = Options::of(Model::Personality).with_matcher();
+    let correct = Specimen::new(&with_table("tag60: block1"), options);
+    let lsda = Lsda::parse(&correct.tables[..]).unwrap();
+    let changes: [fn(&mut TagEntry); 2] =
+        [|entry| entry.tag -= 1, |entry| entry.ask_matcher = true];
+    for change in changes {
+        let mut entry = TagEntry::decode(lsda.type_entry(1).unwrap()).unwrap();
+        change(&mut entry);
+        assert_caught(&correct, "does not list", |wrong| {
+            wrong.tables[lsda.type_offset(1).unwrap()..][..8]
+                .copy_from_slice(&entry.encode().to_le_bytes())
+        });
+    }
+}
+
+#[test]
+fn a_matcher_that_is_spared_or_not_against_the_configuration() {
+    let text = with_table("tag3: block1, tag8: block2");
+    for (model, reasons) in [
+        (Model::Direct, ["known to be native", "not known"]),
+        (Model::Personality, ["needs the matcher"; 2]),
+    ] {
+        let [asked, spared, _] = with_each_kind_of_matching(model).map(|o| Specimen::new(&text, o));
+        assert_caught(&spared, reasons[0], |wrong| wrong.func = asked.func.clone());
+        assert_caught(&asked, reasons[1], |wrong| wrong.func = spared.func.clone());
     }
 }
 

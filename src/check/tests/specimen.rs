@@ -22,7 +22,7 @@ use crate::{Compiler, Config, Model, PartKind, RelocationTarget, TagKind};
 pub(super) const MODELS: [Model; 2] = [Model::Direct, Model::Personality];
 
 /// How to lower. In every specimen `tag9` is a cleanup, `tag8` a filter that allows `tag1` and
-/// `tag2`, and `tag7` has type info.
+/// `tag2`, `tag7` has type info, and `tag60` takes native exceptions.
 #[derive(Clone, Default)]
 pub(super) struct Options {
     pub(super) config: Config,
@@ -41,6 +41,11 @@ impl Options {
     pub(super) fn with_matcher(mut self) -> Self {
         self.config = self.config.matcher("matcher");
         self
+    }
+
+    pub(super) fn with_spared_matcher(mut self) -> Self {
+        self.config = self.config.spare_matcher(true);
+        self.with_matcher()
     }
 
     pub(super) fn with_pinned_register(mut self) -> Self {
@@ -78,6 +83,7 @@ impl Specimen {
         let tags = FxHashMap::from_iter([
             (tag(9), TagKind::Cleanup),
             (tag(8), TagKind::Filter(vec![tag(1), tag(2)])),
+            (tag(60), TagKind::Native),
             (tag(7), TagKind::TypeInfo("seven".into())),
         ]);
         let mut compiler = Compiler::new(&*isa, options.config.clone()).unwrap();

@@ -37,9 +37,9 @@ impl Model for Direct {
 
     fn replace_throws(&self, editor: &mut Editor<'_>, throws: &Throws, report: &mut Report<'_>) {
         let mut hook_slot = None;
-        for &call in &throws.calls {
+        for &(call, origin) in &throws.calls {
             if editor.pos.func.dfg.insts[call].exception_table().is_none() {
-                editor.replace_throw(call, Editor::runtime_throw);
+                editor.replace_throw(call, |editor| editor.runtime_throw(origin));
                 continue;
             }
             report.stats.local_throws += 1;
@@ -51,7 +51,7 @@ impl Model for Direct {
             });
             let slot = *hook_slot
                 .get_or_insert_with(|| editor.new_slot(size_of::<ExceptionWords>() as u32, 3));
-            own_throw::replace(editor, call, slot, throws.tag_is_read);
+            own_throw::replace(editor, call, origin, slot, throws.tag_is_read);
         }
     }
 

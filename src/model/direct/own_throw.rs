@@ -5,13 +5,19 @@
 
 use cranelift_codegen::cursor::Cursor;
 use cranelift_codegen::ir::{BlockArg, Inst, InstBuilder, StackSlot, Value, types};
-use cranelift_sjlj_runtime::abi::symbol;
 
 use crate::ir::{Clause, Editor, Source, Thrown};
 use crate::layout::EXCEPTION_FIELDS;
+use crate::origin::Origin;
 
 /// `slot` is where the exception is shown to the hooks.
-pub(super) fn replace(editor: &mut Editor<'_>, throw: Inst, slot: StackSlot, tag_is_read: bool) {
+pub(super) fn replace(
+    editor: &mut Editor<'_>,
+    throw: Inst,
+    origin: Origin,
+    slot: StackSlot,
+    tag_is_read: bool,
+) {
     let func = &*editor.pos.func;
     let table = func.dfg.insts[throw]
         .exception_table()
@@ -27,7 +33,7 @@ pub(super) fn replace(editor: &mut Editor<'_>, throw: Inst, slot: StackSlot, tag
             editor.store_slot(value, slot, field);
         }
         let args = [editor.chain(), editor.slot_address(slot, 0)];
-        let call = editor.call_nothrow(symbol::RUN_HOOKS, &args, &[]);
+        let call = editor.call_nothrow(origin.entries().run_hooks, &args, &[]);
         editor.copy_safepoint(throw, call);
         let caught = [0, 1, 2].map(|index| {
             BlockArg::Value(editor.load_slot(types[index], slot, EXCEPTION_FIELDS[index]))

@@ -30,8 +30,8 @@ pub(super) fn inline(editor: &mut Editor<'_>, throws: &[Inst], report: &mut Repo
     let pointer = editor.pointer;
     let is_the_users = |&call: &Inst| {
         let params: &[Type] = match callee_name(func, call) {
-            Some(symbol::THROW) => &[I32, pointer, pointer],
-            Some(symbol::THROW_ON) => &[pointer, I32, pointer, pointer],
+            Some(symbol::THROW | symbol::RETHROW) => &[I32, pointer, pointer],
+            Some(symbol::THROW_ON | symbol::RETHROW_ON) => &[pointer, I32, pointer, pointer],
             _ => return false,
         };
         let args = func.dfg.inst_args(call).iter();

@@ -1,0 +1,33 @@
+//! The personality model's way to spare a matcher: the context holds a stand-in for it.
+//!
+//! The tables are then those of any other matcher, so every runtime and every personality routine
+//! that can read them also spares it.
+
+use cranelift_codegen::ir::types::I8;
+use cranelift_codegen::ir::{Function, InstBuilder, Signature, UserFuncName};
+
+use crate::ir::{Additions, Editor, Source};
+use crate::names::local;
+use crate::plan::Given;
+
+/// The stand-in's name.
+pub(super) fn name(matcher: &str) -> String {
+    format!("{}{matcher}", local::SPARED_PREFIX)
+}
+
+/// A matcher that says no for a panic or a foreign exception, and otherwise asks `matcher`.
+pub(super) fn stand_in(matcher: &str, signature: Signature, given: Given<'_>) -> Function {
+    let mut func = Function::with_name_signature(UserFuncName::testcase(name(matcher)), signature);
+    let mut additions = Additions::default();
+    let mut editor = Editor::new(&mut func, given, &mut additions);
+    let question = editor.start_function();
+    let refuse = editor.write_block(|editor| {
+        let no = editor.constant(I8, 0);
+        editor.ins().return_(&[no]);
+    });
+    let thrown_tag = question[2];
+    editor.leave_unless_native(Source::Value(thrown_tag), refuse);
+    let answer = editor.ask(matcher, &question, I8);
+    editor.ins().return_(&[answer]);
+    func
+}
