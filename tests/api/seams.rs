@@ -18,7 +18,7 @@ fn assert_says<T>(result: Result<T, impl ToString>, parts: &[&str]) {
     assert!(parts.iter().all(|part| message.contains(part)), "{message}");
 }
 
-const PRIVATE_NAMES: [&str; 9] = [
+const PRIVATE_NAMES: [&str; 11] = [
     "sjlj_return",
     "sjlj_return_by_jump",
     "sjlj_setjmp",
@@ -27,6 +27,8 @@ const PRIVATE_NAMES: [&str; 9] = [
     "sjlj_tables",
     "sjlj_thread_pointer",
     "sjlj_throw_tail",
+    "sjlj_rethrow_tail",
+    "sjlj_spared_matcher",
     "sjlj_fatal",
 ];
 

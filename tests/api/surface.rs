@@ -129,12 +129,17 @@ fn the_runtime_is_the_same_every_time() {
 
 #[test]
 fn the_address_of_throw_in_data_has_the_declared_convention() {
+    throw_through_data(Intrinsic::Throw);
+    throw_through_data(Intrinsic::Rethrow);
+}
+
+fn throw_through_data(intrinsic: Intrinsic) {
     let mut module = jit();
     let signature = parse("function %f(i32, i64, i64) tail {}")
         .signature
         .clone();
     let throw = module
-        .declare_function("sjlj_throw", Linkage::Import, &signature)
+        .declare_function(intrinsic.name(), Linkage::Import, &signature)
         .unwrap();
     let mut contents = DataDescription::new();
     contents.define_zeroinit(8);

@@ -107,6 +107,26 @@ fn load(compiled: Compiled, risky: Option<*const u8>) -> *const u8 {
 }
 
 #[test]
+fn a_loader_of_ones_own_finds_the_rethrow() {
+    let rethrows = parse(&RISKY.replace("sjlj_throw", "sjlj_rethrow"));
+    for model in [Model::Direct, Model::Personality] {
+        let config = Config::default()
+            .model(model)
+            .chain(ChainLocation::ThreadLocalByCall);
+        let compiler = Compiler::new(&*host(&[]), config).unwrap();
+        let compiled = compiler.compile(&mut Context::for_function(rethrows.clone()));
+        let compiled = compiled.unwrap();
+        assert_eq!(compiled.stats.throws, 1);
+        let mut imports = compiled.imports.iter();
+        assert!(imports.any(|import| import.name == "sjlj_rethrow"));
+        assert_eq!(
+            call(load(compiled, None), 3),
+            Err(Exception::new(7, [3, 3]))
+        );
+    }
+}
+
+#[test]
 fn a_loader_of_ones_own() {
     for model in [Model::Direct, Model::Personality] {
         let config = Config::default()

@@ -60,9 +60,11 @@ fn only_a_throw_aborts(run: impl Fn(&str) -> Result<Outcome>) -> Result<()> {
     let source = Case::read("abort/throws.clif").source;
     run(&source)?.clean()?;
     let throwing = source + "; run: %catches(1234) == 0\n";
-    run(&throwing)?
-        .aborts()?
-        .stderr_has(&format!("{ABORT_MODEL}1234"))?;
+    for intrinsic in ["sjlj_throw", "sjlj_rethrow"] {
+        run(&throwing.replace("sjlj_throw", intrinsic))?
+            .aborts()?
+            .stderr_has(&format!("{ABORT_MODEL}1234"))?;
+    }
     Ok(())
 }
 

@@ -27,13 +27,19 @@ impl Case {
 
     /// The words of a `; KEY: ...` line.
     pub fn directive(&self, key: &str) -> Option<Vec<&str>> {
-        let prefix = format!("; {key}:");
-        let words = self
-            .source
-            .lines()
-            .find_map(|line| line.strip_prefix(&prefix))?;
-        Some(words.split_whitespace().collect())
+        directive(&self.source, key)
     }
+}
+
+fn directive<'a>(source: &'a str, key: &str) -> Option<Vec<&'a str>> {
+    let prefix = format!("; {key}:");
+    let words = source.lines().find_map(|line| line.strip_prefix(&prefix))?;
+    Some(words.split_whitespace().collect())
+}
+
+/// The arguments that a program's `; options:` line has for the tool.
+pub fn options(source: &str) -> Vec<&str> {
+    directive(source, "options").unwrap_or_default()
 }
 
 /// The CLIF files of a directory, in order.

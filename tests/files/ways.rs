@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use crate::cases::options;
 use crate::support::{
     AARCH64, Build, MACOS_AARCH64, MACOS_X86_64, Model, Need, Outcome, RISCV64, Result, Run,
     Target, WINDOWS, X86_64, fixture,
@@ -101,7 +102,8 @@ impl Linked {
 
     /// Builds a program whose `main` checks its `; run:` lines.
     pub fn link_with_main(self, build: &Build, source: &str) -> Result<PathBuf> {
-        self.link(build, self.compile(build, source, &["--with-main"])?, &[])
+        let options = [options(source), vec!["--with-main"]].concat();
+        self.link(build, self.compile(build, source, &options)?, &[])
     }
 
     pub fn run(self, source: &str) -> Result<Outcome> {
@@ -142,6 +144,7 @@ impl Jit {
                 "--opt-level",
                 self.opt_level,
             ])
+            .args(options(source))
             .run()
     }
 }

@@ -44,7 +44,7 @@ fn module(model: Model) -> Result<SjljModule<JITModule>, Error> {
     SjljModule::jit(builder, Config::default().model(model))
 }
 
-fn loaded(model: Model) -> SjljModule<JITModule> {
+pub fn loaded(model: Model) -> SjljModule<JITModule> {
     let (mut module, func) = (module(model).unwrap(), guarded_call());
     let id = module
         .declare_function("guarded", Linkage::Local, &func.signature)
@@ -56,7 +56,7 @@ fn loaded(model: Model) -> SjljModule<JITModule> {
     module
 }
 
-fn free(module: SjljModule<JITModule>) {
+pub fn free(module: SjljModule<JITModule>) {
     // SAFETY: these tests run none of their code.
     unsafe { module.free_memory() }
 }

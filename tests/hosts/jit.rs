@@ -13,6 +13,7 @@ use cranelift_sjlj::{Config, SjljModule, Stats, TagKind};
 
 pub const CLEANUP: u32 = 99;
 const ALL_BUT_ONE: u32 = 98;
+const NATIVE: u32 = 97;
 
 /// Names the ISA flags to enable, between commas.
 pub const ISA_FLAGS: &str = "SJLJ_TEST_ISA_FLAGS";
@@ -40,6 +41,7 @@ pub fn module(config: Config, flags: &[&str], imports: Imports) -> SjljModule<JI
     let tag = ExceptionTag::from_u32;
     module.describe_tag(tag(CLEANUP), TagKind::Cleanup);
     module.describe_tag(tag(ALL_BUT_ONE), TagKind::Filter(vec![tag(1)]));
+    module.describe_tag(tag(NATIVE), TagKind::Native);
     module
 }
 

@@ -19,11 +19,14 @@ mod guide_objects;
 mod guide_text;
 mod hooks;
 mod jit;
+mod kinds;
 #[cfg(target_os = "linux")]
 mod load;
 mod matcher;
+mod origins;
 mod panic_abort;
 mod repl;
+mod scoped_hooks;
 mod shadow_stack;
 
 use std::env;
@@ -48,6 +51,9 @@ fn main() {
         collector::CASES,
         fibers::CASES,
         hooks::CASES,
+        kinds::CASES,
+        origins::CASES,
+        scoped_hooks::CASES,
         #[cfg(target_os = "linux")]
         load::CASES,
         matcher::CASES,
@@ -79,7 +85,7 @@ fn main() {
         );
         child.aborts()?.stderr_has("uncaught exception with tag 77")
     }));
-    for case in abort::ABORTING {
+    for case in abort::ABORTING.iter().chain(scoped_hooks::ABORTING) {
         trials.extend(isolated(case, |_, child| {
             ensure!(child.stdout == "caught 1\n", "{child}");
             child
@@ -87,6 +93,9 @@ fn main() {
                 .stderr_has("without exception support, with tag 2")
         }));
     }
+    trials.extend(isolated(&scoped_hooks::MISNESTED, |_, child| {
+        child.aborts()?.stderr_has("suspended inside with_hooks")
+    }));
     trials.push(panic_abort::trial());
     run_trials(trials)
 }

@@ -18,7 +18,8 @@ use cranelift_sjlj::{ChainLocation, Config, Model, SjljModule, Stats, TagKind};
 use target_lexicon::Triple;
 
 use crate::generate::{
-    self, CLEANUP_TAG, Chain, Dialect, FILTERS, Features, MATCHER, Program, memory, name_of,
+    self, CLEANUP_TAG, Chain, Dialect, FILTERS, Features, MATCHER, NATIVE_TAG, Program, memory,
+    name_of,
 };
 use crate::host::{self, collector, shadow};
 use crate::isolate::isolated;
@@ -62,6 +63,7 @@ impl Case {
             triple: Triple::host(),
             chain: *bytes.choose(&chains)?,
             has_matcher: bytes.ratio(if features.inlines { 2 } else { 1 }, 3)?,
+            spares_matcher: bytes.arbitrary()?,
             intrinsic_convention: *bytes.choose(&generate::conventions(&Triple::host()))?,
             features,
         };
@@ -69,6 +71,7 @@ impl Case {
         let program = Program::generate(bytes, &dialect, "");
         let matcher = dialect.has_matcher.then(|| generate::matcher(&dialect));
         let mut oracle = Oracle::new(program.functions.iter().chain(&matcher), &program.inlined);
+        oracle.spares_matcher = dialect.spares_matcher;
         let outcome = |input| Some((input, oracle.outcome(&program.functions[0], input)?));
         let expected = INPUTS.into_iter().filter_map(outcome).collect();
         let events = oracle.events;
@@ -133,7 +136,9 @@ impl Case {
                 Chain::PinnedRegister => ChainLocation::PinnedRegister { offset },
             });
         if self.dialect.has_matcher {
-            config.matcher(MATCHER)
+            config
+                .matcher(MATCHER)
+                .spare_matcher(self.dialect.spares_matcher)
         } else {
             config
         }
@@ -195,7 +200,7 @@ impl Case {
         }
     }
 
-    /// Runs compiled code on every input, without hooks and then with them.
+    /// Runs compiled code on every input, with each choice of hooks.
     ///
     /// # Safety
     ///
@@ -204,17 +209,24 @@ impl Case {
         let check = || {
             // A shadow stack cannot do without its hook.
             let needs_hooks = self.dialect.features.shadow_stack;
-            for hooked in [false, true].into_iter().skip(needs_hooks.into()) {
+            let choices = [Hooked::No, Hooked::FirstThrows, Hooked::All];
+            for hooked in choices
+                .into_iter()
+                .filter(|&hooked| hooked == Hooked::All || !needs_hooks)
+            {
                 for (input, expected) in &self.expected {
                     // SAFETY: the caller's contract, and this process is ours alone.
                     let mut actual = unsafe { self.run(start, *input, hooked) };
-                    if !hooked {
+                    if hooked != Hooked::All {
                         actual.throws.clone_from(&expected.throws);
+                    }
+                    if hooked == Hooked::No {
+                        actual.first_throws.clone_from(&expected.first_throws);
                     }
                     actual.memory_at_first_throw = expected.memory_at_first_throw;
                     ensure!(
                         actual == *expected,
-                        "input {input:#x}, hooks {hooked}\nexpected {expected:x?}\n  actual {actual:x?}"
+                        "input {input:#x}, hooks {hooked:?}\nexpected {expected:x?}\n  actual {actual:x?}"
                     );
                     ensure!(shadow::is_empty(), "input {input:#x} leaves shadow entries");
                 }
@@ -225,14 +237,16 @@ impl Case {
         unsafe { isolated(check) }?.success()
     }
 
-    unsafe fn run(&self, start: Starter, input: u64, hooked: bool) -> Outcome {
+    unsafe fn run(&self, start: Starter, input: u64, hooked: Hooked) -> Outcome {
         let mut memory = memory::initial();
         let base = memory.as_mut_ptr();
         // SAFETY: the contract of `compare`. Each chain is the one that the code was compiled
         // for, the closure owns nothing, and the hooks accept any exception.
         let result = unsafe {
-            runtime::set_throw_hook(hooked.then_some(record_throw));
-            runtime::set_jump_hook(hooked.then_some(self.jump_hook));
+            let (any, all) = (hooked != Hooked::No, hooked == Hooked::All);
+            runtime::set_first_throw_hook(any.then_some(record_first_throw));
+            runtime::set_throw_hook(all.then_some(record_throw));
+            runtime::set_jump_hook(all.then_some(self.jump_hook));
             let body = || start(base, input);
             match self.dialect.chain {
                 Chain::ThreadLocal | Chain::ThreadLocalByCall => runtime::catch(body),
@@ -249,12 +263,27 @@ impl Case {
             memory,
             escaped: result.err(),
             throws: THROWS.take(),
+            first_throws: FIRST_THROWS.take(),
             memory_at_first_throw: None,
         }
     }
 }
 
-thread_local!(static THROWS: RefCell<Vec<Exception>> = const { RefCell::new(Vec::new()) });
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Hooked {
+    No,
+    FirstThrows,
+    All,
+}
+
+thread_local! {
+    static THROWS: RefCell<Vec<Exception>> = const { RefCell::new(Vec::new()) };
+    static FIRST_THROWS: RefCell<Vec<Exception>> = const { RefCell::new(Vec::new()) };
+}
+
+extern "C" fn record_first_throw(exception: &Exception) {
+    FIRST_THROWS.with_borrow_mut(|throws| throws.push(*exception));
+}
 
 extern "C" fn record_throw(exception: &Exception) {
     THROWS.with_borrow_mut(|throws| throws.push(*exception));
@@ -281,7 +310,12 @@ pub fn special_tags() -> impl Iterator<Item = (ExceptionTag, TagKind)> {
             ),
         )
     });
-    let tags = [(CLEANUP_TAG, TagKind::Cleanup)].into_iter().chain(filters);
+    let tags = [
+        (CLEANUP_TAG, TagKind::Cleanup),
+        (NATIVE_TAG, TagKind::Native),
+    ]
+    .into_iter()
+    .chain(filters);
     tags.map(|(tag, kind)| (ExceptionTag::from_u32(tag), kind))
 }
 

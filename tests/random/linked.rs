@@ -12,7 +12,8 @@ use libtest_mimic::Trial;
 
 use crate::case::INPUTS;
 use crate::generate::{
-    self, CLEANUP_TAG, Chain, Dialect, FILTERS, Features, MATCHER, Program, memory, name_of,
+    self, CLEANUP_TAG, Chain, Dialect, FILTERS, Features, MATCHER, NATIVE_TAG, Program, memory,
+    name_of,
 };
 use crate::oracle::Oracle;
 use crate::seeds::{self, bytes};
@@ -81,6 +82,7 @@ fn check(build: &Build, seeds: Range<u64>) -> Result<()> {
         triple,
         chain: chains[batch % chains.len()],
         has_matcher: batch % 3 == 1,
+        spares_matcher: batch % 6 == 1,
         intrinsic_convention: conventions[batch % conventions.len()],
         features: Features {
             changes_chain: !batch.is_multiple_of(7),
@@ -166,6 +168,7 @@ fn programs(dialect: &Dialect, seeds: Range<u64>) -> Result<(String, Vec<Check>)
         write!(clif, "{program}{guarded}\n{checksum}")?;
         let functions = program.functions.iter().chain(&matcher).chain([guarded]);
         let mut oracle = Oracle::new(functions, &program.inlined);
+        oracle.spares_matcher = dialect.spares_matcher;
         for input in INPUTS {
             if let Some(result) = oracle.result(checksum, input) {
                 let function = name_of(checksum);
@@ -197,13 +200,16 @@ fn c_main(checks: &[Check], fatal: Option<&Check>) -> String {
 }
 
 fn options(dialect: &Dialect, level: OptLevel) -> String {
-    let mut options = format!("--opt-level {level} --cleanup {CLEANUP_TAG}");
+    let mut options = format!("--opt-level {level} --cleanup {CLEANUP_TAG} --native {NATIVE_TAG}");
     for (tag, allowed) in FILTERS {
         let allowed = Vec::from_iter(allowed.iter().map(u32::to_string));
         options += &format!(" --filter {tag}={}", allowed.join(","));
     }
     if dialect.has_matcher {
         options += &format!(" --matcher {MATCHER}");
+        if dialect.spares_matcher {
+            options += " --spare-matcher";
+        }
     }
     options + " --chain " + &chain_option(dialect.chain)
 }

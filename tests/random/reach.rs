@@ -64,8 +64,13 @@ pub fn events() -> Result<()> {
         ),
         each(
             "catch by *",
-            "tag, tag in a context, default, cleanup, filter",
+            "tag, tag in a context, default, cleanup, filter, native clause",
         ),
+        each(
+            "sjlj_rethrow by *",
+            "call, call_indirect, try_call, try_call_indirect",
+        ),
+        each("the matcher is *", "spared, asked about the reserved tag"),
         each("catch with *", "sret, many results, stack arguments"),
         each(
             "throw out of *",
@@ -73,7 +78,7 @@ pub fn events() -> Result<()> {
         ),
         each(
             "*",
-            "rethrow, no handler matches, second catch in one frame",
+            "rethrow, no handler matches, second catch in one frame, a native clause is passed by",
         ),
         Vec::from_iter(
             conventions(&Triple::host())

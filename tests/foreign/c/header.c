@@ -2,6 +2,9 @@
 
 #include "check.h"
 
+/* Compiled code calls the runtime for every throw while the first word is set. */
+extern volatile uintptr_t sjlj_v1_hooks[3];
+
 #define TAG(tag) ((void *)(uintptr_t)(tag))
 
 static void nothing(void *unused) { (void)unused; }
@@ -95,6 +98,41 @@ FRAME static void hooks(void) {
     CHECK(sjlj_try(clean_only, TAG(2), &e) && traced("c"));
 }
 
+static void on_first_throw(const sjlj_exception *e) { (void)e, note('f'); }
+
+static void catch_and_rethrow(void *tag) {
+    sjlj_exception e;
+    if (catch_all(throw_in_clif, tag, &e)) sjlj_rethrow(e.tag, e.payload[0], e.payload[1]);
+}
+
+static void rethrow_on(void *chain) { sjlj_rethrow_on((sjlj_chain *)chain, 2, 0, 0); }
+
+static void first_throws(void) {
+    sjlj_exception e;
+    sjlj_chain chain = {0};
+    CHECK(sjlj_set_first_throw_hook(on_first_throw) == NULL && sjlj_set_throw_hook(NULL) == NULL);
+    CHECK(sjlj_try(catch_and_rethrow, TAG(2), &e) && has_tag(e, 2) && traced("f"));
+    CHECK(sjlj_set_throw_hook(on_throw) == NULL);
+    CHECK(sjlj_try(catch_and_rethrow, TAG(2), &e) && traced("f22"));
+    CHECK(sjlj_try_on(&chain, rethrow_on, &chain, &e) && is(e, 2, 0, 0) && traced("2"));
+    CHECK(sjlj_set_first_throw_hook(NULL) == on_first_throw);
+    CHECK(sjlj_try(catch_and_rethrow, TAG(2), &e) && traced("22"));
+    CHECK(sjlj_set_first_throw_hook(on_first_throw) == NULL && sjlj_set_throw_hook(NULL) == on_throw);
+    CHECK(sjlj_try(catch_and_rethrow, TAG(2), &e) && traced("f"));
+    CHECK(sjlj_set_first_throw_hook(NULL) == on_first_throw && sjlj_v1_hooks[0] == 0);
+    CHECK(sjlj_try(catch_and_rethrow, TAG(2), &e) && traced(""));
+}
+
+static void kinds(void) {
+    sjlj_exception e = {SJLJ_FOREIGN_TAG, {0, SJLJ_FOREIGN_MARK}};
+    CHECK(sjlj_kind_of(&e) == SJLJ_FOREIGN);
+    e.payload[1] = 0;
+    for (const char *mark = "SJLJPANC"; *mark; mark++) e.payload[1] = e.payload[1] << 8 | (uintptr_t)*mark;
+    CHECK(sjlj_kind_of(&e) == SJLJ_PANIC);
+    e.tag--;
+    CHECK(sjlj_kind_of(&e) == SJLJ_NATIVE);
+}
+
 static void on_another_chain(void *tag) {
     sjlj_chain parked = {0};
     sjlj_exception e;
@@ -115,6 +153,8 @@ int main(void) {
     registers_survive(catch_one);
     through_the_c_library();
     hooks();
+    first_throws();
+    kinds();
     CHECK(catch_one(on_another_chain, TAG(1), &e) && has_tag(e, 1));
     CHECK(chain_is_empty());
 

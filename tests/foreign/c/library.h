@@ -6,4 +6,5 @@ struct library {
     try_fn *catch_one, *catch_all, *sjlj_try;
     cleanup_fn *with_cleanup;
     sjlj_throw_hook (*set_throw_hook)(sjlj_throw_hook hook);
+    sjlj_throw_hook (*set_first_throw_hook)(sjlj_throw_hook hook);
 };

@@ -28,6 +28,12 @@ static void cross(const struct library *first, const struct library *second) {
     CHECK(inner->set_throw_hook(on_throw) == NULL);
     CHECK(inner->sjlj_try(in_inner_again, &two, &e) == 1 && is(e, 2, 5, 6) && traced("tctct"));
     CHECK(outer->set_throw_hook(NULL) == on_throw);
+
+    /* Neither takes the other's stand-in for a throw hook. */
+    CHECK(inner->set_first_throw_hook(on_throw) == NULL && outer->set_throw_hook(NULL) == NULL);
+    CHECK(inner->sjlj_try(in_inner, &two, &e) == 1 && traced("t"));
+    CHECK(outer->set_first_throw_hook(NULL) == on_throw && inner->set_throw_hook(NULL) == NULL);
+    CHECK(inner->sjlj_try(in_inner, &two, &e) == 1 && traced(""));
 }
 
 #ifdef DLOPEN

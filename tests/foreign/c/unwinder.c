@@ -103,6 +103,17 @@ static void forced_unwinds(void) {
     CHECK(gives("kc", force_in_vain, "eck") && deletes());
 }
 
+static void on_first_throw(const sjlj_exception *e) { note(sjlj_kind_of(e) == SJLJ_FOREIGN ? '!' : '?'); }
+
+/* Neither a cleanup of C's nor a rethrow of the object starts it again. */
+static void first_throws(void) {
+    sjlj_set_first_throw_hook(on_first_throw);
+    extra_frame = rethrow_the_object;
+    CHECK(gives("acxac", raise_foreign, "!caca") && caught_foreign() && deletes());
+    CHECK(forcing_gives("c", "!scd?"));
+    sjlj_set_first_throw_hook(NULL);
+}
+
 /* The hook's frame is below the thrower's, so no frame is gone. */
 static void on_uncaught(const sjlj_exception *e) {
     CHECK(is(*e, 2, 21, 22) && traced("") && (uintptr_t)__builtin_frame_address(0) < last_frame);
@@ -119,6 +130,7 @@ int main(void) {
     foreign_exceptions();
     stale_exceptions();
     forced_unwinds();
+    first_throws();
     sjlj_set_uncaught_hook(on_uncaught);
     gives("ck1ck", mark_and_throw, "");
     return 1;

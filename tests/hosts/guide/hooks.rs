@@ -1,131 +1,167 @@
-//! "Hooks and backtraces".
+//! "Hooks".
 
-use cranelift_sjlj::Model;
-use cranelift_sjlj::builder::Clause;
 use cranelift_sjlj::codegen::ir::types::{I32, I64};
 use cranelift_sjlj::codegen::ir::{AbiParam, InstBuilder, StackSlotData, StackSlotKind};
 use cranelift_sjlj::module::{FuncId, Linkage, Module};
+use cranelift_sjlj::{Config, Model};
 
 use super::front_end::{Writer, Written, catching, define, import, jit, link, words};
-use crate::frames::catch;
+use crate::frames::{ONE, catch, throw};
+use crate::kinds::Rethrowers;
 
-cases![the_shadow_stack_follows_the_real_one];
+cases![rethrows_are_not_counted, the_report_names_the_first_throw];
 
 // The guide begins.
-use cranelift_sjlj::runtime::{self, Exception};
+use std::sync::atomic::{AtomicU64, Ordering};
+
+static THROWN: AtomicU64 = AtomicU64::new(0);
+
+extern "C" fn count(_: &cranelift_sjlj::runtime::Exception) {
+    THROWN.fetch_add(1, Ordering::Relaxed);
+}
+
+fn count_exceptions() {
+    // SAFETY: `count` accepts any exception.
+    unsafe { cranelift_sjlj::runtime::set_first_throw_hook(Some(count)) };
+}
+// The guide ends.
+
+fn rethrows_are_not_counted(model: Model) {
+    let frames = Rethrowers::new(Config::default().model(model));
+    count_exceptions();
+    assert_eq!(catch(|| frames.clean_up(|| throw(ONE), || ())), Err(ONE));
+    assert_eq!(THROWN.load(Ordering::Relaxed), 1);
+}
+
+// The guide begins.
+use cranelift_sjlj::runtime::{self, Exception, ExceptionKind, Hooks};
 use std::cell::RefCell;
+use std::collections::HashMap;
 
-thread_local! {
+#[derive(Default)]
+struct Vm {
     /// An address in each running frame, and its function's number.
-    static CALLS: RefCell<Vec<(*const u8, u32)>> = RefCell::default();
-    static BACKTRACE: RefCell<Vec<u32>> = RefCell::default();
+    calls: RefCell<Vec<(*const u8, u32)>>,
+    /// The functions that were running when each live exception was first thrown.
+    origins: RefCell<HashMap<Exception, Vec<u32>>>,
 }
 
-extern "C" fn enter(slot: *const u8, function: u32) {
-    CALLS.with_borrow_mut(|calls| calls.push((slot, function)));
+extern "C" fn enter(vm: &Vm, slot: *const u8, function: u32) {
+    vm.calls.borrow_mut().push((slot, function));
 }
 
-extern "C" fn leave() {
-    CALLS.with_borrow_mut(Vec::pop);
+extern "C" fn leave(vm: &Vm) {
+    vm.calls.borrow_mut().pop();
 }
 
-extern "C" fn capture(_: &Exception) {
-    BACKTRACE.set(CALLS.with_borrow(|calls| calls.iter().map(|call| call.1).collect()));
+impl Hooks for Vm {
+    fn first_throw(&self, exception: &Exception) {
+        if exception.kind() == ExceptionKind::Native {
+            let functions = self.calls.borrow().iter().map(|call| call.1).collect();
+            self.origins.borrow_mut().insert(*exception, functions);
+        }
+    }
+
+    fn jump(&self, _: &Exception, frame: *const u8) {
+        let mut calls = self.calls.borrow_mut();
+        while calls.pop_if(|call| call.0 < frame).is_some() {}
+    }
 }
 
-extern "C" fn trim(_: &Exception, frame: *const u8) {
-    CALLS.with_borrow_mut(|calls| while calls.pop_if(|call| call.0 < frame).is_some() {});
-}
-
-fn set_hooks() {
-    // SAFETY: both accept any exception.
-    unsafe {
-        runtime::set_throw_hook(Some(capture));
-        runtime::set_jump_hook(Some(trim));
+impl Vm {
+    /// Runs a program, and reports where an exception that it did not catch came from.
+    fn run(&self, main: extern "C" fn(&Vm) -> u64) -> Result<u64, String> {
+        // SAFETY: the inner closure owns nothing.
+        let result = runtime::with_hooks(self, || unsafe { runtime::catch(|| main(self)) });
+        let mut origins = self.origins.take();
+        result.map_err(|exception| {
+            let functions = origins.remove(&exception).unwrap_or_default();
+            format!("tag {} was thrown in {functions:?}", exception.tag)
+        })
     }
 }
 // The guide ends.
 
-/// The shadow stack and the backtrace.
-type Seen = (Vec<u32>, Vec<u32>);
+thread_local!(static SEEN: RefCell<Vec<Vec<u32>>> = RefCell::default());
 
-thread_local!(static SEEN: RefCell<Vec<Seen>> = RefCell::default());
-
-extern "C" fn look() {
-    let calls = CALLS.with_borrow(|calls| calls.iter().map(|call| call.1).collect());
-    SEEN.with_borrow_mut(|seen| seen.push((calls, BACKTRACE.take())));
+extern "C" fn look(vm: &Vm) {
+    let calls = vm.calls.borrow().iter().map(|call| call.1).collect();
+    SEEN.with_borrow_mut(|seen| seen.push(calls));
 }
 
-/// Defines function number `number`, which returns its argument after `body`.
+/// Defines function number `number`, which takes the `Vm`, and returns its number after `body`.
 fn traced(
     module: &mut dyn Module,
     number: u32,
     body: impl FnOnce(&mut Writer) -> Written,
 ) -> FuncId {
-    let mut signature = words(module, 1, 0);
+    let mut signature = words(module, 2, 0);
     signature.params.push(AbiParam::new(I32));
     let enter = module
         .declare_function("enter", Linkage::Import, &signature)
         .unwrap();
-    let leave = import(module, "leave", 0, 0);
+    let leave = import(module, "leave", 1, 0);
     define(module, &format!("function{number}"), 1, |f| {
         let slot = StackSlotData::new(StackSlotKind::ExplicitSlot, 8, 3);
         let slot = f.b.create_sized_stack_slot(slot);
         let slot = f.b.ins().stack_addr(I64, slot, 0);
-        let number = f.b.ins().iconst(I32, i64::from(number));
-        f.call(enter, &[slot, number])?;
+        let short = f.b.ins().iconst(I32, i64::from(number));
+        f.call(enter, &[f.params[0], slot, short])?;
         body(f)?;
-        f.call(leave, &[])?;
-        f.return_(&[f.params[0]])
+        f.call(leave, &[f.params[0]])?;
+        let result = f.int(number.into());
+        f.return_(&[result])
     })
 }
 
-fn the_shadow_stack_follows_the_real_one(model: Model) {
+fn the_report_names_the_first_throw(model: Model) {
     let helpers = [
         ("enter", enter as *const u8),
         ("leave", leave as _),
         ("look", look as _),
     ];
     let module = &mut jit(model, &helpers);
-    let look = import(module, "look", 0, 0);
-    let throws = traced(module, 4, |f| {
-        f.throw(f.params[0], f.params[0])?;
-        let unreachable = f.b.create_block();
-        f.b.switch_to_block(unreachable);
-        Ok(())
-    });
-    let calls = traced(module, 3, |f| f.call(throws, &[f.params[0]]).map(drop));
-    let cleans = traced(module, 2, |f| {
-        f.begin_try(&[Clause::Finally])?;
-        f.call(calls, &[f.params[0]])?;
-        f.begin_finally()?;
-        f.call(look, &[])?;
-        f.end_try()
-    });
-    let catches = traced(module, 1, |f| {
-        f.begin_try(&[catching(1)])?;
-        f.call(cleans, &[f.params[0]])?;
-        f.begin_catch()?;
-        f.call(look, &[])?;
-        f.end_try()
-    });
-    // SAFETY: this is its signature.
-    let main: extern "C" fn(u64) -> u64 = unsafe { link(module, catches) };
+    let look = import(module, "look", 1, 0);
+    let mut signature = words(module, 2, 0);
+    signature.params.insert(0, AbiParam::new(I32));
+    let rethrow = module
+        .declare_function("sjlj_rethrow", Linkage::Import, &signature)
+        .unwrap();
 
-    set_hooks();
-    let in_finally = (vec![1, 2], vec![1, 2, 3, 4]);
-    // The end of the `finally` is a rethrow.
-    let in_catch = (vec![1], vec![1, 2]);
-    assert_eq!(catch(|| main(1)), Ok(1));
-    assert_eq!(
-        (SEEN.take(), CALLS.take()),
-        (vec![in_finally.clone(), in_catch], vec![])
-    );
-    assert_eq!(catch(|| main(2)), Err(Exception::new(2, [2, 0])));
-    assert_eq!((SEEN.take(), CALLS.take()), (vec![in_finally], vec![]));
-    // SAFETY: no hook is no risk.
-    unsafe {
-        runtime::set_throw_hook(None);
-        runtime::set_jump_hook(None);
-    }
+    let [throws_one, throws_two] = [1, 2].map(|tag| {
+        traced(module, 10 * tag, |f| {
+            let (tag, zero) = (f.int(tag.into()), f.int(0));
+            f.throw(tag, zero)?;
+            let unreachable = f.b.create_block();
+            f.b.switch_to_block(unreachable);
+            Ok(())
+        })
+    });
+    let catches = traced(module, 3, |f| {
+        f.begin_try(&[catching(2)])?;
+        f.call(throws_two, &[f.params[0]])?;
+        f.begin_catch()?;
+        f.call(look, &[f.params[0]])?;
+        f.end_try()
+    });
+    // Another exception comes and goes while the first waits.
+    let cleans = traced(module, 2, |f| {
+        f.begin_try(&[catching(1)])?;
+        f.call(throws_one, &[f.params[0]])?;
+        let word = f.begin_catch()?;
+        f.call(catches, &[f.params[0]])?;
+        f.call(look, &[f.params[0]])?;
+        let tag = f.b.ins().iconst(I32, 1);
+        f.call(rethrow, &[tag, word, word])?;
+        f.end_try()
+    });
+    let main = traced(module, 1, |f| f.call(cleans, &[f.params[0]]).map(drop));
+    // SAFETY: this is their signature.
+    let [main, catches] = [main, catches].map(|id| unsafe { link(module, id) });
+
+    let vm = Vm::default();
+    assert_eq!(vm.run(main).unwrap_err(), "tag 1 was thrown in [1, 2, 10]");
+    assert_eq!(SEEN.take(), [vec![1, 2, 3], vec![1, 2]]);
+    assert_eq!((vm.run(catches), SEEN.take()), (Ok(3), vec![vec![3]]));
+    assert!(vm.calls.take().is_empty());
 }

@@ -8,7 +8,7 @@ use cranelift_sjlj::codegen::isa::CallConv;
 
 use super::control::{Body, Edge};
 use super::helpers::Helper;
-use super::{CLEANUP_TAG, Dialect, FILTERS, Kind, Prototype, TAGS};
+use super::{CLEANUP_TAG, Dialect, FILTERS, Kind, NATIVE_TAG, Prototype, TAGS};
 
 const WORD: Kind = Kind::Data(I64);
 
@@ -20,8 +20,8 @@ pub(super) enum Clause {
     Handler(Option<u32>, Edge),
 }
 
-/// `sjlj_caught_tag` and `sjlj_throw`.
-pub(super) fn intrinsics(dialect: &Dialect) -> [Prototype; 2] {
+/// `sjlj_caught_tag`, `sjlj_throw` and `sjlj_rethrow`.
+pub(super) fn intrinsics(dialect: &Dialect) -> [Prototype; 3] {
     let for_throw = dialect.intrinsic_convention;
     // This one cannot have a result.
     let for_tag = if for_throw == CallConv::PreserveAll {
@@ -32,8 +32,9 @@ pub(super) fn intrinsics(dialect: &Dialect) -> [Prototype; 2] {
     let mut caught_tag = Prototype::new(dialect, "sjlj_caught_tag".into(), for_tag, Vec::new());
     caught_tag.signature.returns.push(AbiParam::new(I32));
     let exception = vec![Kind::Data(I32), WORD, WORD];
-    let throw = Prototype::new(dialect, "sjlj_throw".into(), for_throw, exception);
-    [caught_tag, throw]
+    let [throw, rethrow] = ["sjlj_throw", "sjlj_rethrow"]
+        .map(|name| Prototype::new(dialect, name.into(), for_throw, exception.clone()));
+    [caught_tag, throw, rethrow]
 }
 
 impl Prototype {
@@ -59,11 +60,13 @@ pub(super) struct Call {
 
 impl Body<'_, '_> {
     fn caught_tag_index(&self) -> usize {
-        self.callees.len() - 2
+        self.callees.len() - 3
     }
 
-    fn throw_index(&self) -> usize {
-        self.callees.len() - 1
+    /// Either may throw anything, but handlers rethrow more often.
+    fn throw_index(&mut self) -> usize {
+        let odds = if self.scope.payload.is_some() { 2 } else { 6 };
+        self.caught_tag_index() + 1 + usize::from(self.dice.one_in(odds))
     }
 
     pub fn import(&mut self, callee: usize) -> FuncRef {
@@ -82,7 +85,7 @@ impl Body<'_, '_> {
     }
 
     fn prepare(&mut self, index: usize, argument: impl Fn(&mut Self, Kind) -> Value) -> Call {
-        let is_throw = index == self.throw_index();
+        let is_throw = index > self.caught_tag_index();
         let args = match is_throw {
             true => self.exception().to_vec(),
             false => Vec::from_iter(
@@ -170,7 +173,8 @@ impl Body<'_, '_> {
     }
 
     pub fn throw(&mut self) {
-        let call = self.prepare(self.throw_index(), Self::value);
+        let index = self.throw_index();
+        let call = self.prepare(index, Self::value);
         self.plain_call(&call);
         self.ins().trap(TrapCode::unwrap_user(1));
     }
@@ -207,9 +211,10 @@ impl Body<'_, '_> {
             let bits = self.ins().band_imm_u(bits, 3);
             self.ins().ireduce(I32, bits)
         } else {
-            let tag = match self.dice.one_in(16) {
-                true => self.dice.pick(&[u32::MAX, CLEANUP_TAG, FILTERS[0].0]),
-                false => self.tag(),
+            let tag = match self.dice.below(24) {
+                23 => self.dice.pick(&[NATIVE_TAG, CLEANUP_TAG, FILTERS[0].0]),
+                20.. => u32::MAX,
+                _ => self.tag(),
             };
             self.ins().iconst(I32, i64::from(tag))
         };
@@ -263,7 +268,7 @@ impl Body<'_, '_> {
         let index = match self.dice.below(32) {
             31 if !self.dialect.features.inlines => self.caught_tag_index(),
             27.. => self.throw_index(),
-            _ => self.callee(|_| true).unwrap_or(self.throw_index()),
+            _ => self.callee(|_| true).unwrap_or_else(|| self.throw_index()),
         };
         self.prepare(index, Self::value)
     }
@@ -299,11 +304,12 @@ impl Body<'_, '_> {
         } else {
             0
         };
-        let tag = match self.dice.within(least..=11) {
+        let tag = match self.dice.within(least..=12) {
             0..=1 => None,
             2 => Some(CLEANUP_TAG),
             3 => Some(self.dice.pick(&FILTERS).0),
             4..=6 if self.dialect.has_matcher => return Clause::Context(self.word()),
+            12 => Some(NATIVE_TAG),
             _ => Some(self.tag()),
         };
         self.handler(tag)

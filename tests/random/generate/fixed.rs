@@ -93,7 +93,7 @@ pub fn checksum_functions(program: &Program, dialect: &Dialect) -> [Function; 2]
             signature: caught_tag,
             ..
         },
-        _,
+        ..,
     ] = intrinsics(dialect);
     let (mut fill, mut hash) = (String::new(), String::new());
     for (i, word) in memory::initial().into_iter().enumerate() {

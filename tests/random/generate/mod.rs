@@ -58,6 +58,7 @@ const POINTEE: u32 = 32;
 /// Tags that match by equality: a dense run, a sparse one, and the edges of the range.
 const TAGS: [u32; 8] = [0, 1, 2, 3, 77, 0x7fff_ffff, 0x8000_0000, u32::MAX - 1];
 pub const CLEANUP_TAG: u32 = 100;
+pub const NATIVE_TAG: u32 = 104;
 /// Filter tags and what they let through. One list is the tail of another, and one is empty.
 pub const FILTERS: [(u32, &[u32]); 3] = [(101, &[0, 1, 2]), (102, &[1, 2]), (103, &[])];
 
@@ -86,6 +87,8 @@ pub struct Dialect {
     pub triple: Triple,
     pub chain: Chain,
     pub has_matcher: bool,
+    /// Whether the matcher, if there is one, is asked only about native exceptions.
+    pub spares_matcher: bool,
     pub intrinsic_convention: CallConv,
     pub features: Features,
 }

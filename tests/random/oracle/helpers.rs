@@ -10,13 +10,13 @@ use crate::generate::Helper;
 #[derive(Clone, Copy)]
 pub(super) enum Callee<'a> {
     Function(&'a Function),
-    Throw,
+    Throw { is_first: bool },
     CaughtTag,
     Helper(Helper),
 }
 
 impl Oracle<'_> {
-    pub(super) fn throw(&mut self, frame: &Frame, args: &[u128]) -> Stop {
+    pub(super) fn throw(&mut self, frame: &Frame, args: &[u128], is_first: bool) -> Stop {
         let exception = Exception::new(args[0] as u32, [args[1] as usize, args[2] as usize]);
         if frame.caught == Some(exception) {
             self.note("rethrow");
@@ -25,6 +25,7 @@ impl Oracle<'_> {
             self.memory_at_first_throw = Some(self.memory());
         }
         self.throws.push(exception);
+        self.first_throws.extend(is_first.then_some(exception));
         self.left_inlined_context = false;
         Stop::Threw(exception)
     }

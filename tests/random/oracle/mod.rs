@@ -17,7 +17,7 @@ use cranelift_sjlj::codegen::ir::{
 use cranelift_sjlj::runtime::Exception;
 
 use crate::generate::memory::{self, Memory};
-use crate::generate::{CLEANUP_TAG, CallSites, FILTERS, Helper, MATCHER};
+use crate::generate::{CLEANUP_TAG, CallSites, FILTERS, Helper, MATCHER, NATIVE_TAG};
 use events::{ChainState, TryCalls};
 use helpers::Callee;
 
@@ -38,6 +38,8 @@ pub struct Outcome {
     pub escaped: Option<Exception>,
     /// Every throw and rethrow, in order.
     pub throws: Vec<Exception>,
+    /// Those of them that `sjlj_throw` made.
+    pub first_throws: Vec<Exception>,
     /// Where the abort model stops.
     pub memory_at_first_throw: Option<Memory>,
 }
@@ -92,6 +94,9 @@ pub struct Oracle<'a> {
     pinned: u128,
     fuel: usize,
     throws: Vec<Exception>,
+    first_throws: Vec<Exception>,
+    /// Whether the matcher is asked only about native exceptions.
+    pub spares_matcher: bool,
     memory_at_first_throw: Option<Memory>,
     /// The exception in flight has passed a context that the inliner puts in the next table.
     left_inlined_context: bool,
@@ -103,7 +108,8 @@ impl<'a> Oracle<'a> {
     /// Tags match by equality, unless one of the functions is the [`MATCHER`].
     pub fn new(functions: impl IntoIterator<Item = &'a Function>, inlined: &'a CallSites) -> Self {
         let intrinsics = [
-            ("sjlj_throw", Callee::Throw),
+            ("sjlj_throw", Callee::Throw { is_first: true }),
+            ("sjlj_rethrow", Callee::Throw { is_first: false }),
             ("sjlj_caught_tag", Callee::CaughtTag),
         ];
         let helpers = Helper::ALL.map(|helper| (helper.name(), Callee::Helper(helper)));
@@ -124,6 +130,8 @@ impl<'a> Oracle<'a> {
             pinned: 0,
             fuel: 0,
             throws: Vec::new(),
+            first_throws: Vec::new(),
+            spares_matcher: false,
             memory_at_first_throw: None,
             left_inlined_context: false,
             events: BTreeSet::new(),
@@ -141,6 +149,7 @@ impl<'a> Oracle<'a> {
             memory: self.memory(),
             escaped,
             throws: std::mem::take(&mut self.throws),
+            first_throws: std::mem::take(&mut self.first_throws),
             memory_at_first_throw: self.memory_at_first_throw,
         })
     }
@@ -166,6 +175,7 @@ impl<'a> Oracle<'a> {
         }
         (self.pinned, self.fuel, self.memory_at_first_throw) = (0, FUEL, None);
         self.throws.clear();
+        self.first_throws.clear();
         self.heap.clear();
         self.run(function, args)
     }
@@ -320,7 +330,13 @@ impl<'a> Oracle<'a> {
         let (callee, args) = self.callee(frame, inst, args);
         let results = match callee {
             Callee::Function(callee) => self.run(callee, args),
-            Callee::Throw => Err(self.throw(frame, args)),
+            Callee::Throw { is_first } => {
+                if !is_first {
+                    let opcode = frame.function.dfg.insts[inst].opcode();
+                    self.note(&format!("sjlj_rethrow by {opcode}"));
+                }
+                Err(self.throw(frame, args, is_first))
+            }
             Callee::CaughtTag => Ok(vec![
                 frame.caught.map_or(0, |exception| exception.tag.into()),
             ]),
@@ -350,7 +366,7 @@ impl<'a> Oracle<'a> {
             Ok(results) => Ok((*dfg.exception_tables[table].normal_return(), results)),
             Err(Stop::Threw(exception)) => {
                 let handler = self.handler(frame, table, exception)?;
-                let is_own_throw = matches!(self.callee(frame, inst, args).0, Callee::Throw);
+                let is_own_throw = matches!(self.callee(frame, inst, args).0, Callee::Throw { .. });
                 self.note_catch(frame, is_own_throw);
                 frame.catch_trimmed_shadow_stack = self.shadow_entries_dropped > dropped;
                 frame.caught = Some(exception);
@@ -378,6 +394,12 @@ impl<'a> Oracle<'a> {
                     let tag = tag.as_u32();
                     if tag == CLEANUP_TAG {
                         ("cleanup", true, handler)
+                    } else if tag == NATIVE_TAG {
+                        let is_native = thrown.tag != u32::MAX;
+                        if !is_native {
+                            self.note("a native clause is passed by");
+                        }
+                        ("native clause", is_native, handler)
                     } else if let Some((_, allowed)) = FILTERS.iter().find(|filter| filter.0 == tag)
                     {
                         (
@@ -417,6 +439,13 @@ impl<'a> Oracle<'a> {
         let Some(Callee::Function(matcher)) = matcher.map(|&address| self.callees[address]) else {
             return Ok(tags.contains(&thrown.tag));
         };
+        if thrown.tag == u32::MAX && !tags.is_empty() {
+            if self.spares_matcher {
+                self.note("the matcher is spared");
+                return Ok(false);
+            }
+            self.note("the matcher is asked about the reserved tag");
+        }
         let [first, second] = thrown.payload.map(|word| word as u128);
         tags.iter().try_fold(false, |found, &tag| {
             let args = [
