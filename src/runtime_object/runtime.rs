@@ -12,7 +12,7 @@ use crate::cranelift::for_runtime;
 use crate::error::Error;
 use crate::ir::{Additions, Editor};
 use crate::names::backtrace;
-use crate::names::object::{FATAL, RAISE_SLOWLY};
+use crate::names::object::{FATAL, RAISE_SLOWLY, STAND_IN_HOOK};
 use crate::plan::Placement;
 
 pub(crate) struct Variable {
@@ -103,12 +103,13 @@ impl Runtime {
             .try_into()
             .expect("one value for each type");
         body(&mut editor, params);
-        let linkage =
-            if [RAISE_SLOWLY, FATAL].contains(&name) || name.starts_with(backtrace::PREFIX) {
-                Linkage::Local
-            } else {
-                Linkage::Export
-            };
+        let linkage = if [RAISE_SLOWLY, FATAL, STAND_IN_HOOK].contains(&name)
+            || name.starts_with(backtrace::PREFIX)
+        {
+            Linkage::Local
+        } else {
+            Linkage::Export
+        };
         self.functions.push((
             name,
             linkage,
