@@ -72,6 +72,7 @@ fn patched(isa: &dyn TargetIsa, text: &str, thread_head_offset: Option<i32>) -> 
             thread_head_offset,
         },
         wants_unwind_info: false,
+        wants_calls: false,
         tenant: &Arc::new(Tenant::new(Code::Jumping)),
     };
     let (mut parts, ..) = assembler
