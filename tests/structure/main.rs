@@ -45,7 +45,9 @@ impl Source {
 
     /// `syn` leaves the bodies of macros, such as `cfg_select!`, as tokens.
     fn add_tokens(&mut self, tokens: &impl ToString) {
-        let text = tokens.to_string().replace(" :: ", "::");
+        // A path from `$crate` is an import of whoever uses the macro.
+        let text = tokens.to_string().replace("$ crate", "exported");
+        let text = text.replace(" :: ", "::");
         let words = text.split(|c: char| !(c.is_alphanumeric() || "_:".contains(c)));
         let words = words.filter(|word| word.contains("::"));
         let paths = words.map(|word| (self.depth, word.split("::").map(String::from).collect()));
