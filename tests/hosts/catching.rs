@@ -195,11 +195,11 @@ fn handler_swallows_a_panic(model: Model) {
 fn a_throw_skips_no_panic_guard(_: Model) {
     let guards = || {
         let frames = Backtrace::force_capture().to_string();
-        frames.matches("catch_unwind").count()
+        let (skipped, _) = frames.split_once("catch_exceptions").unwrap();
+        skipped.matches("catch_unwind").count()
     };
-    let outside = guards();
-    assert!(catch_unwind(guards).unwrap() > outside);
-    assert_eq!(catch(guards), Ok(outside));
+    assert_ne!(catch(|| catch_unwind(guards).unwrap()), Ok(0));
+    assert_eq!(catch(guards), Ok(0));
 }
 
 /// The words of a foreign exception or a panic, with no such thing behind them.
