@@ -66,6 +66,7 @@ const IMPORTS: &[&str] = &[
     symbol::TRY,
     symbol::TRY_ON,
     symbol::SWAP_CHAIN,
+    symbol::RELEASE,
     symbol::SET_THROW_HOOK,
     symbol::SET_JUMP_HOOK,
     symbol::SET_UNCAUGHT_HOOK,

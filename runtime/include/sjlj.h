@@ -39,6 +39,10 @@ int sjlj_try(void (*body)(void *), void *argument, sjlj_exception *caught);
 SJLJ_NORETURN void sjlj_throw_on(sjlj_chain *chain, uint32_t tag, uintptr_t exn0, uintptr_t exn1);
 int sjlj_try_on(sjlj_chain *chain, void (*body)(void *), void *argument, sjlj_exception *caught);
 
+/* Drops the Rust value or panic that a caught exception stands for, in place of throwing it again.
+ * It does nothing for any other exception, or a second time, and never throws. */
+void sjlj_release(uint32_t tag, uintptr_t exn0, uintptr_t exn1);
+
 /* The chain of code compiled for a plain global. An emitted runtime has it if emitted for that. */
 extern sjlj_chain sjlj_v1_global_head;
 

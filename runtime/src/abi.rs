@@ -167,6 +167,7 @@ pub mod symbol {
     pub const TRY: &str = "sjlj_try";
     pub const TRY_ON: &str = "sjlj_try_on";
     pub const SWAP_CHAIN: &str = "sjlj_swap_chain";
+    pub const RELEASE: &str = "sjlj_release";
     pub const SET_THROW_HOOK: &str = "sjlj_set_throw_hook";
     pub const SET_JUMP_HOOK: &str = "sjlj_set_jump_hook";
     pub const SET_UNCAUGHT_HOOK: &str = "sjlj_set_uncaught_hook";

@@ -134,6 +134,11 @@ unsafe extern "C" fn sjlj_swap_chain(parked: &Chain) {
     unsafe { default_chain().swap(parked) }
 }
 
+#[unsafe(no_mangle)]
+extern "C" fn sjlj_release(tag: u32, first: usize, second: usize) {
+    crate::panics::release(Exception::new(tag, [first, second]));
+}
+
 unsafe fn report(result: Result<(), Exception>, caught: *mut Exception) -> c_int {
     let Err(exception) = result else { return 0 };
     // SAFETY: the module's contract.
@@ -187,6 +192,7 @@ pub(crate) fn symbol(name: &str, chain_is_global: bool) -> Option<*const u8> {
         symbol::TRY_ON => sjlj_try_on as _,
         symbol::THREAD_CHAIN => sjlj_v1_thread_chain as _,
         symbol::SWAP_CHAIN => crate::swap_chain as _,
+        symbol::RELEASE => sjlj_release as _,
         symbol::SET_THROW_HOOK => crate::set_throw_hook as _,
         symbol::SET_JUMP_HOOK => crate::set_jump_hook as _,
         symbol::SET_UNCAUGHT_HOOK => crate::set_uncaught_hook as _,

@@ -1,5 +1,7 @@
 //! Throwing and catching in Rust.
 
+#[cfg(feature = "std")]
+use crate::OwnedException;
 use crate::catching::catch_exceptions;
 use crate::raise::{Origin, raise};
 use crate::thread::thread_chain;
@@ -8,6 +10,7 @@ use crate::{Chain, Exception, panics};
 /// Runs `body`, which calls generated code, and catches what it throws. Calls nest to any depth.
 ///
 /// A panic in `body`, or in a helper that uses [`throwing`], continues from here as a panic.
+/// If the exception may own a Rust value, use `catch_owned`: dropping an [`Exception`] frees nothing.
 ///
 /// ```
 /// use cranelift_sjlj_runtime::{Exception, catch, throw};
@@ -28,15 +31,28 @@ use crate::{Chain, Exception, panics};
 /// it needs and do no more than make the call.
 pub unsafe fn catch<T>(body: impl FnOnce() -> T) -> Result<T, Exception> {
     // SAFETY: the caller's contract; each reference to the thread's chain is used at once.
-    unsafe { catch_exceptions(|| thread_chain(), body) }.inspect_err(panics::resume_if_panic)
+    panics::out_of_exception(|| unsafe { catch_exceptions(|| thread_chain(), body) })
+}
+
+/// [`catch`], with an error that owns the value that was thrown, if one was.
+/// [`OwnedException`] has an example.
+///
+/// # Safety
+///
+/// As for [`catch`].
+#[cfg(feature = "std")]
+pub unsafe fn catch_owned<T>(body: impl FnOnce() -> T) -> Result<T, OwnedException> {
+    // SAFETY: the caller's contract.
+    unsafe { catch(body) }.map_err(OwnedException::from)
 }
 
 /// Runs the `body` of a helper that generated code calls, and throws its error once `body` has
-/// returned and dropped its values. Write helpers this way: with `Result` and `?`.
+/// returned and dropped its values. [`helpers!`](crate::helpers) writes this for you.
 ///
 /// A panic in `body` crosses the generated frames as an exception with the tag `u32::MAX`, so
 /// their `finally` blocks run, and continues as a panic from the nearest [`catch`]. A catch-all
-/// handler on the way ends the panic, and leaks its payload unless it rethrows.
+/// handler on the way ends the panic, and leaks its payload unless it rethrows or calls
+/// `sjlj_release`.
 ///
 /// ```
 /// use cranelift_sjlj_runtime::{Exception, catch, throwing};
@@ -97,7 +113,18 @@ impl Chain {
     /// As for [`catch`].
     pub unsafe fn catch<T>(&self, body: impl FnOnce() -> T) -> Result<T, Exception> {
         // SAFETY: the caller's contract.
-        unsafe { catch_exceptions(|| self, body) }.inspect_err(panics::resume_if_panic)
+        panics::out_of_exception(|| unsafe { catch_exceptions(|| self, body) })
+    }
+
+    /// [`catch_owned`] on this chain.
+    ///
+    /// # Safety
+    ///
+    /// As for [`catch`].
+    #[cfg(feature = "std")]
+    pub unsafe fn catch_owned<T>(&self, body: impl FnOnce() -> T) -> Result<T, OwnedException> {
+        // SAFETY: the caller's contract.
+        unsafe { self.catch(body) }.map_err(OwnedException::from)
     }
 
     /// [`throwing`] on this chain.

@@ -1,6 +1,7 @@
 //! The runtime for code compiled with `cranelift-sjlj`, for hosts written in Rust.
 //!
-//! Call generated code inside [`catch`], and write the helpers that it calls with [`throwing`]:
+//! Call generated code inside [`catch`], and write the helpers that it calls with [`helpers!`] or
+//! [`throwing`]:
 //!
 //! ```
 //! use cranelift_sjlj_runtime::{Exception, catch, throwing};
@@ -44,8 +45,8 @@
 //!
 //! # Features
 //!
-//! `std` (default) carries panics across generated code and adds the personality model's
-//! unwinder. Without it the crate is `no_std`, for Linux and bare metal.
+//! `std` (default) carries panics and owned values across generated code, and adds the personality
+//! model's unwinder. Without it the crate is `no_std`, for Linux and bare metal.
 //!
 //! [`catch_unwind`]: https://doc.rust-lang.org/std/panic/fn.catch_unwind.html
 
@@ -85,11 +86,15 @@ mod elf_tls;
 #[cfg(can_jump)]
 mod exports;
 #[cfg(can_jump)]
+mod helper_macro;
+#[cfg(can_jump)]
 mod host;
 #[cfg(can_jump)]
 mod landing;
 #[cfg(can_jump)]
 mod on_exit;
+#[cfg(all(can_jump, feature = "std"))]
+mod owned;
 #[cfg(can_jump)]
 mod panics;
 #[cfg(can_jump)]
@@ -97,7 +102,15 @@ mod raise;
 #[cfg(can_jump)]
 mod thread;
 #[cfg(all(can_jump, feature = "std"))]
+mod tickets;
+#[cfg(all(can_jump, feature = "std"))]
 mod unwind;
+
+#[cfg(can_jump)]
+#[doc(hidden)]
+pub use helper_macro::Outcome as __Outcome;
+#[cfg(all(can_jump, feature = "std"))]
+pub use {host::catch_owned, owned::OwnedException};
 
 #[cfg(can_jump)]
 pub use {

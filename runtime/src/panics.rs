@@ -1,4 +1,7 @@
-//! Carrying a Rust panic across generated frames, which Rust's unwinder cannot cross.
+//! Where Rust's unwinding meets generated frames, which its unwinder cannot cross.
+//!
+//! A panic becomes an exception at a helper, and a panic again at a `catch`. An exception that is
+//! [unwinding](crate::OwnedException::unwind) becomes itself again at either.
 
 use crate::Exception;
 
@@ -6,18 +9,17 @@ cfg_select! {
     feature = "std" => {
         use std::any::Any;
         use std::boxed::Box;
-        use std::collections::BTreeMap;
         use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-        use std::sync::atomic::{AtomicUsize, Ordering};
-        use std::sync::{Mutex, PoisonError};
 
+        use crate::OwnedException;
         use crate::exception::Passenger;
+        use crate::tickets::Tickets;
 
-        /// Panics in flight, by ticket. Generated code can copy or forge an exception, so it is
-        /// given a ticket rather than a pointer.
-        static IN_FLIGHT: Mutex<BTreeMap<usize, Box<dyn Any + Send>>> = Mutex::new(BTreeMap::new());
-        static NEXT_TICKET: AtomicUsize = AtomicUsize::new(0);
+        type Panic = Box<dyn Any + Send>;
 
+        static IN_FLIGHT: Tickets<Panic> = Tickets::new();
+
+        /// Runs the body of a helper.
         #[inline]
         pub(crate) fn into_exception<T>(
             body: impl FnOnce() -> Result<T, Exception>,
@@ -27,26 +29,49 @@ cfg_select! {
         }
 
         #[cold]
-        fn park(panic: Box<dyn Any + Send>) -> Exception {
-            let ticket = NEXT_TICKET.fetch_add(1, Ordering::Relaxed);
-            IN_FLIGHT.lock().unwrap_or_else(PoisonError::into_inner).insert(ticket, panic);
-            Passenger::Panic.wrap(ticket)
+        fn park(panic: Panic) -> Exception {
+            unwinding_exception(panic).unwrap_or_else(|panic| {
+                let ticket = IN_FLIGHT.issue();
+                IN_FLIGHT.put(ticket, panic);
+                Passenger::Panic.wrap(ticket)
+            })
         }
 
+        /// Runs a `catch`, which no throw leaves.
         #[inline]
-        pub(crate) fn resume_if_panic(exception: &Exception) {
-            if let Some(ticket) = Passenger::Panic.unwrap(exception) {
-                resume(ticket);
-            }
+        pub(crate) fn out_of_exception<T>(
+            catch: impl FnOnce() -> Result<T, Exception>,
+        ) -> Result<T, Exception> {
+            catch_unwind(AssertUnwindSafe(catch))
+                .unwrap_or_else(|panic| Err(resume_unless_exception(panic)))
+                .inspect_err(|exception| {
+                    if let Some(panic) = take(exception) {
+                        resume_unwind(panic)
+                    }
+                })
         }
 
-        /// Returns if the ticket is forged or spent.
         #[cold]
-        fn resume(ticket: usize) {
-            let panic = IN_FLIGHT.lock().unwrap_or_else(PoisonError::into_inner).remove(&ticket);
-            if let Some(panic) = panic {
-                resume_unwind(panic);
-            }
+        fn resume_unless_exception(panic: Panic) -> Exception {
+            unwinding_exception(panic).unwrap_or_else(|panic| resume_unwind(panic))
+        }
+
+        fn unwinding_exception(panic: Panic) -> Result<Exception, Panic> {
+            Ok((*panic.downcast::<OwnedException>()?).into())
+        }
+
+        /// The panic that the exception stands for, unless its ticket is forged or spent.
+        #[inline]
+        fn take(exception: &Exception) -> Option<Panic> {
+            let ticket = Passenger::Panic.unwrap(exception)?;
+            core::hint::cold_path();
+            IN_FLIGHT.take(ticket)
+        }
+
+        /// Drops the panic or the owned value that the exception stands for, if any.
+        pub(crate) fn release(exception: Exception) {
+            drop(take(&exception));
+            drop(OwnedException::from(exception));
         }
     }
     _ => {
@@ -56,6 +81,8 @@ cfg_select! {
             body()
         }
 
-        pub(crate) fn resume_if_panic(_: &Exception) {}
+        pub(crate) use into_exception as out_of_exception;
+
+        pub(crate) fn release(_: Exception) {}
     }
 }
