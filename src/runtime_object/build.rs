@@ -1,5 +1,6 @@
 //! Which entries the runtime has, for each model and chain.
 
+use cranelift_codegen::ir::{InstBuilder, types::I32};
 use cranelift_codegen::isa::TargetIsa;
 use cranelift_module::Linkage;
 use cranelift_sjlj_runtime::abi::symbol;
@@ -35,6 +36,11 @@ impl Runtime {
         runtime.hooks()?;
         runtime.fatal()?;
         runtime.catching_entry(symbol::TRY_ON, true)?;
+        // Only the runtime crate can hold a Rust value, but the same objects link with both.
+        let exception = [I32, runtime.pointer, runtime.pointer];
+        runtime.function(symbol::RELEASE, false, (exception, &[]), |editor, _| {
+            editor.ins().return_(&[]);
+        })?;
         add_model(&mut runtime, own_chain)?;
         Ok(runtime)
     }
