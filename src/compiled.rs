@@ -9,6 +9,7 @@ use cranelift_codegen::isa::unwind::UnwindInfo;
 use cranelift_sjlj_runtime::jit::Tenant;
 
 use crate::facts::Escapes;
+use crate::premises::Premises;
 use crate::report::Stats;
 
 /// A function's machine code, with the helpers and tables that it needs.
@@ -32,6 +33,7 @@ pub struct Compiled {
 pub(crate) struct Assumptions {
     pub(crate) compiler: u64,
     pub(crate) escapes: Escapes,
+    pub(crate) premises: Premises,
     pub(crate) personality: Option<String>,
 }
 

@@ -26,6 +26,7 @@ use crate::facts::{Basis, Callee, Facts, Intrinsic, Symbol};
 use crate::ir::{Additions, Editor};
 use crate::model::{self, Model, Tables};
 use crate::plan::{Given, Placement, Plan};
+use crate::premises::Premises;
 use crate::report::{Listing, Report, Stats};
 use crate::tag::TagKind;
 use crate::{check, lower, names, prepare};
@@ -60,7 +61,7 @@ use crate::{check, lower, names, prepare};
 /// # }
 /// ```
 pub struct Compiler {
-    pub(crate) plan: Plan,
+    pub(crate) plan: Arc<Plan>,
     pub(crate) facts: Facts,
     /// What the plan was made from. The phases never see it.
     pub(crate) config: Config,
@@ -112,7 +113,7 @@ impl Compiler {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let model = model::select(config.model);
         Ok(Self {
-            plan: Plan::new(isa, &config, model.rules(), placement)?,
+            plan: Arc::new(Plan::new(isa, &config, model.rules(), placement)?),
             facts: Facts::default(),
             tenant: Arc::new(Tenant::new(model.rules().code(&config))),
             config,
@@ -189,6 +190,17 @@ impl Compiler {
         let mut report = Report::new(&identity.name, false);
         self.lower_and_check(&identity, ctx, &mut report)?;
         Ok(report.stats)
+    }
+
+    /// A copy, whose output counts as this compiler's.
+    pub(crate) fn snapshot(&self) -> Self {
+        Self {
+            plan: Arc::clone(&self.plan),
+            facts: self.facts.clone(),
+            config: self.config.clone(),
+            tenant: Arc::clone(&self.tenant),
+            ..*self
+        }
     }
 
     pub(crate) fn given(&self) -> Given<'_> {
@@ -283,6 +295,7 @@ impl Compiler {
         let given = self.given().about(&ctx.func);
         let (given, survey) = Survey::supposing(&ctx.func, given, &identity.final_symbols);
         prepare::validate(ctx, &survey, given)?;
+        let premises = Premises::of(&ctx.func, &self.facts);
         let personality = self
             .facts
             .personalities
@@ -332,6 +345,7 @@ impl Compiler {
             assumptions: Assumptions {
                 compiler: self.id,
                 escapes: survey.escapes,
+                premises,
                 personality: personality.map(String::from),
             },
         })

@@ -6,6 +6,7 @@ use cranelift_codegen::ir::{
 use cranelift_codegen::{FxHashMap, FxHashSet};
 use cranelift_sjlj_runtime::abi::symbol;
 
+use crate::layered::LayeredMap;
 use crate::tag::TagKind;
 
 /// An import that the lowering knows. It replaces the first two, so declare those in any calling
@@ -129,15 +130,16 @@ pub(crate) fn exposes_chain(name: &[u8]) -> bool {
     .any(|known| known.as_bytes() == name)
 }
 
-#[derive(Default)]
+/// A copy is cheap, since a module has few intrinsics and chain symbols.
+#[derive(Clone, Default)]
 pub(crate) struct Facts {
     /// Those that the lowering replaces.
     pub(crate) intrinsics: FxHashMap<UserExternalName, Intrinsic>,
     /// The front end's numbers for the names that [`exposes_chain`] accepts.
     pub(crate) chain_symbols: FxHashSet<UserExternalName>,
-    pub(crate) nothrow: FxHashMap<Symbol, Basis>,
-    pub(crate) tags: FxHashMap<ExceptionTag, TagKind>,
-    pub(crate) personalities: FxHashMap<Symbol, String>,
+    pub(crate) nothrow: LayeredMap<Symbol, Basis>,
+    pub(crate) tags: LayeredMap<ExceptionTag, TagKind>,
+    pub(crate) personalities: LayeredMap<Symbol, String>,
 }
 
 impl Facts {

@@ -82,6 +82,7 @@ mod error;
 mod facts;
 mod inspect;
 mod ir;
+mod layered;
 mod layout;
 mod lower;
 mod model;
@@ -89,6 +90,7 @@ mod names;
 #[cfg(feature = "object")]
 mod object_format;
 mod plan;
+mod premises;
 mod prepare;
 mod report;
 #[cfg(feature = "object")]
@@ -111,9 +113,9 @@ pub use report::{Listing, Stats};
 pub use tag::{TagKind, named_tag};
 #[doc(hidden)]
 pub use target::object_flags;
-pub use wrapper::SjljModule;
 #[cfg(feature = "object")]
 pub use wrapper::runtime_object;
+pub use wrapper::{CompilerSnapshot, SjljModule};
 
 #[cfg(all(doctest, feature = "frontend", feature = "jit"))]
 #[doc = include_str!("../docs/guide.md")]

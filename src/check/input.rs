@@ -1,6 +1,5 @@
 //! All that the proof is told. None of it is a result of the lowering's analyses.
 
-use cranelift_codegen::FxHashMap;
 use cranelift_codegen::entity::{EntityRef, EntitySet};
 use cranelift_codegen::ir::{Block, ExceptionTag, FuncRef, Function, Inst};
 use cranelift_codegen::isa::TargetIsa;
@@ -9,6 +8,7 @@ use crate::config::{Config, Model};
 use crate::cranelift::EncodedTables;
 use crate::error::Fault;
 use crate::inspect::text_of;
+use crate::layered::LayeredMap;
 use crate::tag::TagKind;
 use crate::target::Arch;
 
@@ -18,7 +18,7 @@ pub(crate) struct Input<'a> {
     pub(crate) tables: Option<EncodedTables<'a>>,
     pub(crate) isa: &'a dyn TargetIsa,
     pub(crate) config: &'a Config,
-    pub(crate) tags: &'a FxHashMap<ExceptionTag, TagKind>,
+    pub(crate) tags: &'a LayeredMap<ExceptionTag, TagKind>,
     /// The original's callees that cannot throw.
     pub(crate) nothrow: &'a EntitySet<FuncRef>,
     /// The function's personality routine, if it is not the default.

@@ -13,9 +13,11 @@ mod jit;
 mod nothrow;
 #[cfg(feature = "object")]
 mod object;
+mod snapshot;
 
 #[cfg(feature = "object")]
 pub use object::runtime_object;
+pub use snapshot::CompilerSnapshot;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -128,21 +130,15 @@ impl<M: Module> SjljModule<M> {
         &self.compiler
     }
 
-    /// Defines a function that this module's [`compiler`](Self::compiler) has compiled.
+    /// Defines a function that this module's [`compiler`](Self::compiler), or a
+    /// [snapshot](Self::compiler_snapshot) of it, has compiled.
     pub fn define_compiled(&mut self, function: FuncId, compiled: Compiled) -> ModuleResult<()> {
         let identity = self.definable(function)?;
-        let assumptions = &compiled.assumptions;
-        let refuse = |reason| Err(Error::symbol(&identity.name, reason).into());
-        if assumptions.compiler != self.compiler.id {
-            return refuse("it was compiled by another module's compiler");
-        } else if assumptions.personality.as_ref()
-            != self.compiler.facts.personalities.get(&identity.symbol)
-        {
-            return refuse("it was compiled with another personality routine than the one set");
-        }
-        let cannot_throw = self.cannot_throw(function, &assumptions.escapes);
+        self.check_assumptions(&identity, &compiled.assumptions)?;
+        let cannot_throw = self.cannot_throw(function, &compiled.assumptions.escapes);
         if self.inferred.contains(function) && !cannot_throw {
-            return refuse("it can throw, unlike the body that was given to infer_nothrow");
+            let reason = "it can throw, unlike the body that was given to infer_nothrow";
+            return Err(Error::symbol(&identity.name, reason).into());
         }
         let stats = compiled.stats;
         self.install(function, compiled)?;

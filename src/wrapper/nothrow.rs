@@ -66,11 +66,10 @@ impl<M: Module> SjljModule<M> {
         );
         self.inferred.insert(function);
         for symbol in self.symbols(function) {
-            self.compiler
-                .facts
-                .nothrow
-                .entry(symbol)
-                .or_insert(Basis::Inferred);
+            let nothrow = &mut self.compiler.facts.nothrow;
+            if !nothrow.contains_key(&symbol) {
+                nothrow.insert(symbol, Basis::Inferred);
+            }
         }
     }
 

@@ -7,7 +7,7 @@ use cranelift_codegen::ir::{
 };
 use cranelift_codegen::isa::OwnedTargetIsa;
 use cranelift_codegen::settings::{self, Configurable};
-use cranelift_codegen::{Context, FxHashMap, verify_function};
+use cranelift_codegen::{Context, verify_function};
 
 use crate::analysis::changes_chain;
 use crate::check::frame::Frame;
@@ -15,6 +15,7 @@ use crate::check::term::{Cell, number_of};
 use crate::check::{Input, prove, structure};
 use crate::inspect::{insts, text_of};
 use crate::ir::Additions;
+use crate::layered::LayeredMap;
 use crate::report::Report;
 use crate::target::Arch;
 use crate::{Compiler, Config, Model, PartKind, RelocationTarget, TagKind};
@@ -58,7 +59,7 @@ pub(super) struct Specimen {
     pub(super) frame: Frame,
     options: Options,
     isa: OwnedTargetIsa,
-    tags: FxHashMap<ExceptionTag, TagKind>,
+    tags: LayeredMap<ExceptionTag, TagKind>,
 }
 
 impl Specimen {
@@ -75,13 +76,13 @@ impl Specimen {
         let func = cranelift_reader::parse_functions(text).unwrap().remove(0);
 
         let tag = ExceptionTag::from_u32;
-        let tags = FxHashMap::from_iter([
+        let tags = [
             (tag(9), TagKind::Cleanup),
             (tag(8), TagKind::Filter(vec![tag(1), tag(2)])),
             (tag(7), TagKind::TypeInfo("seven".into())),
-        ]);
+        ];
         let mut compiler = Compiler::new(&*isa, options.config.clone()).unwrap();
-        (tags.iter()).for_each(|(&tag, kind)| compiler.describe_tag(tag, kind.clone()));
+        (tags.into_iter()).for_each(|(tag, kind)| compiler.describe_tag(tag, kind));
         if let Some(routine) = options.personality {
             compiler.set_personality("f", routine);
         }
@@ -120,7 +121,7 @@ impl Specimen {
             type_infos,
             options,
             isa,
-            tags,
+            tags: compiler.facts.tags,
         }
     }
 
