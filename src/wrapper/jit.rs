@@ -1,7 +1,7 @@
 //! The JIT, linked to the runtime crate of this process.
 
 use cranelift_jit::{JITBuilder, JITModule};
-use cranelift_module::{DataId, FuncId, FuncOrDataId, Module, ModuleResult};
+use cranelift_module::{DataId, FuncId, FuncOrDataId, Module, ModuleRelocTarget, ModuleResult};
 
 use super::SjljModule;
 use super::inner::Inner;
@@ -73,6 +73,24 @@ impl SjljModule<JITModule> {
         match self.linker().finalized(FuncOrDataId::Data(data)) {
             (jit, FuncOrDataId::Data(own)) => jit.get_finalized_data(own),
             _ => unreachable!("data is placed as such"),
+        }
+    }
+
+    /// The address that a relocation of this target would get: that of a definition, or of an import
+    /// or libcall as the builder's symbols, the runtime and the process supply it. A `Preemptible`
+    /// symbol that is nowhere is null.
+    ///
+    /// A definition has its address before it is finalised, and keeps it unless
+    /// [`finalize_definitions`](Self::finalize_definitions) has to leave it behind.
+    ///
+    /// # Panics
+    ///
+    /// If the target is defined nowhere, or was left behind.
+    #[track_caller]
+    pub fn get_address(&self, target: &ModuleRelocTarget) -> *const u8 {
+        match self.linker().address(target) {
+            Ok(address) => std::ptr::with_exposed_provenance(address),
+            Err(error) => panic!("{error}"),
         }
     }
 

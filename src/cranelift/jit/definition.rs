@@ -23,6 +23,22 @@ pub(super) enum Target {
     LibCall(LibCall),
 }
 
+impl Target {
+    pub(super) fn of(target: &ModuleRelocTarget) -> Result<Self, String> {
+        match *target {
+            ModuleRelocTarget::User { .. } => (symbol_of(target).map(|id| Self::Symbol(id, 0)))
+                .ok_or_else(|| format!("{target} is neither a function nor data")),
+            ModuleRelocTarget::FunctionOffset(id, offset) => {
+                Ok(Self::Symbol(FuncOrDataId::Func(id), offset))
+            }
+            ModuleRelocTarget::LibCall(call) => Ok(Self::LibCall(call)),
+            ModuleRelocTarget::KnownSymbol(symbol) => {
+                Err(format!("Cranelift's JIT lacks the symbol {symbol}"))
+            }
+        }
+    }
+}
+
 pub(super) struct Reference {
     pub(super) target: Target,
     /// The offset of its veneer, if only x86-64 calls use it.
@@ -276,16 +292,5 @@ fn target_of(reloc: &ModuleReloc, size: usize) -> Result<Target, String> {
             reloc.offset
         ));
     }
-    Ok(match &reloc.name {
-        name @ ModuleRelocTarget::User { .. } => {
-            Target::Symbol(symbol_of(name).expect("the wrapper checked it"), 0)
-        }
-        &ModuleRelocTarget::FunctionOffset(id, offset) => {
-            Target::Symbol(FuncOrDataId::Func(id), offset)
-        }
-        &ModuleRelocTarget::LibCall(call) => Target::LibCall(call),
-        ModuleRelocTarget::KnownSymbol(symbol) => {
-            return Err(format!("Cranelift's JIT lacks the symbol {symbol}"));
-        }
-    })
+    Target::of(&reloc.name)
 }

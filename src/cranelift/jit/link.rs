@@ -1,10 +1,11 @@
 //! Linking all that can be linked. It is linear in the references of what is not linked yet.
 
 use std::collections::BTreeMap;
+use std::sync::MutexGuard;
 
 use cranelift_codegen::FxHashMap;
 use cranelift_jit::JITModule;
-use cranelift_module::{FuncOrDataId, Linkage, ModuleResult};
+use cranelift_module::{FuncOrDataId, Linkage, ModuleRelocTarget, ModuleResult};
 
 use super::definition::{Placement, Target};
 use super::state::{Linker, Obstacle};
@@ -49,10 +50,12 @@ impl Linker<JITModule> {
         // 2. Place again those whose last copy was spent while they were blocked.
         for (&id, unlinked) in &mut self.unlinked {
             if unlinked.placement.is_none() && !blocked.obstacles.contains_key(&id) {
-                let placed =
-                    unlinked
-                        .definition
-                        .place(id, &self.declarations, &mut self.jit, &self.lookup);
+                let placed = unlinked.definition.place(
+                    id,
+                    &self.declarations,
+                    &mut *self.jit.lock(),
+                    &self.lookup,
+                );
                 unlinked.placement = Some(placed?);
             }
         }
@@ -75,7 +78,7 @@ impl Linker<JITModule> {
         }
 
         // 4. Let the JIT relocate every copy. If it fails, nobody knows how far it got.
-        match contain_panic(|| self.jit.finalize_definitions()) {
+        match contain_panic(|| self.jit.lock().finalize_definitions()) {
             Ok(Ok(())) => {}
             // The memory refused, and may not the next time.
             Ok(Err(error)) => blocked.spread(fail_all(&placed, format!("{error:#}"))),
@@ -101,9 +104,9 @@ impl Linker<JITModule> {
     ///
     /// If it is not.
     #[track_caller]
-    pub(crate) fn finalized(&self, id: FuncOrDataId) -> (&JITModule, FuncOrDataId) {
+    pub(crate) fn finalized(&self, id: FuncOrDataId) -> (MutexGuard<'_, JITModule>, FuncOrDataId) {
         if let Some(&own) = self.linked.get(&id) {
-            return (&self.jit, own);
+            return (self.jit.lock(), own);
         }
         let (name, _) = self.describe(id);
         match self.unlinked.get(&id).map(|unlinked| &unlinked.obstacle) {
@@ -115,12 +118,32 @@ impl Linker<JITModule> {
         }
     }
 
+    /// `SjljModule::get_address` says what this is.
+    pub(crate) fn address(&self, target: &ModuleRelocTarget) -> Result<usize, Error> {
+        let found = match Target::of(target).map_err(Error::Link)? {
+            Target::LibCall(call) => {
+                (self.lookup.libcall(&mut self.jit.lock(), call)).map_err(Obstacle::MissingLibCall)
+            }
+            Target::Symbol(id, offset) => {
+                let start = match self.unlinked.get(&id) {
+                    None => self.find(id),
+                    Some(unlinked) => match (unlinked.placement, &unlinked.obstacle) {
+                        (Some(placement), _) => Ok(self.start_of(placement.id)),
+                        (None, why) => Err(why.clone().expect("only a link spends a copy")),
+                    },
+                };
+                start.map(|start| start + offset as usize)
+            }
+        };
+        found.map_err(|obstacle| self.explain(&obstacle))
+    }
+
     pub(crate) fn has_linked_anything(&self) -> bool {
         !self.linked.is_empty()
     }
 
     fn start_of(&self, own: FuncOrDataId) -> usize {
-        self.jit.get_address(&own.into()).expose_provenance()
+        self.jit.lock().get_address(&own.into()).expose_provenance()
     }
 
     fn look_outside(&mut self) -> Outside {
@@ -146,21 +169,26 @@ impl Linker<JITModule> {
             Target::Symbol(id, offset) => (id, offset),
             Target::LibCall(call) => {
                 let known = self.libcalls.entry(call);
-                let address = known.or_insert_with(|| self.lookup.libcall(&mut self.jit, call));
+                let address =
+                    known.or_insert_with(|| self.lookup.libcall(&mut self.jit.lock(), call));
                 return address.clone().map_err(Obstacle::MissingLibCall);
             }
         };
+        Ok(self.find(id)? + offset as usize)
+    }
+
+    /// The address of something that is linked, or that lies outside the module.
+    fn find(&self, id: FuncOrDataId) -> Result<usize, Obstacle> {
+        let import = |name: String| self.lookup.import(&mut self.jit.lock(), &name);
         let start = match self.linked.get(&id) {
             Some(&own) => Some(self.start_of(own)),
             None => match self.describe(id) {
-                (name, Linkage::Import) => self.lookup.import(&mut self.jit, &name),
-                (name, Linkage::Preemptible) => {
-                    self.lookup.import(&mut self.jit, &name).or(Some(0))
-                }
+                (name, Linkage::Import) => import(name),
+                (name, Linkage::Preemptible) => import(name).or(Some(0)),
                 _ => None,
             },
         };
-        Ok(start.ok_or(Obstacle::Missing(id))? + offset as usize)
+        start.ok_or(Obstacle::Missing(id))
     }
 
     fn block_those_that_lack(&self, outside: &Outside) -> Blocked {

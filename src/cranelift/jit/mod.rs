@@ -17,6 +17,7 @@
 mod definition;
 mod link;
 mod lookup;
+mod shared;
 mod state;
 
 pub(crate) use state::Linker;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use cranelift_codegen::binemit::Reloc;
 use cranelift_codegen::control::ControlPlane;
 use cranelift_codegen::ir::{LibCall, Signature};
-use cranelift_codegen::isa::TargetIsa;
+use cranelift_codegen::isa::{OwnedTargetIsa, TargetIsa};
 use cranelift_codegen::{Context, FxHashMap};
 use cranelift_jit::{JITBuilder, JITModule};
 use cranelift_module::{
@@ -16,6 +16,8 @@ use cranelift_sjlj_runtime::jit::Code;
 
 use super::definition::{Definition, Placement, Target};
 use super::lookup::Lookup;
+use super::shared::Shared;
+use crate::cranelift::isas::with_flags;
 use crate::error::{Error, contain_panic};
 
 /// Why a definition is blocked.
@@ -44,7 +46,9 @@ pub(super) struct Unlinked {
 
 /// `M` is `JITModule`, but the wrapper's `Module` impl does not know that.
 pub(crate) struct Linker<M> {
-    pub(super) jit: M,
+    pub(super) jit: Shared<M>,
+    /// A copy of the JIT's.
+    isa: OwnedTargetIsa,
     pub(super) lookup: Lookup,
     pub(super) declarations: ModuleDeclarations,
     pub(super) unlinked: BTreeMap<FuncOrDataId, Unlinked>,
@@ -56,9 +60,11 @@ pub(crate) struct Linker<M> {
 impl Linker<JITModule> {
     pub(crate) fn new(mut builder: JITBuilder, code: Code) -> Result<Self, Error> {
         let lookup = Lookup::install(&mut builder, code);
+        // It panics on flags that it does not support.
+        let jit = contain_panic(|| JITModule::new(builder)).map_err(Error::Config)?;
         Ok(Self {
-            // It panics on flags that it does not support.
-            jit: contain_panic(|| JITModule::new(builder)).map_err(Error::Config)?,
+            isa: with_flags(jit.isa(), &[])?,
+            jit: Shared::new(jit),
             lookup,
             declarations: ModuleDeclarations::default(),
             unlinked: BTreeMap::new(),
@@ -68,7 +74,7 @@ impl Linker<JITModule> {
     }
 
     pub(crate) fn into_jit(self) -> JITModule {
-        self.jit
+        self.jit.into_inner()
     }
 }
 
@@ -81,7 +87,7 @@ impl<M: Module> Linker<M> {
     /// A JIT that takes `is_pic` makes GOT entries, and does without one where the target is near.
     /// But it panics if the address is null, as that of anything outside the module may be.
     fn jit_has_entry(&self, target: Target) -> bool {
-        self.jit.isa().flags().is_pic()
+        self.isa.flags().is_pic()
             && matches!(target, Target::Symbol(id, _) if self.describe(id).1.is_final())
     }
 
@@ -98,7 +104,8 @@ impl<M: Module> Linker<M> {
         }
         let definition = definition.map_err(|reason| Error::symbol(name, reason))?;
         // At once, as the JIT would: what is near it now may be far from later memory.
-        let placement = definition.place(id, &self.declarations, &mut self.jit, &self.lookup)?;
+        let placement =
+            definition.place(id, &self.declarations, &mut *self.jit.lock(), &self.lookup)?;
         let unlinked = Unlinked {
             definition,
             placement: Some(placement),
@@ -123,7 +130,7 @@ fn refuse_tls(name: &str, tls: bool) -> Result<(), Error> {
 
 impl<M: Module> Module for Linker<M> {
     fn isa(&self) -> &dyn TargetIsa {
-        self.jit.isa()
+        &*self.isa
     }
 
     fn declarations(&self) -> &ModuleDeclarations {
