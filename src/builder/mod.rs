@@ -52,6 +52,7 @@
 //! [`end_try`]: Scopes::end_try
 
 mod calls;
+mod checked;
 mod clauses;
 mod exits;
 mod finally;
@@ -65,6 +66,7 @@ use cranelift_frontend::FunctionBuilder;
 use cranelift_module::{Linkage, Module, ModuleResult};
 
 use crate::facts::Intrinsic;
+pub use checked::{CheckError, Checks, Fault, Sign};
 use clauses::ActiveClauses;
 pub use exits::Label;
 use statement::Try;

@@ -2,6 +2,7 @@
 //!
 //! | File | What it relies on |
 //! |---|---|
+//! | `arithmetic` | which back ends have the overflow instructions, and divide `i128` |
 //! | `isas` | which flags switch off which passes |
 //! | `registers` | what a call clobbers and a prologue saves, and how far a handler's address reaches |
 //! | `patches/` | the bytes of an epilogue, a call, a constant and a thread-local access, also in COFF |
@@ -14,6 +15,8 @@
 //!
 //! `tests.rs` has a test for each assumption, which fails when Cranelift stops meeting it.
 
+#[cfg(feature = "frontend")]
+mod arithmetic;
 mod assemble;
 mod isas;
 #[cfg(feature = "jit")]
@@ -29,6 +32,8 @@ mod tests;
 mod verifier;
 mod versions;
 
+#[cfg(feature = "frontend")]
+pub(crate) use arithmetic::{divides_i128, has_overflow_instructions};
 pub(crate) use assemble::{Assembler, Companions, EncodedTables};
 #[cfg(feature = "object")]
 pub(crate) use isas::for_runtime;

@@ -3,6 +3,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod checked;
 mod copies;
 mod examples;
 mod growth;
@@ -18,6 +19,7 @@ fn main() {
     work::run_if_child();
     let modules = [
         scopes::trials(),
+        checked::trials(),
         copies::trials(),
         growth::trials(),
         work::trials(),
