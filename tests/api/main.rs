@@ -1,9 +1,12 @@
 //! The public API, used as a front end would use it.
 
 mod errors;
+mod inference;
+mod jit_methods;
 mod metadata;
 mod nothrow;
 mod seams;
+mod snapshots;
 mod surface;
 mod without_module;
 

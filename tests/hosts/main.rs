@@ -17,14 +17,18 @@ mod frames;
 mod guide;
 mod guide_objects;
 mod guide_text;
+mod helpers;
 mod hooks;
 mod jit;
 #[cfg(target_os = "linux")]
 mod load;
 mod matcher;
+mod owned;
 mod panic_abort;
 mod repl;
+mod rustc;
 mod shadow_stack;
+mod unwinding;
 
 use std::env;
 use std::process::{self, Command};
@@ -47,11 +51,14 @@ fn main() {
         chains::CASES,
         collector::CASES,
         fibers::CASES,
+        helpers::CASES,
         hooks::CASES,
         #[cfg(target_os = "linux")]
         load::CASES,
         matcher::CASES,
+        owned::CASES,
         shadow_stack::CASES,
+        unwinding::CASES,
         repl::CASES,
     ];
     let uncaught = Case {
@@ -61,6 +68,7 @@ fn main() {
     };
     let mut trials = Vec::from(aarch64::trials());
     trials.extend(guide_objects::trials());
+    trials.extend(rustc::trials());
     trials.push(guide_text::trial());
     for case in modules.iter().chain(guide::MODULES).copied().flatten() {
         trials.extend(isolated(case, |_, child| {

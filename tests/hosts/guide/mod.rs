@@ -6,6 +6,7 @@
 mod adopting;
 mod chain;
 mod collectors;
+mod errors;
 mod fibers;
 pub mod front_end;
 mod hooks;
@@ -19,6 +20,7 @@ pub const MODULES: &[&[crate::cases::Case]] = &[
     adopting::CASES,
     chain::CASES,
     collectors::CASES,
+    errors::CASES,
     fibers::CASES,
     hooks::CASES,
     hosts::CASES,

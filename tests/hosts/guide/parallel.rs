@@ -1,11 +1,15 @@
-//! "Adopt the module", for front ends that compile functions themselves.
+//! "Compiling on other threads".
 
 use cranelift_sjlj::Model;
 use cranelift_sjlj::module::ModuleReloc;
 
 use super::front_end::{check_guard, install, jit, write_fail, write_guard};
 
-cases![threads_share_the_compiler, unlowered_handlers_are_refused];
+cases![
+    threads_share_the_compiler,
+    the_module_goes_on_meanwhile,
+    unlowered_handlers_are_refused
+];
 
 // The guide begins.
 use cranelift_sjlj::SjljModule;
@@ -33,6 +37,25 @@ fn define_in_parallel(
 }
 // The guide ends.
 
+// The guide begins.
+use cranelift_sjlj::{Compiled, Error};
+use std::thread::{self, JoinHandle};
+
+type Job = JoinHandle<Result<Compiled, Error>>;
+
+/// Starts to compile a function whose IR is complete. The module is free again at once.
+fn start(module: &SjljModule<impl Module>, id: FuncId, mut function: Function) -> Job {
+    function.name = UserFuncName::user(0, id.as_u32());
+    let compiler = module.compiler_snapshot();
+    thread::spawn(move || compiler.compile(&mut Context::for_function(function)))
+}
+
+fn finish(module: &mut SjljModule<impl Module>, id: FuncId, job: Job) -> anyhow::Result<()> {
+    let compiled = job.join().unwrap()?;
+    Ok(module.define_compiled(id, compiled)?)
+}
+// The guide ends.
+
 fn threads_share_the_compiler(model: Model) {
     let module = &mut jit(model, &[]);
     let mut functions = vec![write_fail(module)];
@@ -43,6 +66,26 @@ fn threads_share_the_compiler(model: Model) {
     let guards: Vec<FuncId> = functions[1..].iter().map(|&(id, _)| id).collect();
     define_in_parallel(module, functions).unwrap();
     guards.into_iter().for_each(|id| check_guard(module, id));
+}
+
+fn the_module_goes_on_meanwhile(model: Model) {
+    let module = &mut jit(model, &[]);
+    let (fail, function) = write_fail(module);
+    let mut jobs = vec![(fail, start(module, fail, function))];
+    for number in 0..8 {
+        let (id, function) = write_guard(module, &format!("guard{number}"), fail);
+        if number % 2 == 0 {
+            jobs.push((id, start(module, id, function)));
+        } else {
+            install(module, (id, function));
+        }
+    }
+    for (id, job) in jobs {
+        finish(module, id, job).unwrap();
+        if id != fail {
+            check_guard(module, id);
+        }
+    }
 }
 
 fn unlowered_handlers_are_refused(model: Model) {
