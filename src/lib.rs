@@ -83,6 +83,7 @@ mod error;
 mod facts;
 mod inspect;
 mod ir;
+mod layered;
 mod layout;
 mod lower;
 mod model;
@@ -91,6 +92,7 @@ mod names;
 mod object_format;
 mod origin;
 mod plan;
+mod premises;
 mod prepare;
 mod report;
 #[cfg(feature = "object")]
@@ -114,9 +116,9 @@ pub use report::{Listing, Stats};
 pub use tag::{TagKind, named_tag};
 #[doc(hidden)]
 pub use target::object_flags;
-pub use wrapper::SjljModule;
 #[cfg(feature = "object")]
 pub use wrapper::runtime_object;
+pub use wrapper::{CompilerSnapshot, SjljModule};
 
 #[cfg(all(doctest, feature = "frontend", feature = "jit"))]
 #[doc = include_str!("../docs/guide.md")]

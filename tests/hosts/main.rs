@@ -18,6 +18,7 @@ mod frames;
 mod guide;
 mod guide_objects;
 mod guide_text;
+mod helpers;
 mod hooks;
 mod jit;
 mod kinds;
@@ -25,10 +26,13 @@ mod kinds;
 mod load;
 mod matcher;
 mod origins;
+mod owned;
 mod panic_abort;
 mod repl;
+mod rustc;
 mod scoped_hooks;
 mod shadow_stack;
+mod unwinding;
 
 use std::env;
 use std::process::{self, Command};
@@ -53,6 +57,7 @@ fn main() {
         chains::CASES,
         collector::CASES,
         fibers::CASES,
+        helpers::CASES,
         hooks::CASES,
         kinds::CASES,
         origins::CASES,
@@ -60,7 +65,9 @@ fn main() {
         #[cfg(target_os = "linux")]
         load::CASES,
         matcher::CASES,
+        owned::CASES,
         shadow_stack::CASES,
+        unwinding::CASES,
         repl::CASES,
     ];
     let uncaught = Case {
@@ -70,6 +77,7 @@ fn main() {
     };
     let mut trials = Vec::from(aarch64::trials());
     trials.extend(guide_objects::trials());
+    trials.extend(rustc::trials());
     trials.push(guide_text::trial());
     for case in modules.iter().chain(guide::MODULES).copied().flatten() {
         trials.extend(isolated(case, |_, child| {

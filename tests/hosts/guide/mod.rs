@@ -7,6 +7,7 @@ mod adopting;
 mod backtraces;
 mod chain;
 mod collectors;
+mod errors;
 mod fibers;
 pub mod front_end;
 mod hooks;
@@ -21,6 +22,7 @@ pub const MODULES: &[&[crate::cases::Case]] = &[
     backtraces::CASES,
     chain::CASES,
     collectors::CASES,
+    errors::CASES,
     fibers::CASES,
     hooks::CASES,
     hosts::CASES,
