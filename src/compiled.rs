@@ -4,11 +4,12 @@ use std::fmt;
 use std::sync::Arc;
 
 use cranelift_codegen::binemit::Reloc;
-use cranelift_codegen::ir::{KnownSymbol, LibCall, Signature, UserExternalName};
+use cranelift_codegen::ir::{KnownSymbol, LibCall, Signature, SourceLoc, UserExternalName};
 use cranelift_codegen::isa::unwind::UnwindInfo;
 use cranelift_sjlj_runtime::jit::Tenant;
 
 use crate::facts::Escapes;
+use crate::premises::Premises;
 use crate::report::Stats;
 
 /// A function's machine code, with the helpers and tables that it needs.
@@ -32,6 +33,7 @@ pub struct Compiled {
 pub(crate) struct Assumptions {
     pub(crate) compiler: u64,
     pub(crate) escapes: Escapes,
+    pub(crate) premises: Premises,
     pub(crate) personality: Option<String>,
 }
 
@@ -49,6 +51,16 @@ pub struct Part {
     pub relocations: Vec<Relocation>,
     /// How to unwind through it, if the ISA's `unwind_info` flag is on and it has a frame.
     pub unwind_info: Option<UnwindInfo>,
+    pub(crate) calls: Calls,
+}
+
+/// What a backtrace needs to know of a part. It is empty unless the `Config` asks for backtraces.
+#[derive(Debug, Default)]
+pub(crate) struct Calls {
+    /// The offset that each call returns to, in order, and its instruction's location.
+    pub(crate) sites: Vec<(u32, SourceLoc)>,
+    /// Whether the lowering made the part, which then has no frame in a backtrace.
+    pub(crate) are_hidden: bool,
 }
 
 impl Part {
@@ -59,6 +71,7 @@ impl Part {
             alignment: 16,
             relocations: Vec::new(),
             unwind_info: None,
+            calls: Calls::default(),
         }
     }
 }

@@ -1,6 +1,7 @@
 //! The runtime for code compiled with `cranelift-sjlj`, for hosts written in Rust.
 //!
-//! Call generated code inside [`catch`], and write the helpers that it calls with [`throwing`]:
+//! Call generated code inside [`catch`], and write the helpers that it calls with [`helpers!`] or
+//! [`throwing`]:
 //!
 //! ```
 //! use cranelift_sjlj_runtime::{Exception, catch, throwing};
@@ -30,7 +31,8 @@
 //!    stack that throws. Code that switches stacks switches chains with [`with_chain`],
 //!    [`swap_chain`] or [`Chain::swap`]. Generated code may call `sjlj_swap_chain` anywhere, but its
 //!    other calls return, or throw, with the chain that they were entered with. No `longjmp`,
-//!    foreign unwinder or throw on another chain leaves a frame that is inside a try.
+//!    foreign unwinder or throw on another chain leaves a frame that is inside a try. No fiber is
+//!    suspended inside `with_hooks`.
 //! 3. **Everyone uses the same chain.** Hosts throw and catch on the chain that the generated
 //!    code was configured with: the free functions for the thread's, [`Chain`] for any other.
 //! 4. **A throw leaves only through calls that may throw.** It does not leave a signal handler, a
@@ -44,8 +46,9 @@
 //!
 //! # Features
 //!
-//! `std` (default) carries panics across generated code and adds the personality model's
-//! unwinder. Without it the crate is `no_std`, for Linux and bare metal.
+//! `std` (default) carries panics and owned values across generated code, and adds backtraces,
+//! `with_hooks` and the personality model's unwinder.
+//! Without it the crate is `no_std`, for Linux and bare metal.
 //!
 //! [`catch_unwind`]: https://doc.rust-lang.org/std/panic/fn.catch_unwind.html
 
@@ -67,11 +70,22 @@ mod fatal;
 mod hook_table;
 mod hooks;
 mod lock;
+mod notify;
+#[cfg(feature = "std")]
+mod scoped_hooks;
 mod storage;
+mod throw_word;
 
-pub use exception::Exception;
-pub use hook_table::{JumpHook, ThrowHook};
-pub use hooks::{set_jump_hook, set_throw_hook, set_uncaught_hook};
+pub use exception::{Exception, ExceptionKind};
+pub use hook_table::{Hooks, JumpHook, ThrowHook};
+pub use hooks::{set_first_throw_hook, set_jump_hook, set_throw_hook, set_uncaught_hook};
+#[cfg(feature = "std")]
+pub use scoped_hooks::with_hooks;
+
+#[cfg(feature = "std")]
+mod backtrace;
+#[cfg(feature = "std")]
+pub use backtrace::{Backtrace, CallSite, Frame};
 
 // Other architectures have the abort model only, which needs none of this.
 #[cfg(can_jump)]
@@ -85,23 +99,38 @@ mod elf_tls;
 #[cfg(can_jump)]
 mod exports;
 #[cfg(can_jump)]
+mod helper_macro;
+#[cfg(can_jump)]
 mod host;
 #[cfg(can_jump)]
 mod landing;
 #[cfg(can_jump)]
 mod on_exit;
+#[cfg(all(can_jump, feature = "std"))]
+mod owned;
 #[cfg(can_jump)]
 mod panics;
 #[cfg(can_jump)]
 mod raise;
 #[cfg(can_jump)]
+mod rethrow;
+#[cfg(can_jump)]
 mod thread;
 #[cfg(all(can_jump, feature = "std"))]
+mod tickets;
+#[cfg(all(can_jump, feature = "std"))]
 mod unwind;
+
+#[cfg(can_jump)]
+#[doc(hidden)]
+pub use helper_macro::Outcome as __Outcome;
+#[cfg(all(can_jump, feature = "std"))]
+pub use {host::catch_owned, owned::OwnedException};
 
 #[cfg(can_jump)]
 pub use {
     chain::Chain,
     host::{catch, throw, throwing},
+    rethrow::rethrow,
     thread::{swap_chain, with_chain},
 };

@@ -84,6 +84,7 @@
 
 mod audit;
 mod calls;
+mod checked;
 mod clauses;
 mod cleanups;
 mod dues;
@@ -107,6 +108,7 @@ use cranelift_module::{Linkage, Module, ModuleResult};
 use crate::facts::Intrinsic;
 use crate::ir::NEVER_REACHED;
 use audit::Audit;
+pub use checked::{CheckError, Checks, Fault, Sign};
 use clauses::ActiveClauses;
 pub use cleanups::Cleanup;
 use cleanups::{Event, ScopeId, Stored};

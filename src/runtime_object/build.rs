@@ -1,11 +1,13 @@
 //! Which entries the runtime has, for each model and chain.
 
+use cranelift_codegen::ir::{InstBuilder, types::I32};
 use cranelift_codegen::isa::TargetIsa;
 use cranelift_module::Linkage;
 use cranelift_sjlj_runtime::abi::symbol;
 
 use super::runtime::Runtime;
 use crate::config::{ChainLocation, Config, Model};
+use crate::cranelift::with_flags;
 use crate::error::Error;
 
 impl Runtime {
@@ -29,13 +31,24 @@ impl Runtime {
             }
         };
 
+        // A backtrace from a hook crosses the runtime's own frames.
+        let changes = config.backtraces.then_some(("unwind_info", "true"));
+        let isa = &*with_flags(isa, changes.as_slice())?;
         let mut runtime = Self::new(isa, config.model, own_chain.unwrap_or_default())?;
         // First, so that it is the first duplicate that a linker reports.
         runtime.constant(symbol::ONE_RUNTIME, Linkage::Export, &[0]);
         runtime.hooks()?;
         runtime.fatal()?;
         runtime.catching_entry(symbol::TRY_ON, true)?;
+        // Only the runtime crate can hold a Rust value, but the same objects link with both.
+        let exception = [I32, runtime.pointer, runtime.pointer];
+        runtime.function(symbol::RELEASE, false, (exception, &[]), |editor, _| {
+            editor.ins().return_(&[]);
+        })?;
         add_model(&mut runtime, own_chain)?;
+        if config.backtraces {
+            runtime.backtraces(isa)?;
+        }
         Ok(runtime)
     }
 }

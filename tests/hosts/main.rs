@@ -8,6 +8,7 @@ mod support;
 
 mod aarch64;
 mod abort;
+mod backtraces;
 mod catching;
 mod chain_changes;
 mod chains;
@@ -17,14 +18,21 @@ mod frames;
 mod guide;
 mod guide_objects;
 mod guide_text;
+mod helpers;
 mod hooks;
 mod jit;
+mod kinds;
 #[cfg(target_os = "linux")]
 mod load;
 mod matcher;
+mod origins;
+mod owned;
 mod panic_abort;
 mod repl;
+mod rustc;
+mod scoped_hooks;
 mod shadow_stack;
+mod unwinding;
 
 use std::env;
 use std::process::{self, Command};
@@ -42,16 +50,24 @@ const CHILD: &str = "SJLJ_TEST_CHILD";
 fn main() {
     let modules = [
         abort::CASES,
+        backtraces::CASES,
+        backtraces::load::CASES,
         catching::CASES,
         chain_changes::CASES,
         chains::CASES,
         collector::CASES,
         fibers::CASES,
+        helpers::CASES,
         hooks::CASES,
+        kinds::CASES,
+        origins::CASES,
+        scoped_hooks::CASES,
         #[cfg(target_os = "linux")]
         load::CASES,
         matcher::CASES,
+        owned::CASES,
         shadow_stack::CASES,
+        unwinding::CASES,
         repl::CASES,
     ];
     let uncaught = Case {
@@ -61,6 +77,7 @@ fn main() {
     };
     let mut trials = Vec::from(aarch64::trials());
     trials.extend(guide_objects::trials());
+    trials.extend(rustc::trials());
     trials.push(guide_text::trial());
     for case in modules.iter().chain(guide::MODULES).copied().flatten() {
         trials.extend(isolated(case, |_, child| {
@@ -79,7 +96,7 @@ fn main() {
         );
         child.aborts()?.stderr_has("uncaught exception with tag 77")
     }));
-    for case in abort::ABORTING {
+    for case in abort::ABORTING.iter().chain(scoped_hooks::ABORTING) {
         trials.extend(isolated(case, |_, child| {
             ensure!(child.stdout == "caught 1\n", "{child}");
             child
@@ -87,6 +104,9 @@ fn main() {
                 .stderr_has("without exception support, with tag 2")
         }));
     }
+    trials.extend(isolated(&scoped_hooks::MISNESTED, |_, child| {
+        child.aborts()?.stderr_has("suspended inside with_hooks")
+    }));
     trials.push(panic_abort::trial());
     run_trials(trials)
 }

@@ -3,6 +3,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod checked;
 mod cleanups;
 mod copies;
 mod examples;
@@ -25,6 +26,7 @@ fn main() {
         scopes::trials(),
         cleanups::trials(),
         ladders::trials(),
+        checked::trials(),
         copies::trials(),
         growth::trials(),
         work::trials(),

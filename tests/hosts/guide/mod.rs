@@ -4,9 +4,11 @@
 //! when the two differ.
 
 mod adopting;
+mod backtraces;
 mod chain;
 mod cleanups;
 mod collectors;
+mod errors;
 mod fibers;
 pub mod front_end;
 mod guards;
@@ -19,9 +21,11 @@ mod scopes;
 
 pub const MODULES: &[&[crate::cases::Case]] = &[
     adopting::CASES,
+    backtraces::CASES,
     chain::CASES,
     cleanups::CASES,
     collectors::CASES,
+    errors::CASES,
     fibers::CASES,
     guards::CASES,
     hooks::CASES,
