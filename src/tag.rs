@@ -80,7 +80,6 @@ pub(crate) mod native {
     }
 
     #[cfg(feature = "frontend")]
-    #[cfg_attr(not(test), expect(dead_code, reason = "no builder clause uses it"))]
     pub(crate) fn mark(func: &mut Function) {
         MARK.put_on(func);
     }

@@ -46,7 +46,7 @@ impl Scopes {
             let name = func.dfg.ext_funcs.get(callee).map(|data| &data.name);
             callee == self.caught_tag
                 || matches!(name, Some(ExternalName::LibCall(_)))
-                || (callee != self.throw && cannot_throw(callee))
+                || (![self.throw, self.rethrow].contains(&callee) && cannot_throw(callee))
         };
         for inst in insts(func).filter(|&inst| self.audit.is_suspect(inst)) {
             let opcode = func.dfg.insts[inst].opcode();

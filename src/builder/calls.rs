@@ -10,7 +10,7 @@ use super::landings::Landing;
 use super::{Caught, Clause, Result, Scopes};
 use super::{create_block_with, enter, open_block};
 use crate::ir::NEVER_REACHED;
-use crate::tag::finally;
+use crate::tag::{finally, native};
 
 #[derive(Clone, Copy)]
 enum Callee {
@@ -62,7 +62,7 @@ impl Scopes {
 
     /// Every throw of an exception that this function has received.
     pub(super) fn emit_rethrow(&mut self, builder: &mut FunctionBuilder, caught: Caught) {
-        self.emit_call(builder, Callee::Direct(self.throw), &caught.values());
+        self.emit_call(builder, Callee::Direct(self.rethrow), &caught.values());
         builder.ins().trap(NEVER_REACHED);
     }
 
@@ -118,6 +118,10 @@ impl Scopes {
             finally::mark(builder.func);
             self.is_marked = true;
         }
+        if !self.is_marked_native && clauses.iter().any(|it| it.0 == Clause::CatchNative) {
+            native::mark(builder.func);
+            self.is_marked_native = true;
+        }
         let signature = match callee {
             Callee::Direct(function) => builder.func.dfg.ext_funcs[function].signature,
             Callee::Indirect(signature, _) => signature,
@@ -154,6 +158,7 @@ fn exception_table(
             Clause::CatchWithContext(tag, wanted) => (Some(tag), Some(wanted)),
             // No matcher is asked, so any context will do.
             Clause::CatchAll => (None, context),
+            Clause::CatchNative => (Some(native::tag()), context),
             Clause::Finally => (Some(finally::tag()), context),
         };
         if wanted != context {

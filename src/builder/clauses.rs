@@ -78,7 +78,7 @@ impl ActiveClauses {
             match handler.clause {
                 Clause::CatchAll => break,
                 Clause::Finally => finally = Some(block),
-                Clause::Catch(_) | Clause::CatchWithContext(..) => {}
+                Clause::Catch(_) | Clause::CatchWithContext(..) | Clause::CatchNative => {}
             }
         }
         handlers

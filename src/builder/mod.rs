@@ -125,6 +125,7 @@ pub use pending::Leaving;
 #[derive(Debug)]
 pub struct Scopes {
     throw: FuncRef,
+    rethrow: FuncRef,
     caught_tag: FuncRef,
     /// The type of a payload word.
     word: Type,
@@ -133,6 +134,8 @@ pub struct Scopes {
     clauses: ActiveClauses,
     /// Whether the function has been marked as having a `finally`.
     is_marked: bool,
+    /// The same for a [`Clause::CatchNative`].
+    is_marked_native: bool,
     /// For the next exit that waits for a `finally`.
     next_number: u32,
     next_scope: ScopeId,
@@ -155,11 +158,15 @@ pub enum Clause {
     /// Catches what the matcher accepts for this tag and `context`: a pointer-sized value that
     /// is defined before the statement and needs no stack map.
     CatchWithContext(ExceptionTag, Value),
-    /// Catches everything, Rust panics included.
+    /// Catches everything, Rust panics and foreign exceptions included. Their payload is none of
+    /// your objects, so most languages want [`CatchNative`](Self::CatchNative).
     CatchAll,
     /// Runs however control leaves the other parts. It comes last. In a function that has one, or
     /// has a cleanup, the tag `0xc1ea_0000` stands for it, and cannot be caught by number.
     Finally,
+    /// Catches every exception of the language, and lets panics and foreign exceptions pass. In a
+    /// function that has one, the tag `0xc1ea_0001` stands for it.
+    CatchNative,
 }
 
 /// The exception that a `catch` received.
@@ -248,7 +255,7 @@ pub enum ScopeError {
 type Result<T = (), E = ScopeError> = std::result::Result<T, E>;
 
 impl Scopes {
-    /// Starts a function of `module`, and imports the two intrinsics into it.
+    /// Starts a function of `module`, and imports the intrinsics into it.
     #[expect(
         clippy::result_large_err,
         reason = "it is the error of every `Module` method"
@@ -265,23 +272,25 @@ impl Scopes {
             let id = module.declare_function(name, Linkage::Import, &signature)?;
             Ok(module.declare_func_in_func(id, builder.func))
         };
-        Ok(Self::with_intrinsics(
-            word,
-            import(Intrinsic::Throw.name(), &Caught::types(word), &[])?,
-            import(Intrinsic::CaughtTag.name(), &[], &[types::I32])?,
-        ))
+        let throw = import(Intrinsic::Throw.name(), &Caught::types(word), &[])?;
+        let caught_tag = import(Intrinsic::CaughtTag.name(), &[], &[types::I32])?;
+        let rethrow = import(Intrinsic::Rethrow.name(), &Caught::types(word), &[])?;
+        Ok(Self::with_intrinsics(word, throw, caught_tag).with_rethrow(rethrow))
     }
 
     /// Starts a function that has imported `sjlj_throw` and `sjlj_caught_tag` itself: in another
-    /// calling convention, or for a [`Compiler`](crate::Compiler) with no module.
+    /// calling convention, or for a [`Compiler`](crate::Compiler) with no module. It rethrows with
+    /// `throw` too, unless you add [`with_rethrow`](Self::with_rethrow).
     pub fn with_intrinsics(pointer_type: Type, throw: FuncRef, caught_tag: FuncRef) -> Self {
         Self {
             throw,
+            rethrow: throw,
             caught_tag,
             word: pointer_type,
             open: Vec::new(),
             clauses: ActiveClauses::default(),
             is_marked: false,
+            is_marked_native: false,
             next_number: 0,
             next_scope: 0,
             events: Vec::new(),
@@ -291,6 +300,12 @@ impl Scopes {
             references: EntitySet::new(),
             payload_is_reference: [false; 2],
         }
+    }
+
+    /// Rethrows with this import of `sjlj_rethrow`, so that hooks can tell that from a first throw.
+    #[must_use]
+    pub fn with_rethrow(self, rethrow: FuncRef) -> Self {
+        Self { rethrow, ..self }
     }
 
     /// Says which payload words are references for a collector, in every exception that can reach

@@ -4,16 +4,19 @@ use std::cell::{Cell, RefCell};
 use std::ffi::c_int;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
+use cranelift_sjlj::builder::Clause;
 use cranelift_sjlj::runtime::{Exception, ExceptionKind};
 use cranelift_sjlj::{Config, Model};
 
 use crate::frames::{Frames, ONE, TWO, catch, throw, throwing};
+use crate::guide::front_end::{define, import, jit, link};
 use crate::jit::{Program, module};
 
 cases![
     a_native_clause_takes_the_languages_own,
     a_panic_passes_a_native_clause,
     a_foreign_exception_passes_a_native_clause,
+    the_builders_native_clause_leaves_a_panic_to_the_next,
     a_native_clause_does_not_end_a_foreign_search,
     a_matcher_is_asked_about_the_others_unless_spared,
 ];
@@ -183,4 +186,25 @@ fn a_matcher_is_asked_about_the_others_unless_spared(model: Model) {
         asked.dedup();
         assert_eq!(asked, expected);
     }
+}
+
+fn the_builders_native_clause_leaves_a_panic_to_the_next(model: Model) {
+    let module = &mut jit(model, &[("call", call as _)]);
+    let callee = import(module, "call", 1, 0);
+    let which = define(module, "which", 1, |f| {
+        f.begin_try(&[Clause::CatchNative, Clause::CatchAll])?;
+        f.call(callee, &[f.params[0]])?;
+        for clause in 0..3 {
+            if clause > 0 {
+                f.begin_catch()?;
+            }
+            let number = f.int(clause);
+            f.return_(&[number])?;
+        }
+        f.end_last_try()
+    });
+    // SAFETY: this is its signature.
+    let which: extern "C" fn(&Closure) -> u64 = unsafe { link(module, which) };
+    let bodies: [Closure; 3] = [&|| (), &|| throw(ONE), &panic_in_a_helper];
+    assert_eq!(bodies.map(|body| which(&body)), [0, 1, 2]);
 }

@@ -96,6 +96,15 @@ fn main() {
         );
         child.aborts()?.stderr_has("uncaught exception with tag 77")
     }));
+    let reported = Case {
+        path: "hosts::guide::backtraces::uncaught",
+        models: JUMPING_MODELS,
+        run: guide::backtraces::an_uncaught_exception_is_reported_from_its_first_throw,
+    };
+    trials.extend(isolated(&reported, |_, child| {
+        let report = "tag 5 (0x5, 0x0)\nin fail, line 2\nin main, line 6\n";
+        child.aborts()?.stderr_has(report)
+    }));
     for case in abort::ABORTING.iter().chain(scoped_hooks::ABORTING) {
         trials.extend(isolated(case, |_, child| {
             ensure!(child.stdout == "caught 1\n", "{child}");

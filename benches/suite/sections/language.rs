@@ -87,7 +87,9 @@ fn load(name: &str, model: Option<Model>) -> Result<&'static Program> {
         module.finalize_definitions()?;
         module.get_finalized_data(program)
     } else {
-        builder.symbols(["sjlj_throw", "sjlj_caught_tag"].map(|name| (name, never_called as _)));
+        builder.symbols(
+            ["sjlj_throw", "sjlj_rethrow", "sjlj_caught_tag"].map(|name| (name, never_called as _)),
+        );
         let mut module = JITModule::new(builder);
         let program = compile(&mut module, CallConv::Tail, name, &source)?;
         module.finalize_definitions()?;

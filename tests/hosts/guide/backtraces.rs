@@ -1,6 +1,7 @@
 //! "Backtraces".
 
 use cranelift_sjlj::Model;
+use cranelift_sjlj::builder::Clause;
 
 use super::front_end::{define, import, link};
 use crate::frames::catch;
@@ -65,6 +66,26 @@ fn describe(backtrace: &Backtrace) -> String {
 // The guide ends.
 
 // The guide begins.
+use cranelift_sjlj::runtime::Hooks;
+use std::{cell::RefCell, collections::HashMap};
+
+#[derive(Default)]
+struct Origins(RefCell<HashMap<Exception, Backtrace>>);
+
+impl Hooks for Origins {
+    fn first_throw(&self, exception: &Exception) {
+        self.0.borrow_mut().insert(*exception, Backtrace::capture());
+    }
+
+    fn uncaught(&self, exception: &Exception) {
+        if let Some(origin) = self.0.borrow().get(exception) {
+            eprint!("uncaught {exception}\n{}", describe(origin));
+        }
+    }
+}
+// The guide ends.
+
+// The guide begins.
 use std::cell::Cell;
 
 thread_local!(static LAST_THROW: Cell<[Frame; 4]> = Cell::default());
@@ -106,4 +127,31 @@ fn an_error_knows_where_it_was_made(model: Model) {
     let remembered = LAST_THROW.get();
     assert_eq!(remembered[..2], *error.backtrace.frames());
     assert_eq!(remembered[2].resolve(), None);
+}
+
+/// It ends the process, with a report on the standard error.
+pub fn an_uncaught_exception_is_reported_from_its_first_throw(model: Model) {
+    let module = &mut crate::jit::module(config().model(model), &[], &[]);
+    let fail = define(module, "fail", 1, |f| {
+        now_at(&mut f.b, 2);
+        f.throw(f.params[0], f.params[0])
+    });
+    // Its cleanup throws and catches another exception before the first goes on.
+    let main = define(module, "main", 1, |f| {
+        now_at(&mut f.b, 6);
+        f.begin_try(&[Clause::Finally])?;
+        let results = f.call(fail, &[f.params[0]])?;
+        f.return_(&results)?;
+        f.begin_finally()?;
+        now_at(&mut f.b, 8);
+        f.begin_try(&[Clause::CatchNative])?;
+        let other = f.int(9);
+        f.call(fail, &[other])?;
+        f.begin_catch()?;
+        f.end_try()?;
+        f.end_last_try()
+    });
+    // SAFETY: this is its signature, and nothing catches, so no frame is skipped.
+    let main: extern "C" fn(u64) -> u64 = unsafe { link(module, main) };
+    cranelift_sjlj::runtime::with_hooks(&Origins::default(), || main(5));
 }

@@ -4,7 +4,7 @@
 //! when the two differ.
 
 mod adopting;
-mod backtraces;
+pub mod backtraces;
 mod chain;
 mod cleanups;
 mod collectors;
