@@ -52,7 +52,9 @@ fn up_to_a_helper(model: Model) {
 
 fn up_to_a_catch(model: Model) {
     let (frames, chain) = (Frames::new(model), Chain::new());
-    assert_eq!(catch(|| sort(|| frames.throw(ONE))), Err(ONE));
+    // It passes a plain `catch`, as any unwinding does.
+    let caught = catch_owned(|| catch(|| sort(|| frames.throw(ONE)))).unwrap_err();
+    assert_eq!(*caught.as_exception(), ONE);
     assert_eq!((drops(), chain_head()), (3, 0));
 
     // SAFETY: nothing is thrown on this chain.
@@ -87,5 +89,6 @@ fn other_guards_get_the_exception(model: Model) {
     let exception: &OwnedException = payload.downcast_ref().unwrap();
     assert_eq!(*exception.as_exception(), ONE);
     // As a thread pool does, when it passes a worker's panic on.
-    assert_eq!(catch::<()>(|| panic::resume_unwind(payload)), Err(ONE));
+    let caught = catch_owned::<()>(|| panic::resume_unwind(payload)).unwrap_err();
+    assert_eq!(*caught.as_exception(), ONE);
 }
