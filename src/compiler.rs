@@ -305,13 +305,21 @@ impl Compiler {
             report.note("prepare", || {
                 "no context: no exception can land in it".into()
             });
+            if additions.polls {
+                in_cranelift(|| ctx.optimize(&*isas.optimising, control))?;
+                lower::lower_polls_alone(&mut Editor::new(&mut ctx.func, given, &mut additions));
+            }
             self.verify_output(ctx)?;
-            isas.optimising_for(&ctx.func)
+            match additions.polls {
+                true => isas.back_end_for(&ctx.func),
+                false => isas.optimising_for(&ctx.func),
+            }
         } else {
             additions.changes_chain = changes_chain(&ctx.func, given);
             let editor = &mut Editor::new(&mut ctx.func, given, &mut additions);
             prepare::run(editor, self.model, &survey, report)?;
             in_cranelift(|| ctx.optimize(&*isas.optimising, control))?;
+            lower::write_poll_tests(&mut Editor::new(&mut ctx.func, given, &mut additions));
             let original = self
                 .plan
                 .has_verifier

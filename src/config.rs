@@ -57,6 +57,7 @@ impl ChainLocation {
 pub struct Config {
     pub(crate) model: Model,
     pub(crate) chain: ChainLocation,
+    pub(crate) poll_word: Option<ChainLocation>,
     pub(crate) matcher: Option<String>,
     pub(crate) verify_input: bool,
 }
@@ -66,6 +67,7 @@ impl Default for Config {
         Self {
             model: Model::default(),
             chain: ChainLocation::default(),
+            poll_word: None,
             matcher: None,
             verify_input: true,
         }
@@ -81,6 +83,22 @@ impl Config {
     /// Chooses where the chain lives. The personality model needs it thread-local.
     pub fn chain(self, chain: ChainLocation) -> Self {
         Self { chain, ..self }
+    }
+
+    /// Chooses where [polls](crate::Intrinsic::Poll) find their [`PollWord`](crate::runtime::PollWord),
+    /// in any model. By default it is thread-local or global if the chain is. With another chain there
+    /// is no default, and a poll is refused.
+    pub fn poll_word(self, location: ChainLocation) -> Self {
+        Self {
+            poll_word: Some(location),
+            ..self
+        }
+    }
+
+    /// `None` if it would be at an offset that nobody has given.
+    pub(crate) fn poll_word_location(&self) -> Option<ChainLocation> {
+        let is_the_runtimes = self.chain.is_thread_local() || self.chain == ChainLocation::Global;
+        self.poll_word.or(is_the_runtimes.then_some(self.chain))
     }
 
     /// Lets a function of yours decide whether a table's tag matches, in place of equality:

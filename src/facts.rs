@@ -8,8 +8,8 @@ use cranelift_sjlj_runtime::abi::symbol;
 
 use crate::tag::TagKind;
 
-/// An import that the lowering knows. It replaces the first two, so declare those in any calling
-/// convention.
+/// An import that the lowering knows. It replaces all but `sjlj_swap_chain`, so declare those in any
+/// calling convention.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Intrinsic {
@@ -22,6 +22,10 @@ pub enum Intrinsic {
     /// `sjlj_swap_chain(i64)` exchanges the current chain with a parked one. It is the runtime's C
     /// function, and its caller protects each call on the chain that is current at that call.
     SwapChain,
+    /// `sjlj_poll()` throws if the stack is too deep or an interrupt waits; the handler of a
+    /// [`Limit`](crate::runtime::Limit) chooses what. Call it at the entry of each function and in each
+    /// loop, as you would call any function that may throw. It is replaced by a comparison and a branch.
+    Poll,
 }
 
 impl Intrinsic {
@@ -31,12 +35,13 @@ impl Intrinsic {
             Self::Throw => symbol::THROW,
             Self::CaughtTag => crate::names::CAUGHT_TAG,
             Self::SwapChain => symbol::SWAP_CHAIN,
+            Self::Poll => crate::names::POLL,
         }
     }
 
     /// The one of this name, if the lowering replaces it.
     pub(crate) fn named(name: &str) -> Option<Self> {
-        [Self::Throw, Self::CaughtTag]
+        [Self::Throw, Self::CaughtTag, Self::Poll]
             .into_iter()
             .find(|intrinsic| intrinsic.name() == name)
     }

@@ -20,6 +20,10 @@ pub(crate) mod local {
     pub(crate) const ROOM: &str = "sjlj_room";
     pub(crate) const SETJMP: &str = "sjlj_setjmp";
     pub(crate) const SETJMP_FASTCALL: &str = "sjlj_setjmp_fastcall";
+    /// A call to this stands for a poll's test until the optimiser has run.
+    pub(crate) const POLL_TEST: &str = "sjlj_poll_test";
+    pub(crate) const POLL_AND_THROW: &str = "sjlj_poll_and_throw";
+    pub(crate) const POLL_AND_TELL: &str = "sjlj_poll_and_tell";
     /// With a calling convention after it, a stand-in for `sjlj_throw`.
     pub(crate) const THUNK_PREFIX: &str = "sjlj_throw_";
 }
@@ -35,9 +39,14 @@ pub(crate) mod object {
     pub(crate) const ABORT_MESSAGE: &str = "sjlj_abort_message";
     pub(crate) const UNCAUGHT_MESSAGE: &str = "sjlj_uncaught_message";
     pub(crate) const NO_UNWINDER_MESSAGE: &str = "sjlj_no_unwinder_message";
+    pub(crate) const ARM: &str = "sjlj_arm";
+    pub(crate) const OVERFLOW_MESSAGE: &str = "sjlj_overflow_message";
+    pub(crate) const ENTERED_TWICE_MESSAGE: &str = "sjlj_entered_twice_message";
+    pub(crate) const NOT_INNERMOST_MESSAGE: &str = "sjlj_not_innermost_message";
 }
 
-/// The one intrinsic that no runtime defines.
+// The intrinsics that no runtime defines.
+pub(crate) const POLL: &str = "sjlj_poll";
 pub(crate) const CAUGHT_TAG: &str = "sjlj_caught_tag";
 
 const PRIVATE: &[&str] = &[
@@ -56,6 +65,13 @@ const PRIVATE: &[&str] = &[
     object::ABORT_MESSAGE,
     object::UNCAUGHT_MESSAGE,
     object::NO_UNWINDER_MESSAGE,
+    local::POLL_TEST,
+    local::POLL_AND_THROW,
+    local::POLL_AND_TELL,
+    object::ARM,
+    object::OVERFLOW_MESSAGE,
+    object::ENTERED_TWICE_MESSAGE,
+    object::NOT_INNERMOST_MESSAGE,
     symbol::ONE_CHAIN_LOCATION,
 ];
 
@@ -70,6 +86,14 @@ const IMPORTS: &[&str] = &[
     symbol::SET_JUMP_HOOK,
     symbol::SET_UNCAUGHT_HOOK,
     symbol::ONE_RUNTIME,
+    POLL,
+    symbol::ENTER_LIMIT,
+    symbol::LEAVE_LIMIT,
+    symbol::LIMIT_FOR_THREAD,
+    symbol::INTERRUPT,
+    symbol::CANCEL_INTERRUPT,
+    symbol::HOLD_INTERRUPTS,
+    symbol::THREAD_POLL_WORD_ADDRESS,
 ];
 
 /// Refuses a name that only this crate may refer to.

@@ -35,7 +35,7 @@ counters! {
     calls_replaced: "calls replaced",
     /// Those among them whose callee cannot throw.
     nothrow_calls: "calls that cannot throw",
-    /// Calls of `sjlj_throw`.
+    /// Calls of `sjlj_throw` and `sjlj_poll`.
     throws: "throws",
     /// Those among them that became branches to the same function's handlers.
     local_throws: "throws made branches",

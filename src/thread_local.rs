@@ -1,15 +1,18 @@
 //! The runtime's thread-local variables that generated code reaches by itself.
 
 use cranelift_sjlj_runtime::abi::symbol;
+use cranelift_sjlj_runtime::jit::thread_poll_word_offset;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum ThreadLocal {
     /// The head of the thread's chain.
     Head,
+    /// What its polls compare the stack pointer with.
+    PollWord,
 }
 
 impl ThreadLocal {
-    const ALL: [Self; 1] = [Self::Head];
+    const ALL: [Self; 2] = [Self::Head, Self::PollWord];
 
     pub(crate) fn named(name: &[u8]) -> Option<Self> {
         (Self::ALL.into_iter()).find(|variable| variable.symbol().as_bytes() == name)
@@ -18,6 +21,7 @@ impl ThreadLocal {
     pub(crate) fn symbol(self) -> &'static str {
         match self {
             Self::Head => symbol::THREAD_HEAD,
+            Self::PollWord => symbol::THREAD_POLL_WORD,
         }
     }
 
@@ -25,6 +29,7 @@ impl ThreadLocal {
     pub(crate) fn getter(self) -> &'static str {
         match self {
             Self::Head => symbol::THREAD_CHAIN,
+            Self::PollWord => symbol::THREAD_POLL_WORD_ADDRESS,
         }
     }
 
@@ -32,6 +37,8 @@ impl ThreadLocal {
     pub(crate) fn offset(self, head_offset: i32) -> i32 {
         match self {
             Self::Head => head_offset,
+            Self::PollWord => (thread_poll_word_offset().and_then(|offset| offset.try_into().ok()))
+                .expect("it is in the same block as the head"),
         }
     }
 }

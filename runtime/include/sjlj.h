@@ -62,6 +62,55 @@ sjlj_jump_hook sjlj_set_jump_hook(sjlj_jump_hook hook);
 /* Runs when no handler exists. If it returns, the runtime prints the tag and aborts. */
 sjlj_throw_hook sjlj_set_uncaught_hook(sjlj_throw_hook hook);
 
+/* Stack overflow and interrupts, for code that calls the intrinsic sjlj_poll. An emitted runtime has
+ * these if it was emitted with a poll word (`--poll-word`), or into an object that polls. */
+
+/* What a poll compares the stack pointer with. All zero bytes make one whose polls do nothing. */
+typedef struct sjlj_poll_word {
+    uintptr_t private_[2];
+} sjlj_poll_word;
+
+/* The running thread's word, and that of code compiled for a plain global. */
+sjlj_poll_word *sjlj_thread_poll_word(void);
+extern sjlj_poll_word sjlj_v1_global_poll_word;
+
+enum { SJLJ_STOP_OVERFLOW = 1, SJLJ_STOP_INTERRUPT = 2 };
+
+/* Fills *exception and returns 1 to have the poll throw it; it must not throw by itself, or yield.
+ * After 0, an interrupted program goes on, and one that has overflowed aborts. No interrupt arrives
+ * while a handler runs, and no overflow while it makes the exception for one. */
+typedef int (*sjlj_stop_handler)(void *data, int stop, sjlj_exception *exception);
+
+/* How deep one stack may grow, and the target of interrupts for the code on it. Start from zero bytes.
+ * The stack overflows `headroom` bytes above `low`. The cleanups of an overflow can use a quarter of
+ * those; half must hold the largest frame together with the deepest helper, hook or handler. */
+typedef struct sjlj_limit {
+    const void *low;
+    uintptr_t headroom;
+    sjlj_stop_handler handler;
+    void *data;
+    uintptr_t private_[7];
+} sjlj_limit;
+
+/* Sets `low` and `headroom` for the running thread's stack. Returns 0 if the system does not say. */
+int sjlj_limit_for_thread(sjlj_limit *limit);
+
+/* Between these two, polls of the word use the limit, and neither may move. Limits nest, and are left
+ * in reverse order on the thread that entered them: enter a fiber's just before resuming the fiber, and
+ * leave it when that has yielded or finished. Interrupts of the outer ones still arrive. */
+void sjlj_enter_limit(sjlj_limit *limit, sjlj_poll_word *word);
+void sjlj_leave_limit(sjlj_limit *limit);
+
+/* Makes a poll call the limit's handler. Any thread or signal handler may call this at any time. The
+ * interrupt waits until the limit is entered and some code polls; several that wait count as one. */
+void sjlj_interrupt(sjlj_limit *limit);
+
+/* Withdraws an interrupt that still waits. Returns 1 if there was one. */
+int sjlj_cancel_interrupt(sjlj_limit *limit);
+
+/* Says whether interrupts are to wait while the word's innermost limit runs. Returns the old setting. */
+int sjlj_hold_interrupts(sjlj_poll_word *word, int hold);
+
 /* The personality model's unwinder follows the Itanium C++ ABI, level I. These declarations stand
  * in for <unwind.h>, whose accessors belong to another unwinder and must not be given our contexts.
  * Define SJLJ_NO_UNWIND_ENTRY_POINTS if that header declares the _Unwind_SjLj_ functions already. */

@@ -91,6 +91,74 @@ pub struct HookWords {
     pub uncaught: u64,
 }
 
+/// The layout of a `PollWord`.
+#[repr(C)]
+#[derive(Debug)]
+pub struct PollWords {
+    /// A poll with a stack pointer below this calls the runtime.
+    pub threshold: u64,
+    /// The limit that was entered last, or 0.
+    pub innermost: u64,
+}
+
+/// The layout of a `Limit`. Those after `data` are private to the runtimes, and start as zero.
+#[repr(C)]
+#[derive(Debug)]
+pub struct LimitWords {
+    /// The stack's lowest address.
+    pub low: u64,
+    /// How far above that it overflows.
+    pub headroom: u64,
+    /// Chooses the exceptions.
+    pub handler: u64,
+    /// The handler's first argument.
+    pub data: u64,
+    /// The poll word that it is entered on, or 0.
+    pub word: u64,
+    /// 1 if an interrupt waits.
+    pub pending: u64,
+    /// How many senders of an interrupt may be about to write to `word`.
+    pub senders: u64,
+    /// The limit that was the innermost before it.
+    pub outer: u64,
+    /// How often it has overflowed since the stack was last well above the headroom.
+    pub overflows: u64,
+    /// 1 if interrupts are to wait.
+    pub held: u64,
+    /// The stop for which a handler is running on this stack, or 0.
+    pub handling: u64,
+}
+
+/// The numbers by which both runtimes treat limits alike.
+pub mod limit {
+    /// `SJLJ_STOP_OVERFLOW`.
+    pub const OVERFLOW: usize = 1;
+    /// `SJLJ_STOP_INTERRUPT`.
+    pub const INTERRUPT: usize = 2;
+    /// A stack of over four times this still gets no more by default.
+    pub const MOST_DEFAULT_HEADROOM: usize = 256 << 10;
+    /// The count of overflows is used as a shift.
+    pub const MOST_OVERFLOWS: usize = 63;
+    /// Windows keeps the end of a stack for its guard pages and its own report of an overflow.
+    pub const WINDOWS_GUARD: usize = 48 << 10;
+
+    /// What it takes to find a stack on Linux.
+    pub mod linux {
+        /// Room for any `pthread_attr_t`.
+        pub const ATTRIBUTES_SIZE: usize = 128;
+        /// The key of the program's path in the auxiliary vector.
+        pub const AT_EXECFN: usize = 31;
+        /// The resource that is the main stack's size.
+        pub const RLIMIT_STACK: usize = 3;
+        /// That path, and the word that ends the stack after it.
+        pub const LONGEST_PATH: usize = 4096 + 8;
+        /// The most that the kernel puts above the main thread's first frame.
+        pub const MOST_ARGUMENTS: usize = 6 << 20;
+        /// With no such bound, a runaway recursion on an unlimited stack would take all memory.
+        pub const LARGEST_MAIN_STACK: usize = 1 << 30;
+    }
+}
+
 /// Set in a link of the chain that points to an [`LlvmContext`], clear for a [`DirectContext`].
 pub const LLVM_LINK: u64 = 1;
 
@@ -144,7 +212,7 @@ impl TagEntry {
     }
 }
 
-/// What the runtimes print before they abort. The tag follows.
+/// What the runtimes print before they abort. The tag follows those that end in a space.
 pub mod message {
     /// No handler exists.
     pub const UNCAUGHT: &str = "uncaught exception with tag ";
@@ -154,6 +222,12 @@ pub mod message {
     /// A runtime with no unwinder met a personality-model frame from another shared library.
     pub const NO_UNWINDER: &str =
         "the direct model's runtime cannot unwind a personality-model frame, for tag ";
+    /// A limit's handler returned no exception for an overflow.
+    pub const UNHANDLED_OVERFLOW: &str = "the stack overflowed, and the handler gave no exception";
+    /// A limit was entered while it was in use.
+    pub const LIMIT_ENTERED_TWICE: &str = "the limit is entered already";
+    /// Limits were left in another order than they were entered in.
+    pub const LIMIT_NOT_INNERMOST: &str = "the limit that is left is not the one entered last";
 }
 
 /// The text of `sjlj.h`.
@@ -178,6 +252,17 @@ pub mod symbol {
     pub const PASS_ON: &str = "sjlj_v1_pass_on";
     pub const PASS_ON_THREAD: &str = "sjlj_v1_pass_on_thread";
     pub const RUN_HOOKS: &str = "sjlj_v1_run_hooks";
+
+    pub const ENTER_LIMIT: &str = "sjlj_enter_limit";
+    pub const LEAVE_LIMIT: &str = "sjlj_leave_limit";
+    pub const LIMIT_FOR_THREAD: &str = "sjlj_limit_for_thread";
+    pub const INTERRUPT: &str = "sjlj_interrupt";
+    pub const CANCEL_INTERRUPT: &str = "sjlj_cancel_interrupt";
+    pub const HOLD_INTERRUPTS: &str = "sjlj_hold_interrupts";
+    pub const THREAD_POLL_WORD_ADDRESS: &str = "sjlj_thread_poll_word";
+    pub const THREAD_POLL_WORD: &str = "sjlj_v1_thread_poll_word";
+    pub const GLOBAL_POLL_WORD: &str = "sjlj_v1_global_poll_word";
+    pub const POLL: &str = "sjlj_v1_poll";
 
     pub const REGISTER: &str = "_Unwind_SjLj_Register";
     pub const UNREGISTER: &str = "_Unwind_SjLj_Unregister";

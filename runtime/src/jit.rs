@@ -34,6 +34,7 @@ impl Code {
             #[cfg(can_jump)]
             _ => {
                 let address = crate::exports::symbol(name, self == Self::JumpingOnGlobalChain);
+                let address = address.or_else(|| crate::limit::symbol(name));
                 #[cfg(feature = "std")]
                 let address = address.or_else(|| crate::unwind::symbol(name));
                 address
@@ -155,6 +156,14 @@ pub fn symbol(name: &str) -> Option<*const u8> {
 pub fn thread_head_offset() -> Option<isize> {
     cfg_select! {
         all(can_jump, target_os = "linux") => { Some(crate::arch::thread_head_offset()) }
+        _ => { None }
+    }
+}
+
+/// The same for every thread's poll word.
+pub fn thread_poll_word_offset() -> Option<isize> {
+    cfg_select! {
+        all(can_jump, target_os = "linux") => { Some(crate::arch::thread_poll_word_offset()) }
         _ => { None }
     }
 }

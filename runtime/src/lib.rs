@@ -87,6 +87,8 @@ mod host;
 #[cfg(can_jump)]
 mod landing;
 #[cfg(can_jump)]
+mod limit;
+#[cfg(can_jump)]
 mod on_exit;
 #[cfg(can_jump)]
 mod panics;
@@ -101,5 +103,6 @@ mod unwind;
 pub use {
     chain::Chain,
     host::{catch, throw, throwing},
+    limit::{Limit, PollWord, Stop, hold_interrupts},
     thread::{swap_chain, with_chain},
 };

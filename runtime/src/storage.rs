@@ -23,6 +23,7 @@ cfg_select! {
                 );
             };
         }
+        pub(crate) use define_unique;
         define_unique!("sjlj_v1_thread_head": crate::Chain, ".tbss", "awT", "tls_object");
         define_unique!("sjlj_v1_global_head": crate::Chain, ".bss", "aw", "object");
         define_unique!("sjlj_v1_hooks": Hooks, ".bss", "aw", "object");

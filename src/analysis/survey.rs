@@ -121,8 +121,11 @@ impl Survey {
 
         // Without an unwinder, a throw under the function's own handlers becomes a branch.
         let matches_in_code = plan.rules.catching.is_some() && !plan.has_unwinder();
-        let lands = plan.has_unwinder()
-            || (matches_in_code && callee != Some(&Callee::Intrinsic(Intrinsic::Throw)));
+        let is_own_throw = matches!(
+            callee,
+            Some(Callee::Intrinsic(Intrinsic::Throw | Intrinsic::Poll))
+        );
+        let lands = plan.has_unwinder() || (matches_in_code && !is_own_throw);
         let is_try = lands && items().any(|item| !matches!(item, ExceptionTableItem::Context(_)));
         if is_try && (may_throw || callee == Some(&Callee::NoThrow(Basis::Inferred))) {
             self.first_try.get_or_insert(inst);

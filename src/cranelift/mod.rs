@@ -42,7 +42,8 @@ pub(crate) use panics::{compile, in_cranelift, relocation_is_lacking};
 pub(crate) use patches::descriptor;
 pub(crate) use patches::{Patches, ThreadPointerForm};
 pub(crate) use registers::{
-    clobbering_signature, inline_setjmp_obstacle, ordinary_signature, preserved_registers,
+    can_preserve_all, clobbering_signature, inline_setjmp_obstacle, ordinary_signature,
+    preserved_registers,
 };
 pub(crate) use return_area::has_return_area;
 pub(crate) use signatures::{check_signatures, lowest_slot, may_nest_a_frame};

@@ -65,3 +65,9 @@ fn weight(func: &Function) -> usize {
     };
     func.layout.blocks().map(of_block).sum()
 }
+
+/// Whether a `preserve_all` function that calls C runs on every processor. On riscv64 it saves the vector
+/// registers, whether or not there are any.
+pub(crate) fn can_preserve_all(arch: Option<Arch>) -> bool {
+    matches!(arch, Some(Arch::X86_64 | Arch::Aarch64))
+}

@@ -26,12 +26,14 @@ pub(crate) struct Additions {
     pub(crate) nothrow: EntitySet<FuncRef>,
     /// The entry point, if the function itself had to change its signature.
     pub(crate) wrapper: Option<Function>,
-    /// Stand-ins for `sjlj_throw`, where its address is taken.
+    /// Stand-ins for `sjlj_throw`, where its address is taken, and the stubs of polls.
     pub(crate) thunks: Vec<Function>,
     /// The throws that only handlers reach, once the function is lowered.
     pub(crate) rethrows: Vec<Inst>,
     /// Whether the context may be on the chain only during protected calls.
     pub(crate) changes_chain: bool,
+    /// Whether it has polls, whose tests are written after the optimiser.
+    pub(crate) polls: bool,
 }
 
 pub(crate) struct Editor<'a> {

@@ -7,6 +7,7 @@ mod editor;
 mod frame;
 mod jump;
 mod matching;
+mod polls;
 mod switch;
 mod throws;
 
@@ -16,5 +17,6 @@ pub(crate) use editor::NEVER_REACHED;
 pub(crate) use editor::{Additions, Editor};
 pub(crate) use frame::Frame;
 pub(crate) use matching::{Source, Thrown};
+pub(crate) use polls::{MUST_THROW, PollStub};
 pub(crate) use switch::Arguments;
 pub(crate) use throws::{needs_thunk, thunk};

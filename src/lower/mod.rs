@@ -6,9 +6,11 @@ mod funnels;
 mod landing;
 mod pads;
 mod phase;
+mod polls;
 mod returns;
 mod setjmp;
 mod spill;
 mod transitions;
 
 pub(crate) use phase::run;
+pub(crate) use polls::{lower_polls_alone, write_poll_tests};

@@ -6,6 +6,7 @@ use cranelift_sjlj_runtime::abi::symbol;
 use target_lexicon::{OperatingSystem, Triple};
 
 use crate::cranelift::elf::unique_variable;
+use crate::thread_local::ThreadLocal;
 
 /// Some linkers insist on finding even an import that nothing uses.
 pub(crate) fn drop_import(object: &mut Object<'_>, import: SymbolId) {
@@ -27,9 +28,16 @@ pub(crate) fn share_state_between_libraries(object: &mut Object<'_>, triple: &Tr
     if !is_linux(triple) || !triple.environment.to_string().starts_with("gnu") {
         return;
     }
-    for name in [symbol::THREAD_HEAD, symbol::GLOBAL_HEAD, symbol::HOOKS] {
+    for name in [
+        symbol::THREAD_HEAD,
+        symbol::GLOBAL_HEAD,
+        symbol::HOOKS,
+        symbol::THREAD_POLL_WORD,
+        symbol::GLOBAL_POLL_WORD,
+    ] {
         if let Some(id) = object.symbol_id(name.as_bytes()) {
-            object.symbol_mut(id).flags = unique_variable(name == symbol::THREAD_HEAD);
+            object.symbol_mut(id).flags =
+                unique_variable(ThreadLocal::named(name.as_bytes()).is_some());
         }
     }
 }

@@ -34,6 +34,8 @@ pub(crate) struct Plan {
     pub(crate) isas: Isas,
     pub(crate) patches: Patches,
     pub(crate) chain: Chain,
+    /// It is found in the same ways as a chain, and is unused if it has no place.
+    pub(crate) poll_word: Chain,
     pub(crate) matcher: Option<String>,
     /// Whether Cranelift's verifier is on, which also turns on ours.
     pub(crate) has_verifier: bool,
@@ -62,23 +64,31 @@ impl Plan {
 
         let is_jit = placement == Placement::Jit;
         let in_jit = jit_thread_access(&target).filter(|_| is_jit);
-        let chain = match (&rules.catching, config.chain) {
-            (None, _) => Chain::Unused,
-            (Some(catching), ChainLocation::ThreadLocal) => Chain::Thread(match in_jit {
+        let locate = |location, has_unwinder| match location {
+            ChainLocation::ThreadLocal => Chain::Thread(match in_jit {
                 Some((ThreadPointerForm::Constant, offset)) => ThreadAccess::Offset(offset),
                 // Only a JIT knows the unwinder, and only far calls are worth avoiding.
-                _ if catching.has_unwinder => ThreadAccess::Call,
+                _ if has_unwinder => ThreadAccess::Call,
                 Some((ThreadPointerForm::Variable, _)) => ThreadAccess::Variable,
-                None if target.has_cheap_tls && !is_jit => ThreadAccess::Variable,
+                None if target.has_cheap_tls && target.arch.is_some() && !is_jit => {
+                    ThreadAccess::Variable
+                }
                 None => ThreadAccess::Call,
             }),
-            (Some(_), ChainLocation::ThreadLocalByCall) => Chain::Thread(ThreadAccess::Call),
-            (Some(_), ChainLocation::Global) => Chain::Global,
-            (Some(_), ChainLocation::VmContext { offset }) => Chain::VmContext { offset },
-            (Some(_), ChainLocation::PinnedRegister { offset }) => Chain::PinnedRegister { offset },
+            ChainLocation::ThreadLocalByCall => Chain::Thread(ThreadAccess::Call),
+            ChainLocation::Global => Chain::Global,
+            ChainLocation::VmContext { offset } => Chain::VmContext { offset },
+            ChainLocation::PinnedRegister { offset } => Chain::PinnedRegister { offset },
         };
+        let chain = (rules.catching.as_ref()).map_or(Chain::Unused, |catching| {
+            locate(config.chain, catching.has_unwinder)
+        });
+        let poll_word =
+            (config.poll_word_location()).map_or(Chain::Unused, |location| locate(location, false));
         let tls = match placement {
-            _ if chain != Chain::Thread(ThreadAccess::Variable) => Tls::Unused,
+            _ if ![chain, poll_word].contains(&Chain::Thread(ThreadAccess::Variable)) => {
+                Tls::Unused
+            }
             // Cranelift has no name for their relocations, so we must be the ones to write them.
             Placement::Object | Placement::Runtime if target.has_tls_descriptors => Tls::Descriptor,
             _ => Tls::Elf,
@@ -91,6 +101,7 @@ impl Plan {
                 thread_head_offset: in_jit.map(|(_, offset)| offset),
             },
             chain,
+            poll_word,
             matcher: config.matcher.clone(),
             has_verifier: isa.flags().enable_verifier(),
             verifies_input: config.verify_input,
@@ -165,12 +176,36 @@ fn refuse_contradictions(
             )));
         }
     }
-    if matches!(config.chain, ChainLocation::PinnedRegister { .. })
-        && !isa.flags().enable_pinned_reg()
+    for (what, location) in [
+        ("chain", Some(config.chain)),
+        ("poll word", config.poll_word),
+    ] {
+        if matches!(location, Some(ChainLocation::PinnedRegister { .. }))
+            && !isa.flags().enable_pinned_reg()
+        {
+            return Err(Error::Config(format!(
+                "a {what} behind the pinned register needs the `enable_pinned_reg` flag"
+            )));
+        }
+    }
+    if let (Some(word), chain) = (config.poll_word, config.chain)
+        && overlap(word, chain)
     {
         return Err(Error::Config(
-            "a chain behind the pinned register needs the `enable_pinned_reg` flag".into(),
+            "the poll word takes 16 bytes and the chain 8, and these offsets make them overlap"
+                .into(),
         ));
     }
     Ok(())
+}
+
+fn overlap(poll_word: ChainLocation, chain: ChainLocation) -> bool {
+    use ChainLocation::{PinnedRegister, VmContext};
+    match (poll_word, chain) {
+        (VmContext { offset: word }, VmContext { offset: head })
+        | (PinnedRegister { offset: word }, PinnedRegister { offset: head }) => {
+            (-7..16).contains(&(i64::from(head) - i64::from(word)))
+        }
+        _ => false,
+    }
 }

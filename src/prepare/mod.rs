@@ -3,6 +3,7 @@
 mod caught_tag;
 mod finally;
 mod phase;
+mod polls;
 mod redundant_params;
 mod return_area;
 mod validate;

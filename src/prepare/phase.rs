@@ -3,7 +3,7 @@
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::Inst;
 
-use super::{caught_tag, finally, redundant_params, return_area};
+use super::{caught_tag, finally, polls, redundant_params, return_area};
 use crate::analysis::{Role, Survey};
 use crate::error::Fault;
 use crate::facts::Intrinsic;
@@ -57,13 +57,19 @@ pub(crate) fn run(
     // 2. Replace the intrinsics.
     let tag_readers = sites_of(Role::Call(Intrinsic::CaughtTag));
     caught_tag::replace(editor, &tag_readers, can_catch);
+    let (mut calls, poll_calls) = (
+        sites_of(Role::Call(Intrinsic::Throw)),
+        sites_of(Role::Call(Intrinsic::Poll)),
+    );
+    report.stats.throws = calls.len() + poll_calls.len();
+    let has_context = survey.first_protected_call.is_some();
+    calls.extend(polls::replace(editor, &poll_calls, has_context, report));
     let throws = Throws {
-        calls: sites_of(Role::Call(Intrinsic::Throw)),
+        calls,
         former_try_calls,
         has_cleanups,
         tag_is_read: !tag_readers.is_empty(),
     };
-    report.stats.throws = throws.calls.len();
     model.replace_throws(editor, &throws, report);
     for inst in sites_of(Role::Address(Intrinsic::Throw)) {
         editor.replace_throw_address(inst);
@@ -71,7 +77,7 @@ pub(crate) fn run(
 
     // 3. Copy each `finally` for its exception, and bring into the open the values that Cranelift
     // would keep hidden from the spiller.
-    if survey.first_protected_call.is_some() {
+    if has_context {
         finally::unshare(editor, report);
         return_area::expose(editor, report)?;
         // 4. Leave each value one name, so that it is spilled once.

@@ -13,7 +13,7 @@ use crate::facts::Intrinsic;
 use crate::inspect::{call_signature, direct_callee, insts};
 use crate::ir::{Clause, Frame};
 use crate::names;
-use crate::plan::{Given, Plan};
+use crate::plan::{Chain, Given, Plan};
 
 pub(crate) fn validate(ctx: &mut Context, survey: &Survey, given: Given<'_>) -> Result<(), Fault> {
     let plan = given.plan;
@@ -65,6 +65,7 @@ fn site(func: &Function, inst: Inst, role: Role, given: Given<'_>) -> Result<(),
             intrinsic_address(intrinsic, declared(func_ref), plan)?
         }
         (Role::Call(Intrinsic::Throw), _) => chain_is_reachable(func, plan)?,
+        (Role::Call(Intrinsic::Poll), _) => poll_word_is_reachable(func, plan)?,
         _ => {}
     }
     if let Some(callee) = direct_callee(func, inst) {
@@ -158,6 +159,7 @@ fn intrinsic_signature(
             format!("(i32, {pointer}, {pointer})"),
         ),
         Intrinsic::CaughtTag => (&[], &[types::I32], "() -> i32".into()),
+        Intrinsic::Poll => (&[], &[], "()".into()),
         Intrinsic::SwapChain => return Ok(()),
     };
     let are = |found: &[AbiParam], wanted: &[Type]| {
@@ -186,6 +188,7 @@ pub(crate) fn intrinsic_address(
 ) -> Result<(), String> {
     match intrinsic {
         Intrinsic::CaughtTag => Err("sjlj_caught_tag has no address; call it directly".into()),
+        Intrinsic::Poll => Err("sjlj_poll has no address; call it directly".into()),
         Intrinsic::Throw if plan.chain.is_in_vmctx() => Err(
             "sjlj_throw has no address when the chain is in the vmctx; use sjlj_throw_on".into(),
         ),
@@ -194,13 +197,26 @@ pub(crate) fn intrinsic_address(
 }
 
 fn chain_is_reachable(func: &Function, plan: &Plan) -> Result<(), String> {
-    let is_pointer = |vmctx| func.dfg.value_type(vmctx) == plan.target.pointer;
-    if plan.chain.is_in_vmctx()
-        && !func
-            .special_param(ArgumentPurpose::VMContext)
-            .is_some_and(is_pointer)
-    {
+    if plan.chain.is_in_vmctx() && !has_vmctx(func, plan) {
         return Err("the chain is in the vmctx, and this function has no vmctx pointer".into());
     }
     Ok(())
+}
+
+fn poll_word_is_reachable(func: &Function, plan: &Plan) -> Result<(), String> {
+    if plan.poll_word == Chain::Unused {
+        return Err(
+            "with this chain the poll word needs a place of its own: give it one with \
+                    `Config::poll_word`, or the tool's `--poll-word`"
+                .into(),
+        );
+    } else if plan.poll_word.is_in_vmctx() && !has_vmctx(func, plan) {
+        return Err("the poll word is in the vmctx, and this function has no vmctx pointer".into());
+    }
+    chain_is_reachable(func, plan)
+}
+
+fn has_vmctx(func: &Function, plan: &Plan) -> bool {
+    (func.special_param(ArgumentPurpose::VMContext))
+        .is_some_and(|vmctx| func.dfg.value_type(vmctx) == plan.target.pointer)
 }

@@ -9,7 +9,12 @@ use crate::config::{ChainLocation, Config, Model};
 use crate::error::Error;
 
 impl Runtime {
-    pub(crate) fn build(isa: &dyn TargetIsa, config: &Config) -> Result<Self, Error> {
+    /// Limits need more of the C library, so they are left out unless something asks for them.
+    pub(crate) fn build(
+        isa: &dyn TargetIsa,
+        config: &Config,
+        uses_limits: bool,
+    ) -> Result<Self, Error> {
         let own_chain = match config.chain {
             ChainLocation::ThreadLocal | ChainLocation::ThreadLocalByCall => {
                 Some(ChainLocation::ThreadLocal)
@@ -36,6 +41,9 @@ impl Runtime {
         runtime.fatal()?;
         runtime.catching_entry(symbol::TRY_ON, true)?;
         add_model(&mut runtime, own_chain)?;
+        if uses_limits || config.poll_word.is_some() {
+            runtime.limits(config.poll_word.unwrap_or(config.chain))?;
+        }
         Ok(runtime)
     }
 }

@@ -3,11 +3,13 @@
 //! It behaves as `cranelift-sjlj-runtime` does; `sjlj.h` and `docs/abi.md` describe the symbols.
 
 mod abort;
+mod bounds;
 mod build;
 mod catching;
 mod direct;
 mod fatal;
 mod hooks;
+mod limits;
 mod runtime;
 
 pub(crate) use runtime::{Runtime, Variable};

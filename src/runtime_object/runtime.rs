@@ -11,7 +11,7 @@ use crate::config::{ChainLocation, Config, Model};
 use crate::cranelift::for_runtime;
 use crate::error::Error;
 use crate::ir::{Additions, Editor};
-use crate::names::object::{FATAL, RAISE_SLOWLY};
+use crate::names::object::{ARM, FATAL, RAISE_SLOWLY};
 use crate::plan::Placement;
 
 pub(crate) struct Variable {
@@ -102,7 +102,7 @@ impl Runtime {
             .try_into()
             .expect("one value for each type");
         body(&mut editor, params);
-        let linkage = if [RAISE_SLOWLY, FATAL].contains(&name) {
+        let linkage = if [RAISE_SLOWLY, FATAL, ARM].contains(&name) {
             Linkage::Local
         } else {
             Linkage::Export

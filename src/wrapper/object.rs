@@ -20,6 +20,9 @@ use crate::{names, object_format};
 /// The runtime of the direct or abort model as an object file, for programs that do not link the
 /// runtime crate. It needs only `write` and `abort` from the C library.
 ///
+/// It serves code that [polls](Intrinsic::Poll) only if `config` has a [`poll_word`](Config::poll_word).
+/// Then it also needs the functions by which the system tells where a thread's stack is.
+///
 /// ```
 /// use cranelift_sjlj::codegen::settings;
 ///
@@ -91,7 +94,7 @@ impl SjljModule<ObjectModule> {
         {
             return Err(Error::symbol(name, "it is declared, but was never defined").into());
         }
-        let unused_intrinsics: Vec<_> = [Intrinsic::Throw, Intrinsic::CaughtTag]
+        let unused_intrinsics: Vec<_> = [Intrinsic::Throw, Intrinsic::CaughtTag, Intrinsic::Poll]
             .into_iter()
             .filter_map(|intrinsic| match self.get_name(intrinsic.name())? {
                 id @ FuncOrDataId::Func(function)
@@ -151,11 +154,13 @@ impl SjljModule<ObjectModule> {
 
     /// Finishes the object with the runtime of the direct or abort model inside it.
     pub fn finish_with_runtime(mut self) -> ModuleResult<ObjectProduct> {
+        let uses_limits =
+            ([symbol::POLL, symbol::ENTER_LIMIT].iter()).any(|name| self.get_name(name).is_some());
         let Runtime {
             variables,
             functions,
             ..
-        } = Runtime::build(self.isa(), &self.compiler.config)?;
+        } = Runtime::build(self.isa(), &self.compiler.config, uses_limits)?;
         let mut from_libc = functions
             .iter()
             .flat_map(|(.., compiled)| &compiled.imports);

@@ -84,24 +84,38 @@ impl Linked {
 
     /// Links an object with the runtime and with sources from `linked/`.
     pub fn link(self, build: &Build, object: PathBuf, sources: &[&str]) -> Result<PathBuf> {
+        self.link_to(build, [object, build.runtime()?], sources)
+    }
+
+    fn link_to(
+        self,
+        build: &Build,
+        [object, runtime]: [PathBuf; 2],
+        sources: &[&str],
+    ) -> Result<PathBuf> {
         let source = |name: &&str| fixture("files/linked").join(name);
         let mut inputs: Vec<PathBuf> = sources.iter().map(source).collect();
         if !self.branch_protection {
-            inputs.extend([object, build.runtime()?]);
+            inputs.extend([object, runtime]);
             return build.link(&inputs, &[]);
         }
         let (start, end) = (source(&"guard-start.s"), source(&"guard-end.s"));
         inputs.extend(match self.model {
             // Stable Rust cannot emit branch targets, so its library stays outside the guard.
-            Model::Personality => [start, object, end, build.runtime()?],
-            _ => [start, object, build.runtime()?, end],
+            Model::Personality => [start, object, end, runtime],
+            _ => [start, object, runtime, end],
         });
         build.link(&inputs, &[])
     }
 
     /// Builds a program whose `main` checks its `; run:` lines.
     pub fn link_with_main(self, build: &Build, source: &str) -> Result<PathBuf> {
-        self.link(build, self.compile(build, source, &["--with-main"])?, &[])
+        let object = self.compile(build, source, &["--with-main"])?;
+        let runtime = match source.contains("%sjlj_poll") {
+            true => build.runtime_for_polls()?,
+            false => build.runtime()?,
+        };
+        self.link_to(build, [object, runtime], &[])
     }
 
     pub fn run(self, source: &str) -> Result<Outcome> {

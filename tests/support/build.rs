@@ -96,6 +96,19 @@ impl Build {
         )
     }
 
+    /// The same, for a program that polls the thread's word.
+    pub fn runtime_for_polls(&self) -> Result<PathBuf> {
+        if self.model == Model::Personality {
+            return self.runtime();
+        }
+        let name = format!("{}-{}-polls.o", self.target.name, self.model.name());
+        once_per_run(&name, |object| {
+            let mut tool = self.tool("runtime");
+            tool.args(["--poll-word", "thread-local", "-o"]).arg(object);
+            tool.run()?.clean()
+        })
+    }
+
     /// Links objects, libraries and C or assembly sources into an executable.
     pub fn link(&self, inputs: &[PathBuf], flags: &[&str]) -> Result<PathBuf> {
         self.link_as(

@@ -106,17 +106,20 @@ pub(crate) fn thread_pointer() -> *const u8 {
 }
 
 #[cfg(target_os = "linux")]
-#[inline(always)]
-pub(crate) fn thread_head_offset() -> isize {
-    let offset;
-    // SAFETY: reads a constant that the linker or loader has filled in.
-    unsafe {
-        asm!(
-            "adrp {0}, :gottprel:sjlj_v1_thread_head",
-            "ldr {0}, [{0}, :gottprel_lo12:sjlj_v1_thread_head]",
-            out(reg) offset,
-            options(pure, nomem, nostack, preserves_flags),
-        );
-    }
-    offset
+macro_rules! thread_offset {
+    ($name:literal) => {{
+        let offset;
+        // SAFETY: reads a constant that the linker or loader has filled in.
+        unsafe {
+            core::arch::asm!(
+                concat!("adrp {0}, :gottprel:", $name),
+                concat!("ldr {0}, [{0}, :gottprel_lo12:", $name, "]"),
+                out(reg) offset,
+                options(pure, nomem, nostack, preserves_flags),
+            );
+        }
+        offset
+    }};
 }
+#[cfg(target_os = "linux")]
+pub(super) use thread_offset;

@@ -30,7 +30,7 @@
 //! stores the payload in the context, reloads the saved registers and returns `true`. `context`
 //! must be valid for writes until then.
 //!
-//! On Linux, `thread_pointer()` plus `thread_head_offset()` is the thread's chain, in the
+//! On Linux, `thread_pointer()` plus `thread_offset!(name)` is the thread's variable, in the
 //! initial-exec TLS model. The first is deliberately not `pure`, so it is never cached.
 
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
@@ -42,3 +42,15 @@ mod context;
 
 pub(crate) use context::HostContext;
 pub(crate) use native::*;
+
+#[cfg(target_os = "linux")]
+#[inline(always)]
+pub(crate) fn thread_head_offset() -> isize {
+    native::thread_offset!("sjlj_v1_thread_head")
+}
+
+#[cfg(target_os = "linux")]
+#[inline(always)]
+pub(crate) fn thread_poll_word_offset() -> isize {
+    native::thread_offset!("sjlj_v1_thread_poll_word")
+}

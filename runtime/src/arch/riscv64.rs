@@ -94,16 +94,19 @@ pub(crate) fn thread_pointer() -> *const u8 {
 }
 
 #[cfg(target_os = "linux")]
-#[inline(always)]
-pub(crate) fn thread_head_offset() -> isize {
-    let offset;
-    // SAFETY: reads a constant that the linker or loader has filled in.
-    unsafe {
-        asm!(
-            "la.tls.ie {}, sjlj_v1_thread_head",
-            out(reg) offset,
-            options(pure, nomem, nostack, preserves_flags),
-        );
-    }
-    offset
+macro_rules! thread_offset {
+    ($name:literal) => {{
+        let offset;
+        // SAFETY: reads a constant that the linker or loader has filled in.
+        unsafe {
+            core::arch::asm!(
+                concat!("la.tls.ie {}, ", $name),
+                out(reg) offset,
+                options(pure, nomem, nostack, preserves_flags),
+            );
+        }
+        offset
+    }};
 }
+#[cfg(target_os = "linux")]
+pub(super) use thread_offset;

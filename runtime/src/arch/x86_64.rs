@@ -112,16 +112,19 @@ pub(crate) fn thread_pointer() -> *const u8 {
 }
 
 #[cfg(target_os = "linux")]
-#[inline(always)]
-pub(crate) fn thread_head_offset() -> isize {
-    let offset;
-    // SAFETY: reads a constant that the linker or loader has filled in.
-    unsafe {
-        asm!(
-            "mov {}, [rip + sjlj_v1_thread_head@GOTTPOFF]",
-            out(reg) offset,
-            options(pure, nomem, nostack, preserves_flags),
-        );
-    }
-    offset
+macro_rules! thread_offset {
+    ($name:literal) => {{
+        let offset;
+        // SAFETY: reads a constant that the linker or loader has filled in.
+        unsafe {
+            core::arch::asm!(
+                concat!("mov {}, [rip + ", $name, "@GOTTPOFF]"),
+                out(reg) offset,
+                options(pure, nomem, nostack, preserves_flags),
+            );
+        }
+        offset
+    }};
 }
+#[cfg(target_os = "linux")]
+pub(super) use thread_offset;

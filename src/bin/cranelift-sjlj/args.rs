@@ -66,12 +66,14 @@ impl Command {
             with_main: true,
             ..
         } = &self
-            && !matches!(
-                input.options.chain,
-                ChainLocation::ThreadLocal | ChainLocation::Global
-            )
+            && let Some((what, _)) = [
+                ("chain", input.options.chain),
+                ("poll word", input.options.poll_word()),
+            ]
+            .into_iter()
+            .find(|(_, at)| !matches!(at, ChainLocation::ThreadLocal | ChainLocation::Global))
         {
-            let message = "run lines can only use a thread-local or global chain";
+            let message = format!("run lines can only use a thread-local or global {what}");
             Self::command()
                 .error(ErrorKind::ArgumentConflict, message)
                 .exit();
@@ -98,6 +100,9 @@ pub struct Options {
     /// Where the chain lives: thread-local, global, vmctx[:OFFSET] or pinned[:OFFSET]
     #[arg(long, default_value = "thread-local", value_parser = chain)]
     pub chain: ChainLocation,
+    /// Where polls find their word, as for --chain. `runtime` serves polls only if given this
+    #[arg(long, value_name = "LOCATION", value_parser = chain)]
+    poll_word: Option<ChainLocation>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -108,8 +113,17 @@ enum ModelName {
 }
 
 impl Options {
+    /// The poll word of run lines.
+    pub fn poll_word(&self) -> ChainLocation {
+        self.poll_word.unwrap_or(self.chain)
+    }
+
     pub fn config(&self) -> Config {
-        Config::default().chain(self.chain).model(match self.model {
+        let config = self
+            .poll_word
+            .into_iter()
+            .fold(Config::default(), Config::poll_word);
+        config.chain(self.chain).model(match self.model {
             ModelName::Direct => Model::Direct,
             ModelName::Personality => Model::Personality,
             ModelName::Abort => Model::Abort,

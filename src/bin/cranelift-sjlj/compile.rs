@@ -89,7 +89,7 @@ fn object(
         .transpose()?;
     let ids = program.define(&mut module, input)?;
     if let Some((main, lines)) = main.zip(lines) {
-        define_main(&mut module, main, &ids, lines)
+        define_main(&mut module, main, &ids, lines, input.options.poll_word())
             .with_context(|| format!("{}: cannot add `main`", program.path))?;
     }
     let product = module

@@ -1,7 +1,10 @@
 //! Functions that carry out run lines, so that any signature can be called from C or Rust.
 
+use std::mem::offset_of;
+
 use anyhow::{Result, bail};
 use cranelift_reader::Comparison;
+use cranelift_sjlj::ChainLocation;
 use cranelift_sjlj::codegen::data_value::DataValue;
 use cranelift_sjlj::codegen::ir::condcodes::IntCC;
 use cranelift_sjlj::codegen::ir::{
@@ -10,11 +13,13 @@ use cranelift_sjlj::codegen::ir::{
     Value, types,
 };
 use cranelift_sjlj::frontend::{FunctionBuilder, FunctionBuilderContext};
-use cranelift_sjlj::module::{DataDescription, FuncId, Linkage, Module};
+use cranelift_sjlj::module::{DataDescription, DataId, FuncId, Linkage, Module};
+use cranelift_sjlj::runtime::abi::{LimitWords, symbol};
 use target_lexicon::BinaryFormat;
 
 use crate::buffer::{self, STRIDE};
 use crate::expectation::Expectation;
+use crate::limit::OVERFLOW_TAG;
 use crate::program::{Program, plain};
 
 /// A `main` that is declared and not yet defined.
@@ -102,7 +107,10 @@ pub fn define_main<M: Module>(
     main: Main,
     functions: &[FuncId],
     expectations: &[Expectation],
+    poll_word: ChainLocation,
 ) -> Result<()> {
+    let polls = module.get_name(symbol::POLL).is_some();
+    let handler = polls.then(|| define_overflow_handler(module)).transpose()?;
     let mut checks = Vec::new();
     for line in expectations {
         if let Some(check) = &line.check {
@@ -111,6 +119,9 @@ pub fn define_main<M: Module>(
         }
     }
     define(module, main.id, |module, builder, _| {
+        if let Some(handler) = handler {
+            enter_limit(module, builder, handler, poll_word)?;
+        }
         let mut failed = builder.ins().iconst(types::I32, 0);
         for check in checks {
             let check = module.declare_func_in_func(check, builder.func);
@@ -121,6 +132,64 @@ pub fn define_main<M: Module>(
         builder.ins().return_(&[failed]);
         Ok(())
     })?;
+    Ok(())
+}
+
+/// The `sjlj_stop_handler` that does what the one of `run` does.
+fn define_overflow_handler(module: &mut impl Module) -> Result<FuncId> {
+    let pointer = module.isa().pointer_type();
+    let signature = signature(module, &[pointer, types::I32, pointer], &[types::I32]);
+    let id = module.declare_anonymous_function(&signature)?;
+    define(module, id, |_, builder, params| {
+        let tag = builder.ins().iconst(types::I32, i64::from(OVERFLOW_TAG));
+        let zero = builder.ins().iconst(pointer, 0);
+        for (value, offset) in [(tag, 0), (zero, 8), (zero, 16)] {
+            (builder.ins()).store(MemFlagsData::trusted(), value, params[2], offset);
+        }
+        let throws = builder.ins().iconst(types::I32, 1);
+        builder.ins().return_(&[throws]);
+        Ok(())
+    })
+}
+
+/// Makes the thread's stack the limit, for the rest of the program.
+fn enter_limit(
+    module: &mut impl Module,
+    builder: &mut FunctionBuilder<'_>,
+    handler: FuncId,
+    poll_word: ChainLocation,
+) -> Result<()> {
+    let pointer = module.isa().pointer_type();
+    let mut data = DataDescription::new();
+    data.define(vec![0; size_of::<LimitWords>()].into());
+    data.set_align(8);
+    let handler = module.declare_func_in_data(handler, &mut data);
+    data.write_function_addr(offset_of!(LimitWords, handler) as u32, handler);
+    let limit = module.declare_anonymous_data(true, false)?;
+    module.define_data(limit, &data)?;
+    let limit = address(module, builder, limit);
+
+    let word = if poll_word == ChainLocation::Global {
+        let word = module.declare_data(symbol::GLOBAL_POLL_WORD, Linkage::Import, true, false)?;
+        address(module, builder, word)
+    } else {
+        let getter = import(
+            module,
+            builder,
+            symbol::THREAD_POLL_WORD_ADDRESS,
+            &[],
+            &[pointer],
+        );
+        let call = builder.ins().call(getter, &[]);
+        builder.inst_results(call)[0]
+    };
+    for (name, args) in [
+        (symbol::LIMIT_FOR_THREAD, &[limit][..]),
+        (symbol::ENTER_LIMIT, &[limit, word]),
+    ] {
+        let function = import(module, builder, name, &vec![pointer; args.len()], &[]);
+        builder.ins().call(function, args);
+    }
     Ok(())
 }
 
@@ -213,12 +282,12 @@ impl Printer {
         match self {
             Self::Puts => {
                 let text = constant(module, builder, format!("{line}\0").into_bytes())?;
-                let puts = import(module, builder, "puts", module.isa().pointer_type());
+                let puts = import(module, builder, "puts", &[module.isa().pointer_type()], &[]);
                 builder.ins().call(puts, &[text]);
             }
             Self::Putchar => {
                 // A whole register, since some ABIs have the caller widen an `int`.
-                let putchar = import(module, builder, "putchar", types::I64);
+                let putchar = import(module, builder, "putchar", &[types::I64], &[]);
                 for byte in line.bytes().chain(*b"\n") {
                     let byte = builder.ins().iconst(types::I64, i64::from(byte));
                     builder.ins().call(putchar, &[byte]);
@@ -234,9 +303,10 @@ fn import(
     module: &impl Module,
     builder: &mut FunctionBuilder<'_>,
     name: &str,
-    param: Type,
+    params: &[Type],
+    returns: &[Type],
 ) -> FuncRef {
-    let signature = builder.import_signature(signature(module, &[param], &[]));
+    let signature = builder.import_signature(signature(module, params, returns));
     builder.import_function(ExtFuncData {
         name: ExternalName::testcase(name),
         signature,
@@ -256,14 +326,18 @@ fn constant(
     data.set_align(STRIDE as u64);
     let id = module.declare_anonymous_data(false, false)?;
     module.define_data(id, &data)?;
+    Ok(address(module, builder, id))
+}
+
+fn address(module: &impl Module, builder: &mut FunctionBuilder<'_>, id: DataId) -> Value {
     let global = module.declare_data_in_func(id, builder.func);
     // `cranelift-object` lacks the COFF relocations for a near address on aarch64.
     if let GlobalValueData::Symbol { colocated, .. } = &mut builder.func.global_values[global] {
         *colocated &= module.isa().triple().binary_format != BinaryFormat::Coff;
     }
-    Ok(builder
+    builder
         .ins()
-        .symbol_value(module.isa().pointer_type(), global))
+        .symbol_value(module.isa().pointer_type(), global)
 }
 
 fn signature(module: &impl Module, params: &[Type], returns: &[Type]) -> Signature {

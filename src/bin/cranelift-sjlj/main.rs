@@ -8,6 +8,7 @@ mod console;
 mod expectation;
 mod harness;
 mod header;
+mod limit;
 mod maths;
 mod output;
 mod panics;

@@ -131,7 +131,7 @@ impl Program {
                     func.dfg.signatures.get(callee.signature),
                 ) && input.nothrow.iter().any(|pattern| pattern.is_match(&name))
                     && module.get_name(&name).is_none()
-                    && name != Intrinsic::Throw.name()
+                    && ![Intrinsic::Throw.name(), Intrinsic::Poll.name()].contains(&&*name)
                 {
                     let import = module.declare_function(&name, Linkage::Import, signature)?;
                     module.assume_nothrow(import);

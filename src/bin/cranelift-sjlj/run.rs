@@ -9,13 +9,13 @@ use cranelift_sjlj::module::default_libcall_names;
 use cranelift_sjlj::runtime::{Chain, Exception, catch};
 use cranelift_sjlj::{ChainLocation, SjljModule};
 
-use crate::args::Input;
+use crate::args::{Input, Options};
 use crate::buffer::{self, STRIDE};
 use crate::expectation::expectations;
 use crate::harness::define_caller;
 use crate::header::Purpose;
 use crate::program::{Program, plain, text_name};
-use crate::{console, maths, tls, traps};
+use crate::{console, limit, maths, tls, traps};
 
 pub fn run(input: &Input) -> Result<()> {
     let mut program = Program::read(input, &Purpose::Jit)?;
@@ -50,12 +50,7 @@ pub fn run(input: &Input) -> Result<()> {
         let signature = &program.functions[line.function].func.signature;
         let code = module.get_finalized_function(caller);
         let outcome = traps::reporting(format!("error: {place}: {invocation} trapped\n"), || {
-            call(
-                code,
-                signature,
-                input.options.chain,
-                program.isa.endianness(),
-            )
+            call(code, signature, &input.options, program.isa.endianness())
         });
         let failure = match (outcome, &line.check) {
             (Err(exception), _) => format!("threw an uncaught {exception}"),
@@ -116,7 +111,7 @@ fn put_imports_far_away(program: &mut Program) {
 fn call(
     caller: *const u8,
     signature: &Signature,
-    chain: ChainLocation,
+    options: &Options,
     order: Endianness,
 ) -> Result<Vec<DataValue>, Exception> {
     let mut results = vec![0_u128; signature.returns.len()];
@@ -125,10 +120,10 @@ fn call(
     // result. The closures own nothing, there is one thread, and running the file is what was asked.
     unsafe {
         let caller: extern "C" fn(*mut u128) = std::mem::transmute(caller);
-        match chain {
-            ChainLocation::Global => Chain::global().catch(|| caller(buffer))?,
-            _ => catch(|| caller(buffer))?,
-        }
+        limit::within(options.poll_word(), || match options.chain {
+            ChainLocation::Global => Chain::global().catch(|| caller(buffer)),
+            _ => catch(|| caller(buffer)),
+        })?;
     }
     const _: () = assert!(STRIDE == size_of::<u128>());
     Ok(results

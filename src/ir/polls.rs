@@ -1,0 +1,142 @@
+//! Code that finds the poll word, and the two stubs that a poll's cold path calls.
+
+use cranelift_codegen::ir::types::I32;
+use cranelift_codegen::ir::{
+    AbiParam, ArgumentPurpose, FuncRef, Function, InstBuilder, Signature, StackSlot, UserFuncName,
+    Value,
+};
+use cranelift_codegen::isa::CallConv;
+use cranelift_sjlj_runtime::abi::{ExceptionWords, symbol};
+
+use super::editor::{Additions, Editor};
+use crate::cranelift::can_preserve_all;
+use crate::layout::EXCEPTION_FIELDS;
+use crate::names::local;
+use crate::plan::{Chain, Plan, ThreadAccess};
+use crate::thread_local::ThreadLocal;
+
+/// In a [verdict](Editor::new_verdict), the `i32` after the exception that says whether to throw it.
+pub(crate) const MUST_THROW: i32 = size_of::<ExceptionWords>() as i32;
+
+/// A function that asks the runtime what a poll is to do. It saves the registers, so that its callers
+/// need not.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum PollStub {
+    /// Throws the exception, if there is one.
+    Throws,
+    /// Writes a verdict to the address that is its first argument, and never throws.
+    Tells,
+}
+
+impl PollStub {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Throws => local::POLL_AND_THROW,
+            Self::Tells => local::POLL_AND_TELL,
+        }
+    }
+
+    fn signature(self, plan: &Plan) -> Signature {
+        let pointer = plan.target.pointer;
+        let mut signature = plan.target.c_signature(&[], &[]);
+        // Where finding the word takes a call, the registers are lost already.
+        if can_preserve_all(plan.target.arch) && plan.poll_word != Chain::Thread(ThreadAccess::Call)
+        {
+            signature.call_conv = CallConv::PreserveAll;
+        }
+        if self == Self::Tells {
+            signature.params.push(AbiParam::new(pointer));
+        }
+        if plan.poll_word.is_in_vmctx() || plan.chain.is_in_vmctx() {
+            let vmctx = AbiParam::special(pointer, ArgumentPurpose::VMContext);
+            signature.params.push(vmctx);
+        }
+        signature
+    }
+
+    fn write(self, editor: &mut Editor<'_>) {
+        let (pointer, params) = (editor.pointer, editor.start_function());
+        let ask = |editor: &mut Editor<'_>, verdict| {
+            let (base, offset) = editor.poll_word(Some(ThreadAccess::Call));
+            let word = match offset {
+                0 => base,
+                _ => editor.ins().iadd_imm_s(base, i64::from(offset)),
+            };
+            let stack_pointer = editor.ins().get_stack_pointer(pointer);
+            editor.ask(symbol::POLL, &[word, stack_pointer, verdict], I32)
+        };
+        match self {
+            Self::Tells => {
+                let must_throw = ask(editor, params[0]);
+                editor.store(must_throw, params[0], MUST_THROW);
+            }
+            Self::Throws => {
+                let verdict = editor.new_verdict();
+                let address = editor.slot_address(verdict, 0);
+                let must_throw = ask(editor, address);
+                let throw = editor.write_block(|editor| {
+                    let (callee, first) = editor.runtime_throw();
+                    let exception = editor.exception_of(verdict);
+                    editor.call_noreturn(callee, &[first.as_slice(), &exception].concat());
+                });
+                editor.leave_if(must_throw, throw);
+            }
+        }
+        editor.ins().return_(&[]);
+    }
+}
+
+impl Editor<'_> {
+    /// A base and an offset. A thread-local is reached by `access`, or else in the cheapest way, which
+    /// the optimiser must not see.
+    pub(crate) fn poll_word(&mut self, access: Option<ThreadAccess>) -> (Value, i32) {
+        let pointer = self.pointer;
+        match self.plan.poll_word {
+            Chain::Unused => unreachable!("a poll with no word is refused"),
+            Chain::Thread(cheapest) => {
+                let access = access.unwrap_or(cheapest);
+                (self.thread_local(ThreadLocal::PollWord, access), 0)
+            }
+            Chain::Global => (self.data_address(symbol::GLOBAL_POLL_WORD), 0),
+            Chain::PinnedRegister { offset } => (self.ins().get_pinned_reg(pointer), offset),
+            Chain::VmContext { offset } => {
+                let vmctx = self.pos.func.special_param(ArgumentPurpose::VMContext);
+                (vmctx.expect("validated"), offset)
+            }
+        }
+    }
+
+    /// Room for an exception, and for whether it is to be thrown.
+    pub(crate) fn new_verdict(&mut self) -> StackSlot {
+        self.new_slot(MUST_THROW as u32 + I32.bytes(), 3)
+    }
+
+    pub(crate) fn exception_of(&mut self, verdict: StackSlot) -> [Value; 3] {
+        let types = [I32, self.pointer, self.pointer];
+        [0, 1, 2].map(|index| self.load_slot(types[index], verdict, EXCEPTION_FIELDS[index]))
+    }
+
+    /// Gives the function this stub as a companion. Returns it, and its last argument if it has one.
+    pub(crate) fn poll_stub(&mut self, stub: PollStub) -> (FuncRef, Option<Value>) {
+        let (name, signature) = (
+            UserFuncName::testcase(stub.name()),
+            stub.signature(self.plan),
+        );
+        if self.additions.thunks.iter().all(|known| known.name != name) {
+            let mut func = Function::with_name_signature(name, signature.clone());
+            stub.write(&mut Editor::new(
+                &mut func,
+                self.given,
+                &mut Additions::default(),
+            ));
+            self.additions.thunks.push(func);
+        }
+        let vmctx = (self.pos.func.special_param(ArgumentPurpose::VMContext))
+            .filter(|_| signature.uses_special_param(ArgumentPurpose::VMContext));
+        let callee = self.import(stub.name(), self.plan.calls_are_near, || signature);
+        if stub == PollStub::Tells {
+            self.additions.nothrow.insert(callee);
+        }
+        (callee, vmctx)
+    }
+}

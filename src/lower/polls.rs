@@ -1,0 +1,66 @@
+//! The test of each poll, written out once the optimiser has run.
+//!
+//! It would hoist the word's load out of a loop, and keep a thread-local's address across a call in which
+//! a fiber changes threads. Nothing that comes later moves an instruction.
+
+use cranelift_codegen::ir::condcodes::IntCC;
+use cranelift_codegen::ir::{Function, Inst, InstBuilder, InstructionData};
+
+use super::returns;
+use crate::analysis::closure;
+use crate::inspect::{callee_name, definition, insts};
+use crate::ir::Editor;
+use crate::names::local;
+
+/// Comes before the lowering, so that the proof takes the tests for the function's own code.
+pub(crate) fn write_poll_tests(editor: &mut Editor<'_>) {
+    if !editor.additions.polls {
+        return;
+    }
+    for inst in Vec::from_iter(insts(editor.pos.func)) {
+        match callee_name(editor.pos.func, inst) {
+            Some(local::POLL_TEST) => write_test(editor, inst),
+            Some(local::POLL_AND_TELL) => rebuild_verdict_address(editor, inst),
+            _ => {}
+        }
+    }
+    spread_cold(editor.pos.func);
+}
+
+fn write_test(editor: &mut Editor<'_>, test: Inst) {
+    editor.goto(test);
+    let pointer = editor.pointer;
+    let (base, offset) = editor.poll_word(None);
+    let stack_pointer = editor.ins().get_stack_pointer(pointer);
+    let threshold = editor.load(pointer, base, offset);
+    (editor.pos.func.replace(test)).icmp(IntCC::UnsignedLessThan, stack_pointer, threshold);
+}
+
+/// The optimiser hoists it, and it would take a register from the hot path.
+fn rebuild_verdict_address(editor: &mut Editor<'_>, call: Inst) {
+    let func = &*editor.pos.func;
+    if let Some(InstructionData::StackAddr { stack_slot, .. }) =
+        definition(func, func.dfg.inst_args(call)[0])
+    {
+        editor.goto(call);
+        let address = editor.slot_address(stack_slot, 0);
+        editor.pos.func.dfg.inst_args_mut(call)[0] = address;
+    }
+}
+
+/// Makes cold what only cold blocks lead to, such as the handlers of a poll.
+fn spread_cold(func: &mut Function) {
+    let hot = closure(func.layout.entry_block(), |block| {
+        (func.block_successors(block)).filter(|&next| !func.layout.is_cold(next))
+    });
+    for block in Vec::from_iter(func.layout.blocks().filter(|&block| !hot.contains(block))) {
+        func.layout.set_cold(block);
+    }
+}
+
+/// All the lowering that a function needs if it polls and has no context. Its shorter returns win back
+/// what the tests cost.
+pub(crate) fn lower_polls_alone(editor: &mut Editor<'_>) {
+    write_poll_tests(editor);
+    returns::mark(editor, &[]);
+}

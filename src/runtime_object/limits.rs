@@ -1,0 +1,326 @@
+//! Limits and interrupts. `limit/state.rs` in the runtime crate explains the protocol.
+
+use cranelift_codegen::cursor::Cursor;
+use cranelift_codegen::ir::condcodes::IntCC;
+use cranelift_codegen::ir::types::I32;
+use cranelift_codegen::ir::{AtomicRmwOp, InstBuilder, MemFlagsData, Value};
+use cranelift_module::Linkage;
+use cranelift_sjlj_runtime::abi::{LimitWords, PollWords, limit, message, symbol};
+
+use super::bounds;
+use super::hooks::when;
+use super::runtime::Runtime;
+use crate::config::ChainLocation;
+use crate::error::Error;
+use crate::ir::Editor;
+use crate::layout::offset;
+use crate::names::object::{ARM, ENTERED_TWICE_MESSAGE, NOT_INNERMOST_MESSAGE, OVERFLOW_MESSAGE};
+use crate::plan::ThreadAccess;
+use crate::thread_local::ThreadLocal;
+
+const THRESHOLD: i32 = offset!(PollWords, threshold);
+const INNERMOST: i32 = offset!(PollWords, innermost);
+
+const LOW: i32 = offset!(LimitWords, low);
+const HEADROOM: i32 = offset!(LimitWords, headroom);
+const HANDLER: i32 = offset!(LimitWords, handler);
+const DATA: i32 = offset!(LimitWords, data);
+const WORD: i32 = offset!(LimitWords, word);
+const PENDING: i32 = offset!(LimitWords, pending);
+const SENDERS: i32 = offset!(LimitWords, senders);
+const OUTER: i32 = offset!(LimitWords, outer);
+const OVERFLOWS: i32 = offset!(LimitWords, overflows);
+const HELD: i32 = offset!(LimitWords, held);
+const HANDLING: i32 = offset!(LimitWords, handling);
+
+const ALL_ONES: i64 = -1;
+
+/// The name of a constant, and the line that it holds.
+type Message = (&'static str, &'static str);
+const ENTERED_TWICE: Message = (ENTERED_TWICE_MESSAGE, message::LIMIT_ENTERED_TWICE);
+const NOT_INNERMOST: Message = (NOT_INNERMOST_MESSAGE, message::LIMIT_NOT_INNERMOST);
+const UNHANDLED: Message = (OVERFLOW_MESSAGE, message::UNHANDLED_OVERFLOW);
+
+impl Runtime {
+    pub(super) fn limits(&mut self, word: ChainLocation) -> Result<(), Error> {
+        let pointer = self.pointer;
+        for (name, text) in [ENTERED_TWICE, NOT_INNERMOST, UNHANDLED] {
+            self.constant(name, Linkage::Local, format!("{text}\n").as_bytes());
+        }
+        if word == ChainLocation::Global {
+            self.zeroed(symbol::GLOBAL_POLL_WORD, size_of::<PollWords>(), false);
+        } else if word.is_thread_local() {
+            let variable = ThreadLocal::PollWord;
+            self.zeroed(variable.symbol(), size_of::<PollWords>(), true);
+            self.function(variable.getter(), false, ([], &[pointer]), |editor, []| {
+                let word = editor.thread_local(variable, ThreadAccess::Variable);
+                editor.ins().return_(&[word]);
+            })?;
+        }
+        self.function(ARM, false, ([pointer], &[]), arm)?;
+        self.function(symbol::POLL, false, ([pointer; 3], &[I32]), poll)?;
+        self.function(symbol::ENTER_LIMIT, false, ([pointer; 2], &[]), enter)?;
+        self.function(symbol::LEAVE_LIMIT, false, ([pointer], &[]), leave)?;
+        self.function(symbol::INTERRUPT, false, ([pointer], &[]), interrupt)?;
+        self.function(symbol::CANCEL_INTERRUPT, false, ([pointer], &[I32]), cancel)?;
+        self.function(
+            symbol::HOLD_INTERRUPTS,
+            false,
+            ([pointer, I32], &[I32]),
+            hold,
+        )?;
+        self.function(
+            symbol::LIMIT_FOR_THREAD,
+            false,
+            ([pointer], &[I32]),
+            for_thread,
+        )
+    }
+}
+
+fn arm(editor: &mut Editor<'_>, [word]: [Value; 1]) {
+    let running = get(editor, word, INNERMOST);
+    unless(editor, running, |editor| {
+        update(editor, AtomicRmwOp::Xchg, (word, THRESHOLD), 0);
+        editor.ins().return_(&[]);
+    });
+    let (low, headroom) = (get(editor, running, LOW), get(editor, running, HEADROOM));
+    let floor = editor.ins().iadd(low, headroom);
+    let (overflows, ones) = (get(editor, running, OVERFLOWS), number(editor, ALL_ONES));
+    let threshold = editor.ins().select(overflows, ones, floor);
+    let address = field(editor, (word, THRESHOLD));
+    (editor.ins()).atomic_store(MemFlagsData::trusted(), threshold, address);
+    for_each_limit(editor, running, |editor, limit| {
+        let pending = atomic_get(editor, (limit, PENDING));
+        when(editor, pending, |editor| {
+            update(editor, AtomicRmwOp::Xchg, (word, THRESHOLD), ALL_ONES);
+        });
+    });
+    editor.ins().return_(&[]);
+}
+
+fn poll(editor: &mut Editor<'_>, [word, stack_pointer, exception]: [Value; 3]) {
+    let pointer = editor.pointer;
+    let running = get(editor, word, INNERMOST);
+    let go_on = editor.write_block(|editor| {
+        editor.call_nothrow(ARM, &[word], &[]);
+        answer(editor, 0);
+    });
+    unless(editor, running, |editor| _ = editor.ins().jump(go_on, &[]));
+    let handling = get(editor, running, HANDLING);
+
+    let call_handler = editor.new_block();
+    let stop_for = |editor: &mut Editor<'_>, limit: Value, stop: usize| {
+        let stop = number(editor, stop as i64);
+        editor
+            .ins()
+            .jump(call_handler, &[limit.into(), stop.into()]);
+    };
+    let may_overflow = (editor.ins()).icmp_imm_u(IntCC::NotEqual, handling, limit::OVERFLOW as i64);
+    when(editor, may_overflow, |editor| {
+        let overflowed = editor.write_block(|editor| stop_for(editor, running, limit::OVERFLOW));
+        let is_too_deep = overflows_at(editor, running, stack_pointer);
+        editor.leave_if(is_too_deep, overflowed);
+    });
+    for_each_limit(editor, running, |editor, limit| {
+        let (held, handling) = (get(editor, limit, HELD), get(editor, limit, HANDLING));
+        let must_wait = editor.ins().bor(held, handling);
+        editor.leave_if(must_wait, go_on);
+        let interrupted = editor.write_block(|editor| stop_for(editor, limit, limit::INTERRUPT));
+        let was_pending = update(editor, AtomicRmwOp::Xchg, (limit, PENDING), 0);
+        editor.leave_if(was_pending, interrupted);
+    });
+    editor.ins().jump(go_on, &[]);
+
+    editor.pos.goto_bottom(call_handler);
+    let dfg = &mut editor.pos.func.dfg;
+    let [limit, stop] = [(); 2].map(|()| dfg.append_block_param(call_handler, pointer));
+    editor.call_nothrow(ARM, &[word], &[]);
+    let handler = get(editor, limit, HANDLER);
+    when(editor, handler, |editor| {
+        let signature = (editor.plan.target).c_signature(&[pointer, I32, pointer], &[I32]);
+        let signature = editor.pos.func.import_signature(signature);
+        editor.store(stop, running, HANDLING);
+        let args = [
+            get(editor, limit, DATA),
+            editor.ins().ireduce(I32, stop),
+            exception,
+        ];
+        let call = editor.ins().call_indirect(signature, handler, &args);
+        editor.store(handling, running, HANDLING);
+        let (throws, throw) = (
+            editor.pos.func.dfg.first_result(call),
+            editor.write_block(|editor| answer(editor, 1)),
+        );
+        editor.leave_if(throws, throw);
+    });
+    let is_interrupt = (editor.ins()).icmp_imm_u(IntCC::Equal, stop, limit::INTERRUPT as i64);
+    require(editor, is_interrupt, UNHANDLED);
+    answer(editor, 0);
+}
+
+/// Whether a frame at `stack_pointer` is too deep. If it is, this makes room for the cleanups.
+fn overflows_at(editor: &mut Editor<'_>, limit: Value, stack_pointer: Value) -> Value {
+    let (low, headroom) = (get(editor, limit, LOW), get(editor, limit, HEADROOM));
+    let first_floor = editor.ins().iadd(low, headroom);
+    let quarter = editor.ins().ushr_imm_u(headroom, 2);
+    let safe = editor.ins().iadd(first_floor, quarter);
+    let is_near = (editor.ins()).icmp(IntCC::UnsignedLessThan, stack_pointer, safe);
+    let (counted, none) = (get(editor, limit, OVERFLOWS), number(editor, 0));
+    let overflows = editor.ins().select(is_near, counted, none);
+
+    let for_cleanups = editor.ins().ushr_imm_u(headroom, 1);
+    let left = editor.ins().ushr(for_cleanups, overflows);
+    let opened = editor.ins().isub(for_cleanups, left);
+    let floor = editor.ins().isub(first_floor, opened);
+    let is_too_deep = (editor.ins()).icmp(IntCC::UnsignedLessThan, stack_pointer, floor);
+
+    let one_more = editor.ins().iadd_imm_u(overflows, 1);
+    let most = number(editor, limit::MOST_OVERFLOWS as i64);
+    let one_more = editor.ins().umin(one_more, most);
+    let overflows = editor.ins().select(is_too_deep, one_more, overflows);
+    editor.store(overflows, limit, OVERFLOWS);
+    is_too_deep
+}
+
+fn enter(editor: &mut Editor<'_>, [limit, word]: [Value; 2]) {
+    let (address, none) = (field(editor, (limit, WORD)), number(editor, 0));
+    let before = (editor.ins()).atomic_cas(MemFlagsData::trusted(), address, none, word);
+    let was_free = editor.ins().icmp_imm_u(IntCC::Equal, before, 0);
+    require(editor, was_free, ENTERED_TWICE);
+    let outer = get(editor, word, INNERMOST);
+    editor.store(outer, limit, OUTER);
+    editor.store(limit, word, INNERMOST);
+    editor.call_nothrow(ARM, &[word], &[]);
+    editor.ins().return_(&[]);
+}
+
+fn leave(editor: &mut Editor<'_>, [limit]: [Value; 1]) {
+    let word = atomic_get(editor, (limit, WORD));
+    require(editor, word, NOT_INNERMOST);
+    let innermost = get(editor, word, INNERMOST);
+    let is_innermost = editor.ins().icmp(IntCC::Equal, innermost, limit);
+    require(editor, is_innermost, NOT_INNERMOST);
+    let outer = get(editor, limit, OUTER);
+    editor.store(outer, word, INNERMOST);
+    update(editor, AtomicRmwOp::Xchg, (limit, WORD), 0);
+
+    let wait = editor.new_block();
+    editor.ins().jump(wait, &[]);
+    editor.pos.goto_bottom(wait);
+    let senders = atomic_get(editor, (limit, SENDERS));
+    editor.leave_if(senders, wait);
+    editor.call_nothrow(ARM, &[word], &[]);
+    editor.ins().return_(&[]);
+}
+
+fn interrupt(editor: &mut Editor<'_>, [limit]: [Value; 1]) {
+    update(editor, AtomicRmwOp::Xchg, (limit, PENDING), 1);
+    update(editor, AtomicRmwOp::Add, (limit, SENDERS), 1);
+    let word = atomic_get(editor, (limit, WORD));
+    when(editor, word, |editor| {
+        update(editor, AtomicRmwOp::Xchg, (word, THRESHOLD), ALL_ONES);
+    });
+    update(editor, AtomicRmwOp::Sub, (limit, SENDERS), 1);
+    editor.ins().return_(&[]);
+}
+
+fn cancel(editor: &mut Editor<'_>, [limit]: [Value; 1]) {
+    let was_pending = update(editor, AtomicRmwOp::Xchg, (limit, PENDING), 0);
+    let was_pending = editor.ins().ireduce(I32, was_pending);
+    editor.ins().return_(&[was_pending]);
+}
+
+fn hold(editor: &mut Editor<'_>, [word, hold]: [Value; 2]) {
+    let (pointer, running) = (editor.pointer, get(editor, word, INNERMOST));
+    unless(editor, running, |editor| answer(editor, 0));
+    let was_held = get(editor, running, HELD);
+    let is_held = editor.ins().icmp_imm_u(IntCC::NotEqual, hold, 0);
+    let is_held = editor.ins().uextend(pointer, is_held);
+    editor.store(is_held, running, HELD);
+    let was_held = editor.ins().ireduce(I32, was_held);
+    editor.ins().return_(&[was_held]);
+}
+
+fn for_thread(editor: &mut Editor<'_>, [limit]: [Value; 1]) {
+    let Some((low, size)) = bounds::thread_stack(editor) else {
+        return answer(editor, 0);
+    };
+    unless(editor, size, |editor| answer(editor, 0));
+    let quarter = editor.ins().ushr_imm_u(size, 2);
+    let most = number(editor, limit::MOST_DEFAULT_HEADROOM as i64);
+    let headroom = editor.ins().umin(quarter, most);
+    editor.store(low, limit, LOW);
+    editor.store(headroom, limit, HEADROOM);
+    answer(editor, 1);
+}
+
+/// Runs `body` for `innermost`, which is not null, and for each limit around it.
+fn for_each_limit(
+    editor: &mut Editor<'_>,
+    innermost: Value,
+    body: impl FnOnce(&mut Editor<'_>, Value),
+) {
+    let (again, done) = (editor.new_block(), editor.new_block());
+    let limit = (editor.pos.func.dfg).append_block_param(again, editor.pointer);
+    editor.ins().jump(again, &[innermost.into()]);
+    editor.pos.goto_bottom(again);
+    body(editor, limit);
+    let outer = get(editor, limit, OUTER);
+    editor.ins().brif(outer, again, &[outer.into()], done, &[]);
+    editor.pos.goto_bottom(done);
+}
+
+/// Runs `exit`, which ends its block, if `condition` is zero.
+fn unless(editor: &mut Editor<'_>, condition: Value, exit: impl FnOnce(&mut Editor<'_>)) {
+    let (exit, fails) = (
+        editor.write_block(exit),
+        editor.ins().icmp_imm_u(IntCC::Equal, condition, 0),
+    );
+    editor.leave_if(fails, exit);
+}
+
+fn require(editor: &mut Editor<'_>, condition: Value, (name, text): Message) {
+    unless(editor, condition, |editor| {
+        let stderr = editor.constant(I32, 2);
+        let line = [
+            editor.data_address(name),
+            number(editor, text.len() as i64 + 1),
+        ];
+        editor.call_nothrow(editor.plan.target.write, &[stderr, line[0], line[1]], &[]);
+        editor.call_noreturn("abort", &[]);
+    });
+}
+
+fn answer(editor: &mut Editor<'_>, value: u32) {
+    let value = editor.constant(I32, value);
+    editor.ins().return_(&[value]);
+}
+
+fn number(editor: &mut Editor<'_>, value: i64) -> Value {
+    let pointer = editor.pointer;
+    editor.ins().iconst(pointer, value)
+}
+
+fn get(editor: &mut Editor<'_>, base: Value, offset: i32) -> Value {
+    editor.load(editor.pointer, base, offset)
+}
+
+fn field(editor: &mut Editor<'_>, (base, offset): (Value, i32)) -> Value {
+    editor.ins().iadd_imm_u(base, i64::from(offset))
+}
+
+fn atomic_get(editor: &mut Editor<'_>, place: (Value, i32)) -> Value {
+    let (pointer, address) = (editor.pointer, field(editor, place));
+    (editor.ins()).atomic_load(pointer, MemFlagsData::trusted(), address)
+}
+
+/// Returns the old value.
+fn update(editor: &mut Editor<'_>, op: AtomicRmwOp, place: (Value, i32), operand: i64) -> Value {
+    let (pointer, address, operand) = (
+        editor.pointer,
+        field(editor, place),
+        number(editor, operand),
+    );
+    (editor.ins()).atomic_rmw(pointer, MemFlagsData::trusted(), op, address, operand)
+}
