@@ -10,7 +10,9 @@ mod polls;
 mod returns;
 mod setjmp;
 mod spill;
+mod straighten;
 mod transitions;
 
 pub(crate) use phase::run;
 pub(crate) use polls::{lower_polls_alone, write_poll_tests};
+pub(crate) use straighten::straighten;
