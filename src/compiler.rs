@@ -198,6 +198,7 @@ impl Compiler {
     pub(crate) fn assembler(&self) -> Assembler<'_> {
         Assembler {
             isa: &*self.plan.isas.plain,
+            shared_code: &self.plan.shared_code,
             patches: self.plan.patches,
             wants_unwind_info: self.plan.wants_unwind_info,
             tenant: &self.tenant,
@@ -308,6 +309,7 @@ impl Compiler {
             if additions.polls {
                 in_cranelift(|| ctx.optimize(&*isas.optimising, control))?;
                 lower::lower_polls_alone(&mut Editor::new(&mut ctx.func, given, &mut additions));
+                self.straighten(&mut ctx.func, report)?;
             }
             self.verify_output(ctx)?;
             match additions.polls {

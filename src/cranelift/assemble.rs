@@ -3,14 +3,13 @@
 use std::sync::Arc;
 
 use cranelift_codegen::binemit::Reloc;
-use cranelift_codegen::control::ControlPlane;
 use cranelift_codegen::ir::{ExternalName, Function, GlobalValueData};
 use cranelift_codegen::isa::TargetIsa;
 use cranelift_codegen::{CodegenError, Context, FxHashMap};
 use cranelift_sjlj_runtime::jit::Tenant;
 
-use super::panics::compile;
 use super::patches::Patches;
+use super::shared_code::SharedCode;
 use super::versions::code::{Referent, alignment, referent};
 use crate::compiled::{Import, ImportKind, Part, PartKind, Relocation, RelocationTarget};
 use crate::error::Fault;
@@ -33,6 +32,7 @@ pub(crate) struct Companions<'a> {
 pub(crate) struct Assembler<'a> {
     /// For the companions.
     pub(crate) isa: &'a dyn TargetIsa,
+    pub(crate) shared_code: &'a SharedCode,
     pub(crate) patches: Patches,
     pub(crate) wants_unwind_info: bool,
     pub(crate) tenant: &'a Arc<Tenant>,
@@ -98,9 +98,10 @@ impl Assembler<'_> {
     }
 
     fn companion(self, func: Function, kind: PartKind, names: &mut Names) -> Result<Part, Fault> {
-        let mut ctx = Context::for_function(func);
-        compile(&mut ctx, self.isa, &mut ControlPlane::default())?;
-        self.code(&ctx, kind, names)
+        let is_shared = matches!(kind, PartKind::SharedCode(_));
+        let once = SharedCode::default();
+        let compiled = if is_shared { self.shared_code } else { &once };
+        compiled.with(func, self.isa, |ctx| self.code(ctx, kind, names))
     }
 
     fn code(self, ctx: &Context, kind: PartKind, names: &mut Names) -> Result<Part, Fault> {

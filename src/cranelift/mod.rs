@@ -22,6 +22,7 @@ mod panics;
 mod patches;
 mod registers;
 mod return_area;
+mod shared_code;
 mod signatures;
 mod symbols;
 #[cfg(all(test, feature = "all-arch"))]
@@ -40,12 +41,13 @@ pub(crate) use jit::Linker;
 pub(crate) use panics::{compile, in_cranelift, relocation_is_lacking};
 #[cfg(feature = "object")]
 pub(crate) use patches::descriptor;
-pub(crate) use patches::{Patches, ThreadPointerForm};
+pub(crate) use patches::{Patches, ThreadPointerForm, poll_test};
 pub(crate) use registers::{
     can_preserve_all, clobbering_signature, inline_setjmp_obstacle, ordinary_signature,
     preserved_registers,
 };
 pub(crate) use return_area::has_return_area;
+pub(crate) use shared_code::SharedCode;
 pub(crate) use signatures::{check_signatures, lowest_slot, may_nest_a_frame};
 pub(crate) use symbols::{describe, name_of, symbol_of};
 pub use verifier::with_verifiable_calls;

@@ -67,6 +67,7 @@ fn code(ctx: &Context) -> &CompiledCode {
 fn patched(isa: &dyn TargetIsa, text: &str, thread_head_offset: Option<i32>) -> Vec<u8> {
     let assembler = Assembler {
         isa,
+        shared_code: &Default::default(),
         patches: Patches {
             arch: Target::of(isa.triple()).arch,
             thread_head_offset,

@@ -9,7 +9,7 @@ use cranelift_codegen::isa::CallConv;
 use cranelift_sjlj_runtime::abi::{ExceptionWords, symbol};
 
 use super::editor::{Additions, Editor};
-use crate::cranelift::can_preserve_all;
+use crate::cranelift::{can_preserve_all, poll_test};
 use crate::layout::EXCEPTION_FIELDS;
 use crate::names::local;
 use crate::plan::{Chain, Plan, ThreadAccess};
@@ -87,9 +87,23 @@ impl PollStub {
 }
 
 impl Editor<'_> {
-    /// A base and an offset. A thread-local is reached by `access`, or else in the cheapest way, which
-    /// the optimiser must not see.
-    pub(crate) fn poll_word(&mut self, access: Option<ThreadAccess>) -> (Value, i32) {
+    /// The stack pointer and the threshold, or what stands for them until the code is patched. The
+    /// optimiser must not see either.
+    pub(crate) fn poll_operands(&mut self) -> (Value, Value) {
+        let pointer = self.pointer;
+        if self.plan.patches_polls {
+            let word = self.global(symbol::THREAD_POLL_WORD, true);
+            let stand_in = poll_test::stand_in(self.plan.isas.plain.flags().is_pic());
+            let stand_in = self.ins().iconst(pointer, stand_in);
+            return (self.ins().symbol_value(pointer, word), stand_in);
+        }
+        let (base, offset) = self.poll_word(None);
+        let stack_pointer = self.ins().get_stack_pointer(pointer);
+        (stack_pointer, self.load(pointer, base, offset))
+    }
+
+    /// A base and an offset. A thread-local is reached by `access`, or else in the cheapest way.
+    fn poll_word(&mut self, access: Option<ThreadAccess>) -> (Value, i32) {
         let pointer = self.pointer;
         match self.plan.poll_word {
             Chain::Unused => unreachable!("a poll with no word is refused"),

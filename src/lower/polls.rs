@@ -29,10 +29,7 @@ pub(crate) fn write_poll_tests(editor: &mut Editor<'_>) {
 
 fn write_test(editor: &mut Editor<'_>, test: Inst) {
     editor.goto(test);
-    let pointer = editor.pointer;
-    let (base, offset) = editor.poll_word(None);
-    let stack_pointer = editor.ins().get_stack_pointer(pointer);
-    let threshold = editor.load(pointer, base, offset);
+    let (stack_pointer, threshold) = editor.poll_operands();
     (editor.pos.func.replace(test)).icmp(IntCC::UnsignedLessThan, stack_pointer, threshold);
 }
 

@@ -2,10 +2,12 @@
 
 mod descriptors;
 mod groups;
+mod initial_exec;
 mod symbols;
 mod unwind;
 
 pub(crate) use descriptors::relocate_descriptor;
 pub(crate) use groups::{record_chain, record_tag, runtime_for_chain};
+pub(crate) use initial_exec::relocate_initial_exec;
 pub(crate) use symbols::{drop_import, share_state_between_libraries, use_gnu_extensions};
 pub(crate) use unwind::write_unwind_sections;

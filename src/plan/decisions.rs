@@ -6,7 +6,7 @@ use cranelift_sjlj_runtime::jit::{Code, thread_head_offset};
 use super::chain::{Chain, ThreadAccess};
 use super::rules::{Catching, Rules};
 use crate::config::{ChainLocation, Config};
-use crate::cranelift::{Isas, Patches, ThreadPointerForm, Tls};
+use crate::cranelift::{Isas, Patches, SharedCode, ThreadPointerForm, Tls};
 use crate::error::Error;
 use crate::names;
 use crate::target::{Arch, Target};
@@ -32,10 +32,13 @@ pub(crate) struct Plan {
     pub(crate) rules: &'static Rules,
     pub(crate) target: Target,
     pub(crate) isas: Isas,
+    pub(crate) shared_code: SharedCode,
     pub(crate) patches: Patches,
     pub(crate) chain: Chain,
     /// It is found in the same ways as a chain, and is unused if it has no place.
     pub(crate) poll_word: Chain,
+    /// Whether a poll's test is written over in the machine code.
+    pub(crate) patches_polls: bool,
     pub(crate) matcher: Option<String>,
     /// Whether Cranelift's verifier is on, which also turns on ours.
     pub(crate) has_verifier: bool,
@@ -96,12 +99,18 @@ impl Plan {
         Ok(Self {
             rules,
             isas: Isas::new(isa, tls)?,
+            shared_code: SharedCode::default(),
             patches: Patches {
                 arch: target.arch,
                 thread_head_offset: in_jit.map(|(_, offset)| offset),
             },
             chain,
             poll_word,
+            patches_polls: match poll_word {
+                Chain::Thread(ThreadAccess::Offset(_)) => true,
+                Chain::Thread(ThreadAccess::Variable) => tls == Tls::Descriptor,
+                _ => false,
+            },
             matcher: config.matcher.clone(),
             has_verifier: isa.flags().enable_verifier(),
             verifies_input: config.verify_input,

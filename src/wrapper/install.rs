@@ -155,6 +155,8 @@ impl<M: Module> SjljModule<M> {
         let (bytes, relocs) = (&mut bytes.into(), &mut relocs.into());
         #[cfg(feature = "object")]
         let descriptors = self.write_descriptors(function, bytes, relocs)?;
+        #[cfg(feature = "object")]
+        let poll_tests = self.write_poll_tests(function, bytes, relocs)?;
         // `cranelift-object` panics on a relocation that the file format lacks.
         contain_panic(|| {
             self.inner
@@ -167,6 +169,8 @@ impl<M: Module> SjljModule<M> {
         })??;
         #[cfg(feature = "object")]
         self.descriptors.extend(descriptors);
+        #[cfg(feature = "object")]
+        self.poll_tests.extend(poll_tests);
         self.defined.insert(function);
         self.referenced.extend(targets);
         Ok(())

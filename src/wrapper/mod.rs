@@ -13,6 +13,8 @@ mod jit;
 mod nothrow;
 #[cfg(feature = "object")]
 mod object;
+#[cfg(feature = "object")]
+mod polls;
 
 #[cfg(feature = "object")]
 pub use object::runtime_object;
@@ -59,6 +61,8 @@ pub struct SjljModule<M> {
     unwind_info: Vec<(FuncId, UnwindInfo)>,
     #[cfg(feature = "object")]
     descriptors: Vec<descriptors::Access>,
+    #[cfg(feature = "object")]
+    poll_tests: Vec<polls::Test>,
 }
 
 impl<M> fmt::Debug for SjljModule<M> {
@@ -90,6 +94,8 @@ impl<M: Module> SjljModule<M> {
             unwind_info: Vec::new(),
             #[cfg(feature = "object")]
             descriptors: Vec::new(),
+            #[cfg(feature = "object")]
+            poll_tests: Vec::new(),
         }
     }
 

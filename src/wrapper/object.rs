@@ -137,6 +137,19 @@ impl SjljModule<ObjectModule> {
             )?;
         }
 
+        for test in self.poll_tests {
+            let (function, word) = (
+                product.function_symbol(test.function),
+                product.data_symbol(test.word),
+            );
+            object_format::relocate_initial_exec(
+                &mut product.object,
+                function,
+                test.displacement,
+                word,
+            )?;
+        }
+
         let object = &mut product.object;
         unused
             .into_iter()

@@ -1,8 +1,9 @@
 //! Which patches a target has, and which one a relocation stands for.
 
 use cranelift_codegen::binemit::Reloc;
+use cranelift_sjlj_runtime::abi::symbol;
 
-use super::{aarch64, x86_64};
+use super::{aarch64, poll_test, x86_64};
 use crate::error::Fault;
 use crate::names::local;
 use crate::target::{Arch, Stub};
@@ -70,6 +71,9 @@ impl Patches {
                 Reloc::X86GOTPCRel4 => x86_64::read_thread_pointer_in_pic(code, at),
                 _ => x86_64::read_thread_pointer(code, at, kind),
             },
+            (Some(Arch::X86_64), Ok(symbol::THREAD_POLL_WORD), Some(head_offset)) => {
+                poll_test::with_offset(code, at, kind, ThreadLocal::PollWord.offset(head_offset))
+            }
             (Some(Arch::Aarch64), _, Some(head_offset))
                 if let Some(variable) = ThreadLocal::named(name) =>
             {

@@ -1,0 +1,52 @@
+//! Giving the tests of polls their final form, on the way into an x86-64 ELF object.
+
+use std::borrow::Cow;
+
+use cranelift_codegen::binemit::Reloc;
+use cranelift_module::{DataId, FuncId, FuncOrDataId, Module, ModuleReloc};
+use cranelift_sjlj_runtime::abi::symbol;
+
+use super::SjljModule;
+use crate::cranelift::{poll_test, symbol_of};
+use crate::error::Error;
+
+/// A test whose relocation is still to be written.
+pub(super) struct Test {
+    pub(super) function: FuncId,
+    pub(super) displacement: u32,
+    pub(super) word: DataId,
+}
+
+impl<M: Module> SjljModule<M> {
+    /// Rewrites each test in `bytes`, and takes its relocation out of `relocs`.
+    pub(super) fn write_poll_tests(
+        &self,
+        function: FuncId,
+        bytes: &mut Cow<'_, [u8]>,
+        relocs: &mut Cow<'_, [ModuleReloc]>,
+    ) -> Result<Vec<Test>, Error> {
+        let word =
+            (self.get_name(symbol::THREAD_POLL_WORD)).filter(|_| self.compiler.plan.patches_polls);
+        let Some(id @ FuncOrDataId::Data(word)) = word else {
+            return Ok(Vec::new());
+        };
+        let is_test = |reloc: &mut ModuleReloc| {
+            matches!(reloc.kind, Reloc::Abs8 | Reloc::X86GOTPCRel4)
+                && symbol_of(&reloc.name) == Some(id)
+        };
+        let mut tests = Vec::new();
+        for reloc in relocs.to_mut().extract_if(.., is_test) {
+            let written = poll_test::through_got(bytes.to_mut(), reloc.offset as usize, reloc.kind);
+            let displacement = written.ok_or_else(|| {
+                let (name, _) = self.describe_symbol(FuncOrDataId::Func(function));
+                Error::symbol(name, "it reaches the poll word by unexpected code")
+            })?;
+            tests.extend(displacement.map(|displacement| Test {
+                function,
+                displacement,
+                word,
+            }));
+        }
+        Ok(tests)
+    }
+}
