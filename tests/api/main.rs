@@ -3,6 +3,7 @@
 mod errors;
 mod metadata;
 mod nothrow;
+mod polls;
 mod seams;
 mod surface;
 mod without_module;

@@ -8,6 +8,7 @@ mod descriptors;
 mod header;
 mod libraries;
 mod personality;
+mod polls;
 mod portability;
 mod runtimes;
 mod shadow_stack;
@@ -20,6 +21,7 @@ fn main() {
         header::trials,
         libraries::trials,
         personality::trials,
+        polls::trials,
         portability::trials,
         shadow_stack::trials,
         tables::trials,

@@ -52,6 +52,7 @@ fn cross_compile() -> Result<PathBuf> {
         corosensei = "*"
         cranelift-native = "*"
         cranelift-reader = "*"
+        libc = "*"
         "#
     );
     fs::create_dir_all(&directory)?;

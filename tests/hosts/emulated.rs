@@ -16,6 +16,7 @@ mod guide;
 mod hooks;
 mod jit;
 mod matcher;
+mod polls;
 mod shadow_stack;
 
 fn main() {
@@ -27,6 +28,7 @@ fn main() {
         fibers::CASES,
         hooks::CASES,
         matcher::CASES,
+        polls::CASES,
         shadow_stack::CASES,
     ];
     for case in cases.into_iter().chain(guide::MODULES).flatten() {

@@ -23,6 +23,7 @@ mod jit;
 mod load;
 mod matcher;
 mod panic_abort;
+mod polls;
 mod repl;
 mod shadow_stack;
 
@@ -51,6 +52,7 @@ fn main() {
         #[cfg(target_os = "linux")]
         load::CASES,
         matcher::CASES,
+        polls::CASES,
         shadow_stack::CASES,
         repl::CASES,
     ];

@@ -132,6 +132,10 @@ impl Case {
                 Chain::VmContext => ChainLocation::VmContext { offset },
                 Chain::PinnedRegister => ChainLocation::PinnedRegister { offset },
             });
+        let config = match self.dialect.has_thread_chain() {
+            true => config,
+            false => config.poll_word(ChainLocation::ThreadLocal),
+        };
         if self.dialect.has_matcher {
             config.matcher(MATCHER)
         } else {

@@ -16,6 +16,7 @@ mod linked;
 mod listing;
 mod oracle;
 mod planted;
+mod polls;
 mod reach;
 mod seeds;
 #[path = "../support/mod.rs"]
@@ -31,6 +32,7 @@ fn main() {
     let trials = [
         trial("jit", &[], jit_agrees_with_the_oracle),
         trial(abort::TRIAL, &[], abort::jit),
+        trial("polls", &[], polls::jit),
         trial("reach::features", &[], reach::features),
         trial("reach::abort_model", &[], reach::abort_model),
         trial("reach::events", &[], reach::events),

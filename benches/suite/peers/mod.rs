@@ -3,7 +3,7 @@
 pub mod build;
 pub mod counter;
 pub mod cranelift;
-mod epilogue;
+pub mod epilogue;
 mod floor;
 pub mod runner;
 mod rust;

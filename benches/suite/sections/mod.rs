@@ -7,6 +7,7 @@ mod compiler;
 mod compiling;
 mod interpreter;
 mod language;
+mod polls;
 mod running;
 mod scaling;
 
@@ -30,6 +31,8 @@ pub enum Section {
     Threads,
     /// What a jump costs the returns after it
     Predictor,
+    /// Polls for stack overflow and interrupts, in fib
+    Polls,
     /// Programs in the example language
     Language,
     /// Compile time and code size
@@ -58,6 +61,7 @@ impl Section {
             Self::P2544 => running::p2544(field, sampler, report),
             Self::Threads => running::threads(field, sampler, report),
             Self::Predictor => running::predictor(field, sampler, report),
+            Self::Polls => polls::run(sampler, report),
             Self::Language => language::run(sampler, report),
             Self::Compile => compiling::run(sampler, report),
             Self::Interpreter => interpreter::run(sampler, report, opcodes),

@@ -12,6 +12,7 @@ mod hooks;
 mod hosts;
 mod matcher;
 mod nothrow;
+mod overflow;
 mod parallel;
 mod scopes;
 
@@ -24,6 +25,7 @@ pub const MODULES: &[&[crate::cases::Case]] = &[
     hosts::CASES,
     matcher::CASES,
     nothrow::CASES,
+    overflow::CASES,
     parallel::CASES,
     scopes::CASES,
 ];

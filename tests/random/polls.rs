@@ -1,0 +1,108 @@
+//! The usual programs, rewritten to poll everywhere and to throw by being interrupted. What they do must
+//! not change.
+
+use std::cell::Cell;
+
+use anyhow::{Context, Result, ensure};
+use cranelift_sjlj::codegen::cursor::{Cursor, FuncCursor};
+use cranelift_sjlj::codegen::ir::types::{I32, I64};
+use cranelift_sjlj::codegen::ir::{
+    AbiParam, ExceptionTableData, ExtFuncData, ExternalName, FuncRef, Function, Inst, InstBuilder,
+    InstructionData, Signature, ValueList,
+};
+use cranelift_sjlj::codegen::isa::CallConv;
+use cranelift_sjlj::runtime::{Exception, Limit};
+use target_lexicon::Triple;
+
+use crate::listing::insts;
+use crate::seeds;
+
+const USUAL_COUNT: u64 = 60;
+
+static LIMIT: Limit = Limit::new(0..0);
+thread_local!(static NEXT: Cell<Option<Exception>> = const { Cell::new(None) });
+
+extern "C" fn throw_at_next_poll(tag: u32, first: usize, second: usize) {
+    NEXT.set(Some(Exception::new(tag, [first, second])));
+    LIMIT.interrupt();
+}
+
+pub fn jit() -> Result<()> {
+    let mut throws = 0;
+    for seed in seeds::from_environment(USUAL_COUNT)? {
+        let (mut case, mut dice) = (seeds::case(seed)?, fastrand::Rng::with_seed(seed));
+        for function in &mut case.program.to_compile {
+            throws += rewrite(function, &mut dice);
+        }
+        // In every other program, each poll takes its cold path.
+        let keep_interrupting = || seed.is_multiple_of(2).then(|| LIMIT.interrupt());
+        let handler = |_| {
+            keep_interrupting();
+            NEXT.take().map_or(Ok(()), Err)
+        };
+        LIMIT.cancel_interrupt();
+        keep_interrupting();
+        // SAFETY: the check catches what the programs throw, and has no fibers.
+        let checked = unsafe { LIMIT.enter(handler, || case.check()) };
+        checked.with_context(|| format!("{case}\nseed {seed}"))?;
+    }
+    ensure!(throws > 0, "no throw became a poll");
+    Ok(())
+}
+
+/// Returns how many throws have become polls.
+fn rewrite(function: &mut Function, dice: &mut fastrand::Rng) -> usize {
+    let (harmless, mut throws) = (import_poll(function, CallConv::Fast), 0);
+    for inst in Vec::from_iter(insts(function)) {
+        if dice.u8(..12) == 0 {
+            FuncCursor::new(function)
+                .at_inst(inst)
+                .ins()
+                .call(harmless, &[]);
+        }
+        if let InstructionData::Call { func_ref, .. } | InstructionData::TryCall { func_ref, .. } =
+            function.dfg.insts[inst]
+            && function.dfg.ext_funcs[func_ref].name == ExternalName::testcase("sjlj_throw")
+        {
+            throw_by_interrupt(function, inst, func_ref);
+            throws += 1;
+        }
+    }
+    throws
+}
+
+fn throw_by_interrupt(function: &mut Function, inst: Inst, throw: FuncRef) {
+    let exception = function.dfg.inst_args(inst).to_vec();
+    let mut signature = Signature::new(CallConv::triple_default(&Triple::host()));
+    signature.params = [I32, I64, I64].map(AbiParam::new).into();
+    let signature = function.import_signature(signature);
+    let mut cursor = FuncCursor::new(function).at_inst(inst);
+    let helper = cursor
+        .ins()
+        .iconst(I64, throw_at_next_poll as *const () as i64);
+    cursor.ins().call_indirect(signature, helper, &exception);
+
+    let convention = function.dfg.signatures[function.dfg.ext_funcs[throw].signature].call_conv;
+    let poll = import_poll(function, convention);
+    let dfg = &mut function.dfg;
+    if let InstructionData::Call { func_ref, args, .. }
+    | InstructionData::TryCall { func_ref, args, .. } = &mut dfg.insts[inst]
+    {
+        (*func_ref, *args) = (poll, ValueList::new());
+    }
+    if let Some(table) = dfg.insts[inst].exception_table() {
+        let (old, signature) = (&dfg.exception_tables[table], dfg.ext_funcs[poll].signature);
+        dfg.exception_tables[table] =
+            ExceptionTableData::new(signature, *old.normal_return(), old.items());
+    }
+}
+
+fn import_poll(function: &mut Function, convention: CallConv) -> FuncRef {
+    let signature = function.import_signature(Signature::new(convention));
+    function.import_function(ExtFuncData {
+        name: ExternalName::testcase("sjlj_poll"),
+        signature,
+        colocated: false,
+        patchable: false,
+    })
+}
