@@ -38,7 +38,7 @@ impl ThreadLocal {
         match self {
             Self::Head => head_offset,
             Self::PollWord => (thread_poll_word_offset().and_then(|offset| offset.try_into().ok()))
-                .expect("it is in the same block as the head"),
+                .expect("the plan has found it to be fixed"),
         }
     }
 }

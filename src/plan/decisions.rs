@@ -1,7 +1,7 @@
 //! The plan, and how it is made.
 
 use cranelift_codegen::isa::TargetIsa;
-use cranelift_sjlj_runtime::jit::{Code, thread_head_offset};
+use cranelift_sjlj_runtime::jit::{Code, thread_head_offset, thread_poll_word_offset};
 
 use super::chain::{Chain, ThreadAccess};
 use super::rules::{Catching, Rules};
@@ -67,7 +67,7 @@ impl Plan {
 
         let is_jit = placement == Placement::Jit;
         let in_jit = jit_thread_access(&target).filter(|_| is_jit);
-        let locate = |location, has_unwinder| match location {
+        let locate = |location, in_jit, has_unwinder| match location {
             ChainLocation::ThreadLocal => Chain::Thread(match in_jit {
                 Some((ThreadPointerForm::Constant, offset)) => ThreadAccess::Offset(offset),
                 // Only a JIT knows the unwinder, and only far calls are worth avoiding.
@@ -84,10 +84,12 @@ impl Plan {
             ChainLocation::PinnedRegister { offset } => Chain::PinnedRegister { offset },
         };
         let chain = (rules.catching.as_ref()).map_or(Chain::Unused, |catching| {
-            locate(config.chain, catching.has_unwinder)
+            locate(config.chain, in_jit, catching.has_unwinder)
         });
-        let poll_word =
-            (config.poll_word_location()).map_or(Chain::Unused, |location| locate(location, false));
+        let word_is_fixed = thread_poll_word_offset().is_some_and(|it| i32::try_from(it).is_ok());
+        let poll_word = (config.poll_word_location()).map_or(Chain::Unused, |location| {
+            locate(location, in_jit.filter(|_| word_is_fixed), false)
+        });
         let tls = match placement {
             _ if ![chain, poll_word].contains(&Chain::Thread(ThreadAccess::Variable)) => {
                 Tls::Unused

@@ -28,6 +28,14 @@ pub fn trials() -> Vec<Trial> {
         trial("abort::only_a_throw_aborts::jit", &[], move || {
             only_a_throw_aborts(|source| jit.run(source))
         }),
+        trial("abort::an_overflow_aborts::jit", &[], move || {
+            an_overflow_aborts(|source| jit.run(source))
+        }),
+        trial("abort::polls_compile::s390x", &[], || {
+            let build = Build::new(&S390X, Model::Abort)?;
+            build.compile(fixture("files/abort/polls.clif"), &["--with-main"])?;
+            build.runtime_for_polls().map(drop)
+        }),
         trial("abort::runtime_compiles::s390x", &[], || {
             let runtime = fs::read(Build::new(&S390X, Model::Abort)?.runtime()?)?;
             ensure!(
@@ -52,6 +60,11 @@ pub fn trials() -> Vec<Trial> {
             &way.needs(),
             move || only_a_throw_aborts(|source| way.run(source)),
         ));
+        trials.push(trial(
+            format!("abort::an_overflow_aborts::{}", target.name),
+            &way.needs(),
+            move || an_overflow_aborts(|source| way.run(source)),
+        ));
     }
     trials
 }
@@ -63,6 +76,15 @@ fn only_a_throw_aborts(run: impl Fn(&str) -> Result<Outcome>) -> Result<()> {
     run(&throwing)?
         .aborts()?
         .stderr_has(&format!("{ABORT_MODEL}1234"))?;
+    Ok(())
+}
+
+fn an_overflow_aborts(run: impl Fn(&str) -> Result<Outcome>) -> Result<()> {
+    let source = Case::read("abort/polls.clif").source;
+    run(&source)?.clean()?;
+    run(&(source + "; run: %dive(-1) == 0\n"))?
+        .aborts()?
+        .stderr_has(&format!("{ABORT_MODEL}1000000"))?;
     Ok(())
 }
 

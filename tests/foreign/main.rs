@@ -3,11 +3,13 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod borders;
 mod debugger;
 mod descriptors;
 mod header;
 mod libraries;
 mod personality;
+mod plug_ins;
 mod polls;
 mod portability;
 mod runtimes;
@@ -16,12 +18,14 @@ mod tables;
 
 fn main() {
     let modules = [
+        borders::trials,
         debugger::trials,
         descriptors::trials,
         header::trials,
         libraries::trials,
         personality::trials,
         polls::trials,
+        plug_ins::trials,
         portability::trials,
         shadow_stack::trials,
         tables::trials,

@@ -41,6 +41,7 @@ pub fn trials() -> Vec<Trial> {
             });
         }
         if runtime == Runtime::Emitted {
+            add("global_word", &X86_64, &[], global_word);
             add("musl", &X86_64, &[Need::Program("musl-gcc")], with_musl);
         }
     }
@@ -113,6 +114,18 @@ fn shared_library(build: &Build, runtime: Runtime) -> Result<()> {
         &[&[source("polls.c"), library], &objects[1..]].concat(),
         &[],
     )?;
+    build.run(&program)?.clean().map(drop)
+}
+
+/// The tool's own `main` enters the limit.
+fn global_word(build: &Build, _: Runtime) -> Result<()> {
+    let options = ["--chain", "global", "--poll-word", "global"];
+    let runtime = build.path("runtime.o");
+    let mut tool = build.tool("runtime");
+    tool.args(options).arg("-o").arg(&runtime).run()?.clean()?;
+    let clif = fixture("files/run/poll-overflow.clif");
+    let object = build.compile(clif, &["--chain", "global", "--with-main"])?;
+    let program = build.link(&[object, runtime], &[])?;
     build.run(&program)?.clean().map(drop)
 }
 

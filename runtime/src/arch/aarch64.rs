@@ -95,31 +95,3 @@ pub(crate) unsafe extern "C-unwind" fn call_with_landing(
         resume = const BUFFER + RESUME,
     )
 }
-
-#[cfg(target_os = "linux")]
-#[inline(always)]
-pub(crate) fn thread_pointer() -> *const u8 {
-    let pointer;
-    // SAFETY: the register is readable at every exception level.
-    unsafe { asm!("mrs {}, tpidr_el0", out(reg) pointer, options(nostack, preserves_flags)) };
-    pointer
-}
-
-#[cfg(target_os = "linux")]
-macro_rules! thread_offset {
-    ($name:literal) => {{
-        let offset;
-        // SAFETY: reads a constant that the linker or loader has filled in.
-        unsafe {
-            core::arch::asm!(
-                concat!("adrp {0}, :gottprel:", $name),
-                concat!("ldr {0}, [{0}, :gottprel_lo12:", $name, "]"),
-                out(reg) offset,
-                options(pure, nomem, nostack, preserves_flags),
-            );
-        }
-        offset
-    }};
-}
-#[cfg(target_os = "linux")]
-pub(super) use thread_offset;

@@ -29,9 +29,6 @@
 //! unwinder goes from its frame straight to the catcher's. Or a jump reaches the landing, which
 //! stores the payload in the context, reloads the saved registers and returns `true`. `context`
 //! must be valid for writes until then.
-//!
-//! On Linux, `thread_pointer()` plus `thread_offset!(name)` is the thread's variable, in the
-//! initial-exec TLS model. The first is deliberately not `pure`, so it is never cached.
 
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
 #[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
@@ -42,15 +39,3 @@ mod context;
 
 pub(crate) use context::HostContext;
 pub(crate) use native::*;
-
-#[cfg(target_os = "linux")]
-#[inline(always)]
-pub(crate) fn thread_head_offset() -> isize {
-    native::thread_offset!("sjlj_v1_thread_head")
-}
-
-#[cfg(target_os = "linux")]
-#[inline(always)]
-pub(crate) fn thread_poll_word_offset() -> isize {
-    native::thread_offset!("sjlj_v1_thread_poll_word")
-}

@@ -83,30 +83,3 @@ pub(crate) unsafe extern "C-unwind" fn call_with_landing(
         resume = const BUFFER + RESUME,
     )
 }
-
-#[cfg(target_os = "linux")]
-#[inline(always)]
-pub(crate) fn thread_pointer() -> *const u8 {
-    let pointer;
-    // SAFETY: copies a register.
-    unsafe { asm!("mv {}, tp", out(reg) pointer, options(nostack, preserves_flags)) };
-    pointer
-}
-
-#[cfg(target_os = "linux")]
-macro_rules! thread_offset {
-    ($name:literal) => {{
-        let offset;
-        // SAFETY: reads a constant that the linker or loader has filled in.
-        unsafe {
-            core::arch::asm!(
-                concat!("la.tls.ie {}, ", $name),
-                out(reg) offset,
-                options(pure, nomem, nostack, preserves_flags),
-            );
-        }
-        offset
-    }};
-}
-#[cfg(target_os = "linux")]
-pub(super) use thread_offset;

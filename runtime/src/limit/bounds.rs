@@ -3,7 +3,7 @@
 use core::ops::Range;
 
 cfg_select! {
-    target_os = "linux" => {
+    any(target_os = "linux", target_os = "android") => {
         use core::ffi::{c_int, c_ulong};
 
         use crate::abi::limit::linux::*;

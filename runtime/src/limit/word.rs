@@ -28,8 +28,7 @@ pub(super) fn global_word() -> *const PollWord {
 pub(super) extern "C" fn thread_word() -> *const PollWord {
     cfg_select! {
         target_os = "linux" => {
-            use crate::arch::{thread_pointer, thread_poll_word_offset};
-            thread_pointer().wrapping_offset(thread_poll_word_offset()).cast()
+            crate::elf_tls::place_of!("sjlj_v1_thread_poll_word").address.cast()
         }
         feature = "std" => {
             std::thread_local!(static WORD: PollWord = const { PollWord::new() });
