@@ -332,6 +332,9 @@ impl Compiler {
             }
             self.inline_rethrows(ctx, given, &mut additions, report)?;
             self.straighten(&mut ctx.func, report)?;
+            if additions.polls {
+                lower::gather_poll_tests(&mut ctx.func);
+            }
             self.verify_output(ctx)?;
             isas.back_end_for(&ctx.func)
         };

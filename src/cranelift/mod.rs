@@ -4,7 +4,7 @@
 //! |---|---|
 //! | `isas` | which flags switch off which passes |
 //! | `registers` | what a call clobbers and a prologue saves, and how far a handler's address reaches |
-//! | `patches/` | the bytes of an epilogue, a call, a constant and a thread-local access, also in COFF |
+//! | `patches/` | the bytes of an epilogue, a call, a constant, a poll's test and a thread-local access, also in COFF |
 //! | `assemble` | the form of compiled code and its relocations |
 //! | `return_area` | the error for results that do not fit in registers |
 //! | `signatures`, `panics` | where the back ends panic, and where a tail call puts its frame |

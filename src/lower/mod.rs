@@ -14,5 +14,5 @@ mod straighten;
 mod transitions;
 
 pub(crate) use phase::run;
-pub(crate) use polls::{lower_polls_alone, write_poll_tests};
+pub(crate) use polls::{gather_poll_tests, lower_polls_alone, write_poll_tests};
 pub(crate) use straighten::straighten;

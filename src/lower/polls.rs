@@ -1,14 +1,17 @@
 //! The test of each poll, written out once the optimiser has run.
 //!
 //! It would hoist the word's load out of a loop, and keep a thread-local's address across a call in which
-//! a fiber changes threads. Nothing that comes later moves an instruction.
+//! a fiber changes threads. Nothing that comes later does either.
 
 use cranelift_codegen::ir::condcodes::IntCC;
-use cranelift_codegen::ir::{Function, Inst, InstBuilder, InstructionData};
+use cranelift_codegen::ir::{
+    Function, GlobalValueData, Inst, InstBuilder, InstructionData, Opcode,
+};
+use cranelift_sjlj_runtime::abi::symbol;
 
 use super::returns;
 use crate::analysis::closure;
-use crate::inspect::{callee_name, definition, insts};
+use crate::inspect::{callee_name, definition, insts, terminators, text_of};
 use crate::ir::Editor;
 use crate::names::local;
 
@@ -55,9 +58,42 @@ fn spread_cold(func: &mut Function) {
     }
 }
 
+/// Moves each test that is to be patched down to its branch, past whatever has been put in between. It
+/// is pure and has no operand that changes, so Cranelift's verifier is all the check that this needs.
+pub(crate) fn gather_poll_tests(func: &mut Function) {
+    for branch in Vec::from_iter(terminators(func)) {
+        for inst in patched_test(func, branch).into_iter().flatten() {
+            func.layout.remove_inst(inst);
+            func.layout.insert_inst(inst, branch);
+        }
+    }
+}
+
+/// The address and the comparison, if `branch` is on such a test.
+fn patched_test(func: &Function, branch: Inst) -> Option<[Inst; 2]> {
+    let source = |inst, opcode| {
+        let operand =
+            (func.dfg.insts[inst].opcode() == opcode).then(|| func.dfg.inst_args(inst)[0])?;
+        func.dfg.value_def(operand).inst()
+    };
+    let compare = source(branch, Opcode::Brif)?;
+    let address = source(compare, Opcode::Icmp)?;
+    let InstructionData::UnaryGlobalValue {
+        opcode: Opcode::SymbolValue,
+        global_value,
+    } = func.dfg.insts[address]
+    else {
+        return None;
+    };
+    matches!(&func.global_values[global_value], GlobalValueData::Symbol { name, .. }
+        if text_of(name) == Some(symbol::THREAD_POLL_WORD))
+    .then_some([address, compare])
+}
+
 /// All the lowering that a function needs if it polls and has no context. Its shorter returns win back
 /// what the tests cost.
 pub(crate) fn lower_polls_alone(editor: &mut Editor<'_>) {
     write_poll_tests(editor);
+    gather_poll_tests(editor.pos.func);
     returns::mark(editor, &[]);
 }

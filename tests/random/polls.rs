@@ -1,7 +1,7 @@
 //! The usual programs, rewritten to poll everywhere and to throw by being interrupted. What they do must
 //! not change.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 
 use anyhow::{Context, Result, ensure};
 use cranelift_sjlj::codegen::cursor::{Cursor, FuncCursor};
@@ -27,7 +27,28 @@ extern "C" fn throw_at_next_poll(tag: u32, first: usize, second: usize) {
     LIMIT.interrupt();
 }
 
+thread_local!(static WARNINGS: RefCell<Vec<String>> = RefCell::default());
+
+/// The compiler warns of a poll whose test it could not patch, which is right but slow.
+struct KeepWarnings;
+
+impl log::Log for KeepWarnings {
+    fn enabled(&self, metadata: &log::Metadata) -> bool {
+        metadata.target().starts_with("cranelift_sjlj")
+    }
+
+    fn log(&self, record: &log::Record) {
+        if self.enabled(record.metadata()) {
+            WARNINGS.with_borrow_mut(|warnings| warnings.push(record.args().to_string()));
+        }
+    }
+
+    fn flush(&self) {}
+}
+
 pub fn jit() -> Result<()> {
+    log::set_logger(&KeepWarnings).map_err(anyhow::Error::msg)?;
+    log::set_max_level(log::LevelFilter::Warn);
     let mut throws = 0;
     for seed in seeds::from_environment(USUAL_COUNT)? {
         let (mut case, mut dice) = (seeds::case(seed)?, fastrand::Rng::with_seed(seed));
@@ -45,6 +66,8 @@ pub fn jit() -> Result<()> {
         // SAFETY: the check catches what the programs throw, and has no fibers.
         let checked = unsafe { LIMIT.enter(handler, || case.check()) };
         checked.with_context(|| format!("{case}\nseed {seed}"))?;
+        let warnings = WARNINGS.take();
+        ensure!(warnings.is_empty(), "seed {seed}: {warnings:?}");
     }
     ensure!(throws > 0, "no throw became a poll");
     Ok(())

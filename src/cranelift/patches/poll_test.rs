@@ -87,7 +87,7 @@ impl Place {
     fn write(self, code: &mut [u8], first: &[u8], compare: &[u8]) -> bool {
         let code = &mut code[self.start..];
         let Some(compare_length) = self.compare_length else {
-            log::debug!("a poll always takes its cold path: its test is not the expected code");
+            log::warn!("a poll always takes its cold path: its test is not the expected code");
             let (high, low) = (self.register >> 3, self.register & 7);
             let zero = [0x48 | high, 0xc7, 0xc0 | low, 0, 0, 0, 0];
             let nop = [0x0f, 0x1f, 0];
