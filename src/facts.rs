@@ -6,9 +6,11 @@ use cranelift_codegen::ir::{
 use cranelift_codegen::{FxHashMap, FxHashSet};
 use cranelift_sjlj_runtime::abi::symbol;
 
+use crate::layered::LayeredMap;
+use crate::origin::Origin;
 use crate::tag::TagKind;
 
-/// An import that the lowering knows. It replaces all but `sjlj_swap_chain`, so declare those in any
+/// An import that the lowering knows. It replaces all but `SwapChain`, so declare those in any
 /// calling convention.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -16,12 +18,15 @@ pub enum Intrinsic {
     /// `sjlj_throw(i32, i64, i64)` throws a tag and two words, and never returns. Under a
     /// `try_call` the same function's handlers apply. Its address may be taken.
     Throw,
-    /// `sjlj_caught_tag() -> i32` is the tag that this activation caught last, or 0. A rethrow is a
-    /// throw of that tag and the two words.
+    /// `sjlj_caught_tag() -> i32` is the tag that this activation caught last, or 0. A handler
+    /// rethrows that tag and its two words.
     CaughtTag,
     /// `sjlj_swap_chain(i64)` exchanges the current chain with a parked one. It is the runtime's C
     /// function, and its caller protects each call on the chain that is current at that call.
     SwapChain,
+    /// `sjlj_rethrow(i32, i64, i64)` is [`Throw`](Self::Throw) for an exception that was caught and
+    /// goes on its way. The only difference is that first-throw hooks do not run.
+    Rethrow,
     /// `sjlj_poll()` throws if the stack is too deep or an interrupt waits; the handler of a
     /// [`Limit`](crate::runtime::Limit) chooses what. Call it at the entry of each function and in each
     /// loop, as you would call any function that may throw. It is replaced by a comparison and a branch.
@@ -33,15 +38,25 @@ impl Intrinsic {
     pub const fn name(self) -> &'static str {
         match self {
             Self::Throw => symbol::THROW,
+            Self::Rethrow => symbol::RETHROW,
             Self::CaughtTag => crate::names::CAUGHT_TAG,
             Self::SwapChain => symbol::SWAP_CHAIN,
             Self::Poll => crate::names::POLL,
         }
     }
 
+    /// What hooks are told, if it throws.
+    pub(crate) fn origin(self) -> Option<Origin> {
+        match self {
+            Self::Throw => Some(Origin::Throw),
+            Self::Rethrow => Some(Origin::Rethrow),
+            _ => None,
+        }
+    }
+
     /// The one of this name, if the lowering replaces it.
     pub(crate) fn named(name: &str) -> Option<Self> {
-        [Self::Throw, Self::CaughtTag, Self::Poll]
+        [Self::Throw, Self::Rethrow, Self::CaughtTag, Self::Poll]
             .into_iter()
             .find(|intrinsic| intrinsic.name() == name)
     }
@@ -134,15 +149,16 @@ pub(crate) fn exposes_chain(name: &[u8]) -> bool {
     .any(|known| known.as_bytes() == name)
 }
 
-#[derive(Default)]
+/// A copy is cheap, since a module has few intrinsics and chain symbols.
+#[derive(Clone, Default)]
 pub(crate) struct Facts {
     /// Those that the lowering replaces.
     pub(crate) intrinsics: FxHashMap<UserExternalName, Intrinsic>,
     /// The front end's numbers for the names that [`exposes_chain`] accepts.
     pub(crate) chain_symbols: FxHashSet<UserExternalName>,
-    pub(crate) nothrow: FxHashMap<Symbol, Basis>,
-    pub(crate) tags: FxHashMap<ExceptionTag, TagKind>,
-    pub(crate) personalities: FxHashMap<Symbol, String>,
+    pub(crate) nothrow: LayeredMap<Symbol, Basis>,
+    pub(crate) tags: LayeredMap<ExceptionTag, TagKind>,
+    pub(crate) personalities: LayeredMap<Symbol, String>,
 }
 
 impl Facts {

@@ -8,6 +8,7 @@ use cranelift_codegen::isa::TargetIsa;
 use cranelift_codegen::{CodegenError, Context, FxHashMap};
 use cranelift_sjlj_runtime::jit::Tenant;
 
+use super::call_sites::call_sites;
 use super::patches::Patches;
 use super::shared_code::SharedCode;
 use super::versions::code::{Referent, alignment, referent};
@@ -35,6 +36,7 @@ pub(crate) struct Assembler<'a> {
     pub(crate) shared_code: &'a SharedCode,
     pub(crate) patches: Patches,
     pub(crate) wants_unwind_info: bool,
+    pub(crate) wants_calls: bool,
     pub(crate) tenant: &'a Arc<Tenant>,
 }
 
@@ -101,13 +103,18 @@ impl Assembler<'_> {
         let is_shared = matches!(kind, PartKind::SharedCode(_));
         let once = SharedCode::default();
         let compiled = if is_shared { self.shared_code } else { &once };
-        compiled.with(func, self.isa, |ctx| self.code(ctx, kind, names))
+        let mut part = compiled.with(func, self.isa, |ctx| self.code(ctx, kind, names))?;
+        part.calls.are_hidden = true;
+        Ok(part)
     }
 
     fn code(self, ctx: &Context, kind: PartKind, names: &mut Names) -> Result<Part, Fault> {
         let compiled = ctx.compiled_code().expect("it has just been compiled");
         let mut part = Part::new(kind, compiled.code_buffer().to_vec());
         part.alignment = alignment(compiled).into();
+        if self.wants_calls {
+            part.calls.sites = call_sites(compiled);
+        }
         if self.wants_unwind_info {
             part.unwind_info = match compiled.create_unwind_info(self.isa) {
                 // Windows cannot describe a prologue of over 255 bytes, such as `preserve_all` has.

@@ -12,6 +12,7 @@ use super::editor::{Additions, Editor};
 use crate::cranelift::{can_preserve_all, poll_test};
 use crate::layout::EXCEPTION_FIELDS;
 use crate::names::local;
+use crate::origin::Origin;
 use crate::plan::{Chain, Plan, ThreadAccess};
 use crate::thread_local::ThreadLocal;
 
@@ -75,7 +76,7 @@ impl PollStub {
                 let address = editor.slot_address(verdict, 0);
                 let must_throw = ask(editor, address);
                 let throw = editor.write_block(|editor| {
-                    let (callee, first) = editor.runtime_throw();
+                    let (callee, first) = editor.runtime_throw(Origin::Throw);
                     let exception = editor.exception_of(verdict);
                     editor.call_noreturn(callee, &[first.as_slice(), &exception].concat());
                 });

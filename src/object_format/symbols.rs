@@ -2,7 +2,7 @@
 
 use cranelift_object::object::write::{Object, SymbolId, SymbolSection};
 use cranelift_object::object::{FileFlags, SymbolKind, SymbolScope, elf};
-use cranelift_sjlj_runtime::abi::symbol;
+use cranelift_sjlj_runtime::abi::{backtrace, symbol};
 use target_lexicon::{OperatingSystem, Triple};
 
 use crate::cranelift::elf::unique_variable;
@@ -32,6 +32,8 @@ pub(crate) fn share_state_between_libraries(object: &mut Object<'_>, triple: &Tr
         symbol::THREAD_HEAD,
         symbol::GLOBAL_HEAD,
         symbol::HOOKS,
+        symbol::MORE_HOOKS,
+        backtrace::symbol::TABLES,
         symbol::THREAD_POLL_WORD,
         symbol::GLOBAL_POLL_WORD,
     ] {

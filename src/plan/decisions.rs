@@ -40,6 +40,8 @@ pub(crate) struct Plan {
     /// Whether a poll's test is written over in the machine code.
     pub(crate) patches_polls: bool,
     pub(crate) matcher: Option<String>,
+    /// Whether there is a matcher, and it must be asked only about native exceptions.
+    pub(crate) spares_matcher: bool,
     /// Whether Cranelift's verifier is on, which also turns on ours.
     pub(crate) has_verifier: bool,
     /// Whether to verify input if it is not.
@@ -114,6 +116,7 @@ impl Plan {
                 _ => false,
             },
             matcher: config.matcher.clone(),
+            spares_matcher: config.spare_matcher && config.matcher.is_some(),
             has_verifier: isa.flags().enable_verifier(),
             verifies_input: config.verify_input,
             has_pinned_register: isa.flags().enable_pinned_reg(),
@@ -186,6 +189,12 @@ fn refuse_contradictions(
                 rules.name
             )));
         }
+    }
+    if config.backtraces && target.arch.is_none() {
+        return Err(Error::UnsupportedTarget {
+            triple: isa.triple().to_string(),
+            reason: "backtraces need a target on which the direct model runs".into(),
+        });
     }
     for (what, location) in [
         ("chain", Some(config.chain)),

@@ -9,6 +9,7 @@ use crate::error::Fault;
 use crate::facts::Intrinsic;
 use crate::ir::{Clause, Editor};
 use crate::model::{Model, Throws};
+use crate::origin::Origin;
 use crate::report::Report;
 
 pub(crate) fn run(
@@ -57,13 +58,20 @@ pub(crate) fn run(
     // 2. Replace the intrinsics.
     let tag_readers = sites_of(Role::Call(Intrinsic::CaughtTag));
     caught_tag::replace(editor, &tag_readers, can_catch);
-    let (mut calls, poll_calls) = (
-        sites_of(Role::Call(Intrinsic::Throw)),
-        sites_of(Role::Call(Intrinsic::Poll)),
-    );
-    report.stats.throws = calls.len() + poll_calls.len();
+    let throws_in = |role: fn(Intrinsic) -> Role| {
+        survey.sites.iter().filter_map(move |&(inst, found)| {
+            let (Role::Call(intrinsic) | Role::Address(intrinsic)) = found else {
+                return None;
+            };
+            (found == role(intrinsic)).then_some((inst, intrinsic.origin()?))
+        })
+    };
+    let mut calls = Vec::from_iter(throws_in(Role::Call));
+    let polls = sites_of(Role::Call(Intrinsic::Poll));
+    report.stats.throws = calls.len() + polls.len();
     let has_context = survey.first_protected_call.is_some();
-    calls.extend(polls::replace(editor, &poll_calls, has_context, report));
+    let from_polls = polls::replace(editor, &polls, has_context, report);
+    calls.extend(from_polls.into_iter().map(|call| (call, Origin::Throw)));
     let throws = Throws {
         calls,
         former_try_calls,
@@ -71,8 +79,8 @@ pub(crate) fn run(
         tag_is_read: !tag_readers.is_empty(),
     };
     model.replace_throws(editor, &throws, report);
-    for inst in sites_of(Role::Address(Intrinsic::Throw)) {
-        editor.replace_throw_address(inst);
+    for (inst, origin) in throws_in(Role::Address) {
+        editor.replace_throw_address(inst, origin);
     }
 
     // 3. Copy each `finally` for its exception, and bring into the open the values that Cranelift

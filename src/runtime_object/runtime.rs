@@ -5,13 +5,14 @@ use cranelift_codegen::ir::{ArgumentPurpose, Function, Signature, Type, UserFunc
 use cranelift_codegen::isa::TargetIsa;
 use cranelift_module::Linkage;
 
-use crate::compiled::Compiled;
+use crate::compiled::{Compiled, Part, PartKind};
 use crate::compiler::Compiler;
 use crate::config::{ChainLocation, Config, Model};
 use crate::cranelift::for_runtime;
 use crate::error::Error;
 use crate::ir::{Additions, Editor};
-use crate::names::object::{ARM, FATAL, RAISE_SLOWLY};
+use crate::names::backtrace;
+use crate::names::object::{ARM, FATAL, RAISE_SLOWLY, STAND_IN_HOOK};
 use crate::plan::Placement;
 
 pub(crate) struct Variable {
@@ -102,7 +103,9 @@ impl Runtime {
             .try_into()
             .expect("one value for each type");
         body(&mut editor, params);
-        let linkage = if [RAISE_SLOWLY, FATAL, ARM].contains(&name) {
+        let linkage = if [RAISE_SLOWLY, FATAL, STAND_IN_HOOK, ARM].contains(&name)
+            || name.starts_with(backtrace::PREFIX)
+        {
             Linkage::Local
         } else {
             Linkage::Export
@@ -113,6 +116,19 @@ impl Runtime {
             signature,
             compiler.compile(&mut Context::for_function(func))?,
         ));
+        Ok(())
+    }
+
+    /// Adds a C function that IR cannot express, and that needs no frame and no relocation.
+    pub(super) fn machine_code<const N: usize>(
+        &mut self,
+        name: &'static str,
+        signature: ([Type; N], &[Type]),
+        code: Vec<u8>,
+    ) -> Result<(), Error> {
+        self.function(name, false, signature, |editor, _| editor.never_reached())?;
+        let (.., compiled) = self.functions.last_mut().expect("it has just been added");
+        compiled.parts = vec![Part::new(PartKind::Code, code)];
         Ok(())
     }
 }

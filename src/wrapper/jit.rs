@@ -1,7 +1,7 @@
 //! The JIT, linked to the runtime crate of this process.
 
 use cranelift_jit::{JITBuilder, JITModule};
-use cranelift_module::{DataId, FuncId, FuncOrDataId, Module, ModuleResult};
+use cranelift_module::{DataId, FuncId, FuncOrDataId, Module, ModuleRelocTarget, ModuleResult};
 
 use super::SjljModule;
 use super::inner::Inner;
@@ -43,6 +43,7 @@ impl SjljModule<JITModule> {
             unreachable!("`jit` made this module")
         };
         let result = linker.link();
+        self.recorded.register(linker);
         if linker.has_linked_anything() {
             let has_place = self.compiler.tenant.load();
             debug_assert!(has_place, "`jit` reserved one");
@@ -76,6 +77,24 @@ impl SjljModule<JITModule> {
         }
     }
 
+    /// The address that a relocation of this target would get: that of a definition, or of an import
+    /// or libcall as the builder's symbols, the runtime and the process supply it. A `Preemptible`
+    /// symbol that is nowhere is null.
+    ///
+    /// A definition has its address before it is finalised, and keeps it unless
+    /// [`finalize_definitions`](Self::finalize_definitions) has to leave it behind.
+    ///
+    /// # Panics
+    ///
+    /// If the target is defined nowhere, or was left behind.
+    #[track_caller]
+    pub fn get_address(&self, target: &ModuleRelocTarget) -> *const u8 {
+        match self.linker().address(target) {
+            Ok(address) => std::ptr::with_exposed_provenance(address),
+            Err(error) => panic!("{error}"),
+        }
+    }
+
     /// Frees the module's code and data.
     ///
     /// # Safety
@@ -83,6 +102,7 @@ impl SjljModule<JITModule> {
     /// None of its functions is running or suspended, and no address from it is used again.
     #[expect(unsafe_code, reason = "forwards an unsafe method")]
     pub unsafe fn free_memory(self) {
+        self.recorded.unregister();
         if let Inner::Jit(linker) = self.inner {
             // SAFETY: the inner method has the same contract.
             unsafe { linker.into_jit().free_memory() }

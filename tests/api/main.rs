@@ -1,10 +1,13 @@
 //! The public API, used as a front end would use it.
 
 mod errors;
+mod inference;
+mod jit_methods;
 mod metadata;
 mod nothrow;
 mod polls;
 mod seams;
+mod snapshots;
 mod surface;
 mod without_module;
 

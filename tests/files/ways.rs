@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use crate::cases::options;
 use crate::support::{
     AARCH64, Build, MACOS_AARCH64, MACOS_X86_64, Model, Need, Outcome, RISCV64, Result, Run,
     Target, WINDOWS, X86_64, fixture,
@@ -110,7 +111,8 @@ impl Linked {
 
     /// Builds a program whose `main` checks its `; run:` lines.
     pub fn link_with_main(self, build: &Build, source: &str) -> Result<PathBuf> {
-        let object = self.compile(build, source, &["--with-main"])?;
+        let options = [options(source), vec!["--with-main"]].concat();
+        let object = self.compile(build, source, &options)?;
         let runtime = match source.contains("%sjlj_poll") {
             true => build.runtime_for_polls()?,
             false => build.runtime()?,
@@ -156,6 +158,7 @@ impl Jit {
                 "--opt-level",
                 self.opt_level,
             ])
+            .args(options(source))
             .run()
     }
 }

@@ -3,6 +3,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod backtraces;
 mod borders;
 mod debugger;
 mod descriptors;
@@ -18,6 +19,7 @@ mod tables;
 
 fn main() {
     let modules = [
+        backtraces::trials,
         borders::trials,
         debugger::trials,
         descriptors::trials,

@@ -100,6 +100,9 @@ pub struct Options {
     /// Where the chain lives: thread-local, global, vmctx[:OFFSET] or pinned[:OFFSET]
     #[arg(long, default_value = "thread-local", value_parser = chain)]
     pub chain: ChainLocation,
+    /// Record each call's function and source location, for sjlj_capture_backtrace
+    #[arg(long)]
+    backtraces: bool,
     /// Where polls find their word, as for --chain. `runtime` serves polls only if given this
     #[arg(long, value_name = "LOCATION", value_parser = chain)]
     poll_word: Option<ChainLocation>,
@@ -119,10 +122,8 @@ impl Options {
     }
 
     pub fn config(&self) -> Config {
-        let config = self
-            .poll_word
-            .into_iter()
-            .fold(Config::default(), Config::poll_word);
+        let config = Config::default().backtraces(self.backtraces);
+        let config = self.poll_word.into_iter().fold(config, Config::poll_word);
         config.chain(self.chain).model(match self.model {
             ModelName::Direct => Model::Direct,
             ModelName::Personality => Model::Personality,
@@ -147,6 +148,12 @@ pub struct Input {
     /// Let this function decide whether a tag matches
     #[arg(long, value_name = "SYMBOL")]
     matcher: Option<String>,
+    /// Do not ask the matcher about panics and foreign exceptions
+    #[arg(long, requires = "matcher")]
+    spare_matcher: bool,
+    /// Let this tag's handlers take all but panics and foreign exceptions (repeatable)
+    #[arg(long, value_name = "TAG", value_parser = tag)]
+    pub native: Vec<ExceptionTag>,
     /// Treat this tag's handlers as cleanups (repeatable)
     #[arg(long, value_name = "TAG", value_parser = tag)]
     pub cleanup: Vec<ExceptionTag>,
@@ -166,7 +173,7 @@ impl Input {
         self.matcher
             .iter()
             .fold(self.options.config(), |config, matcher| {
-                config.matcher(matcher)
+                config.matcher(matcher).spare_matcher(self.spare_matcher)
             })
     }
 }

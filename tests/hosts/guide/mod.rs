@@ -4,8 +4,10 @@
 //! when the two differ.
 
 mod adopting;
+mod backtraces;
 mod chain;
 mod collectors;
+mod errors;
 mod fibers;
 pub mod front_end;
 mod hooks;
@@ -18,8 +20,10 @@ mod scopes;
 
 pub const MODULES: &[&[crate::cases::Case]] = &[
     adopting::CASES,
+    backtraces::CASES,
     chain::CASES,
     collectors::CASES,
+    errors::CASES,
     fibers::CASES,
     hooks::CASES,
     hosts::CASES,
