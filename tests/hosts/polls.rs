@@ -9,7 +9,7 @@ use std::thread;
 use corosensei::stack::{DefaultStack, Stack};
 use corosensei::{Coroutine, CoroutineResult};
 use cranelift_sjlj::runtime::{
-    self, Chain, Exception, Limit, PollWord, Stop, hold_interrupts, with_chain,
+    self, Backtrace, Chain, Exception, Limit, PollWord, Stop, hold_interrupts, with_chain,
 };
 use cranelift_sjlj::{ChainLocation, Config, Model};
 
@@ -32,6 +32,7 @@ cases![
     held_interrupts_wait,
     a_limit_can_be_entered_again_only_as_the_innermost,
     hooks_see_a_polls_throw,
+    a_handler_can_capture_a_backtrace,
     a_fiber_overflows_its_own_stack,
     a_fiber_polls_the_thread_that_it_has_moved_to,
     a_threads_interrupt_reaches_its_fiber,
@@ -394,6 +395,32 @@ fn hooks_see_a_polls_throw(model: Model) {
     // SAFETY: it was the hook before.
     unsafe { runtime::set_throw_hook(old) };
     assert_eq!(SEEN.take(), [OVERFLOW, INTERRUPT]);
+}
+
+fn a_handler_can_capture_a_backtrace(model: Model) {
+    let program = compile(Config::default().model(model).backtraces(true), false);
+    let (vm, limit, names) = (Vm::default(), small_limit(), RefCell::new(Vec::new()));
+    let capturing = |stop| {
+        let backtrace = Backtrace::capture();
+        let calls = backtrace
+            .frames()
+            .iter()
+            .filter_map(|frame| frame.resolve());
+        names.replace(
+            calls
+                .take(3)
+                .map(|call| call.function.to_string())
+                .collect(),
+        );
+        usual(stop)
+    };
+    within(&limit, capturing, || {
+        assert_eq!(run(&program, &vm, "dive", FOR_EVER), Err(OVERFLOW));
+        assert_eq!(names.take(), ["dive"; 3]);
+        limit.interrupt();
+        assert_eq!(run(&program, &vm, "spin_and_catch", 0), Ok(21));
+        assert_eq!(names.take(), ["spin_and_catch", "start"]);
+    });
 }
 
 /// One that yields whenever its code calls the host.
