@@ -210,6 +210,7 @@ impl Compiler {
     pub(crate) fn assembler(&self) -> Assembler<'_> {
         Assembler {
             isa: &*self.plan.isas.plain,
+            shared_code: &self.plan.shared_code,
             patches: self.plan.patches,
             wants_unwind_info: self.plan.wants_unwind_info,
             wants_calls: self.config.backtraces,
@@ -319,13 +320,22 @@ impl Compiler {
             report.note("prepare", || {
                 "no context: no exception can land in it".into()
             });
+            if additions.polls {
+                in_cranelift(|| ctx.optimize(&*isas.optimising, control))?;
+                lower::lower_polls_alone(&mut Editor::new(&mut ctx.func, given, &mut additions));
+                self.straighten(&mut ctx.func, report)?;
+            }
             self.verify_output(ctx)?;
-            isas.optimising_for(&ctx.func)
+            match additions.polls {
+                true => isas.back_end_for(&ctx.func),
+                false => isas.optimising_for(&ctx.func),
+            }
         } else {
             additions.changes_chain = changes_chain(&ctx.func, given);
             let editor = &mut Editor::new(&mut ctx.func, given, &mut additions);
             prepare::run(editor, self.model, &survey, report)?;
             in_cranelift(|| ctx.optimize(&*isas.optimising, control))?;
+            lower::write_poll_tests(&mut Editor::new(&mut ctx.func, given, &mut additions));
             let original = self
                 .plan
                 .has_verifier
@@ -336,6 +346,9 @@ impl Compiler {
             }
             self.inline_rethrows(ctx, given, &mut additions, report)?;
             self.straighten(&mut ctx.func, report)?;
+            if additions.polls {
+                lower::gather_poll_tests(&mut ctx.func);
+            }
             self.verify_output(ctx)?;
             isas.back_end_for(&ctx.func)
         };

@@ -11,7 +11,12 @@ use crate::cranelift::with_flags;
 use crate::error::Error;
 
 impl Runtime {
-    pub(crate) fn build(isa: &dyn TargetIsa, config: &Config) -> Result<Self, Error> {
+    /// Limits need more of the C library, so they are left out unless something asks for them.
+    pub(crate) fn build(
+        isa: &dyn TargetIsa,
+        config: &Config,
+        uses_limits: bool,
+    ) -> Result<Self, Error> {
         let own_chain = match config.chain {
             ChainLocation::ThreadLocal | ChainLocation::ThreadLocalByCall => {
                 Some(ChainLocation::ThreadLocal)
@@ -48,6 +53,9 @@ impl Runtime {
         add_model(&mut runtime, own_chain)?;
         if config.backtraces {
             runtime.backtraces(isa)?;
+        }
+        if uses_limits || config.poll_word.is_some() {
+            runtime.limits(config.poll_word.unwrap_or(config.chain))?;
         }
         Ok(runtime)
     }

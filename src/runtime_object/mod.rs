@@ -4,11 +4,13 @@
 
 mod abort;
 mod backtrace;
+mod bounds;
 mod build;
 mod catching;
 mod direct;
 mod fatal;
 mod hooks;
+mod limits;
 mod runtime;
 
 pub(crate) use runtime::{Runtime, Variable};

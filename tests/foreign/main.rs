@@ -11,6 +11,7 @@ mod header;
 mod libraries;
 mod personality;
 mod plug_ins;
+mod polls;
 mod portability;
 mod runtimes;
 mod shadow_stack;
@@ -25,6 +26,7 @@ fn main() {
         header::trials,
         libraries::trials,
         personality::trials,
+        polls::trials,
         plug_ins::trials,
         portability::trials,
         shadow_stack::trials,

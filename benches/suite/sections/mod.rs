@@ -9,6 +9,7 @@ mod compiling;
 mod interpreter;
 mod language;
 mod locals;
+mod polls;
 mod running;
 mod scaling;
 
@@ -34,6 +35,8 @@ pub enum Section {
     Predictor,
     /// Capturing a backtrace, for each frame and in all
     Backtraces,
+    /// Polls for stack overflow and interrupts, in fib
+    Polls,
     /// Programs in the example language
     Language,
     /// Compile time and code size
@@ -65,6 +68,7 @@ impl Section {
             Self::Threads => running::threads(field, sampler, report),
             Self::Predictor => running::predictor(field, sampler, report),
             Self::Backtraces => backtraces::run(sampler, report),
+            Self::Polls => polls::run(sampler, report),
             Self::Language => language::run(sampler, report),
             Self::Compile => compiling::run(sampler, report),
             Self::Locals => locals::run(sampler, report),
