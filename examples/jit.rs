@@ -9,19 +9,19 @@ use cranelift_sjlj::codegen::ir::{AbiParam, ExceptionTag, InstBuilder, types::I6
 use cranelift_sjlj::frontend::{FunctionBuilder, FunctionBuilderContext};
 use cranelift_sjlj::jit::JITBuilder;
 use cranelift_sjlj::module::{Linkage, Module, default_libcall_names};
-use cranelift_sjlj::runtime::{Exception, catch, throwing};
+use cranelift_sjlj::runtime::{Exception, catch, helpers};
 use cranelift_sjlj::{Config, SjljModule};
 
 const DIVISION_BY_ZERO: u32 = 1;
 const OVERFLOW: u32 = 2;
 
-extern "C" fn divide(x: i64, y: i64) -> i64 {
-    let quotient = || match y {
-        0 => Err(Exception::new(DIVISION_BY_ZERO, [x as usize, 0])),
-        _ => x.checked_div(y).ok_or(Exception::new(OVERFLOW, [0, 0])),
-    };
-    // SAFETY: this frame owns nothing, so a throw skips no destructor.
-    unsafe { throwing(quotient) }
+helpers! {
+    fn divide(x: i64, y: i64) -> Result<i64, Exception> {
+        match y {
+            0 => Err(Exception::new(DIVISION_BY_ZERO, [x as usize, 0])),
+            _ => x.checked_div(y).ok_or(Exception::new(OVERFLOW, [0, 0])),
+        }
+    }
 }
 
 fn main() -> anyhow::Result<()> {
@@ -67,7 +67,7 @@ fn main() -> anyhow::Result<()> {
     // SAFETY: that is the signature it was given.
     let try_divide: extern "C" fn(i64, i64) -> i64 = unsafe { std::mem::transmute(code) };
     for (x, y) in [(84, 2), (84, 0), (i64::MIN, -1)] {
-        // SAFETY: the closure owns nothing, and the only helper uses `throwing`.
+        // SAFETY: the closure owns nothing.
         let result = unsafe { catch(|| try_divide(x, y)) };
         println!(
             "{x} / {y}: {:?}",
