@@ -14,6 +14,7 @@ use cranelift_sjlj::module::{DataId, Module, default_libcall_names};
 use cranelift_sjlj::object::ObjectBuilder;
 use cranelift_sjlj::{Config, Model, SjljModule};
 
+use compiler::Options;
 use runtime::helpers;
 
 const USAGE: &str =
@@ -26,7 +27,11 @@ fn main() -> ExitCode {
         ["--personality", rest @ ..] => (Model::Personality, rest),
         all => (Model::Direct, all),
     };
-    let config = Config::default().model(model).matcher(helpers::MATCHER);
+    let config = Config::default()
+        .model(model)
+        .matcher(helpers::MATCHER)
+        .spare_matcher(true)
+        .backtraces(true);
     let status = match args {
         ["run", path] => run(config, path),
         ["build", path, executable] => build(config, path, executable).map(|()| 0),
@@ -63,28 +68,34 @@ fn build(config: Config, path: &str, executable: &str) -> Result<()> {
     let hint = "`cargo build --example toss_start` makes it";
     ensure!(library.exists(), "{} is missing; {hint}", library.display());
 
-    let mut linker = Command::new("cc");
+    let mut linker = Command::new(std::env::var_os("CC").unwrap_or("cc".into()));
     linker.args([
         object.path(),
         &library,
         Path::new("-o"),
         Path::new(executable),
     ]);
-    let status = linker.status().context("cannot run `cc`")?;
+    let status = linker.status().context("cannot run the C compiler")?;
     ensure!(status.success(), "cannot link {executable}");
     Ok(())
 }
 
-fn compile(module: &mut dyn Module, path: &str) -> Result<DataId> {
+fn compile(module: &mut SjljModule<impl Module>, path: &str) -> Result<DataId> {
     let source = std::fs::read_to_string(path).with_context(|| format!("cannot read {path}"))?;
-    compiler::compile(module, CallConv::Fast, path, &source)
+    for helper in compiler::declare_nothrow_helpers(module)? {
+        module.assume_nothrow(helper);
+    }
+    let options = Options {
+        call_conv: CallConv::Fast,
+        polls: true,
+    };
+    compiler::compile(module, options, path, &source)
 }
 
 fn host_isa(is_pic: bool) -> Result<OwnedTargetIsa> {
     let mut flags = settings::builder();
     flags.set("opt_level", "speed")?;
     flags.set("is_pic", &is_pic.to_string())?;
-    flags.enable("preserve_frame_pointers")?;
     let isa = cranelift_native::builder().map_err(|reason| anyhow!(reason))?;
     Ok(isa.finish(settings::Flags::new(flags))?)
 }

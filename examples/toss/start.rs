@@ -1,7 +1,11 @@
 //! The static library that `toss build` links into executables: the runtime, and a `main` that
 //! runs the program in the object file beside it.
 
-#[expect(dead_code, reason = "some of it serves the compiler and the JIT")]
+#[expect(
+    dead_code,
+    unused_imports,
+    reason = "some of it serves the compiler and the JIT"
+)]
 mod runtime;
 
 unsafe extern "C" {

@@ -1,16 +1,42 @@
 //! The example language, end to end: each program in the JIT and as an executable, in both models.
+//!
+//! Toss's runtime fails a program that ends with an array or an exception alive, so every test here
+//! looks for leaks. Valgrind also sees what is used or freed after it has been freed.
+
+mod exits;
+mod panics;
 
 use std::fs;
-use std::process::Command;
+use std::io::{BufRead, BufReader};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::process::{Command, Stdio};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
+use cranelift_sjlj::Model;
 use libtest_mimic::Trial;
+use tempfile::TempDir;
 
 use crate::examples::{LINKER, example};
-use crate::support::{Outcome, Run, fixture, trial};
+use crate::support::{Need, Outcome, Run, fixture, project_root, trial};
 
 const SAMPLES: [&str; 5] = ["tour", "collatz", "queens", "quicksort", "sieve"];
-const CASES: [&str; 4] = ["classes", "finally", "runtime_errors", "backtrace"];
+const CASES: [&str; 7] = [
+    "classes",
+    "finally",
+    "runtime_errors",
+    "backtrace",
+    "ownership",
+    "carried",
+    "overflow",
+];
+
+const MODELS: [(&str, Model); 2] = [
+    ("direct", Model::Direct),
+    ("personality", Model::Personality),
+];
+const VALGRIND: &[Need] = &[Need::Program("cc"), Need::Program("valgrind")];
+const VALGRIND_FOUND_ERRORS: i32 = 99;
 
 /// Source, and the message about it after the file name.
 const BAD_SOURCES: &[(&str, &str)] = &[
@@ -59,6 +85,19 @@ const BAD_SOURCES: &[(&str, &str)] = &[
         "fn main() {\n  return array(1);\n}",
         "2: expected an integer, found an array",
     ),
+    ("fn main(): array {}", "1: `main` returns an integer"),
+    (
+        "fn f(): array {\n  return 1;\n}",
+        "2: expected an array, found an integer",
+    ),
+    (
+        "fn main() {\n  throw Error(1, 2);\n}",
+        "2: expected an array, found an integer",
+    ),
+    (
+        "fn main() {\n  let n = 1; return len(n);\n}",
+        "2: expected an array, found an integer",
+    ),
     (
         "fn main() {\n  1 = 2;\n}",
         "2: only a variable or an element can be assigned",
@@ -70,53 +109,105 @@ const BAD_SOURCES: &[(&str, &str)] = &[
     ),
 ];
 
+/// How a program is run.
+#[derive(Clone, Copy)]
+struct Way {
+    model: Model,
+    is_built: bool,
+    under_valgrind: bool,
+}
+
 pub fn trials() -> Vec<Trial> {
-    let samples = SAMPLES.map(|name| (name, format!("examples/toss/programs/{name}.toss")));
-    let cases = CASES.map(|name| (name, format!("tests/language/toss/{name}.toss")));
     let mut trials = vec![
         trial("toss::bad_source", &[], bad_source),
         trial("toss::long_backtrace", &[], long_backtrace),
+        trial("toss::planted::leak", VALGRIND, planted_leak),
+        trial("toss::planted::double_free", VALGRIND, planted_double_free),
     ];
-    for (name, path) in samples.into_iter().chain(cases) {
-        for (model, options) in [("direct", &[][..]), ("personality", &["--personality"])] {
-            let source = path.clone();
-            trials.push(trial(
-                format!("toss::{name}::jit::{model}"),
-                &[],
-                move || {
-                    expect(
-                        name,
-                        example("toss")?
-                            .args(options)
-                            .args(["run", &source])
-                            .run()?,
-                    )
-                },
-            ));
-            let source = path.clone();
-            trials.push(trial(
-                format!("toss::{name}::executable::{model}"),
-                LINKER,
-                move || {
-                    let directory = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?;
-                    let executable = directory.path().join(name);
-                    let mut toss = example("toss")?;
-                    toss.args(options)
-                        .args(["build", &source])
-                        .arg(&executable)
-                        .run()?
-                        .clean()?;
-                    expect(name, Command::new(executable).run()?)
-                },
-            ));
+    for (model_name, model) in MODELS {
+        let panics = move || panics::pass_each_catch_and_leak_nothing(model);
+        trials.push(trial(format!("toss::panics::{model_name}"), &[], panics));
+        for (way_name, needs, is_built, under_valgrind) in [
+            ("jit", &[][..], false, false),
+            ("executable", LINKER, true, false),
+            ("valgrind", VALGRIND, true, true),
+            ("valgrind_jit", VALGRIND, false, true),
+        ] {
+            let way = Way {
+                model,
+                is_built,
+                under_valgrind,
+            };
+            let full = |name| format!("toss::{name}::{way_name}::{model_name}");
+            trials.push(trial(full("exits"), needs, move || every_exit(way)));
+            // Valgrind takes seconds over the compiler, and over the samples that compute.
+            if under_valgrind && !is_built {
+                continue;
+            }
+            let samples = &SAMPLES[..if under_valgrind { 1 } else { SAMPLES.len() }];
+            let folders = [
+                ("examples/toss/programs", samples),
+                ("tests/language/toss", &CASES),
+            ];
+            for (folder, names) in folders {
+                for &name in names {
+                    trials.push(trial(full(name), needs, move || {
+                        let (mut command, _directory) =
+                            way.command(format!("{folder}/{name}.toss"))?;
+                        expect(name, command.run()?)
+                    }));
+                }
+            }
+            trials.push(trial(full("interrupt"), needs, move || interrupt(way)));
         }
     }
     trials
 }
 
+impl Way {
+    /// The command that runs `source`, and the directory that has its executable.
+    fn command(self, source: impl AsRef<Path>) -> Result<(Command, TempDir)> {
+        let directory = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?;
+        let mut command = example("toss")?;
+        command.args((self.model == Model::Personality).then_some("--personality"));
+        if self.is_built {
+            let executable = directory.path().join("program");
+            command.arg("build").arg(source.as_ref()).arg(&executable);
+            command.run()?.clean()?;
+            command = Command::new(executable);
+        } else {
+            command.arg("run").arg(source.as_ref());
+        }
+        Ok((self.wrap(&command), directory))
+    }
+
+    /// Gives the program a small stack, which is quick to overflow, and ends it if it spins for ever.
+    fn wrap(self, program: &Command) -> Command {
+        let mut command = Command::new("sh");
+        command.current_dir(project_root());
+        command.args([
+            "-c",
+            r#"ulimit -s 1024 && ulimit -t 120 && exec "$@""#,
+            "sh",
+        ]);
+        if self.under_valgrind {
+            command.args(["valgrind", "--quiet", "--leak-check=full"]);
+            command.arg(format!("--error-exitcode={VALGRIND_FOUND_ERRORS}"));
+        }
+        command.arg(program.get_program()).args(program.get_args());
+        command
+    }
+}
+
 /// `NAME.expected` has standard output, then standard error. A program that writes there fails.
+fn expected(name: &str) -> Result<String> {
+    Ok(fs::read_to_string(fixture(format!(
+        "language/toss/{name}.expected"
+    )))?)
+}
+
 fn expect(name: &str, outcome: Outcome) -> Result<()> {
-    let expected = fs::read_to_string(fixture(format!("language/toss/{name}.expected")))?;
+    let expected = expected(name)?;
     assert_eq!(
         format!("{}{}", outcome.stdout, outcome.stderr),
         expected,
@@ -124,6 +215,79 @@ fn expect(name: &str, outcome: Outcome) -> Result<()> {
     );
     outcome
         .exits_with(expected.contains("uncaught").into())
+        .map(drop)
+}
+
+fn every_exit(way: Way) -> Result<()> {
+    let (program, output) = exits::program();
+    let source = tempfile::NamedTempFile::new()?;
+    fs::write(&source, program)?;
+    let (mut command, _directory) = way.command(&source)?;
+    assert_eq!(command.run()?.clean()?.stdout, output);
+    Ok(())
+}
+
+fn interrupt(way: Way) -> Result<()> {
+    let (mut command, _directory) = way.command("tests/language/toss/interrupt.toss")?;
+    let mut child = (command.stdout(Stdio::piped()).stderr(Stdio::piped())).spawn()?;
+    let id = child.id() as libc::pid_t;
+
+    let mut printed = String::new();
+    for line in BufReader::new(child.stdout.take().expect("it is piped")).lines() {
+        let line = line?;
+        // SAFETY: it takes no pointer. The child has not been waited for, so the id is its own.
+        ensure!(line != "waiting" || unsafe { libc::kill(id, libc::SIGINT) } == 0);
+        printed += &(line + "\n");
+    }
+    let end = child.wait_with_output()?;
+    assert_eq!(
+        printed + str::from_utf8(&end.stderr)?,
+        expected("interrupt")?
+    );
+    assert_eq!(end.status.code(), Some(1));
+    Ok(())
+}
+
+/// Runs a program whose calls of `toss_drop_array` go to a C function with this body, natively or
+/// under Valgrind.
+fn run_with_planted(body: &str, under_valgrind: bool) -> Result<Outcome> {
+    let directory = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?;
+    let path = |name| directory.path().join(name);
+    fs::write(path("one.toss"), "fn main() { array(1); array(2); }")?;
+    let real = "void __real_toss_drop_array(void *);";
+    fs::write(
+        path("planted.c"),
+        format!("{real} void __wrap_toss_drop_array(void *a) {{ {body} }}"),
+    )?;
+    fs::write(
+        path("link"),
+        "#!/bin/sh\nexec cc -Wl,--wrap=toss_drop_array planted.c \"$@\"",
+    )?;
+    fs::set_permissions(path("link"), fs::Permissions::from_mode(0o755))?;
+
+    let mut toss = example("toss")?;
+    toss.current_dir(&directory).env("CC", path("link"));
+    toss.args(["build", "one.toss", "one"]).run()?.clean()?;
+    let way = Way {
+        model: Model::Direct,
+        is_built: true,
+        under_valgrind,
+    };
+    way.wrap(&Command::new(path("one"))).run()
+}
+
+fn planted_leak() -> Result<()> {
+    (run_with_planted("", false)?.exits_with(1)?).stderr_has("objects still alive: 2")?;
+    let outcome = run_with_planted("", true)?.exits_with(VALGRIND_FOUND_ERRORS)?;
+    outcome.stderr_has("definitely lost").map(drop)
+}
+
+fn planted_double_free() -> Result<()> {
+    let twice = "__real_toss_drop_array(a); *(long *)a = 1; __real_toss_drop_array(a);";
+    let outcome = run_with_planted(twice, true)?.exits_with(VALGRIND_FOUND_ERRORS)?;
+    outcome
+        .stderr_has("Invalid free")?
+        .stderr_has("objects still alive: -2")
         .map(drop)
 }
 

@@ -5,13 +5,14 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use cranelift_codegen::isa::CallConv;
 use cranelift_jit::JITModule;
+use cranelift_sjlj::runtime::Limit;
 use cranelift_sjlj::{Config, Model, SjljModule};
 
 use super::comparison::{self, COMPILERS};
 use crate::measure::{Sampler, Table, cpu_time};
 use crate::peers::cranelift::jit_builder;
 use crate::report::Report;
-use crate::toss::compiler::compile;
+use crate::toss::compiler::{Options, compile, declare_nothrow_helpers};
 use crate::toss::runtime::{Program, helpers};
 
 /// Each program is loaded this many times, since an unlucky address can cost several percent.
@@ -33,6 +34,7 @@ pub fn run(sampler: &mut Sampler, report: &mut Report) -> Result<()> {
             loaded.push((name, answer, copies));
         }
     }
+    let limit = Limit::new(0..0);
     let title = "Programs in the example language";
     let groups = programs.map(|(name, _)| comparison::group(name)).into();
     let best = sampler.measure(
@@ -43,7 +45,7 @@ pub fn run(sampler: &mut Sampler, report: &mut Report) -> Result<()> {
         },
         |index, round| {
             let (name, right, copies) = &loaded[index];
-            let (answer, time) = cpu_time(|| copies[round % COPIES].run());
+            let (answer, time) = cpu_time(|| copies[round % COPIES].run(&limit));
             ensure!(
                 answer == Ok(*right),
                 "{name} answers {answer:?}, not {right}"
@@ -79,19 +81,41 @@ fn load(name: &str, model: Option<Model>) -> Result<&'static Program> {
     let source = std::fs::read_to_string(programs.join(name).with_extension("toss"))?;
     let mut builder = jit_builder(&[("log2_min_function_alignment", "6")])?;
     builder.symbols(helpers::symbols());
+    // Cranelift alone has no polls, so neither side gets them.
+    let options = |call_conv| Options {
+        call_conv,
+        polls: false,
+    };
     let (program, _size) = if let Some(model) = model {
-        let config = Config::default().model(model).matcher(helpers::MATCHER);
+        let config = Config::default()
+            .model(model)
+            .matcher(helpers::MATCHER)
+            .spare_matcher(true);
         let mut module = SjljModule::jit(builder, config)?;
-        let program = compile(&mut module, CallConv::Fast, name, &source)?;
-        ensure!(module.stats().contexts > 0, "{name} has lost its try");
+        for helper in declare_nothrow_helpers(&mut module)? {
+            module.assume_nothrow(helper);
+        }
+        let program = compile(&mut module, options(CallConv::Fast), name, &source)?;
+        // The sieve's try covers only its own bounds checks, whose throws become branches.
+        let stats = module.stats();
+        ensure!(
+            stats.contexts + stats.local_throws > 0,
+            "{name} has lost its try"
+        );
         module.finalize_definitions()?;
         module.get_finalized_data(program)
     } else {
         builder.symbols(
-            ["sjlj_throw", "sjlj_rethrow", "sjlj_caught_tag"].map(|name| (name, never_called as _)),
+            [
+                "sjlj_throw",
+                "sjlj_rethrow",
+                "sjlj_caught_tag",
+                "sjlj_release",
+            ]
+            .map(|name| (name, never_called as _)),
         );
         let mut module = JITModule::new(builder);
-        let program = compile(&mut module, CallConv::Tail, name, &source)?;
+        let program = compile(&mut module, options(CallConv::Tail), name, &source)?;
         module.finalize_definitions()?;
         module.get_finalized_data(program)
     };

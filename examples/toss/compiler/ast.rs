@@ -9,10 +9,13 @@ pub struct Name<'s> {
     pub at: Position,
 }
 
-#[derive(Default)]
+pub const LINE_END: usize = 0;
+
 pub struct Program<'s> {
     pub classes: Vec<Class<'s>>,
     pub functions: Vec<Function<'s>>,
+    /// The strings of all `print` statements, after the one at [`LINE_END`].
+    pub texts: Vec<&'s str>,
 }
 
 pub struct Class<'s> {
@@ -23,7 +26,16 @@ pub struct Class<'s> {
 pub struct Function<'s> {
     pub name: Name<'s>,
     pub params: Vec<(Name<'s>, Type)>,
+    pub result: Type,
     pub body: Body<'s>,
+    pub effects: Effects<'s>,
+}
+
+/// What a function's body does somewhere, which the code at its entry depends on.
+#[derive(Default)]
+pub struct Effects<'s> {
+    pub assigned: Vec<&'s str>,
+    pub makes_calls: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -51,7 +63,7 @@ pub enum Statement<'s> {
     Break,
     Continue,
     Return(Operand<'s>),
-    Throw(Name<'s>, Operand<'s>),
+    Throw(Name<'s>, Operand<'s>, Option<Operand<'s>>),
     Rethrow,
     Try(Try<'s>),
 }
@@ -65,11 +77,13 @@ pub struct Try<'s> {
 pub struct Catch<'s> {
     pub class: Name<'s>,
     pub value: Option<Name<'s>>,
+    pub array: Option<Name<'s>>,
     pub body: Body<'s>,
 }
 
 pub enum Printed<'s> {
-    Text(&'s str),
+    /// An index into [`Program::texts`].
+    Text(usize),
     Number(Operand<'s>),
 }
 

@@ -1,12 +1,18 @@
-//! Code for expressions. The common case of an operation is inline; the runtime gets the rest,
-//! and throws.
+//! Code for expressions.
 
+use cranelift_sjlj::builder::Sign;
 use cranelift_sjlj::codegen::ir::condcodes::IntCC;
-use cranelift_sjlj::codegen::ir::{Block, InstBuilder, MemFlagsData, TrapCode, Value, types::I64};
+use cranelift_sjlj::codegen::ir::{InstBuilder, MemFlagsData, Value, types::I64};
 
 use super::ast::{Expression, Name, Operand, Operator, Position, Type};
+use super::exception::throw_fault;
 use super::function::Translator;
+use super::ownership::retain;
 use super::{Error, Result};
+
+// The offsets in an array, as `runtime/array.rs` lays it out.
+const LENGTH: i32 = 8;
+const ELEMENTS: i64 = 16;
 
 impl<'s> Translator<'_, 's> {
     pub fn int(&mut self, operand: &Operand<'s>) -> Result<Value> {
@@ -21,81 +27,79 @@ impl<'s> Translator<'_, 's> {
         }
     }
 
+    /// An array comes with a reference, which must get an owner before anything can throw.
     pub fn expression(&mut self, operand: &Operand<'s>) -> Result<(Value, Type)> {
         let at = operand.at;
         let int = match &operand.kind {
             Expression::Variable(name) => {
                 let (variable, ty) = self.variable(*name)?;
-                return Ok((self.builder.use_var(variable), ty));
+                let value = self.builder.use_var(variable);
+                if ty == Type::Array {
+                    retain(&mut self.builder, value);
+                }
+                return Ok((value, ty));
             }
             Expression::NewArray(length) => {
                 let length = self.int(length)?;
-                return Ok((
-                    self.call_helper("toss_new_array", &[length], at)?,
-                    Type::Array,
-                ));
+                let array = self.call(self.helpers.new_array, &[length], at)?[0];
+                return Ok((array, Type::Array));
+            }
+            Expression::Call(name, args) => {
+                return self.scoped(|this| this.call_function(*name, args));
             }
             Expression::Number(number) => self.number(*number),
-            Expression::Call(name, args) => self.call_function(*name, args)?,
-            Expression::Length(array) => {
-                let array = self.typed(array, Type::Array)?;
-                self.length(array)
-            }
-            Expression::Index(array, index) => {
-                let element = self.element(array, index, at)?;
-                self.builder
-                    .ins()
-                    .load(I64, MemFlagsData::trusted(), element, 0)
-            }
+            Expression::Length(array) => self.scoped(|this| {
+                let array = this.borrow(array)?;
+                Ok(this.length(array))
+            })?,
+            Expression::Index(array, index) => self.scoped(|this| {
+                let element = this.element(array, index, at)?;
+                Ok((this.builder.ins()).load(I64, MemFlagsData::trusted(), element, 0))
+            })?,
             Expression::Binary(operator, left, right) => self.binary(*operator, left, right, at)?,
         };
         Ok((int, Type::Int))
     }
 
-    /// The address of an element.
+    /// The address of an element, which is valid to the end of the innermost scope.
     pub fn element(
         &mut self,
         array: &Operand<'s>,
         index: &Operand<'s>,
         at: Position,
     ) -> Result<Value> {
-        let (array, index) = (self.typed(array, Type::Array)?, self.int(index)?);
+        let (array, index) = (self.borrow(array)?, self.int(index)?);
         let length = self.length(array);
-        let is_inside = self
-            .builder
-            .ins()
-            .icmp(IntCC::UnsignedLessThan, index, length);
-        let [inside, outside] = self.branch(is_inside);
+        self.locate(at);
+        let throw = throw_fault(&mut self.scopes, self.helpers, index);
+        (self.checks).in_bounds(&mut self.builder, index, length, throw)?;
 
-        self.enter_cold(outside);
-        self.call_helper("toss_bad_index", &[index], at)?;
-        self.builder.ins().trap(TrapCode::HEAP_OUT_OF_BOUNDS);
-
-        self.enter(inside);
         let offset = self.builder.ins().imul_imm_s(index, 8);
-        Ok(self.builder.ins().iadd(array, offset))
+        let element = self.builder.ins().iadd(array, offset);
+        Ok(self.builder.ins().iadd_imm_s(element, ELEMENTS))
     }
 
-    /// An array points to its elements, and has its length in the word before them.
+    /// The load is not `readonly`: the memory may be freed and used again while this function runs.
     fn length(&mut self, array: Value) -> Value {
-        self.builder
-            .ins()
-            .load(I64, MemFlagsData::trusted().with_readonly(), array, -8)
+        (self.builder.ins()).load(I64, MemFlagsData::trusted(), array, LENGTH)
     }
 
-    fn call_function(&mut self, name: Name, args: &[Operand<'s>]) -> Result<Value> {
+    fn call_function(&mut self, name: Name, args: &[Operand<'s>]) -> Result<(Value, Type)> {
         let callee = self.globals.function(name)?;
         let (expected, found) = (callee.params.len(), args.len());
         if expected != found {
             let message = format!("`{}` takes {expected} arguments, not {found}", name.text);
             return Err(Error::at(name.at, message));
         }
-        let values = args
-            .iter()
-            .zip(&callee.params)
-            .map(|(arg, &ty)| self.typed(arg, ty));
-        let values = values.collect::<Result<Vec<_>>>()?;
-        self.call(callee.id, &values, name.at)
+        let mut values = Vec::new();
+        for (arg, ty) in args.iter().zip(&callee.params) {
+            values.push(match ty {
+                Type::Int => self.int(arg)?,
+                Type::Array => self.borrow(arg)?,
+            });
+        }
+        let function = self.import(callee.id);
+        Ok((self.call(function, &values, name.at)?[0], callee.result))
     }
 
     fn binary(
@@ -107,13 +111,7 @@ impl<'s> Translator<'_, 's> {
     ) -> Result<Value> {
         let x = self.int(left)?;
         if let Operator::And | Operator::Or = operator {
-            let [yes, no] = self.branch(x);
-            let (decided, open) = if operator == Operator::Or {
-                (yes, no)
-            } else {
-                (no, yes)
-            };
-            return self.join((decided, |_| Ok(x)), (open, |this| this.int(right)));
+            return self.short_circuit(operator, x, right);
         }
         let y = self.int(right)?;
         let ins = self.builder.ins();
@@ -125,7 +123,7 @@ impl<'s> Translator<'_, 's> {
             Operator::BitXor => return Ok(ins.bxor(x, y)),
             Operator::ShiftRight => return Ok(ins.sshr(x, y)),
             Operator::Divide | Operator::Remainder => {
-                return self.divide(operator, x, y, right, at);
+                return self.divide(operator, x, y, at);
             }
             Operator::Equal => ins.icmp(IntCC::Equal, x, y),
             Operator::NotEqual => ins.icmp(IntCC::NotEqual, x, y),
@@ -138,59 +136,35 @@ impl<'s> Translator<'_, 's> {
         Ok(self.builder.ins().uextend(I64, truth))
     }
 
-    /// A positive divisor can neither be zero nor overflow.
-    fn divide(
+    fn divide(&mut self, operator: Operator, x: Value, y: Value, at: Position) -> Result<Value> {
+        self.locate(at);
+        let (b, throw) = (
+            &mut self.builder,
+            throw_fault(&mut self.scopes, self.helpers, x),
+        );
+        Ok(match operator {
+            Operator::Divide => self.checks.div(b, Sign::Signed, x, y, throw)?,
+            _ => self.checks.rem(b, Sign::Signed, x, y, throw)?,
+        })
+    }
+
+    /// `x && right` or `x || right`.
+    fn short_circuit(
         &mut self,
         operator: Operator,
         x: Value,
-        y: Value,
-        divisor: &Operand<'s>,
-        at: Position,
+        right: &Operand<'s>,
     ) -> Result<Value> {
-        let inline = |this: &mut Self| match operator {
-            Operator::Divide => Ok(this.builder.ins().sdiv(x, y)),
-            _ => Ok(this.builder.ins().srem(x, y)),
-        };
-        if let Expression::Number(1..) = divisor.kind {
-            return inline(self);
-        }
-        let is_positive = self
-            .builder
-            .ins()
-            .icmp_imm_s(IntCC::SignedGreaterThan, y, 0);
-        let [fast, slow] = self.branch(is_positive);
-        self.builder.set_cold_block(slow);
-        let helper = if operator == Operator::Divide {
-            "toss_divide"
-        } else {
-            "toss_remainder"
-        };
-        self.join(
-            (fast, inline),
-            (slow, |this| this.call_helper(helper, &[x, y], at)),
-        )
-    }
-
-    /// Computes a value in each of two blocks, and continues with that of the one that ran.
-    fn join(
-        &mut self,
-        first: (Block, impl FnOnce(&mut Self) -> Result<Value>),
-        second: (Block, impl FnOnce(&mut Self) -> Result<Value>),
-    ) -> Result<Value> {
-        let after = self.builder.create_block();
+        let [open, after] = [(); 2].map(|()| self.builder.create_block());
         let result = self.builder.append_block_param(after, I64);
-        self.enter(first.0);
-        let value = first.1(self)?;
-        self.builder.ins().jump(after, &[value.into()]);
-        self.enter(second.0);
-        let value = second.1(self)?;
-        self.builder.ins().jump(after, &[value.into()]);
+        match operator {
+            Operator::And => self.builder.ins().brif(x, open, &[], after, &[x.into()]),
+            _ => self.builder.ins().brif(x, after, &[x.into()], open, &[]),
+        };
+        self.enter(open);
+        let y = self.int(right)?;
+        self.builder.ins().jump(after, &[y.into()]);
         self.enter(after);
         Ok(result)
-    }
-
-    fn enter_cold(&mut self, block: Block) {
-        self.builder.set_cold_block(block);
-        self.enter(block);
     }
 }

@@ -2,25 +2,33 @@
 
 use std::collections::HashMap;
 
-use cranelift_sjlj::builder::{Label, Scopes};
+use cranelift_sjlj::builder::{Checks, Label, Scopes};
 use cranelift_sjlj::codegen::ir::{
     self, Block, FuncRef, InstBuilder, SourceLoc, Value, types::I64,
 };
 use cranelift_sjlj::frontend::{FunctionBuilder, FunctionBuilderContext, Variable};
-use cranelift_sjlj::module::{FuncId, Linkage, Module};
+use cranelift_sjlj::module::{FuncId, Module};
 
-use super::Result;
 use super::ast::{Function, Name, Position, Type};
-use super::globals::{Globals, signature, unknown};
+use super::globals::{Globals, unknown};
+use super::helpers::Helpers;
+use super::ownership::{release_displaced, retain};
+use super::{Options, Result};
 
 pub struct Translator<'a, 's> {
-    pub module: &'a mut dyn Module,
     pub globals: &'a Globals<'s>,
     pub builder: FunctionBuilder<'a>,
     pub scopes: Scopes,
-    /// Innermost last, as in `loops`.
+    pub checks: Checks,
+    pub helpers: Helpers,
+    pub result: Type,
+    /// Innermost last, as in `loops` and `caught`.
     pub variables: Vec<(&'s str, Variable, Type)>,
     pub loops: Vec<Loop>,
+    /// The details of the exception in each open `catch`.
+    pub caught: Vec<Value>,
+    module: &'a mut dyn Module,
+    options: Options,
     imports: HashMap<FuncId, FuncRef>,
 }
 
@@ -32,43 +40,72 @@ pub struct Loop {
 pub fn translate<'s>(
     module: &mut dyn Module,
     globals: &Globals<'s>,
+    options: Options,
     function: &Function<'s>,
     func: &mut ir::Function,
     scratch: &mut FunctionBuilderContext,
 ) -> Result {
+    let helpers = Helpers::import(module, func)?;
     let mut builder = FunctionBuilder::new(func, scratch);
+    let mut scopes = Scopes::new(module, &mut builder)?;
+    release_displaced(&mut scopes, helpers, function.result);
+
     let entry = builder.create_block();
     builder.append_block_params_for_function_params(entry);
     let mut translator = Translator {
-        scopes: Scopes::new(module, &mut builder)?,
-        module,
         globals,
         builder,
+        scopes,
+        checks: Checks::new(module.isa()),
+        helpers,
+        result: function.result,
         variables: Vec::new(),
         loops: Vec::new(),
+        caught: Vec::new(),
+        module,
+        options,
         imports: HashMap::new(),
     };
     translator.enter(entry);
-    translator.locate(function.name.at);
-    for (index, &(name, ty)) in function.params.iter().enumerate() {
-        translator.bind(name, translator.builder.block_params(entry)[index], ty);
-    }
-    translator.body(&function.body)?;
+    translator.scoped(|this| this.function(function, entry))?;
 
     let Translator {
         module,
-        mut builder,
+        builder,
         scopes,
         ..
     } = translator;
+    scopes.check(builder.func, |callee| helpers.cannot_throw(callee))?;
     scopes.finish()?;
-    let zero = builder.ins().iconst(I64, 0);
-    builder.ins().return_(&[zero]);
     builder.finalize(module.target_config());
     Ok(())
 }
 
 impl<'s> Translator<'_, 's> {
+    fn function(&mut self, function: &Function<'s>, entry: Block) -> Result {
+        let at = function.name.at;
+        for (index, &(name, ty)) in function.params.iter().enumerate() {
+            let argument = self.builder.block_params(entry)[index];
+            let variable = self.bind(name, argument, ty);
+            // An assignment releases the old array, so that one cannot be merely borrowed.
+            if ty == Type::Array && function.effects.assigned.contains(&name.text) {
+                retain(&mut self.builder, argument);
+                self.own_variable(variable)?;
+            }
+        }
+        if function.effects.makes_calls {
+            self.poll(at)?;
+        }
+        self.body(&function.body)?;
+
+        let zero = self.number(0);
+        let results = match function.result {
+            Type::Int => vec![zero],
+            Type::Array => self.call(self.helpers.new_array, &[zero], at)?,
+        };
+        Ok(self.scopes.return_(&mut self.builder, &results)?)
+    }
+
     /// Continues in `block`, which has all its predecessors.
     pub fn enter(&mut self, block: Block) {
         self.builder.seal_block(block);
@@ -106,22 +143,22 @@ impl<'s> Translator<'_, 's> {
         Ok((variable, ty))
     }
 
-    /// Every call goes through `scopes`, which adds the handlers of the enclosing statements.
-    pub fn call(&mut self, id: FuncId, args: &[Value], at: Position) -> Result<Value> {
-        self.locate(at);
+    pub fn import(&mut self, id: FuncId) -> FuncRef {
         let import = || self.module.declare_func_in_func(id, self.builder.func);
-        let callee = *self.imports.entry(id).or_insert_with(import);
-        Ok(self.scopes.call(&mut self.builder, callee, args)?[0])
+        *self.imports.entry(id).or_insert_with(import)
     }
 
-    /// Calls the runtime, with two more arguments from which it can start a backtrace.
-    pub fn call_helper(&mut self, name: &str, args: &[Value], at: Position) -> Result<Value> {
-        let frame = self.builder.ins().get_frame_pointer(I64);
-        let args = [args, &[frame, self.number(at)]].concat();
-        let signature = signature(self.module.isa().default_call_conv(), args.len());
-        let id = self
-            .module
-            .declare_function(name, Linkage::Import, &signature)?;
-        self.call(id, &args, at)
+    /// A call that may throw goes through `scopes`, which adds the handlers and cleanups around it.
+    pub fn call(&mut self, callee: FuncRef, args: &[Value], at: Position) -> Result<Vec<Value>> {
+        self.locate(at);
+        Ok(self.scopes.call(&mut self.builder, callee, args)?)
+    }
+
+    /// Lets a stack overflow or an interrupt be thrown from here.
+    pub fn poll(&mut self, at: Position) -> Result {
+        if self.options.polls {
+            self.call(self.helpers.poll, &[], at)?;
+        }
+        Ok(())
     }
 }

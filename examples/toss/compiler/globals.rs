@@ -7,7 +7,7 @@ use cranelift_sjlj::codegen::isa::CallConv;
 use cranelift_sjlj::module::{FuncId, Linkage, Module};
 
 use super::ast::{Name, Program, Type};
-use super::runtime::BUILT_IN_CLASSES;
+use super::runtime::{BUILT_IN_CLASSES, FUNCTION_PREFIX};
 use super::{Error, Result};
 
 pub struct Globals<'s> {
@@ -19,6 +19,7 @@ pub struct Globals<'s> {
 pub struct Callee {
     pub id: FuncId,
     pub params: Vec<Type>,
+    pub result: Type,
 }
 
 impl<'s> Globals<'s> {
@@ -45,20 +46,25 @@ impl<'s> Globals<'s> {
         }
 
         for function in &program.functions {
-            let name = function.name;
+            let (name, result) = (function.name, function.result);
             let params: Vec<_> = function.params.iter().map(|&(_, ty)| ty).collect();
             if globals.functions.contains_key(name.text) {
                 return Err(duplicate(name));
             }
             let call_conv = match name.text {
+                "main" if result == Type::Array => {
+                    return Err(Error::at(name.at, "`main` returns an integer"));
+                }
                 "main" if params.is_empty() => module.isa().default_call_conv(),
                 "main" => return Err(Error::at(name.at, "`main` takes no parameters")),
                 _ => call_conv,
             };
-            let symbol = format!("toss.{}", name.text);
+            let symbol = format!("{FUNCTION_PREFIX}{}", name.text);
             let signature = signature(call_conv, params.len());
             let id = module.declare_function(&symbol, Linkage::Local, &signature)?;
-            globals.functions.insert(name.text, Callee { id, params });
+            globals
+                .functions
+                .insert(name.text, Callee { id, params, result });
         }
         Ok(globals)
     }
@@ -79,8 +85,8 @@ impl<'s> Globals<'s> {
     }
 }
 
-/// Every function and every helper takes words and returns one.
-pub fn signature(call_conv: CallConv, params: usize) -> Signature {
+/// Every function takes words and returns one.
+fn signature(call_conv: CallConv, params: usize) -> Signature {
     let word = AbiParam::new(I64);
     Signature {
         params: vec![word; params],

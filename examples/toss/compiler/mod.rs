@@ -2,16 +2,19 @@
 //! of them to the module.
 
 mod ast;
+mod exception;
 mod expression;
 mod function;
 mod globals;
+mod helpers;
 mod lexer;
+mod ownership;
 mod parser;
 mod statement;
 mod tables;
 
 use anyhow::anyhow;
-use cranelift_sjlj::builder::ScopeError;
+use cranelift_sjlj::builder::{CheckError, ScopeError};
 use cranelift_sjlj::codegen::isa::CallConv;
 use cranelift_sjlj::frontend::FunctionBuilderContext;
 use cranelift_sjlj::module::{DataId, Module, ModuleError};
@@ -19,41 +22,45 @@ use cranelift_sjlj::module::{DataId, Module, ModuleError};
 use super::runtime;
 use ast::Position;
 use globals::Globals;
+pub use helpers::declare_nothrow_helpers;
+
+#[derive(Clone, Copy)]
+pub struct Options {
+    /// For the functions other than `main`.
+    pub call_conv: CallConv,
+    /// Whether the code polls. If not, it never throws `StackOverflow` or `Interrupted`.
+    pub polls: bool,
+}
 
 /// Compiles `source` into `module`, and returns the [`runtime::Program`] that describes it.
-///
-/// Functions other than `main` get `call_conv`. The module's ISA must preserve frame pointers,
-/// which backtraces follow.
 pub fn compile(
     module: &mut dyn Module,
-    call_conv: CallConv,
+    options: Options,
     path: &str,
     source: &str,
 ) -> anyhow::Result<DataId> {
-    define_program(module, call_conv, path, source).map_err(|error| match error {
+    define_program(module, options, path, source).map_err(|error| match error {
         Error::Source(at, message) => {
             anyhow!(
                 "{path}:{}: {message}",
                 runtime::line_number(source, at as usize)
             )
         }
-        Error::Module(error) => anyhow!("{path}: {error}"),
-        Error::Scope(error) => anyhow!("{path}: {error}"),
+        Error::Backend(error) => anyhow!("{path}: {error}"),
     })
 }
 
 fn define_program(
     module: &mut dyn Module,
-    call_conv: CallConv,
+    options: Options,
     path: &str,
     source: &str,
 ) -> Result<DataId> {
     let program = parser::parse(source)?;
-    let globals = Globals::declare(module, call_conv, &program)?;
+    let globals = Globals::declare(module, options.call_conv, &program)?;
 
     let mut context = module.make_context();
     let mut scratch = FunctionBuilderContext::new();
-    let mut functions = Vec::new();
     for function in &program.functions {
         let id = globals.function(function.name)?.id;
         module.clear_context(&mut context);
@@ -62,20 +69,25 @@ fn define_program(
             .get_function_decl(id)
             .signature
             .clone();
-        function::translate(module, &globals, function, &mut context.func, &mut scratch)?;
+        function::translate(
+            module,
+            &globals,
+            options,
+            function,
+            &mut context.func,
+            &mut scratch,
+        )?;
         module.define_function(id, &mut context)?;
-        functions.extend(tables::function(module, id, function.name, &context)?);
     }
-    tables::program(module, &globals, &functions, path, source)
+    tables::program(module, &globals, &program.texts, path, source)
 }
 
 enum Error {
     Source(Position, String),
-    Module(Box<ModuleError>),
-    Scope(ScopeError),
+    Backend(anyhow::Error),
 }
 
-type Result<T = ()> = std::result::Result<T, Error>;
+type Result<T = (), E = Error> = std::result::Result<T, E>;
 
 impl Error {
     fn at(position: Position, message: impl Into<String>) -> Self {
@@ -85,12 +97,18 @@ impl Error {
 
 impl From<ModuleError> for Error {
     fn from(error: ModuleError) -> Self {
-        Self::Module(Box::new(error))
+        Self::Backend(error.into())
     }
 }
 
 impl From<ScopeError> for Error {
     fn from(error: ScopeError) -> Self {
-        Self::Scope(error)
+        Self::Backend(error.into())
+    }
+}
+
+impl From<CheckError> for Error {
+    fn from(error: CheckError) -> Self {
+        Self::Backend(error.into())
     }
 }

@@ -35,18 +35,24 @@ pub fn parse(source: &str) -> Result<Program<'_>> {
         next: 0,
         depth: 0,
         operators: 0,
+        effects: Effects::default(),
+        texts: vec!["\n"],
     };
-    let mut program = Program::default();
+    let (mut classes, mut functions) = (Vec::new(), Vec::new());
     while parser.peek().kind != Kind::End {
         if parser.eat("class") {
-            program.classes.push(parser.class()?);
+            classes.push(parser.class()?);
         } else if parser.eat("fn") {
-            program.functions.push(parser.function()?);
+            functions.push(parser.function()?);
         } else {
             return Err(parser.expected("`fn` or `class`"));
         }
     }
-    Ok(program)
+    Ok(Program {
+        classes,
+        functions,
+        texts: parser.texts,
+    })
 }
 
 struct Parser<'s> {
@@ -55,6 +61,9 @@ struct Parser<'s> {
     depth: u32,
     /// In the current statement.
     operators: u32,
+    /// Of the current function.
+    effects: Effects<'s>,
+    texts: Vec<&'s str>,
 }
 
 impl<'s> Parser<'s> {
@@ -69,15 +78,21 @@ impl<'s> Parser<'s> {
     fn function(&mut self) -> Result<Function<'s>> {
         let name = self.name()?;
         self.expect("(")?;
-        let params = self.list(")", |parser| match (parser.name()?, parser.eat(":")) {
-            (name, true) => parser.expect("array").map(|()| (name, Type::Array)),
-            (name, false) => Ok((name, Type::Int)),
-        })?;
         Ok(Function {
             name,
-            params,
+            params: self.list(")", |parser| Ok((parser.name()?, parser.annotation()?)))?,
+            result: self.annotation()?,
             body: self.body()?,
+            effects: std::mem::take(&mut self.effects),
         })
+    }
+
+    fn annotation(&mut self) -> Result<Type> {
+        if self.eat(":") {
+            self.expect("array").map(|()| Type::Array)
+        } else {
+            Ok(Type::Int)
+        }
     }
 
     fn body(&mut self) -> Result<Body<'s>> {
@@ -129,11 +144,20 @@ impl<'s> Parser<'s> {
         } else if self.eat("throw") {
             match self.peek().text {
                 ";" => Statement::Rethrow,
-                _ => Statement::Throw(self.name()?, self.parenthesised()?),
+                _ => {
+                    let class = self.name()?;
+                    let (value, array) = self.one_or_two(Self::expression)?;
+                    Statement::Throw(class, value, array)
+                }
             }
         } else {
             match (self.expression()?, self.eat("=")) {
-                (place, true) => Statement::Assign(place, self.expression()?),
+                (place, true) => {
+                    if let Expression::Variable(name) = place.kind {
+                        self.effects.assigned.push(name.text);
+                    }
+                    Statement::Assign(place, self.expression()?)
+                }
                 (expression, false) => Statement::Evaluate(expression),
             }
         };
@@ -146,13 +170,16 @@ impl<'s> Parser<'s> {
         let mut catches = Vec::new();
         while self.eat("catch") {
             let class = self.name()?;
-            let value = self.eat("(").then(|| self.name()).transpose()?;
-            if value.is_some() {
-                self.expect(")")?;
-            }
+            let (value, array) = match self.peek().text {
+                "(" => self
+                    .one_or_two(Self::name)
+                    .map(|(value, array)| (Some(value), array))?,
+                _ => (None, None),
+            };
             catches.push(Catch {
                 class,
                 value,
+                array,
                 body: self.body()?,
             });
         }
@@ -169,7 +196,10 @@ impl<'s> Parser<'s> {
 
     fn printed(&mut self) -> Result<Printed<'s>> {
         Ok(match self.take(Kind::Text) {
-            Some(token) => Printed::Text(token.text.trim_matches('"')),
+            Some(token) => {
+                self.texts.push(token.text.trim_matches('"'));
+                Printed::Text(self.texts.len() - 1)
+            }
             None => Printed::Number(self.expression()?),
         })
     }
@@ -187,6 +217,14 @@ impl<'s> Parser<'s> {
         let inner = self.expression_after("(")?;
         self.expect(")")?;
         Ok(inner)
+    }
+
+    /// `(value)` or `(value, array)`.
+    fn one_or_two<T>(&mut self, item: fn(&mut Self) -> Result<T>) -> Result<(T, Option<T>)> {
+        self.expect("(")?;
+        let items = (item(self)?, self.eat(",").then(|| item(self)).transpose()?);
+        self.expect(")")?;
+        Ok(items)
     }
 
     /// An expression whose operators are all at `loosest` or later in [`PRECEDENCE`].
@@ -251,7 +289,10 @@ impl<'s> Parser<'s> {
             Expression::Number(text.replace('_', "").parse().map_err(invalid)?)
         } else if kind == Kind::Name {
             match (self.name()?, self.eat("(")) {
-                (name, true) => Expression::Call(name, self.list(")", Self::expression)?),
+                (name, true) => {
+                    self.effects.makes_calls = true;
+                    Expression::Call(name, self.list(")", Self::expression)?)
+                }
                 (name, false) => Expression::Variable(name),
             }
         } else {

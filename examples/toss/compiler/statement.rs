@@ -1,22 +1,16 @@
-//! Code for statements, `try` and `throw` among them.
+//! Code for statements.
 
-use cranelift_sjlj::builder::{Clause, ScopeError};
 use cranelift_sjlj::codegen::ir::condcodes::IntCC;
-use cranelift_sjlj::codegen::ir::types::{I32, I64};
 use cranelift_sjlj::codegen::ir::{InstBuilder, MemFlagsData, Value};
 
-use super::ast::{Body, Expression, Node, Operand, Position, Printed, Statement, Try, Type};
+use super::ast::{Body, Expression, LINE_END, Node, Operand, Position, Printed, Statement, Type};
 use super::function::{Loop, Translator};
-use super::{Error, Result, tables};
+use super::ownership::release;
+use super::{Error, Result};
 
 impl<'s> Translator<'_, 's> {
     pub fn body(&mut self, body: &Body<'s>) -> Result {
-        let visible = self.variables.len();
-        for statement in body {
-            self.statement(statement)?;
-        }
-        self.variables.truncate(visible);
-        Ok(())
+        self.scoped(|this| body.iter().try_for_each(|it| this.statement(it)))
     }
 
     fn statement(&mut self, &Node { ref kind, at }: &Node<Statement<'s>>) -> Result {
@@ -24,10 +18,17 @@ impl<'s> Translator<'_, 's> {
         match kind {
             Statement::Let(name, value) => {
                 let (value, ty) = self.expression(value)?;
-                self.bind(*name, value, ty);
+                let variable = self.bind(*name, value, ty);
+                if ty == Type::Array {
+                    self.own_variable(variable)?;
+                }
             }
             Statement::Assign(place, value) => self.assign(place, value)?,
-            Statement::Evaluate(expression) => _ = self.expression(expression)?,
+            Statement::Evaluate(expression) => {
+                if let (array, Type::Array) = self.expression(expression)? {
+                    release(&mut self.builder, array, self.helpers.drop_array);
+                }
+            }
             Statement::Print(items) => self.print(items, at)?,
             Statement::If(condition, then, otherwise) => {
                 let condition = self.int(condition)?;
@@ -40,7 +41,7 @@ impl<'s> Translator<'_, 's> {
                 self.enter(after);
             }
             Statement::While(condition, body) => {
-                self.repeat(|this| this.int(condition), body, |_| {})?;
+                self.repeat(|this| this.int(condition), body, |_| {}, at)?;
             }
             Statement::For(name, [start, end], body) => {
                 let (start, end) = (self.int(start)?, self.int(end)?);
@@ -49,16 +50,17 @@ impl<'s> Translator<'_, 's> {
                     let count = this.builder.use_var(counter);
                     Ok(this.builder.ins().icmp(IntCC::SignedLessThan, count, end))
                 };
-                self.repeat(condition, body, |this| {
+                let step = |this: &mut Self| {
                     let count = this.builder.use_var(counter);
                     let count = this.builder.ins().iadd_imm_s(count, 1);
                     this.builder.def_var(counter, count);
-                })?;
+                };
+                self.repeat(condition, body, step, at)?;
                 self.variables.pop();
             }
             Statement::Try(statement) => self.try_statement(statement)?,
 
-            // These go through `scopes`, which runs each `finally` that they leave.
+            // These go through `scopes`, which runs each cleanup and `finally` that they leave.
             Statement::Break | Statement::Continue => {
                 let label = match (self.loops.last(), kind) {
                     (None, _) => return Err(Error::at(at, "this is not inside a loop")),
@@ -69,61 +71,20 @@ impl<'s> Translator<'_, 's> {
                 self.begin_dead_code();
             }
             Statement::Return(value) => {
-                let value = self.int(value)?;
+                let value = self.typed(value, self.result)?;
                 self.scopes.return_(&mut self.builder, &[value])?;
                 self.begin_dead_code();
             }
-            Statement::Throw(class, value) => {
-                let tag = self.globals.tag(*class)?.as_u32();
-                let payload = [
-                    self.int(value)?,
-                    self.call_helper("toss_backtrace", &[], at)?,
-                ];
-                let tag = self.builder.ins().iconst(I32, i64::from(tag));
-                self.scopes.throw(&mut self.builder, tag, payload)?;
+            Statement::Throw(class, value, array) => {
+                self.throw(*class, value, array.as_ref(), at)?;
                 self.begin_dead_code();
             }
-            Statement::Rethrow => match self.scopes.rethrow(&mut self.builder) {
-                Ok(()) => self.begin_dead_code(),
-                Err(error @ ScopeError::NothingCaught) => {
-                    return Err(Error::at(at, error.to_string()));
-                }
-                Err(error) => return Err(error.into()),
-            },
+            Statement::Rethrow => {
+                self.rethrow(at)?;
+                self.begin_dead_code();
+            }
         }
         Ok(())
-    }
-
-    fn try_statement(
-        &mut self,
-        Try {
-            body,
-            catches,
-            finally,
-        }: &Try<'s>,
-    ) -> Result {
-        let mut clauses = Vec::new();
-        for catch in catches {
-            clauses.push(Clause::Catch(self.globals.tag(catch.class)?));
-        }
-        clauses.extend(finally.as_ref().map(|_| Clause::Finally));
-
-        self.scopes.begin_try(&mut self.builder, &clauses)?;
-        self.body(body)?;
-        for catch in catches {
-            let [value, _backtrace] = self.scopes.begin_catch(&mut self.builder)?.payload;
-            let visible = self.variables.len();
-            if let Some(name) = catch.value {
-                self.bind(name, value, Type::Int);
-            }
-            self.body(&catch.body)?;
-            self.variables.truncate(visible);
-        }
-        if let Some(finally) = finally {
-            self.scopes.begin_finally(&mut self.builder)?;
-            self.body(finally)?;
-        }
-        Ok(self.scopes.end_try(&mut self.builder)?)
     }
 
     fn repeat(
@@ -131,10 +92,12 @@ impl<'s> Translator<'_, 's> {
         condition: impl FnOnce(&mut Self) -> Result<Value>,
         body: &Body<'s>,
         step: impl FnOnce(&mut Self),
+        at: Position,
     ) -> Result {
         let [header, next] = [(); 2].map(|()| self.builder.create_block());
         self.builder.ins().jump(header, &[]);
         self.builder.switch_to_block(header);
+        self.poll(at)?;
         let condition = condition(self)?;
         let [first, exit] = self.branch(condition);
 
@@ -160,15 +123,20 @@ impl<'s> Translator<'_, 's> {
             Expression::Variable(name) => {
                 let (variable, ty) = self.variable(*name)?;
                 let value = self.typed(value, ty)?;
+                if ty == Type::Array {
+                    let old = self.builder.use_var(variable);
+                    release(&mut self.builder, old, self.helpers.drop_array);
+                }
                 self.builder.def_var(variable, value);
             }
-            Expression::Index(array, index) => {
-                let element = self.element(array, index, place.at)?;
-                let value = self.int(value)?;
-                self.builder
+            Expression::Index(array, index) => self.scoped(|this| {
+                let element = this.element(array, index, place.at)?;
+                let value = this.int(value)?;
+                this.builder
                     .ins()
                     .store(MemFlagsData::trusted(), value, element, 0);
-            }
+                Ok(())
+            })?,
             _ => {
                 return Err(Error::at(
                     place.at,
@@ -182,22 +150,14 @@ impl<'s> Translator<'_, 's> {
     /// Evaluates every item first, so that an exception leaves no half of a line.
     fn print(&mut self, items: &[Printed<'s>], at: Position) -> Result {
         let mut calls = Vec::new();
-        for item in items.iter().chain([&Printed::Text("\n")]) {
-            match item {
-                Printed::Number(number) => {
-                    calls.push(("toss_print_number", vec![self.int(number)?]))
-                }
-                Printed::Text(text) => {
-                    let data = tables::string(self.module, text)?;
-                    let data = self.module.declare_data_in_func(data, self.builder.func);
-                    let start = self.builder.ins().symbol_value(I64, data);
-                    let length = self.number(text.len() as i64);
-                    calls.push(("toss_print_text", vec![start, length]));
-                }
-            }
+        for item in items.iter().chain([&Printed::Text(LINE_END)]) {
+            calls.push(match item {
+                Printed::Number(number) => (self.helpers.print_number, self.int(number)?),
+                Printed::Text(index) => (self.helpers.print_text, self.number(*index as i64)),
+            });
         }
-        for (helper, args) in calls {
-            self.call_helper(helper, &args, at)?;
+        for (helper, argument) in calls {
+            self.call(helper, &[argument], at)?;
         }
         Ok(())
     }

@@ -1,6 +1,5 @@
 //! The data that describes a program to its runtime, laid out as in `runtime/program.rs`.
 
-use cranelift_sjlj::codegen::Context;
 use cranelift_sjlj::module::{DataDescription, DataId, FuncId, Linkage, Module};
 
 use super::Result;
@@ -8,7 +7,7 @@ use super::ast::Name;
 use super::globals::Globals;
 
 #[derive(Clone, Copy)]
-pub enum Word {
+enum Word {
     Number(usize),
     Code(FuncId),
     Data(DataId),
@@ -18,7 +17,7 @@ pub enum Word {
 pub fn program(
     module: &mut dyn Module,
     globals: &Globals,
-    functions: &[Word],
+    texts: &[&str],
     path: &str,
     source: &str,
 ) -> Result<DataId> {
@@ -26,6 +25,10 @@ pub fn program(
     for &(name, parent) in &globals.classes {
         classes.extend(text(module, name)?);
         classes.push(Word::Number(parent as usize));
+    }
+    let mut printed = Vec::new();
+    for string in texts {
+        printed.extend(text(module, string)?);
     }
     let main = globals.function(Name {
         text: "main",
@@ -36,51 +39,19 @@ pub fn program(
         &text(module, path)?,
         &text(module, source)?,
         &slice(module, &classes)?,
-        &slice(module, functions)?,
+        &slice(module, &printed)?,
     ];
     let id = module.declare_data("toss_program", Linkage::Export, false, false)?;
     define(module, id, &fields.concat())?;
     Ok(id)
 }
 
-/// A `Function`, for the code that was just defined from `context`.
-pub fn function(
-    module: &mut dyn Module,
-    id: FuncId,
-    name: Name,
-    context: &Context,
-) -> Result<Vec<Word>> {
-    // The lowering keeps source locations, so this is the same as without exceptions.
-    let code = &context
-        .compiled_code()
-        .expect("the function is defined")
-        .buffer;
-    let ranges = code.get_srclocs_sorted();
-    let mut calls = Vec::new();
-    for call in code.call_sites() {
-        let range = ranges.get(ranges.partition_point(|range| range.end < call.ret_addr));
-        if let Some(range) = range.filter(|r| r.start < call.ret_addr && !r.loc.is_default()) {
-            calls.extend([call.ret_addr, range.loc.bits()].map(|n| Word::Number(n as usize)));
-        }
-    }
-    let fields = [
-        [Word::Code(id), Word::Number(name.at as usize)],
-        text(module, name.text)?,
-        slice(module, &calls)?,
-    ];
-    Ok(fields.concat())
-}
-
-pub fn string(module: &mut dyn Module, text: &str) -> Result<DataId> {
+fn text(module: &mut dyn Module, text: &str) -> Result<[Word; 2]> {
     let id = module.declare_anonymous_data(false, false)?;
     let mut data = DataDescription::new();
     data.define(text.as_bytes().into());
     module.define_data(id, &data)?;
-    Ok(id)
-}
-
-fn text(module: &mut dyn Module, text: &str) -> Result<[Word; 2]> {
-    Ok([Word::Data(string(module, text)?), Word::Number(text.len())])
+    Ok([Word::Data(id), Word::Number(text.len())])
 }
 
 fn slice(module: &mut dyn Module, words: &[Word]) -> Result<[Word; 2]> {

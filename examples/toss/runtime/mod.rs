@@ -1,82 +1,54 @@
 //! Toss's runtime, the same in the JIT and in executables. It does not depend on Cranelift.
-//!
-//! An exception's tag is its class, and its payload is its value and its backtrace.
 
-mod backtrace;
+mod array;
+mod census;
+mod exception;
 pub mod helpers;
 mod program;
 
-use std::cell::RefCell;
+use std::cell::Cell;
 use std::io::Write;
+use std::sync::LazyLock;
 
-use backtrace::Backtrace;
+use cranelift_sjlj_runtime::{Limit, Stop, catch};
+
+pub use exception::{BUILT_IN_CLASSES, BuiltIn};
 pub use program::Program;
 
-/// The tags of [`BUILT_IN_CLASSES`].
-#[derive(Clone, Copy)]
-pub enum BuiltIn {
-    Error,
-    ArithmeticError,
-    DivisionByZero,
-    Overflow,
-    IndexOutOfRange,
-    BadLength,
-    OutputError,
-}
+/// Keeps the symbols of a program's functions apart from those of the C library.
+pub const FUNCTION_PREFIX: &str = "toss.";
 
-/// The first classes of every program, with their parents.
-pub const BUILT_IN_CLASSES: [(&str, BuiltIn); 7] = [
-    ("Error", BuiltIn::Error),
-    ("ArithmeticError", BuiltIn::Error),
-    ("DivisionByZero", BuiltIn::ArithmeticError),
-    ("Overflow", BuiltIn::ArithmeticError),
-    ("IndexOutOfRange", BuiltIn::Error),
-    ("BadLength", BuiltIn::Error),
-    ("OutputError", BuiltIn::Error),
-];
+thread_local!(static RUNNING: Cell<Option<&'static Program>> = const { Cell::new(None) });
 
-/// The state of a running program.
-struct Session {
-    program: &'static Program,
-    /// There is no collector: arrays last until the program ends.
-    arrays: Vec<Vec<i64>>,
-}
-
-thread_local!(static SESSION: RefCell<Option<Session>> = const { RefCell::new(None) });
-
-fn with_session<T>(action: impl FnOnce(&mut Session) -> T) -> T {
-    SESSION.with_borrow_mut(|session| action(session.as_mut().expect("a program is running")))
+fn running_program() -> &'static Program {
+    RUNNING.get().expect("a program is running")
 }
 
 impl Program {
     /// Runs `main`. An exception that it does not catch becomes a report with a backtrace.
-    pub fn run(&'static self) -> Result<i64, String> {
-        SESSION.set(Some(Session {
-            program: self,
-            arrays: Vec::new(),
-        }));
-        // SAFETY: only the compiler makes a `Program`. The closure owns nothing, and the helpers
-        // throw with `throwing`.
-        let result = unsafe { cranelift_sjlj_runtime::catch(|| (self.main)()) };
-        SESSION.take();
-
-        result.map_err(|exception| {
-            let class = self.classes[exception.tag as usize].name.as_str();
-            let [value, backtrace] = exception.payload;
-            // SAFETY: every throw gets this word from `toss_backtrace`.
-            let backtrace = unsafe { &*(backtrace as *const Backtrace) };
-            format!(
-                "uncaught {class}({}){}",
-                value as i64,
-                backtrace.render(self)
-            )
-        })
+    pub fn run(&'static self, limit: &Limit) -> Result<i64, String> {
+        RUNNING.set(Some(self));
+        let on_stop = |stop| match stop {
+            Stop::Overflow => Err(BuiltIn::StackOverflow.with(0)),
+            Stop::Interrupt => Err(BuiltIn::Interrupted.with(0)),
+        };
+        // SAFETY: only the compiler makes a `Program`. `catch` lets no throw out, its closure owns
+        // nothing, and what it returns has just left `main`.
+        let result = unsafe {
+            let result = limit.enter(on_stop, || catch(|| (self.main)()));
+            result.map_err(|uncaught| exception::report(self, uncaught))
+        };
+        match census::take() {
+            0 => result,
+            alive => Err(format!("internal error: objects still alive: {alive}")),
+        }
     }
 
-    /// Runs `main`, prints its result or the report, and returns an exit status.
+    /// Runs `main` as the process's one program, prints its result or the report, and returns an
+    /// exit status.
     pub fn run_and_print(&'static self) -> u8 {
         let print = |result| writeln!(std::io::stdout(), "{result}").map_err(|e| e.to_string());
-        match self.run().and_then(print) {
+        match self.run(limit_with_ctrl_c()).and_then(print) {
             Ok(()) => 0,
             Err(report) => {
                 eprintln!("{report}");
@@ -84,6 +56,19 @@ impl Program {
             }
         }
     }
+}
+
+/// The limit for this thread's stack, which Ctrl-C interrupts from now on.
+fn limit_with_ctrl_c() -> &'static Limit {
+    static LIMIT: LazyLock<Limit> =
+        LazyLock::new(|| Limit::for_thread().expect("the system knows the stack"));
+    extern "C" fn on_ctrl_c(_: libc::c_int) {
+        LIMIT.interrupt();
+    }
+    let limit = LazyLock::force(&LIMIT);
+    // SAFETY: the limit exists by now, and `interrupt` is safe in a signal handler.
+    unsafe { libc::signal(libc::SIGINT, on_ctrl_c as *const () as libc::sighandler_t) };
+    limit
 }
 
 /// The line that has the byte at `position`, counting from 1.

@@ -9,8 +9,8 @@ pub struct Program {
     pub source: Text,
     /// Indexed by tag.
     pub classes: Slice<Class>,
-    /// In source order.
-    pub functions: Slice<Function>,
+    /// The strings that `print` statements have.
+    pub texts: Slice<Text>,
 }
 
 #[repr(C)]
@@ -18,38 +18,6 @@ pub struct Class {
     pub name: Text,
     /// The root is its own parent.
     pub parent: usize,
-}
-
-#[repr(C)]
-pub struct Function {
-    pub code: usize,
-    pub position: usize,
-    pub name: Text,
-    /// In address order.
-    pub calls: Slice<Call>,
-}
-
-#[repr(C)]
-pub struct Call {
-    pub return_offset: usize,
-    pub position: usize,
-}
-
-impl Program {
-    /// The position in the source of the call that returns to `address`, if it is one of ours.
-    pub fn call_returning_to(&self, address: usize) -> Option<usize> {
-        self.functions.iter().find_map(|function| {
-            let offset = address.checked_sub(function.code)?;
-            let index = function
-                .calls
-                .binary_search_by_key(&offset, |call| call.return_offset);
-            Some(function.calls[index.ok()?].position)
-        })
-    }
-
-    pub fn function_at(&self, position: usize) -> &Function {
-        &self.functions[self.functions.partition_point(|f| f.position <= position) - 1]
-    }
 }
 
 #[repr(C)]
