@@ -53,6 +53,7 @@ fn cross_compile() -> Result<PathBuf> {
         cranelift-native = "*"
         cranelift-reader = "*"
         libc = "*"
+        tempfile = "*"
         "#
     );
     fs::create_dir_all(&directory)?;

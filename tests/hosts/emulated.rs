@@ -16,7 +16,9 @@ mod frames;
 mod guide;
 mod hooks;
 mod jit;
+mod kinds;
 mod matcher;
+mod owned;
 mod polls;
 mod shadow_stack;
 
