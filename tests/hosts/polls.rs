@@ -224,14 +224,14 @@ fn each_thread_has_its_own_stack(model: Model) {
         assert_eq!((result, &vm.cleaned), (Err(OVERFLOW), &vm.entered));
         vm.entered.get()
     };
-    let threads = [1, 4].map(|size| {
+    let threads = [1, 16].map(|size| {
         let builder = thread::Builder::new().stack_size(size << 20);
         builder.spawn(depth.clone()).unwrap()
     });
     let on_main = depth();
     let [small, large] = threads.map(|thread| thread.join().unwrap());
-    // 256 KiB of each is headroom.
-    assert_eq!((large as f64 / small as f64).round(), 5.0);
+    // The C library may reuse a stack of up to four times the size that is asked for.
+    assert!(large > 3 * small);
     assert!(on_main > small / 2);
 }
 
