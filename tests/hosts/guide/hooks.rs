@@ -30,7 +30,9 @@ fn rethrows_are_not_counted(model: Model) {
     let frames = Rethrowers::new(Config::default().model(model));
     count_exceptions();
     assert_eq!(catch(|| frames.clean_up(|| throw(ONE), || ())), Err(ONE));
-    assert_eq!(THROWN.load(Ordering::Relaxed), 1);
+    assert_eq!(THROWN.swap(0, Ordering::Relaxed), 1);
+    // SAFETY: there is no hook to be wrong.
+    unsafe { runtime::set_first_throw_hook(None) };
 }
 
 // The guide begins.
