@@ -130,3 +130,11 @@ pub(crate) fn closure<Next: Iterator<Item = Block>>(
     }
     seen
 }
+
+/// The blocks that cannot be reached without passing a cold one, and the cold ones themselves.
+pub(crate) fn behind_cold(func: &Function) -> Vec<Block> {
+    let hot = closure(func.layout.entry_block(), |block| {
+        (func.block_successors(block)).filter(|&next| !func.layout.is_cold(next))
+    });
+    Vec::from_iter(func.layout.blocks().filter(|&block| !hot.contains(block)))
+}

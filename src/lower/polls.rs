@@ -10,7 +10,7 @@ use cranelift_codegen::ir::{
 use cranelift_sjlj_runtime::abi::symbol;
 
 use super::returns;
-use crate::analysis::closure;
+use crate::analysis::behind_cold;
 use crate::inspect::{callee_name, definition, insts, terminators, text_of};
 use crate::ir::Editor;
 use crate::names::local;
@@ -50,10 +50,7 @@ fn rebuild_verdict_address(editor: &mut Editor<'_>, call: Inst) {
 
 /// Makes cold what only cold blocks lead to, such as the handlers of a poll.
 fn spread_cold(func: &mut Function) {
-    let hot = closure(func.layout.entry_block(), |block| {
-        (func.block_successors(block)).filter(|&next| !func.layout.is_cold(next))
-    });
-    for block in Vec::from_iter(func.layout.blocks().filter(|&block| !hot.contains(block))) {
+    for block in behind_cold(func) {
         func.layout.set_cold(block);
     }
 }

@@ -4,7 +4,7 @@ use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::Inst;
 
 use super::{caught_tag, finally, polls, redundant_params, return_area};
-use crate::analysis::{Role, Survey};
+use crate::analysis::{Role, Survey, behind_cold};
 use crate::error::Fault;
 use crate::facts::Intrinsic;
 use crate::ir::{Clause, Editor};
@@ -70,6 +70,11 @@ pub(crate) fn run(
         })
     };
     let mut calls = Vec::from_iter(throws_in(Role::Call));
+    let layout = &editor.pos.func.layout;
+    let has_cold_throw = (calls
+        .iter()
+        .filter_map(|&(call, _)| layout.inst_block(call)))
+    .any(|block| layout.is_cold(block));
     let polls = sites_of(Role::Call(Intrinsic::Poll));
     report.stats.throws = calls.len() + polls.len();
     let has_context = survey.first_protected_call.is_some();
@@ -93,6 +98,13 @@ pub(crate) fn run(
         return_area::expose(editor, report)?;
         // 4. Leave each value one name, so that it is spilled once.
         redundant_params::remove(editor.pos.func, report);
+    }
+
+    // 5. Keep the matching and the handlers of a failed check out of the loop that it is in.
+    if has_cold_throw && report.stats.local_throws > 0 {
+        for block in behind_cold(editor.pos.func) {
+            editor.pos.func.layout.set_cold(block);
+        }
     }
     Ok(())
 }
