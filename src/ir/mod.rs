@@ -3,6 +3,7 @@
 mod calls;
 mod chain;
 mod clauses;
+pub(crate) mod edges;
 mod editor;
 mod frame;
 mod jump;

@@ -7,6 +7,7 @@ mod metadata;
 mod nothrow;
 mod polls;
 mod seams;
+mod shared_tables;
 mod snapshots;
 mod surface;
 mod without_module;

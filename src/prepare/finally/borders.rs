@@ -9,10 +9,10 @@ use std::collections::VecDeque;
 use cranelift_codegen::ir::{Block, Function, Inst, Value};
 use cranelift_codegen::{FxHashMap, FxHashSet};
 
-use super::edges;
 use super::graph::{Graph, size_of};
 use super::selectors::Split;
 use crate::inspect::{edges_of, insts};
+use crate::ir::edges;
 
 /// A header with more has gathered the values of many statements inside it.
 const MOST_PARAMETERS: usize = 1024;

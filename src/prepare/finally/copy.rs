@@ -3,9 +3,9 @@
 use cranelift_codegen::FxHashMap;
 use cranelift_codegen::ir::{Block, Function, Inst, Value, ValueLabelAssignments};
 
-use super::edges;
 use super::selectors::Split;
 use crate::ir::Editor;
+use crate::ir::edges;
 use crate::report::Report;
 
 /// What stands for the original in one copy.

@@ -16,7 +16,6 @@
 
 mod borders;
 mod copy;
-mod edges;
 mod graph;
 mod rounds;
 mod selectors;

@@ -5,9 +5,10 @@ use cranelift_codegen::ir::Function;
 use super::borders::Borders;
 use super::graph::{Graph, size_of};
 use super::selectors::Splits;
-use super::{copy, edges, tidy};
+use super::{copy, tidy};
 use crate::inspect::insts;
 use crate::ir::Editor;
+use crate::ir::edges;
 use crate::report::Report;
 
 /// A round copies bodies that do not overlap. A `finally` takes one for its exception and one for

@@ -9,9 +9,9 @@ use cranelift_codegen::ir::{
     Block, BlockArg, Function, Inst, InstructionData, Opcode, Value, ValueDef, types,
 };
 
-use super::edges;
 use crate::analysis::closure;
 use crate::inspect::{edges_of, insts, terminators};
+use crate::ir::edges;
 use crate::report::Report;
 
 /// `readers` are the calls of `sjlj_caught_tag`, before and after.

@@ -9,9 +9,9 @@ use cranelift_codegen::ir::{
 };
 use smallvec::SmallVec;
 
-use super::edges;
 use super::graph::Graph;
 use crate::inspect::{edges_of, insts, terminators};
+use crate::ir::edges;
 
 /// The values that each block parameter can be given.
 type Sources = SecondaryMap<Value, SmallVec<[Value; 2]>>;

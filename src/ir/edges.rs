@@ -4,7 +4,7 @@ use cranelift_codegen::ir::{BlockCall, Function, Inst, InstructionData, ValueLis
 
 use crate::inspect::terminators;
 
-pub(super) fn update(
+pub(crate) fn update(
     func: &mut Function,
     branch: Inst,
     mut change: impl FnMut(&mut BlockCall, &mut ValueListPool),
@@ -18,7 +18,7 @@ pub(super) fn update(
 }
 
 /// Gives a branch a table and argument lists that nothing else refers to.
-pub(super) fn make_private(func: &mut Function, branch: Inst) {
+pub(crate) fn make_private(func: &mut Function, branch: Inst) {
     let dfg = &mut func.stencil.dfg;
     match &mut dfg.insts[branch] {
         InstructionData::BranchTable { table, .. } => {
@@ -35,7 +35,7 @@ pub(super) fn make_private(func: &mut Function, branch: Inst) {
 }
 
 /// A front end may use one table or one `BlockCall` in several places.
-pub(super) fn make_all_private(func: &mut Function) {
+pub(crate) fn make_all_private(func: &mut Function) {
     for branch in Vec::from_iter(terminators(func)) {
         make_private(func, branch);
     }
