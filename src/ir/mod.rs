@@ -1,5 +1,6 @@
 //! Tools for writing IR, shared by the phases before and after the optimiser. None knows a model.
 
+mod blocks;
 mod calls;
 mod chain;
 mod clauses;
@@ -12,6 +13,7 @@ mod polls;
 mod switch;
 mod throws;
 
+pub(crate) use blocks::replace_jump;
 pub(crate) use clauses::{Clause, Context, Test};
 #[cfg(feature = "frontend")]
 pub(crate) use editor::NEVER_REACHED;

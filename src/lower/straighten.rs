@@ -8,6 +8,7 @@ use cranelift_codegen::ir::{Block, Function, InstructionData, Opcode, Value};
 use smallvec::SmallVec;
 
 use crate::inspect::{edges_of, terminators};
+use crate::ir::replace_jump;
 use crate::report::Report;
 
 /// The parameters of the blocks that go are left as aliases.
@@ -66,10 +67,6 @@ fn join(func: &mut Function, block: Block, next: Block) {
         func.dfg
             .change_to_alias(param.expect("it was verified"), arg);
     }
-    func.layout.remove_inst(jump);
-    while let Some(inst) = func.layout.first_inst(next) {
-        func.layout.remove_inst(inst);
-        func.layout.append_inst(inst, block);
-    }
+    replace_jump(func, jump, next);
     func.layout.remove_block(next);
 }

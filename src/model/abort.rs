@@ -7,7 +7,7 @@ use cranelift_codegen::traversals::Dfs;
 use cranelift_sjlj_runtime::abi::symbol;
 
 use super::interface::{Group, Model, Protocol, Throws};
-use crate::ir::Editor;
+use crate::ir::{Editor, replace_jump};
 use crate::plan::Rules;
 use crate::report::Report;
 
@@ -66,13 +66,13 @@ fn rejoin(editor: &mut Editor<'_>, calls: &EntitySet<Inst>) {
             && edges_into[next] == 1
             && layout.is_cold(next) == layout.is_cold(block)
         {
-            absorb(editor, block, jump, next);
+            absorb(editor, jump, next);
         }
     }
 }
 
 /// `next` stays, with a trap and new parameters, because dead handlers may still branch to it.
-fn absorb(editor: &mut Editor<'_>, block: Block, jump: Inst, next: Block) {
+fn absorb(editor: &mut Editor<'_>, jump: Inst, next: Block) {
     let func = &mut *editor.pos.func;
     let args: Vec<_> = func.dfg.inst_values(jump).collect();
     for (index, arg) in args.into_iter().enumerate() {
@@ -81,11 +81,7 @@ fn absorb(editor: &mut Editor<'_>, block: Block, jump: Inst, next: Block) {
         func.dfg.replace_block_param(param, ty);
         func.dfg.change_to_alias(param, arg);
     }
-    func.layout.remove_inst(jump);
-    while let Some(inst) = func.layout.first_inst(next) {
-        func.layout.remove_inst(inst);
-        func.layout.append_inst(inst, block);
-    }
+    replace_jump(func, jump, next);
     editor.pos.goto_bottom(next);
     editor.never_reached();
 }

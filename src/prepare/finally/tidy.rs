@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 
 use super::graph::Graph;
 use crate::inspect::{edges_of, insts, terminators};
-use crate::ir::edges;
+use crate::ir::{edges, replace_jump};
 
 /// The values that each block parameter can be given.
 type Sources = SecondaryMap<Value, SmallVec<[Value; 2]>>;
@@ -72,12 +72,8 @@ pub(super) fn join_blocks(func: &mut Function, graph: &Graph) {
             if layout.is_cold(block) && layout.entry_block() != Some(before) {
                 layout.set_cold(before);
             }
-            layout.remove_inst(from.inst);
-            while let Some(inst) = layout.first_inst(block) {
-                layout.remove_inst(inst);
-                layout.append_inst(inst, before);
-            }
-            layout.remove_block(block);
+            replace_jump(func, from.inst, block);
+            func.layout.remove_block(block);
         }
     }
 }
