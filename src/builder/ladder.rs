@@ -312,6 +312,10 @@ impl Ladder<'_, '_> {
             let Some(&slot) = self.flags.get(&event.cleanup.index) else {
                 continue;
             };
+            // The front end may abandon a dead block that it has emitted nothing in.
+            if !self.builder.func.layout.is_block_inserted(event.block) {
+                continue;
+            }
             let mut at = FuncCursor::new(self.builder.func);
             match event.follows {
                 Some(inst) => at.goto_after_inst(inst),

@@ -5,6 +5,7 @@ use std::panic::{RefUnwindSafe, UnwindSafe};
 use anyhow::{Result, ensure};
 use cranelift_sjlj::Model;
 use cranelift_sjlj::builder::Scopes;
+use cranelift_sjlj::codegen::ir::InstBuilder;
 use libtest_mimic::Trial;
 
 use crate::locals::{Release, Style, Subject};
@@ -26,7 +27,7 @@ struct Cost {
 }
 
 /// The inside of a scope, and its releases, flags, pads and throws.
-const SHAPES: [(&str, Build, [usize; 4]); 8] = [
+const SHAPES: [(&str, Build, [usize; 4]); 9] = [
     (
         "calls_share_one_ladder",
         |f| {
@@ -65,6 +66,20 @@ const SHAPES: [(&str, Build, [usize; 4]); 8] = [
             f.work().map(drop)
         },
         [0, 0, 0, 0],
+    ),
+    (
+        "a_move_in_an_abandoned_block_sets_no_flag",
+        |f| {
+            let x = f.own()?;
+            f.maybe(|f| f.cancel(x))?;
+            let [dead, next] = [(); 2].map(|()| f.b.create_block());
+            f.b.ins().jump(next, &[]);
+            f.enter(dead);
+            f.cancel(x)?;
+            f.enter(next);
+            Ok(())
+        },
+        [1, 1, 0, 0],
     ),
     (
         "a_move_before_a_return_needs_no_flag",
