@@ -74,8 +74,10 @@ impl Scopes {
     pub(super) fn leave(&mut self, builder: &mut FunctionBuilder, exit: Exit, args: &[Value]) {
         let around = self.around();
         let stop = match exit.to {
-            // Any clause on the way must be matched, which takes a throw.
+            // Any clause on the way must be matched, which takes a throw. So does leaving the code of
+            // a cleanup, since its ladder is being written and takes only new landings.
             Destination::Rethrow => (around.cleanups)
+                .filter(|&level| Some(level) != around.in_cleanup)
                 .filter(|&level| self.scope_at(level).clauses == self.clauses.len()),
             _ => (around.cleanups.max(around.finally_ahead)).filter(|&level| level >= exit.depth),
         };

@@ -8,7 +8,7 @@ use cranelift_sjlj::codegen::ir::{FuncRef, InstBuilder, MemFlagsData, Value};
 use cranelift_sjlj::frontend::{FunctionBuilder, Variable};
 
 use super::interpreter::Memory;
-use super::program::{Call, Mark, Release, STIR};
+use super::program::{Around, Call, Mark, Release, STIR};
 
 type Result<T = ()> = std::result::Result<T, ScopeError>;
 
@@ -18,6 +18,8 @@ pub struct Emitter {
     /// The address of the [`Memory`].
     pub memory: Value,
     pub thrower: FuncRef,
+    pub interrupt: FuncRef,
+    pub poll: FuncRef,
     pub functions: Vec<FuncRef>,
 }
 
@@ -49,6 +51,11 @@ impl Emitter {
                     scopes.call(b, self.thrower, &args)?;
                 }
             }
+            Call::Poll { tag } => {
+                let tag = b.ins().iconst(I32, i64::from(tag));
+                b.ins().call(self.interrupt, &[tag, state]);
+                scopes.call(b, self.poll, &[])?;
+            }
             Call::Invoke(function) => {
                 let results = scopes.call(b, self.functions[function], &[state, self.memory])?;
                 b.def_var(self.state, results[0]);
@@ -73,15 +80,36 @@ impl Emitter {
         self.update(b, offset_of!(Memory, releases), count);
         let two = b.ins().iconst(I64, 2);
         self.stir(b, two);
-        match release.call {
-            Some(call) if release.catches => {
+        let Some(call) = release.call else {
+            return Ok(());
+        };
+        let emitter = self.clone();
+        let afterwards = move |_: &mut Scopes, b: &mut FunctionBuilder| {
+            let three = b.ins().iconst(I64, 3);
+            emitter.stir(b, three);
+            Ok(())
+        };
+        match release.around_call {
+            Around::Nothing => self.call(scopes, b, call),
+            Around::CatchAll => {
                 scopes.begin_try(b, &[Clause::CatchAll])?;
                 self.call(scopes, b, call)?;
                 scopes.begin_catch(b)?;
                 scopes.end_try(b)
             }
-            Some(call) => self.call(scopes, b, call),
-            None => Ok(()),
+            Around::Finally => {
+                scopes.begin_try(b, &[Clause::Finally])?;
+                self.call(scopes, b, call)?;
+                scopes.begin_finally(b)?;
+                afterwards(scopes, b)?;
+                scopes.end_try(b)
+            }
+            Around::Scope => {
+                scopes.begin_scope(b)?;
+                scopes.defer(b, afterwards)?;
+                self.call(scopes, b, call)?;
+                scopes.end_scope(b)
+            }
         }
     }
 

@@ -3,7 +3,7 @@
 use cranelift_sjlj::runtime::Exception;
 
 use super::program::{
-    Call, Catch, Exit, LABELS, Mark, Program, Release, STIR, Step, Try, WIDTHS, matches,
+    Around, Call, Catch, Exit, LABELS, Mark, Program, Release, STIR, Step, Try, WIDTHS, matches,
 };
 
 /// How a list of steps ends, other than by reaching its end.
@@ -133,7 +133,7 @@ impl Interpreter<'_> {
     fn catches(&mut self, clause: Catch, context: usize, thrown: u32) -> bool {
         let passed = self.passed_context.take();
         match clause {
-            Catch::All => true,
+            Catch::All | Catch::Native => true,
             Catch::Tag(tag) => {
                 let is_lost = passed.is_some_and(|(inherited, depth)| {
                     depth > self.depth && tag == thrown && !matches(inherited, tag, thrown, 0, 0)
@@ -200,8 +200,10 @@ impl Interpreter<'_> {
 
     fn call(&mut self, call: Call) -> Outcome {
         match call {
-            Call::Thrower { .. } if self.state & 1 == 0 => {}
-            Call::Thrower { tag, .. } => return Err(self.exit(Exit::Throw(tag))),
+            Call::Thrower { .. } | Call::Poll { .. } if self.state & 1 == 0 => {}
+            Call::Thrower { tag, .. } | Call::Poll { tag } => {
+                return Err(self.exit(Exit::Throw(tag)));
+            }
             Call::Invoke(function) => match self.invoke(function) {
                 Abrupt::Return(result) => self.state = result,
                 thrown => return Err(thrown),
@@ -277,7 +279,12 @@ impl Interpreter<'_> {
             self.memory.releases += 1;
             self.stir(2);
             let new = release.call.map_or(Ok(()), |call| self.call(call));
-            if !release.catches {
+            if release.call.is_some()
+                && matches!(release.around_call, Around::Finally | Around::Scope)
+            {
+                self.stir(3);
+            }
+            if release.around_call != Around::CatchAll {
                 outcome = self.displace(outcome, new, 0);
             }
         }

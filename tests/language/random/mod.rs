@@ -9,6 +9,7 @@
 
 mod emitter;
 mod interpreter;
+mod interrupts;
 mod program;
 mod translator;
 
@@ -24,7 +25,7 @@ use cranelift_sjlj::codegen::ir::{
 };
 use cranelift_sjlj::codegen::isa::CallConv;
 use cranelift_sjlj::module::FuncId;
-use cranelift_sjlj::{Config, Model};
+use cranelift_sjlj::{Config, Intrinsic, Model};
 use fastrand::Rng;
 use libtest_mimic::Trial;
 
@@ -147,7 +148,14 @@ fn check(
     if program.inlines {
         config = config.matcher("matches");
     }
-    let mut jit = Jit::new(config, opt_level, &[("matches", matches as _)])?;
+    let symbols = [
+        ("matches", matches as _),
+        ("interrupt", interrupts::interrupt as _),
+    ];
+    let mut jit = Jit::new(config, opt_level, &symbols)?;
+    let interrupt = jit.import("interrupt", &[I32, I64])?;
+    jit.module.assume_nothrow(interrupt);
+    let poll = jit.import(Intrinsic::Poll.name(), &[])?;
     let thrower = jit.define(signature(call_conv, &[I32, I64], &[]), |f| {
         let (tag, state) = (f.params[0], f.params[1]);
         let (is_odd, inverse) = (f.b.ins().band_imm_u(state, 1), f.b.ins().bnot(state));
@@ -166,7 +174,8 @@ fn check(
     for steps in &program.functions {
         let built = jit.build(signature(own_conv, &[I64; 2], &[I64]), |f| {
             let earlier = functions.iter().map(|function| function.0);
-            translator::translate(f, steps, program.displaces, thrower, earlier)
+            let callees = [thrower, interrupt, poll];
+            translator::translate(f, steps, program.displaces, callees, earlier)
         });
         match built.as_ref().err().and_then(|error| error.downcast_ref()) {
             Some(ScopeError::CancelledTwice(_)) if program.may_move_twice => {
@@ -192,9 +201,10 @@ fn check(
     for input in 0..INPUTS {
         let expected = interpreter::run(&program, input, &mut reach.tally);
         let mut memory = Memory::default();
-        let ending = entry
-            .call(input, &raw mut memory as usize)
-            .map_or_else(Abrupt::Throw, Abrupt::Return);
+        // SAFETY: `call` catches every throw.
+        let ending =
+            unsafe { interrupts::with_limit(|| entry.call(input, &raw mut memory as usize)) };
+        let ending = ending.map_or_else(Abrupt::Throw, Abrupt::Return);
         let found = (ending, memory);
         ensure!(
             found == expected,

@@ -48,6 +48,8 @@ pub enum Step {
 pub enum Call {
     /// Of a function that throws this tag if the variable says so.
     Thrower { tag: u32, is_indirect: bool },
+    /// A poll, at which an interrupt does the same.
+    Poll { tag: u32 },
     /// Passes the variable through the program's function with this index.
     Invoke(usize),
 }
@@ -70,13 +72,25 @@ pub struct Release {
     /// Whether the value is the variable on the way out, and not as it was when deferred.
     pub is_of_variable: bool,
     pub call: Option<Call>,
-    /// Whether it catches what the call throws, which must not disturb an exception that waits.
-    pub catches: bool,
+    pub around_call: Around,
+}
+
+/// What the call of a release is inside.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Around {
+    Nothing,
+    /// It must not disturb an exception that waits.
+    CatchAll,
+    /// One that stirs the variable.
+    Finally,
+    /// A scope with a cleanup that does so.
+    Scope,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub enum Catch {
     All,
+    Native,
     Tag(u32),
     /// The context is the variable, as it is when the statement begins.
     WithContext(u32),
@@ -219,6 +233,7 @@ impl<'a> Generator<'a> {
 
     fn catch(&mut self, place: Place) -> Catch {
         match self.rng.u32(..4) {
+            3 if self.rng.bool() => Catch::Native,
             3 => Catch::All,
             tag if place.has_matcher && self.rng.bool() => Catch::WithContext(tag),
             tag => Catch::Tag(tag),
@@ -229,9 +244,13 @@ impl<'a> Generator<'a> {
         if place.functions > 0 && self.rng.u8(..4) > 0 {
             return Call::Invoke(self.rng.usize(..place.functions));
         }
-        Call::Thrower {
-            tag: self.rng.u32(..3),
-            is_indirect: self.rng.bool(),
+        let tag = self.rng.u32(..3);
+        match self.rng.u8(..5) {
+            0 => Call::Poll { tag },
+            roll => Call::Thrower {
+                tag,
+                is_indirect: roll > 2,
+            },
         }
     }
 
@@ -253,7 +272,12 @@ impl<'a> Generator<'a> {
         Step::Own(Release {
             is_of_variable: self.rng.bool(),
             call: (self.rng.u8(..3) == 0).then(|| self.call(place)),
-            catches: self.rng.u8(..3) == 0,
+            around_call: match self.rng.u8(..6) {
+                0 | 1 => Around::CatchAll,
+                2 => Around::Finally,
+                3 => Around::Scope,
+                _ => Around::Nothing,
+            },
         })
     }
 

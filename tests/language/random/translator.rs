@@ -25,7 +25,7 @@ pub fn translate(
     f: &mut Body,
     steps: &[Step],
     displaces: bool,
-    thrower: FuncId,
+    [thrower, interrupt, poll]: [FuncId; 3],
     functions: impl Iterator<Item = FuncId>,
 ) -> Result<()> {
     let state = f.b.declare_var(I64);
@@ -34,6 +34,8 @@ pub fn translate(
     let emitter = Emitter {
         state,
         thrower: import(thrower),
+        interrupt: import(interrupt),
+        poll: import(poll),
         functions: functions.map(import).collect(),
         memory: f.params[1],
     };
@@ -45,6 +47,7 @@ pub fn translate(
             Ok(())
         });
     }
+    let interrupt = emitter.interrupt;
     let mut translator = Translator {
         f,
         emitter,
@@ -55,7 +58,7 @@ pub fn translate(
     translator.steps(steps)?;
     let result = f.b.use_var(state);
     f.return_(result)?;
-    Ok(f.scopes.check(f.b.func, |_| false)?)
+    Ok(f.scopes.check(f.b.func, |callee| callee == interrupt)?)
 }
 
 impl Translator<'_, '_> {
@@ -133,6 +136,7 @@ impl Translator<'_, '_> {
     fn statement(&mut self, statement: &Try, state: Value) -> Result<()> {
         let clauses = statement.catches.iter().map(|catch| match catch.0 {
             Catch::All => Clause::CatchAll,
+            Catch::Native => Clause::CatchNative,
             Catch::Tag(tag) => Clause::Catch(ExceptionTag::from_u32(tag)),
             Catch::WithContext(tag) => Clause::CatchWithContext(ExceptionTag::from_u32(tag), state),
         });
