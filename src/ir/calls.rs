@@ -8,7 +8,6 @@ use cranelift_codegen::ir::{
 };
 use smallvec::SmallVec;
 
-use super::edges;
 use super::editor::Editor;
 
 impl Editor<'_> {
@@ -60,7 +59,6 @@ impl Editor<'_> {
 
     /// Points a direct call of any kind at another function, with other arguments.
     pub(crate) fn redirect(&mut self, inst: Inst, callee: FuncRef, new_args: &[Value]) {
-        edges::make_private(self.pos.func, inst);
         let dfg = &mut self.pos.func.dfg;
         let list = ValueList::from_slice(new_args, &mut dfg.value_lists);
         if let InstructionData::Call { func_ref, args, .. }

@@ -7,7 +7,7 @@ use super::{caught_tag, finally, polls, redundant_params, return_area};
 use crate::analysis::{Role, Survey};
 use crate::error::Fault;
 use crate::facts::Intrinsic;
-use crate::ir::{Clause, Editor};
+use crate::ir::{Clause, Editor, edges};
 use crate::model::{Model, Throws};
 use crate::origin::Origin;
 use crate::report::Report;
@@ -24,12 +24,16 @@ pub(crate) fn run(
     };
 
     // 1. Drop the handlers that no exception can reach.
-    let mut former_try_calls = EntitySet::new();
+    let (mut former_try_calls, mut tables) = (EntitySet::new(), EntitySet::new());
     let (mut can_catch, mut has_cleanups) = (false, false);
     for &(inst, role) in &survey.sites {
         let Some(table) = editor.pos.func.dfg.insts[inst].exception_table() else {
             continue;
         };
+        // The later steps and Cranelift's optimiser change a table for the sake of one call.
+        if !tables.insert(table) {
+            edges::make_private(editor.pos.func, inst);
+        }
         report.stats.calls_replaced += 1;
         former_try_calls.insert(inst);
         let (has_clause, has_cleanup) = Clause::kinds(editor.pos.func, table, editor.given);

@@ -18,7 +18,7 @@ use cranelift_codegen::ir::{
 };
 use cranelift_sjlj_runtime::abi::symbol;
 
-use crate::ir::{Editor, MUST_THROW, PollStub, edges};
+use crate::ir::{Editor, MUST_THROW, PollStub};
 use crate::names::local;
 use crate::report::Report;
 
@@ -98,7 +98,6 @@ fn continuation(editor: &mut Editor<'_>, poll: Inst) -> Block {
 
 /// Writes the return of a `return_call`, or the normal edge of a `try_call`.
 fn take_over_exit(editor: &mut Editor<'_>, poll: Inst) {
-    edges::make_private(editor.pos.func, poll);
     let Some(table) = editor.pos.func.dfg.insts[poll].exception_table() else {
         if let InstructionData::Call { opcode, .. } = &mut editor.pos.func.dfg.insts[poll] {
             *opcode = Opcode::Call;

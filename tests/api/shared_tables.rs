@@ -66,3 +66,9 @@ fn a_throw_leaves_the_table_to_its_other_call() {
         expect(&quiet, &func, [2, 1]);
     }
 }
+
+#[test]
+fn ordinary_calls_may_share_a_table() {
+    let quiet = "function %quiet() {\nblock0:\nreturn\n}";
+    expect(quiet, &sharing(["quiet"; 2], "()", ""), [1, 1]);
+}
