@@ -72,7 +72,11 @@ pub(crate) mod backtrace {
 pub(crate) const POLL: &str = "sjlj_poll";
 pub(crate) const CAUGHT_TAG: &str = "sjlj_caught_tag";
 
+/// Only our own module has this name, which lets the builder helpers tell it from any other `Module`.
+pub(crate) const OWN_MODULE: &str = "sjlj_module.is_ours";
+
 const PRIVATE: &[&str] = &[
+    OWN_MODULE,
     local::BODY,
     local::TABLES,
     local::THREAD_POINTER,

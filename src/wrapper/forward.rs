@@ -32,6 +32,14 @@ impl<M: Module> Module for SjljModule<M> {
         self.inner.get().declarations()
     }
 
+    fn get_name(&self, name: &str) -> Option<FuncOrDataId> {
+        match name {
+            // It is never declared, so the number means nothing.
+            names::OWN_MODULE => Some(FuncOrDataId::Func(FuncId::from_u32(0))),
+            _ => self.declarations().get_name(name),
+        }
+    }
+
     fn declare_function(
         &mut self,
         name: &str,
