@@ -107,6 +107,7 @@ use cranelift_module::{Linkage, Module, ModuleResult};
 
 use crate::facts::Intrinsic;
 use crate::ir::NEVER_REACHED;
+use crate::names;
 use audit::Audit;
 pub use checked::{CheckError, Checks, Fault, Sign};
 use clauses::ActiveClauses;
@@ -256,6 +257,10 @@ type Result<T = (), E = ScopeError> = std::result::Result<T, E>;
 
 impl Scopes {
     /// Starts a function of `module`, and imports the intrinsics into it.
+    ///
+    /// `sjlj_rethrow` is among them only in an [`SjljModule`](crate::SjljModule). With a
+    /// [`Compiler`](crate::Compiler) of your own, declare that to it and add
+    /// [`with_rethrow`](Self::with_rethrow).
     #[expect(
         clippy::result_large_err,
         reason = "it is the error of every `Module` method"
@@ -265,6 +270,8 @@ impl Scopes {
         builder: &mut FunctionBuilder,
     ) -> ModuleResult<Self> {
         let word = module.target_config().pointer_type();
+        // Another module's compiler may not have been told of it, and would call it on the wrong chain.
+        let knows_rethrow = module.get_name(names::OWN_MODULE).is_some();
         let mut import = |name, params: &[Type], returns: &[Type]| -> ModuleResult<FuncRef> {
             let mut signature = module.make_signature();
             signature.params = params.iter().copied().map(AbiParam::new).collect();
@@ -274,7 +281,10 @@ impl Scopes {
         };
         let throw = import(Intrinsic::Throw.name(), &Caught::types(word), &[])?;
         let caught_tag = import(Intrinsic::CaughtTag.name(), &[], &[types::I32])?;
-        let rethrow = import(Intrinsic::Rethrow.name(), &Caught::types(word), &[])?;
+        let rethrow = match knows_rethrow {
+            true => import(Intrinsic::Rethrow.name(), &Caught::types(word), &[])?,
+            false => throw,
+        };
         Ok(Self::with_intrinsics(word, throw, caught_tag).with_rethrow(rethrow))
     }
 

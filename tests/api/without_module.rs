@@ -1,9 +1,11 @@
 //! The lower-level entry: compiling on several threads, and placing code oneself.
 
-use cranelift_sjlj::codegen::ir::UserFuncName;
-use cranelift_sjlj::module::{ModuleReloc, ModuleRelocTarget};
+use cranelift_sjlj::builder::{Clause, Scopes};
+use cranelift_sjlj::codegen::ir::{InstBuilder, UserExternalName, UserFuncName};
+use cranelift_sjlj::frontend::{FunctionBuilder, FunctionBuilderContext};
+use cranelift_sjlj::module::{FuncOrDataId, ModuleReloc, ModuleRelocTarget};
 use cranelift_sjlj::{
-    ChainLocation, Compiled, Compiler, ImportKind, Model, PartKind, RelocationTarget,
+    ChainLocation, Compiled, Compiler, ImportKind, Intrinsic, Model, PartKind, RelocationTarget,
 };
 
 use super::*;
@@ -149,4 +151,48 @@ fn a_loader_of_ones_own() {
         assert_eq!(call(risky, 3), Err(Exception::new(7, [3, 3])));
         assert_eq!(call(load(guard, Some(risky)), 3), Ok(6));
     }
+}
+
+/// `try { work(); } finally {}`
+fn with_a_finally(module: &mut impl Module) -> Function {
+    let signature = module.make_signature();
+    let work = module.declare_function("work", Linkage::Import, &signature);
+    let mut func = Function::with_name_signature(UserFuncName::testcase("f"), signature);
+    let mut scratch = FunctionBuilderContext::new();
+    let mut b = FunctionBuilder::new(&mut func, &mut scratch);
+    let entry = b.create_block();
+    b.switch_to_block(entry);
+    b.seal_block(entry);
+    let mut scopes = Scopes::new(module, &mut b).unwrap();
+    let work = module.declare_func_in_func(work.unwrap(), b.func);
+    scopes.begin_try(&mut b, &[Clause::Finally]).unwrap();
+    scopes.call(&mut b, work, &[]).unwrap();
+    scopes.begin_finally(&mut b).unwrap();
+    scopes.end_try(&mut b).unwrap();
+    b.ins().return_(&[]);
+    b.finalize(module.target_config());
+    func
+}
+
+#[test]
+fn scopes_rethrow_on_the_chain_of_a_compiler_that_knows_only_the_throw() {
+    let (isa, config) = (isa(X86_64, &[]), Config::default());
+    let config = config.chain(ChainLocation::Global);
+    let builder = ObjectBuilder::new(isa.clone(), "plain", default_libcall_names());
+    let mut plain = ObjectModule::new(builder.unwrap());
+    let func = with_a_finally(&mut plain);
+    let mut compiler = Compiler::new(&*isa, config.clone()).unwrap();
+    for intrinsic in [Intrinsic::Throw, Intrinsic::CaughtTag] {
+        let Some(FuncOrDataId::Func(id)) = plain.get_name(intrinsic.name()) else {
+            panic!("{intrinsic:?} is not imported");
+        };
+        compiler.declare_intrinsic(UserExternalName::new(0, id.as_u32()), intrinsic);
+    }
+    let ir = compiler.describe(&func).unwrap().ir;
+    assert!(ir.contains("%sjlj_throw_on"), "{ir}");
+
+    let mut ours = object(isa, config);
+    let func = with_a_finally(&mut ours);
+    let ir = ours.compiler().describe(&func).unwrap().ir;
+    assert!(ir.contains("%sjlj_rethrow_on"), "{ir}");
 }
