@@ -8,6 +8,7 @@ use crate::hook_table::ThrowHook;
 #[cfg(feature = "std")]
 use crate::scoped_hooks::tell;
 use crate::storage::{HOOKS, MORE_HOOKS};
+use crate::throw_word::programs_hook;
 
 /// Why an exception is setting out, which decides the hooks that see it do so.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -26,7 +27,7 @@ pub(crate) fn on_throw(exception: &Exception, origin: Origin) {
         if origin == Origin::Thrown {
             on_first_throw(exception);
         }
-        run(&HOOKS.throw, exception);
+        call(programs_hook(), exception);
         tell(|hooks| hooks.throw(exception));
     }
 
@@ -74,9 +75,13 @@ pub(crate) fn on_uncaught(exception: &Exception) {
 fn tell(_: impl FnOnce(&dyn crate::hook_table::Hooks)) {}
 
 fn run(slot: &AtomicUsize, exception: &Exception) {
+    call(slot.load(Ordering::Acquire), exception);
+}
+
+fn call(word: usize, exception: &Exception) {
     // SAFETY: the word is 0 or a hook that its setter's caller vouched for.
     unsafe {
-        if let Some(hook) = transmute::<usize, Option<ThrowHook>>(slot.load(Ordering::Acquire)) {
+        if let Some(hook) = transmute::<usize, Option<ThrowHook>>(word) {
             hook(exception);
         }
     }

@@ -60,15 +60,16 @@ impl Drop for Watch {
     }
 }
 
-// The rest is called with the lock held.
-
-/// The stand-in may be that of another copy of the runtime.
-fn programs_hook() -> usize {
+/// The stand-in may be that of another copy of the runtime, even one that has been unloaded, so a
+/// throw does not call it. Without the lock this can still return one that is just being replaced.
+pub(crate) fn programs_hook() -> usize {
     match HOOKS.throw.load(Acquire) {
         word if word == MORE_HOOKS.stand_in.load(Relaxed) => 0,
         word => word,
     }
 }
+
+// The rest is called with the lock held.
 
 fn is_needed() -> bool {
     MORE_HOOKS.first_throw.load(Relaxed) | MORE_HOOKS.scopes.load(Relaxed) != 0

@@ -14,7 +14,7 @@ use crate::layout::offset;
 use crate::names::object::STAND_IN_HOOK;
 
 /// A field of one of the two variables that hold the hooks.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Field(&'static str, i32);
 
 pub(super) const THROW: Field = Field(symbol::HOOKS, offset!(HookWords, throw));
@@ -86,7 +86,11 @@ fn lock_throw_hook(editor: &mut Editor<'_>) -> Value {
     let was_held = LOCK.swap(editor, held);
     editor.ins().brif(was_held, attempt, &[], locked, &[]);
     editor.pos.goto_bottom(locked);
+    programs_throw_hook(editor)
+}
 
+/// The stand-in may be in a library that has been unloaded, so a throw does not call it.
+fn programs_throw_hook(editor: &mut Editor<'_>) -> Value {
     let [word, stand_in] = [THROW, STAND_IN].map(|field| field.load(editor));
     let is_stand_in = editor.ins().icmp(IntCC::Equal, word, stand_in);
     let none = editor.constant(editor.pointer, 0);
@@ -110,7 +114,11 @@ fn publish_and_unlock(editor: &mut Editor<'_>, programs_hook: Value) {
 }
 
 pub(super) fn run_hook(editor: &mut Editor<'_>, field: Field, args: &[Value]) {
-    let (pointer, hook) = (editor.pointer, field.load(editor));
+    let pointer = editor.pointer;
+    let hook = match field {
+        THROW => programs_throw_hook(editor),
+        _ => field.load(editor),
+    };
     when(editor, hook, |editor| {
         let signature = editor.pos.func.import_signature(
             editor

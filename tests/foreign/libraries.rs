@@ -47,6 +47,16 @@ pub fn trials() -> Vec<Trial> {
             }));
         }
     }
+    for runtime in [emitted, direct] {
+        let name = format!("libraries::dlclose::{}", runtime.name());
+        trials.push(trial(name, &runtime.needs(&X86_64), move || {
+            let build = Build::new(&X86_64, Model::Direct)?;
+            library(&build, "first", runtime)?;
+            library(&build, "second", emitted)?;
+            let program = build.link(&[source("unloading.c")], &[])?;
+            build.run(&program)?.clean().map(drop)
+        }));
+    }
     trials
 }
 
