@@ -29,6 +29,7 @@ cases![
     a_fiber_has_its_own_frames;
     direct_only:
     a_deep_stack_is_cut_short,
+    a_return_address_of_zero_ends_the_stack,
     passing_on_has_no_location,
     freed_code_resolves_to_nothing,
     code_is_recorded_when_it_links,
@@ -442,4 +443,28 @@ fn code_of_ones_own_placing(model: Model) {
     drop(table);
     placed(call, &(&look as Closure));
     assert_eq!(seen(), [""]);
+}
+
+/// A fiber that starts in generated code has no host frame below it.
+fn a_return_address_of_zero_ends_the_stack(model: Model) {
+    #[unsafe(naked)]
+    unsafe extern "C" fn start(_: Callback, _: &Closure, depth: usize, function: usize) {
+        cfg_select! {
+            all(target_arch = "x86_64", windows) => {
+                std::arch::naked_asm!("sub rsp, 40", "push 0", "jmp r9")
+            }
+            target_arch = "x86_64" => { std::arch::naked_asm!("push 0", "push 0", "jmp rcx") }
+            target_arch = "aarch64" => { std::arch::naked_asm!("mov x30, 0", "mov x16, x3", "br x16") }
+            target_arch = "riscv64" => { std::arch::naked_asm!("li ra, 0", "jr a3") }
+        }
+    }
+    let traced = Traced::new(model);
+    let body = || {
+        look();
+        throw(ONE);
+    };
+    // SAFETY: the arguments are those of `descend`, which never returns, since `body` throws.
+    let run = || unsafe { start(call, &(&body as Closure), 0, traced.0.function("descend")) };
+    assert_eq!(catch(run), Err(ONE));
+    assert_eq!(seen(), ["descend@11"]);
 }

@@ -23,6 +23,8 @@ pub(super) unsafe fn walk(frames: *mut u64, capacity: usize) -> usize {
         let address = registers.address;
         let step = match cache::get(address, generation) {
             Some(step) => step,
+            // It ends a stack, after a frame of either kind, and so is never cached.
+            None if address == 0 => return count,
             None => find(address, generation),
         };
         if let [GENERATED, frame] = step {
@@ -46,7 +48,7 @@ pub(super) unsafe fn walk(frames: *mut u64, capacity: usize) -> usize {
             continue;
         }
         // SAFETY: it is the step for this live frame's address.
-        if !unsafe { step.take(&mut registers) } || registers.address == 0 {
+        if !unsafe { step.take(&mut registers) } {
             return count;
         }
     }
