@@ -35,7 +35,9 @@ impl<T> Tickets<T> {
 
     pub(crate) fn issue(&self) -> usize {
         let shelf = own_shelf();
-        self.0[shelf].issued.fetch_add(1, Ordering::Relaxed) * SHELVES + shelf
+        // Each copy of this crate in a process counts from a place of its own.
+        let first = core::ptr::from_ref(self).addr() << 16;
+        first.wrapping_add(self.0[shelf].issued.fetch_add(1, Ordering::Relaxed) * SHELVES + shelf)
     }
 
     /// The caller was issued the ticket, or has taken its value.
@@ -60,4 +62,18 @@ fn own_shelf() -> usize {
     static THREADS: AtomicUsize = AtomicUsize::new(0);
     std::thread_local!(static SHELF: usize = THREADS.fetch_add(1, Ordering::Relaxed) % SHELVES);
     SHELF.with(|shelf| *shelf)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_ticket_from_another_copy_of_the_runtime_takes_nothing() {
+        let copies = [const { Tickets::new() }; 2];
+        let tickets = copies.each_ref().map(Tickets::issue);
+        copies[0].put(tickets[0], ());
+        assert_eq!(copies[0].take(tickets[1]), None);
+        assert_eq!(copies[0].take(tickets[0]), Some(()));
+    }
 }
