@@ -55,6 +55,16 @@ use crate::{Exception, panics};
 /// assert_eq!(unsafe { vm.chain.catch(|| check_fuel(&vm, 5)) }.unwrap_err().tag, 2);
 /// ```
 ///
+/// It cannot borrow from a temporary, such as a lock's guard, which the throw would never drop:
+///
+/// ```compile_fail,E0716
+/// # use cranelift_sjlj_runtime::{Chain, Exception, helpers};
+/// helpers! {
+///     chain = &vm.borrow().0;
+///     fn pass(vm: &std::cell::RefCell<(Chain,)>) -> Result<(), Exception> { Ok(()) }
+/// }
+/// ```
+///
 /// # Safety
 ///
 /// Whoever calls a helper keeps the [safety rules](crate#safety-rules), so safe Rust cannot:
@@ -176,8 +186,9 @@ macro_rules! __helper {
         unsafe { $crate::throw($exception) }
     };
     (@throw [$chain:expr] $exception:ident) => {{
+        // As an argument, it keeps no temporary alive for the throw to skip.
         #[forbid(unsafe_op_in_unsafe_fn)]
-        let chain: &$crate::Chain = $chain;
+        let chain = ::core::convert::identity::<&$crate::Chain>($chain);
         // SAFETY: as above.
         unsafe { chain.throw($exception) }
     }};
