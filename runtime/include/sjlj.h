@@ -254,10 +254,17 @@ extern "C++" {
 /* A C++ exception crosses generated code as SJLJ_FOREIGN_TAG, a ticket and this mark. */
 #define SJLJ_CXX_MARK UINT64_C(0x534A4C4A43585820)
 
+/* A program and its libraries share what has this, even if they hide their other symbols. */
+#if defined(__GNUC__) && !defined(_WIN32)
+#define SJLJ_SHARED __attribute__((visibility("default")))
+#else
+#define SJLJ_SHARED
+#endif
+
 namespace sjlj {
 
 /* An exception of the language, while it is in C++ code. `catching` throws it, and `throwing` takes it. */
-class error : public std::exception {
+class SJLJ_SHARED error : public std::exception {
 public:
     explicit error(const sjlj_exception &thrown) noexcept : value(thrown) {}
     const char *what() const noexcept override { return "an exception from generated code"; }
@@ -268,7 +275,7 @@ namespace detail {
 
 /* The C++ exceptions in flight, newest first. Generated code can copy or forge an exception, so it is
  * given a ticket rather than a pointer. */
-class in_flight {
+class SJLJ_SHARED in_flight {
     struct parked {
         uintptr_t ticket;
         std::exception_ptr exception;
@@ -294,8 +301,10 @@ public:
     ~in_flight() { all.is_locked.store(false, std::memory_order_release); }
 
     uintptr_t park(const std::exception_ptr &exception) {
-        all.newest = new parked{++all.tickets, exception, all.newest};
-        return all.tickets;
+        /* Where libraries do have a list each, each counts from a place of its own. */
+        uintptr_t ticket = (reinterpret_cast<uintptr_t>(&all) << 16) + ++all.tickets;
+        all.newest = new parked{ticket, exception, all.newest};
+        return ticket;
     }
 
     std::exception_ptr take(uintptr_t ticket) noexcept {

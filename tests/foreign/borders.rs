@@ -35,7 +35,38 @@ pub fn trials() -> Vec<Trial> {
         let checked = (cxx("g++").args(["-fsyntax-only", "-DOWNING_CLOSURE"])).run()?;
         (checked.failure()?.stderr_has("capture by reference")).map(drop)
     }));
+    trials.push(trial("borders::hidden_symbols", &[gxx], || {
+        between_images(None, "2")
+    }));
+    // A library that binds its own symbols has a list of its own.
+    trials.push(trial("borders::separate_lists", &[gxx], || {
+        between_images(Some("-Wl,-Bsymbolic"), "e")
+    }));
     trials
+}
+
+fn between_images(library_flag: Option<&str>, expected: &str) -> Result<()> {
+    let build = Build::new(&X86_64, Model::Direct)?;
+    let (library, program) = (build.path("libhidden.so"), build.path("program"));
+    let compiler = || {
+        let mut command = Command::new("g++");
+        command.args(["-O2", "-fvisibility=hidden", "-fno-gnu-unique", "-I"]);
+        command.args([project_root().join("runtime/include"), source("hidden.cpp")]);
+        command
+    };
+    (compiler().args(["-DLIBRARY", "-shared", "-fPIC"]))
+        .args(library_flag)
+        .arg("-o")
+        .arg(&library)
+        .run()?
+        .clean()?;
+    (compiler().arg(format!("-DEXPECTED={expected:?}")))
+        .args([&library, &build.runtime()?])
+        .arg("-o")
+        .arg(&program)
+        .run()?
+        .clean()?;
+    build.run(&program)?.clean().map(drop)
 }
 
 fn cxx(compiler: &str) -> Command {
