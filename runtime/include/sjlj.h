@@ -273,6 +273,11 @@ public:
 
 namespace detail {
 
+/* What `catching` throws, and `throwing` therefore rethrows. */
+struct SJLJ_SHARED caught_error : error {
+    using error::error;
+};
+
 /* The C++ exceptions in flight, newest first. Generated code can copy or forge an exception, so it is
  * given a ticket rather than a pointer. */
 class SJLJ_SHARED in_flight {
@@ -356,7 +361,10 @@ template <class = void> struct current_chain {
     int attempt(void (*body)(void *), void *argument, sjlj_exception *caught) const {
         return sjlj_try(body, argument, caught);
     }
-    SJLJ_NORETURN void raise(const sjlj_exception &e) const { sjlj_throw(e.tag, e.payload[0], e.payload[1]); }
+    SJLJ_NORETURN void raise(const sjlj_exception &e, bool again) const {
+        if (again) sjlj_rethrow(e.tag, e.payload[0], e.payload[1]);
+        sjlj_throw(e.tag, e.payload[0], e.payload[1]);
+    }
 };
 
 template <class = void> struct given_chain {
@@ -364,7 +372,8 @@ template <class = void> struct given_chain {
     int attempt(void (*body)(void *), void *argument, sjlj_exception *caught) const {
         return sjlj_try_on(chain, body, argument, caught);
     }
-    SJLJ_NORETURN void raise(const sjlj_exception &e) const {
+    SJLJ_NORETURN void raise(const sjlj_exception &e, bool again) const {
+        if (again) sjlj_rethrow_on(chain, e.tag, e.payload[0], e.payload[1]);
         sjlj_throw_on(chain, e.tag, e.payload[0], e.payload[1]);
     }
 };
@@ -399,7 +408,7 @@ template <class Chain, class F> auto catching(Chain chain, F &body) -> decltype(
     sjlj_exception caught;
     if (chain.attempt(call::run, &state, &caught)) {
         state.thrown = sjlj::take(caught);
-        if (!state.thrown) throw error(caught);
+        if (!state.thrown) throw caught_error(caught);
     }
     if (state.thrown) std::rethrow_exception(state.thrown);
     return state.returned.take();
@@ -409,15 +418,19 @@ template <class Chain, class F> auto throwing(Chain chain, F &body) -> decltype(
     static_assert(std::is_trivially_destructible<F>::value || std::is_function<F>::value,
                   "a throw would skip the destructor of this closure: capture by reference");
     sjlj_exception thrown;
+    bool again = false;
     try {
         return body();
+    } catch (const caught_error &passing) {
+        thrown = passing.value;
+        again = true;
     } catch (const error &own) {
         thrown = own.value;
     } catch (...) {
         std::exception_ptr exception = current();
         thrown = {SJLJ_FOREIGN_TAG, {in_flight().park(exception), SJLJ_CXX_MARK}};
     }
-    chain.raise(thrown);
+    chain.raise(thrown, again);
 }
 
 } // namespace detail

@@ -1,5 +1,6 @@
 //! The macro that turns Rust functions into helpers.
 
+use crate::departure::Departure;
 use crate::{Exception, panics};
 
 /// Turns functions that return `Result<T, E>` into helpers that generated code can call.
@@ -174,23 +175,23 @@ macro_rules! __helper {
             // SAFETY: an unsafe body has the helper's own contract.
             match $crate::__Outcome::of(|| $($unsafe)? { __body($($argument),*) }) {
                 ::core::result::Result::Ok(value) => value,
-                ::core::result::Result::Err(exception) => {
-                    $crate::__helper!(@throw $chain exception)
+                ::core::result::Result::Err(departure) => {
+                    $crate::__helper!(@throw $chain departure)
                 }
             }
         }
     };
 
-    (@throw [] $exception:ident) => {
+    (@throw [] $departure:ident) => {
         // SAFETY: this frame owns nothing any more, and its caller keeps the rules.
-        unsafe { $crate::throw($exception) }
+        unsafe { $departure.throw() }
     };
-    (@throw [$chain:expr] $exception:ident) => {{
+    (@throw [$chain:expr] $departure:ident) => {{
         // As an argument, it keeps no temporary alive for the throw to skip.
         #[forbid(unsafe_op_in_unsafe_fn)]
         let chain = ::core::convert::identity::<&$crate::Chain>($chain);
         // SAFETY: as above.
-        unsafe { chain.throw($exception) }
+        unsafe { $departure.throw_on(chain) }
     }};
 }
 
@@ -203,14 +204,14 @@ pub trait Outcome: Sized {
     type Value;
 
     /// Runs a helper's body, and gives what is to be returned or thrown.
-    fn of(body: impl FnOnce() -> Self) -> Result<Self::Value, Exception>;
+    fn of(body: impl FnOnce() -> Self) -> Result<Self::Value, Departure>;
 }
 
 impl<T, E: Into<Exception>> Outcome for Result<T, E> {
     type Value = T;
 
     #[inline]
-    fn of(body: impl FnOnce() -> Self) -> Result<T, Exception> {
-        panics::into_exception(|| body().map_err(E::into))
+    fn of(body: impl FnOnce() -> Self) -> Result<T, Departure> {
+        panics::into_exception(body)
     }
 }

@@ -3,8 +3,10 @@
 #[cfg(feature = "std")]
 use crate::OwnedException;
 use crate::catching::catch_exceptions;
+use crate::departure::Departure;
 use crate::notify::Origin;
 use crate::raise::raise;
+use crate::rethrow::rethrow;
 use crate::thread::thread_chain;
 use crate::{Chain, Exception, panics};
 
@@ -81,7 +83,7 @@ pub unsafe fn throwing<T>(body: impl FnOnce() -> Result<T, Exception>) -> T {
     match panics::into_exception(body) {
         Ok(value) => value,
         // SAFETY: the caller's contract; nothing of `body` is left.
-        Err(exception) => unsafe { throw(exception) },
+        Err(departure) => unsafe { departure.throw() },
     }
 }
 
@@ -138,7 +140,7 @@ impl Chain {
         match panics::into_exception(body) {
             Ok(value) => value,
             // SAFETY: the caller's contract; nothing of `body` is left.
-            Err(exception) => unsafe { self.throw(exception) },
+            Err(departure) => unsafe { departure.throw_on(self) },
         }
     }
 
@@ -150,5 +152,35 @@ impl Chain {
     pub unsafe fn throw(&self, exception: Exception) -> ! {
         // SAFETY: the caller's contract.
         unsafe { raise(self, exception, Origin::Thrown) }
+    }
+}
+
+impl Departure {
+    /// # Safety
+    ///
+    /// As for [`throw`].
+    #[inline(always)]
+    pub unsafe fn throw(self) -> ! {
+        // SAFETY: the caller's contract.
+        unsafe {
+            if self.is_rethrow {
+                rethrow(self.exception)
+            }
+            throw(self.exception)
+        }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`throw`].
+    #[inline(always)]
+    pub unsafe fn throw_on(self, chain: &Chain) -> ! {
+        // SAFETY: the caller's contract.
+        unsafe {
+            if self.is_rethrow {
+                chain.rethrow(self.exception)
+            }
+            chain.throw(self.exception)
+        }
     }
 }

@@ -94,6 +94,8 @@ mod arch;
 mod catching;
 #[cfg(can_jump)]
 mod chain;
+#[cfg(can_jump)]
+mod departure;
 #[cfg(all(can_jump, target_os = "linux"))]
 mod elf_tls;
 #[cfg(can_jump)]

@@ -6,12 +6,14 @@ use core::fmt;
 use std::boxed::Box;
 
 use crate::Exception;
+use crate::departure::replace_note;
 use crate::tickets::Tickets;
 
 /// An exception that may own a Rust value, and drops it unless it is thrown again.
 ///
 /// Throw one by returning it from a [helper](crate::helpers), and receive one from
 /// [`catch_owned`](crate::catch_owned). Every [`Exception`] converts to one and back unchanged.
+/// When a helper returns one that `catch_owned` caught, that is a [rethrow](crate::rethrow).
 ///
 /// ```
 /// use cranelift_sjlj_runtime::{OwnedException, catch_owned, helpers};
@@ -39,6 +41,7 @@ use crate::tickets::Tickets;
 pub struct OwnedException {
     exception: Exception,
     cargo: Option<Cargo>,
+    was_caught: bool,
 }
 
 struct Cargo {
@@ -85,6 +88,15 @@ impl OwnedException {
         Self {
             exception: Exception::new(tag, [IN_FLIGHT.issue(), mark()]),
             cargo: Some(Cargo { value, view }),
+            was_caught: false,
+        }
+    }
+
+    /// One that a helper will rethrow.
+    pub(crate) fn caught(exception: Exception) -> Self {
+        Self {
+            was_caught: true,
+            ..exception.into()
         }
     }
 
@@ -155,7 +167,11 @@ impl From<Exception> for OwnedException {
     fn from(exception: Exception) -> Self {
         let [ticket, second] = exception.payload;
         let cargo = (second == mark()).then(|| IN_FLIGHT.take(ticket)).flatten();
-        Self { exception, cargo }
+        Self {
+            exception,
+            cargo,
+            was_caught: false,
+        }
     }
 }
 
@@ -169,6 +185,9 @@ impl Into<Exception> for OwnedException {
     fn into(self) -> Exception {
         if let Some(cargo) = self.cargo {
             IN_FLIGHT.put(self.exception.payload[0], cargo);
+        }
+        if self.was_caught {
+            replace_note(Some(self.exception));
         }
         self.exception
     }

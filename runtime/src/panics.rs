@@ -4,6 +4,7 @@
 //! [unwinding](crate::OwnedException::unwind) becomes itself again at a helper or a `catch_owned`.
 
 use crate::Exception;
+use crate::departure::Departure;
 
 cfg_select! {
     feature = "std" => {
@@ -21,19 +22,29 @@ cfg_select! {
 
         /// Runs the body of a helper.
         #[inline]
-        pub(crate) fn into_exception<T>(
-            body: impl FnOnce() -> Result<T, Exception>,
-        ) -> Result<T, Exception> {
+        pub(crate) fn into_exception<T, E: Into<Exception>>(
+            body: impl FnOnce() -> Result<T, E>,
+        ) -> Result<T, Departure> {
+            let body = || body().map_err(Departure::of);
             // The panic is resumed later, so nobody sees broken state who would not have anyway.
-            catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|panic| Err(park(panic)))
+            match catch_unwind(AssertUnwindSafe(body)) {
+                Ok(result) => result,
+                Err(panic) => {
+                    // Field by field, or else the normal path passes its result through memory too.
+                    let Departure { exception, is_rethrow } = park(panic);
+                    let Exception { tag, payload: [first, second] } = exception;
+                    let exception = Exception::new(tag, [first, second]);
+                    Err(Departure { exception, is_rethrow })
+                }
+            }
         }
 
         #[cold]
-        fn park(panic: Panic) -> Exception {
-            unwinding_exception(panic).unwrap_or_else(|panic| {
+        fn park(panic: Panic) -> Departure {
+            unwinding_exception(panic).map(Departure::of).unwrap_or_else(|panic| {
                 let ticket = IN_FLIGHT.issue();
                 IN_FLIGHT.put(ticket, panic);
-                Passenger::Panic.wrap(ticket)
+                Departure::of(Passenger::Panic.wrap(ticket))
             })
         }
 
@@ -50,18 +61,19 @@ cfg_select! {
         pub(crate) fn owning<T>(
             catch: impl FnOnce() -> Result<T, Exception>,
         ) -> Result<T, OwnedException> {
-            catch_unwind(AssertUnwindSafe(catch))
-                .unwrap_or_else(|panic| Err(resume_unless_exception(panic)))
-                .map_err(OwnedException::from)
+            match catch_unwind(AssertUnwindSafe(catch)) {
+                Ok(result) => result.map_err(OwnedException::caught),
+                Err(panic) => Err(resume_unless_exception(panic)),
+            }
         }
 
         #[cold]
-        fn resume_unless_exception(panic: Panic) -> Exception {
+        fn resume_unless_exception(panic: Panic) -> OwnedException {
             unwinding_exception(panic).unwrap_or_else(|panic| resume_unwind(panic))
         }
 
-        fn unwinding_exception(panic: Panic) -> Result<Exception, Panic> {
-            Ok((*panic.downcast::<OwnedException>()?).into())
+        fn unwinding_exception(panic: Panic) -> Result<OwnedException, Panic> {
+            Ok(*panic.downcast()?)
         }
 
         /// The panic that the exception stands for, unless its ticket is forged or spent.
@@ -79,10 +91,10 @@ cfg_select! {
         }
     }
     _ => {
-        pub(crate) fn into_exception<T>(
-            body: impl FnOnce() -> Result<T, Exception>,
-        ) -> Result<T, Exception> {
-            body()
+        pub(crate) fn into_exception<T, E: Into<Exception>>(
+            body: impl FnOnce() -> Result<T, E>,
+        ) -> Result<T, Departure> {
+            body().map_err(Departure::of)
         }
 
         pub(crate) fn resume_if_panic(_: &Exception) {}

@@ -3,18 +3,20 @@
 use std::cell::RefCell;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use cranelift_sjlj::runtime::{self, Chain, Exception, ExceptionKind};
+use cranelift_sjlj::runtime::{self, Chain, Exception, ExceptionKind, OwnedException, helpers};
 use cranelift_sjlj::runtime::{set_first_throw_hook, set_throw_hook};
 use cranelift_sjlj::{Config, Model};
 
-use crate::frames::{Frames, ONE, TWO, catch, throw};
+use crate::frames::{Frames, ONE, TWO, catch, throw, throwing};
 use crate::jit::{Program, module};
 use crate::kinds::{Foreign, Rethrowers, expect_the_panic, panic_in_a_helper};
+use crate::owned::{catch_owned, counted};
 
 cases![
     cleanups_rethrow,
     a_cleanup_throws_while_another_is_in_flight,
     hosts_rethrow,
+    helpers_rethrow_what_they_have_caught,
     panics_and_foreign_exceptions_start_once,
     the_hook_alone_sees_a_throw_under_its_own_handler,
     the_hook_replaces_the_exception,
@@ -99,6 +101,50 @@ fn hosts_rethrow(model: Model) {
         assert_eq!(chain.catch::<()>(|| chain.throw(TWO)), Err(TWO));
     });
     assert_eq!(seen, [Any(ONE), Any(TWO), First(TWO), Any(TWO)]);
+}
+
+fn helpers_rethrow_what_they_have_caught(model: Model) {
+    /// An error type of the program's own, which may replace the exception.
+    struct Failure(OwnedException, Option<Exception>);
+    impl From<Failure> for Exception {
+        fn from(Failure(passing, replacement): Failure) -> Self {
+            replacement.unwrap_or(passing.into())
+        }
+    }
+    helpers! {
+        fn fail(error: &Make<'_>) -> Result<(), Failure> {
+            Err(error())
+        }
+    }
+    type Make<'a> = &'a dyn Fn() -> Failure;
+
+    let frames = Frames::new(model);
+    let caught = || catch_owned(|| frames.throw(ONE)).unwrap_err();
+    // SAFETY: the closure owns nothing.
+    let seen_in = |error: Make| watch(|| _ = catch_owned(|| unsafe { fail(&error) }));
+    let (first, passed_on) = ([First(ONE), Any(ONE)], [First(ONE), Any(ONE), Any(ONE)]);
+    assert_eq!(seen_in(&|| Failure(caught(), None)), passed_on);
+    let replaced = [first, [First(TWO), Any(TWO)]].concat();
+    assert_eq!(seen_in(&|| Failure(caught(), Some(TWO))), replaced);
+
+    // The same words are a new exception, whatever was converted before.
+    let _: Exception = caught().into();
+    SEEN.take();
+    assert_eq!(seen_in(&|| Failure(ONE.into(), None)), first);
+
+    let owned = || catch_owned(|| throwing::<()>(|| Err(counted(1, 9).into()))).unwrap_err();
+    let seen = seen_in(&|| Failure(owned(), None));
+    assert!(matches!(seen[..], [First(_), Any(_), Any(_)]), "{seen:?}");
+
+    let unwinding = |error: &dyn Fn() -> OwnedException| {
+        watch(|| assert_eq!(catch(|| throwing::<()>(|| error().unwind())), Err(ONE)))
+    };
+    assert_eq!(unwinding(&caught), passed_on);
+    assert_eq!(unwinding(&|| ONE.into()), first);
+    assert_eq!(seen_in(&|| caught().unwind()), passed_on);
+    // This one has met a `catch_owned` without ever being thrown.
+    let unthrown = || catch_owned(|| OwnedException::from(ONE).unwind()).unwrap_err();
+    assert_eq!(seen_in(&|| Failure(unthrown(), None)), first);
 }
 
 fn panics_and_foreign_exceptions_start_once(model: Model) {

@@ -120,7 +120,7 @@ unsafe extern "C" fn call<H: Fn(Stop) -> Result<(), Exception>>(
     unsafe {
         let result = panics::into_exception(|| (*handler.cast::<H>())(stop));
         result
-            .map_err(|thrown| exception.write(thrown))
+            .map_err(|thrown| exception.write(thrown.exception))
             .is_err()
             .into()
     }

@@ -118,12 +118,39 @@ static void a_chain_of_ones_own() {
     CHECK(traced("9") && !chain.head);
 }
 
+static void notes_first(const sjlj_exception *) { note('F'); }
+static void notes_any(const sjlj_exception *) { note('T'); }
+
+template <class F> static void passes_on(F thrower) {
+    sjlj::throwing([&] { sjlj::catching(thrower); });
+}
+
+static void what_was_caught_is_rethrown() {
+    sjlj_set_first_throw_hook(notes_first);
+    sjlj_set_throw_hook(notes_any);
+    thrown_by<sjlj::error>([] { passes_on([] { throw_from_clif(4, 5, 6); }); });
+    CHECK(traced("FTT"));
+    thrown_by<sjlj::error>([] { throws_own(NULL); });
+    CHECK(traced("dFT"));
+
+    sjlj_chain chain = {0};
+    auto thrower = [&] { sjlj_throw_on(&chain, 4, 5, 6); };
+    try {
+        sjlj::catching(&chain, [&] { sjlj::throwing(&chain, [&] { sjlj::catching(&chain, thrower); }); });
+    } catch (const sjlj::error &) {
+    }
+    CHECK(traced("FTT"));
+    sjlj_set_first_throw_hook(NULL);
+    sjlj_set_throw_hook(NULL);
+}
+
 int main() {
     a_cxx_exception_crosses_generated_code();
     the_languages_exception_crosses_cxx();
     a_handler_may_keep_one();
     results_pass_through();
     a_chain_of_ones_own();
+    what_was_caught_is_rethrown();
 #ifdef OWNING_CLOSURE
     std::string owned;
     sjlj::throwing([owned] {});
