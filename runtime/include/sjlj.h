@@ -111,7 +111,8 @@ typedef struct sjlj_poll_word {
     uintptr_t private_[2];
 } sjlj_poll_word;
 
-/* The running thread's word, and that of code compiled for a plain global. */
+/* The running thread's word, and that of code compiled for a plain global. An emitted runtime has only
+ * the one that it was emitted for, and neither for a word in a vmctx or behind the pinned register. */
 sjlj_poll_word *sjlj_thread_poll_word(void);
 extern sjlj_poll_word sjlj_v1_global_poll_word;
 
