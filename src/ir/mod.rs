@@ -1,8 +1,10 @@
 //! Tools for writing IR, shared by the phases before and after the optimiser. None knows a model.
 
+mod blocks;
 mod calls;
 mod chain;
 mod clauses;
+pub(crate) mod edges;
 mod editor;
 mod frame;
 mod jump;
@@ -11,6 +13,7 @@ mod polls;
 mod switch;
 mod throws;
 
+pub(crate) use blocks::replace_jump;
 pub(crate) use clauses::{Clause, Context, Test};
 #[cfg(feature = "frontend")]
 pub(crate) use editor::NEVER_REACHED;
