@@ -111,7 +111,8 @@ typedef struct sjlj_poll_word {
     uintptr_t private_[2];
 } sjlj_poll_word;
 
-/* The running thread's word, and that of code compiled for a plain global. */
+/* The running thread's word, and that of code compiled for a plain global. An emitted runtime has only
+ * the one that it was emitted for, and neither for a word in a vmctx or behind the pinned register. */
 sjlj_poll_word *sjlj_thread_poll_word(void);
 extern sjlj_poll_word sjlj_v1_global_poll_word;
 
@@ -254,10 +255,17 @@ extern "C++" {
 /* A C++ exception crosses generated code as SJLJ_FOREIGN_TAG, a ticket and this mark. */
 #define SJLJ_CXX_MARK UINT64_C(0x534A4C4A43585820)
 
+/* A program and its libraries share what has this, even if they hide their other symbols. */
+#if defined(__GNUC__) && !defined(_WIN32)
+#define SJLJ_SHARED __attribute__((visibility("default")))
+#else
+#define SJLJ_SHARED
+#endif
+
 namespace sjlj {
 
 /* An exception of the language, while it is in C++ code. `catching` throws it, and `throwing` takes it. */
-class error : public std::exception {
+class SJLJ_SHARED error : public std::exception {
 public:
     explicit error(const sjlj_exception &thrown) noexcept : value(thrown) {}
     const char *what() const noexcept override { return "an exception from generated code"; }
@@ -266,9 +274,14 @@ public:
 
 namespace detail {
 
+/* What `catching` throws, and `throwing` therefore rethrows. */
+struct SJLJ_SHARED caught_error : error {
+    using error::error;
+};
+
 /* The C++ exceptions in flight, newest first. Generated code can copy or forge an exception, so it is
  * given a ticket rather than a pointer. */
-class in_flight {
+class SJLJ_SHARED in_flight {
     struct parked {
         uintptr_t ticket;
         std::exception_ptr exception;
@@ -294,8 +307,10 @@ public:
     ~in_flight() { all.is_locked.store(false, std::memory_order_release); }
 
     uintptr_t park(const std::exception_ptr &exception) {
-        all.newest = new parked{++all.tickets, exception, all.newest};
-        return all.tickets;
+        /* Where libraries do have a list each, each counts from a place of its own. */
+        uintptr_t ticket = (reinterpret_cast<uintptr_t>(&all) << 16) + ++all.tickets;
+        all.newest = new parked{ticket, exception, all.newest};
+        return ticket;
     }
 
     std::exception_ptr take(uintptr_t ticket) noexcept {
@@ -347,7 +362,10 @@ template <class = void> struct current_chain {
     int attempt(void (*body)(void *), void *argument, sjlj_exception *caught) const {
         return sjlj_try(body, argument, caught);
     }
-    SJLJ_NORETURN void raise(const sjlj_exception &e) const { sjlj_throw(e.tag, e.payload[0], e.payload[1]); }
+    SJLJ_NORETURN void raise(const sjlj_exception &e, bool again) const {
+        if (again) sjlj_rethrow(e.tag, e.payload[0], e.payload[1]);
+        sjlj_throw(e.tag, e.payload[0], e.payload[1]);
+    }
 };
 
 template <class = void> struct given_chain {
@@ -355,7 +373,8 @@ template <class = void> struct given_chain {
     int attempt(void (*body)(void *), void *argument, sjlj_exception *caught) const {
         return sjlj_try_on(chain, body, argument, caught);
     }
-    SJLJ_NORETURN void raise(const sjlj_exception &e) const {
+    SJLJ_NORETURN void raise(const sjlj_exception &e, bool again) const {
+        if (again) sjlj_rethrow_on(chain, e.tag, e.payload[0], e.payload[1]);
         sjlj_throw_on(chain, e.tag, e.payload[0], e.payload[1]);
     }
 };
@@ -390,7 +409,7 @@ template <class Chain, class F> auto catching(Chain chain, F &body) -> decltype(
     sjlj_exception caught;
     if (chain.attempt(call::run, &state, &caught)) {
         state.thrown = sjlj::take(caught);
-        if (!state.thrown) throw error(caught);
+        if (!state.thrown) throw caught_error(caught);
     }
     if (state.thrown) std::rethrow_exception(state.thrown);
     return state.returned.take();
@@ -400,15 +419,19 @@ template <class Chain, class F> auto throwing(Chain chain, F &body) -> decltype(
     static_assert(std::is_trivially_destructible<F>::value || std::is_function<F>::value,
                   "a throw would skip the destructor of this closure: capture by reference");
     sjlj_exception thrown;
+    bool again = false;
     try {
         return body();
+    } catch (const caught_error &passing) {
+        thrown = passing.value;
+        again = true;
     } catch (const error &own) {
         thrown = own.value;
     } catch (...) {
         std::exception_ptr exception = current();
         thrown = {SJLJ_FOREIGN_TAG, {in_flight().park(exception), SJLJ_CXX_MARK}};
     }
-    chain.raise(thrown);
+    chain.raise(thrown, again);
 }
 
 } // namespace detail

@@ -1,5 +1,6 @@
 //! The macro that turns Rust functions into helpers.
 
+use crate::departure::Departure;
 use crate::{Exception, panics};
 
 /// Turns functions that return `Result<T, E>` into helpers that generated code can call.
@@ -53,6 +54,16 @@ use crate::{Exception, panics};
 /// let vm = Vm { chain: Chain::new(), fuel: 1 };
 /// // SAFETY: the closure owns nothing.
 /// assert_eq!(unsafe { vm.chain.catch(|| check_fuel(&vm, 5)) }.unwrap_err().tag, 2);
+/// ```
+///
+/// It cannot borrow from a temporary, such as a lock's guard, which the throw would never drop:
+///
+/// ```compile_fail,E0716
+/// # use cranelift_sjlj_runtime::{Chain, Exception, helpers};
+/// helpers! {
+///     chain = &vm.borrow().0;
+///     fn pass(vm: &std::cell::RefCell<(Chain,)>) -> Result<(), Exception> { Ok(()) }
+/// }
 /// ```
 ///
 /// # Safety
@@ -164,22 +175,23 @@ macro_rules! __helper {
             // SAFETY: an unsafe body has the helper's own contract.
             match $crate::__Outcome::of(|| $($unsafe)? { __body($($argument),*) }) {
                 ::core::result::Result::Ok(value) => value,
-                ::core::result::Result::Err(exception) => {
-                    $crate::__helper!(@throw $chain exception)
+                ::core::result::Result::Err(departure) => {
+                    $crate::__helper!(@throw $chain departure)
                 }
             }
         }
     };
 
-    (@throw [] $exception:ident) => {
+    (@throw [] $departure:ident) => {
         // SAFETY: this frame owns nothing any more, and its caller keeps the rules.
-        unsafe { $crate::throw($exception) }
+        unsafe { $departure.throw() }
     };
-    (@throw [$chain:expr] $exception:ident) => {{
+    (@throw [$chain:expr] $departure:ident) => {{
+        // As an argument, it keeps no temporary alive for the throw to skip.
         #[forbid(unsafe_op_in_unsafe_fn)]
-        let chain: &$crate::Chain = $chain;
+        let chain = ::core::convert::identity::<&$crate::Chain>($chain);
         // SAFETY: as above.
-        unsafe { chain.throw($exception) }
+        unsafe { $departure.throw_on(chain) }
     }};
 }
 
@@ -192,14 +204,14 @@ pub trait Outcome: Sized {
     type Value;
 
     /// Runs a helper's body, and gives what is to be returned or thrown.
-    fn of(body: impl FnOnce() -> Self) -> Result<Self::Value, Exception>;
+    fn of(body: impl FnOnce() -> Self) -> Result<Self::Value, Departure>;
 }
 
 impl<T, E: Into<Exception>> Outcome for Result<T, E> {
     type Value = T;
 
     #[inline]
-    fn of(body: impl FnOnce() -> Self) -> Result<T, Exception> {
-        panics::into_exception(|| body().map_err(E::into))
+    fn of(body: impl FnOnce() -> Self) -> Result<T, Departure> {
+        panics::into_exception(body)
     }
 }
