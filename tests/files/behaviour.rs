@@ -18,7 +18,7 @@ pub fn trials() -> Vec<Trial> {
             move |source| jit.run(source),
         ));
     }
-    for way in Linked::RUNNABLE {
+    for way in Linked::all() {
         let mut cases = cases::for_architecture(way.target.architecture());
         if way.branch_protection {
             cases.retain(|case| {
@@ -29,19 +29,6 @@ pub fn trials() -> Vec<Trial> {
         trials.extend(suite(&way.name(), cases, &way.needs(), move |source| {
             way.run(source)
         }));
-    }
-    for way in Linked::LINK_ONLY {
-        trials.extend(
-            cases::for_architecture(way.target.architecture())
-                .into_iter()
-                .map(|case| {
-                    trial(
-                        format!("link::{}::{}", case.name, way.name()),
-                        &way.needs(),
-                        move || way.link_with_main(&way.build()?, &case.source).map(drop),
-                    )
-                }),
-        );
     }
     trials
 }

@@ -21,7 +21,7 @@ use crate::ways::Linked;
 pub fn trials() -> Vec<Trial> {
     let mut trials = Vec::new();
     let mut add = |name: &str, applies: fn(Linked) -> bool, test: fn(Linked) -> Result<()>| {
-        for way in Linked::RUNNABLE.into_iter().filter(|way| applies(*way)) {
+        for way in Linked::all().filter(|way| applies(*way)) {
             trials.push(trial(
                 format!("linked::{name}::{}", way.name()),
                 &way.needs(),

@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use crate::support::{
-    AARCH64, Build, MACOS_AARCH64, MACOS_X86_64, Model, Need, Outcome, RISCV64, Result, Run,
-    Target, WINDOWS, X86_64, fixture,
+    AARCH64, Build, LD64_AARCH64, LD64_X86_64, MACOS_AARCH64, MACOS_X86_64, Model, Need, Outcome,
+    RISCV64, Result, Run, Target, WINDOWS, X86_64, fixture,
 };
 
 /// An executable for some target.
@@ -14,6 +14,10 @@ pub struct Linked {
     pub model: Model,
     /// With aarch64's branch target identification enforced, and return addresses signed.
     pub branch_protection: bool,
+    /// With the runtime crate, where the model would do with the emitted runtime.
+    pub prefers_crate: bool,
+    /// With return addresses signed by the B key, as `cranelift-native` asks on Apple silicon.
+    pub b_key: bool,
 }
 
 impl Linked {
@@ -28,53 +32,89 @@ impl Linked {
         Self::new(&WINDOWS, Model::Direct),
     ];
 
-    pub const LINK_ONLY: [Self; 2] = [
+    pub const MACOS: [Self; 9] = [
         Self::new(&MACOS_X86_64, Model::Direct),
+        Self::new(&MACOS_X86_64, Model::Direct).with_crate(),
+        Self::new(&MACOS_X86_64, Model::Personality),
+        Self::new(&LD64_X86_64, Model::Direct),
         Self::new(&MACOS_AARCH64, Model::Direct),
+        Self::new(&MACOS_AARCH64, Model::Direct)
+            .with_crate()
+            .with_b_key(),
+        Self::new(&MACOS_AARCH64, Model::Personality),
+        Self::new(&LD64_AARCH64, Model::Direct).with_b_key(),
+        Self::new(&LD64_AARCH64, Model::Personality),
     ];
+
+    pub fn all() -> impl Iterator<Item = Self> {
+        Self::RUNNABLE.into_iter().chain(Self::MACOS)
+    }
 
     pub const fn new(target: &'static Target, model: Model) -> Self {
         Self {
             target,
             model,
             branch_protection: false,
+            prefers_crate: false,
+            b_key: false,
         }
+    }
+
+    const fn with_crate(mut self) -> Self {
+        self.prefers_crate = true;
+        self
+    }
+
+    const fn with_b_key(mut self) -> Self {
+        self.b_key = true;
+        self
     }
 
     pub const fn protected(model: Model) -> Self {
         Self {
-            target: &AARCH64,
-            model,
             branch_protection: true,
+            ..Self::new(&AARCH64, model)
         }
     }
 
     pub fn name(self) -> String {
         let protection = if self.branch_protection { "_bti" } else { "" };
-        format!("{}{protection}_{}", self.target.name, self.model.name())
+        let signing = if self.b_key { "_bkey" } else { "" };
+        let runtime = if self.prefers_crate { "_crate" } else { "" };
+        let (target, model) = (self.target.name, self.model.name());
+        format!("{target}{protection}{signing}{runtime}_{model}")
     }
 
     pub fn needs(self) -> Vec<Need> {
-        self.target.needs(self.model)
+        self.target.needs(match self.prefers_crate {
+            true => Model::Personality,
+            false => self.model,
+        })
     }
 
     pub fn build(self) -> Result<Build> {
-        Build::new(self.target, self.model)
+        let mut build = Build::new(self.target, self.model)?;
+        build.links_crate |= self.prefers_crate;
+        Ok(build)
     }
 
     /// Compiles a program, with the ISA flags that this way calls for.
     pub fn compile(self, build: &Build, source: &str, options: &[&str]) -> Result<PathBuf> {
-        let target_line =
-            if self.branch_protection && source.contains(" tail") && source.contains("func_addr") {
-                // When it signs, Cranelift starts a `tail` function with `paciaz`, which is no branch target.
-                "target aarch64 use_bti\n"
-            } else if self.branch_protection {
-                "target aarch64 use_bti sign_return_address sign_return_address_all\n"
-            } else if *self.target == RISCV64 {
-                "target riscv64 has_v zvl128b\n"
-            } else {
-                ""
-            };
+        let target_line = if self.branch_protection
+            && source.contains(" tail")
+            && source.contains("func_addr")
+        {
+            // When it signs, Cranelift starts a `tail` function with `paciaz`, which is no branch target.
+            "target aarch64 use_bti\n"
+        } else if self.branch_protection {
+            "target aarch64 use_bti sign_return_address sign_return_address_all\n"
+        } else if self.b_key {
+            "target aarch64 has_lse has_pauth sign_return_address sign_return_address_with_bkey\n"
+        } else if *self.target == RISCV64 {
+            "target riscv64 has_v zvl128b\n"
+        } else {
+            ""
+        };
         // It must follow any `set` lines.
         let (header, functions) =
             source.split_at(source.find("\nfunction ").map_or(0, |at| at + 1));

@@ -46,7 +46,7 @@ impl Runtime {
         match self {
             Self::Emitted => {}
             Self::Crate(_) if builds_own_std(target) => needs.extend(STD_SOURCES),
-            Self::Crate(_) => needs.push(Need::RustFor(target.triple)),
+            Self::Crate(_) => needs = target.needs(Model::Personality),
         }
         needs
     }

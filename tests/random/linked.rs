@@ -17,7 +17,8 @@ use crate::generate::{
 use crate::oracle::Oracle;
 use crate::seeds::{self, bytes};
 use crate::support::{
-    AARCH64, Build, Model, RISCV64, Run, Target, WINDOWS, X86_64, fixture, trial,
+    AARCH64, Build, MACOS_AARCH64, MACOS_X86_64, Model, RISCV64, Run, Target, WINDOWS, X86_64,
+    fixture, trial,
 };
 
 /// The programs of one executable, which share a configuration.
@@ -35,17 +36,31 @@ pub fn trials() -> impl Iterator<Item = Trial> {
         (&WINDOWS, Model::Direct),
         (&X86_64, Model::Abort),
         (&AARCH64, Model::Abort),
+        (&MACOS_X86_64, Model::Direct),
+        (&MACOS_X86_64, Model::Personality),
+        (&MACOS_AARCH64, Model::Direct),
+        (&MACOS_AARCH64, Model::Personality),
     ];
-    platforms.into_iter().map(|(target, model)| {
-        let name = format!("linked::{}::{}", target.name, model.name());
-        trial(name, &target.needs(model), move || {
-            let seeds = seeds::from_environment(5 * BATCH)?;
-            seeds.clone().step_by(BATCH as usize).try_for_each(|first| {
-                let build = Build::new(target, model)?;
-                check_batch(&build, first..seeds.end.min(first + BATCH))
+    let usual = platforms.map(|(target, model)| (target, model, false));
+    let with_crate = [&MACOS_X86_64, &MACOS_AARCH64].map(|target| (target, Model::Direct, true));
+    usual
+        .into_iter()
+        .chain(with_crate)
+        .map(|(target, model, prefers_crate)| {
+            let (runtime, needs) = match prefers_crate {
+                true => ("crate_", target.needs(Model::Personality)),
+                false => ("", target.needs(model)),
+            };
+            let name = format!("linked::{}::{runtime}{}", target.name, model.name());
+            trial(name, &needs, move || {
+                let seeds = seeds::from_environment(5 * BATCH)?;
+                seeds.clone().step_by(BATCH as usize).try_for_each(|first| {
+                    let mut build = Build::new(target, model)?;
+                    build.links_crate |= prefers_crate;
+                    check_batch(&build, first..seeds.end.min(first + BATCH))
+                })
             })
         })
-    })
 }
 
 fn check_batch(build: &Build, seeds: Range<u64>) -> Result<()> {
@@ -218,7 +233,7 @@ fn chain_option(chain: Chain) -> String {
 }
 
 fn runtime(build: &Build, chain: Chain) -> Result<PathBuf> {
-    if chain == Chain::ThreadLocal {
+    if chain == Chain::ThreadLocal || build.links_crate {
         return build.runtime();
     }
     let object = build.path("runtime.o");

@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use anyhow::{Context, Result, anyhow};
 use tempfile::TempDir;
 
+use super::macos::Imitation;
 use super::{Outcome, Run, Target, WINDOWS, fixture, project_root, rustc_for, tool};
 
 /// The tool's `--model`.
@@ -33,6 +34,8 @@ impl Model {
 pub struct Build {
     pub target: &'static Target,
     pub model: Model,
+    /// Whether [`Self::runtime`] is the crate, as it must be for the personality model.
+    pub links_crate: bool,
     directory: TempDir,
 }
 
@@ -42,6 +45,7 @@ impl Build {
         Ok(Self {
             target,
             model,
+            links_crate: model == Model::Personality,
             directory,
         })
     }
@@ -85,9 +89,9 @@ impl Build {
         Ok(object)
     }
 
-    /// The model's usual runtime: the emitted object, or for the personality model the library.
+    /// The emitted object, or the library.
     pub fn runtime(&self) -> Result<PathBuf> {
-        if self.model == Model::Personality {
+        if self.links_crate {
             return runtime_library(self.target);
         }
         once_per_run(
@@ -111,7 +115,11 @@ impl Build {
 
     /// Like [`Self::link`], for an output of any name.
     pub fn link_as(&self, name: &str, inputs: &[PathBuf], flags: &[&str]) -> Result<PathBuf> {
-        self.linker(name, inputs).args(flags).run()?.clean()?;
+        let mut linker = self.linker(name, inputs);
+        if let Some(macos) = Imitation::of(self.target) {
+            macos.add_libraries(&mut linker, inputs)?;
+        }
+        linker.args(flags).run()?.clean()?;
         Ok(self.path(name))
     }
 
@@ -121,10 +129,8 @@ impl Build {
         cc.args(["-O2", "-Wall", "-Wextra", "-funwind-tables", "-o"])
             .arg(self.path(name))
             .args(inputs);
-        if self.target.is_macos() {
-            // There is no SDK here, so a list of symbols stands in for the system library.
-            cc.args(["-fuse-ld=lld", "-nostdlib"])
-                .arg(fixture("support/libSystem.tbd"));
+        if let Some(macos) = Imitation::of(self.target) {
+            macos.add_linker(&mut cc);
         }
         cc
     }
@@ -140,7 +146,10 @@ impl Build {
 
 /// The runtime crate as a static library, for x86-64 or aarch64 Linux.
 pub fn runtime_library(target: &Target) -> Result<PathBuf> {
-    once_per_run(&format!("libruntime-{}.a", target.name), |library| {
+    if let Some(macos) = Imitation::of(target).filter(|macos| macos.builds_own_std()) {
+        return macos.library_with_own_std();
+    }
+    once_per_run(&format!("libruntime-{}.a", target.triple), |library| {
         Command::new(rustc_for(target.triple).context("no Rust compiler for this target")?)
             .arg(project_root().join("runtime/src/lib.rs"))
             .args([
@@ -163,7 +172,10 @@ pub fn runtime_library(target: &Target) -> Result<PathBuf> {
 }
 
 /// A file that the first test to want it makes, and the others share.
-fn once_per_run(name: &str, make: impl FnOnce(&Path) -> Result<Outcome>) -> Result<PathBuf> {
+pub(super) fn once_per_run(
+    name: &str,
+    make: impl FnOnce(&Path) -> Result<Outcome>,
+) -> Result<PathBuf> {
     static MADE: Memo<Result<(), String>> = Memo::new();
     let directory = Path::new(env!("CARGO_TARGET_TMPDIR")).join(env!("CARGO_CRATE_NAME"));
     fs::create_dir_all(&directory)?;

@@ -16,6 +16,7 @@
 #![allow(dead_code, unused_imports, reason = "each test uses its own part")]
 
 mod build;
+mod macos;
 mod process;
 mod targets;
 
@@ -27,14 +28,15 @@ use libtest_mimic::{Arguments, Trial};
 
 pub use anyhow::Result;
 pub use build::{Build, Model, runtime_library};
+pub use macos::{Imitation, LD64_AARCH64, LD64_X86_64, MACOS_AARCH64, MACOS_X86_64};
 pub use process::{Outcome, Run, tool};
-pub use targets::{
-    AARCH64, MACOS_AARCH64, MACOS_X86_64, RISCV64, TARGETS, Target, WINDOWS, X86_64,
-};
+pub use targets::{AARCH64, RISCV64, TARGETS, Target, WINDOWS, X86_64};
 
 /// Something outside the project that a test cannot do without.
 #[derive(Clone, Copy, Debug)]
 pub enum Need {
+    /// A file or directory under the project's root.
+    Path(&'static str),
     /// A program on the `PATH`.
     Program(&'static str),
     /// A Rust compiler with a standard library for this triple.
@@ -44,6 +46,7 @@ pub enum Need {
 impl Need {
     fn is_met(self) -> bool {
         match self {
+            Self::Path(path) => project_root().join(path).exists(),
             Self::Program(name) => env::split_paths(&env::var_os("PATH").unwrap_or_default())
                 .any(|directory| directory.join(name).is_file()),
             Self::RustFor(triple) => rustc_for(triple).is_some(),

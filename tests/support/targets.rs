@@ -5,6 +5,7 @@ use std::path::Path;
 use std::process::Command;
 use std::sync::Once;
 
+use super::macos::{Imitation, MACOS_AARCH64, MACOS_X86_64};
 use super::{Model, Need, Run};
 
 #[derive(Debug, PartialEq, Eq)]
@@ -73,20 +74,6 @@ pub const WINDOWS: Target = Target {
     runner: Some(&["wine"]),
 };
 
-pub const MACOS_X86_64: Target = Target {
-    name: "macos_x86_64",
-    triple: "x86_64-apple-darwin",
-    cc: &["clang-16", "--target=x86_64-apple-macos11"],
-    runner: None,
-};
-
-pub const MACOS_AARCH64: Target = Target {
-    name: "macos_aarch64",
-    triple: "aarch64-apple-darwin",
-    cc: &["clang-16", "--target=arm64-apple-macos11"],
-    runner: None,
-};
-
 pub const TARGETS: [&Target; 6] = [
     &X86_64,
     &AARCH64,
@@ -113,6 +100,9 @@ impl Target {
 
     /// What it takes to link a program of this model and, where possible, to run it.
     pub fn needs(&self, model: Model) -> Vec<Need> {
+        if let Some(macos) = Imitation::of(self) {
+            return macos.needs(model);
+        }
         let mut needs = vec![Need::Program(self.cc[0])];
         needs.extend(
             self.runner
@@ -120,7 +110,6 @@ impl Target {
                 .copied()
                 .map(Need::Program),
         );
-        needs.extend(self.is_macos().then_some(Need::Program("ld64.lld-16")));
         needs.extend((model == Model::Personality).then_some(Need::RustFor(self.triple)));
         needs
     }
@@ -131,11 +120,17 @@ impl Target {
         cc.args(&self.cc[1..])
             .arg("-I")
             .arg(super::project_root().join("runtime/include"));
+        if let Some(macos) = Imitation::of(self) {
+            macos.add_headers(&mut cc);
+        }
         cc
     }
 
     /// The command that runs `executable`.
     pub fn command(&self, executable: &Path) -> Command {
+        if let Some(macos) = Imitation::of(self) {
+            return macos.command(executable);
+        }
         let mut command = match self
             .runner
             .expect("this target's programs can only be linked")

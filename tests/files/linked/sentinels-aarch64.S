@@ -3,6 +3,13 @@
 #define INTEGERS x19, x20, x21, x22, x23, x24, x25, x26, x27, x28, x29
 #define FLOATS d8, d9, d10, d11, d12, d13, d14, d15
 
+#ifdef __APPLE__
+#define call_with_sentinels _call_with_sentinels
+#define overwrite_and_throw _overwrite_and_throw
+#define sentinel_words _sentinel_words
+#define sjlj_throw _sjlj_throw
+#endif
+
 // Exchanges every callee-saved register with the words at x3.
 .macro exchange
     .set words, 0
@@ -16,6 +23,7 @@
 .endm
 
     .text
+    .balign 4
     .globl call_with_sentinels, overwrite_and_throw, sentinel_words
 call_with_sentinels:
     sub sp, sp, 32
@@ -43,4 +51,6 @@ overwrite_and_throw:
 sentinel_words:
     .quad words
 
+#ifdef __ELF__
     .section .note.GNU-stack, "", %progbits
+#endif

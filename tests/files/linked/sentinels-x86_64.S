@@ -15,6 +15,13 @@
 #define ARG3 rcx
 #endif
 
+#ifdef __APPLE__
+#define call_with_sentinels _call_with_sentinels
+#define overwrite_and_throw _overwrite_and_throw
+#define sentinel_words _sentinel_words
+#define sjlj_throw _sjlj_throw
+#endif
+
 // Exchanges every callee-saved register with the words at r10.
 .macro exchange
     .set words, 0
