@@ -27,7 +27,7 @@ use anyhow::ensure;
 use libtest_mimic::{Arguments, Trial};
 
 pub use anyhow::Result;
-pub use build::{Build, Model, runtime_library};
+pub use build::{Build, Model, examples, runtime_library};
 pub use macos::{Imitation, LD64_AARCH64, LD64_X86_64, MACOS_AARCH64, MACOS_X86_64};
 pub use process::{Outcome, Run, tool};
 pub use targets::{AARCH64, RISCV64, TARGETS, Target, WINDOWS, X86_64};
