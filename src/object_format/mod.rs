@@ -2,6 +2,7 @@
 
 mod descriptors;
 mod groups;
+mod macho_unwind;
 mod symbols;
 mod unwind;
 

@@ -1,7 +1,7 @@
 //! Unwind tables for an object file, so that debuggers and profilers can walk its frames.
 //!
 //! `cranelift-object` writes absolute addresses, which give a PIE text relocations, and nothing
-//! for Windows. Mach-O gets no tables here; its tools follow frame pointers.
+//! for Windows. Mach-O's are in `macho_unwind.rs`.
 
 use cranelift_codegen::isa::TargetIsa;
 use cranelift_codegen::isa::unwind::UnwindInfo;
@@ -25,6 +25,7 @@ pub(crate) fn write_unwind_sections(
         _ if functions.is_empty() => Ok(()),
         BinaryFormat::Elf => eh_frame(object, isa, functions),
         BinaryFormat::Coff => pdata(object, functions),
+        BinaryFormat::MachO => super::macho_unwind::write_tables(object, isa, functions),
         _ => Ok(()),
     }
 }

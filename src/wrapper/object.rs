@@ -43,7 +43,7 @@ pub fn runtime_object(isa: &dyn TargetIsa, config: &Config) -> ModuleResult<Vec<
 impl SjljModule<ObjectModule> {
     /// Use in place of `ObjectModule::new`.
     ///
-    /// ELF and COFF objects get unwind tables that suit a PIE, unless the ISA's `unwind_info` flag is
+    /// Objects get unwind tables that suit a PIE, unless the ISA's `unwind_info` flag is
     /// off; `ObjectBuilder::unwind_info` has no effect.
     ///
     /// ```

@@ -51,6 +51,11 @@ pub fn trials() -> Vec<Trial> {
     );
     add("wide_vectors", |way| *way.target == RISCV64, wide_vectors);
     add("backtrace", linux, |way| with_c(way, &["backtrace.c"]));
+    add(
+        "backtrace",
+        |way| way.target.is_macos(),
+        |way| with_c(way, &["backtrace.c"]),
+    );
     add("pie", linux, |way| executable(way, &["-pie", "-fPIE"]));
     add("no_pie", linux, |way| executable(way, &["-no-pie"]));
     add("static", linux, |way| executable(way, &["-static"]));

@@ -4,7 +4,7 @@
 //! |---|---|---|
 //! | `run/` | programs with `; run:` lines | [`behaviour`] |
 //! | `templates/` | the same, to be filled in for each type and calling convention | [`cases`] |
-//! | `linked/` | programs with parts in C or assembly | [`linked`] |
+//! | `linked/` | programs with parts in C or assembly | [`linked`], [`macos`] |
 //! | `abort/` | programs for the abort model | [`abort`] |
 //! | `lower/` | functions and the IR that they are lowered to | [`snapshots`] |
 //!
@@ -17,6 +17,7 @@ mod abort;
 mod behaviour;
 mod cases;
 mod linked;
+mod macos;
 mod snapshots;
 mod ways;
 
@@ -24,6 +25,7 @@ fn main() {
     let suites = [
         behaviour::trials,
         linked::trials,
+        macos::trials,
         abort::trials,
         snapshots::trials,
     ];

@@ -9,14 +9,14 @@ int main(void);
 
 static int walks_that_reached_main;
 
-static _Unwind_Reason_Code visit(struct _Unwind_Context *frame, void *unused) {
-    (void)unused;
-    walks_that_reached_main += _Unwind_GetRegionStart(frame) == (uintptr_t)main;
+/* The first frame does not count: Mach-O gives neighbours that unwind alike one region. */
+static _Unwind_Reason_Code visit(struct _Unwind_Context *frame, void *depth) {
+    if (++*(int *)depth > 1) walks_that_reached_main += _Unwind_GetRegionStart(frame) == (uintptr_t)main;
     return _URC_NO_REASON;
 }
 
 static void walk_and_throw(uint64_t argument) {
-    _Unwind_Backtrace(visit, NULL);
+    _Unwind_Backtrace(visit, &(int){0});
     sjlj_throw(1, argument, 0);
 }
 
