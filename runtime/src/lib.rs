@@ -88,6 +88,8 @@ mod exports;
 mod host;
 #[cfg(can_jump)]
 mod landing;
+#[cfg(all(can_jump, target_vendor = "apple"))]
+mod macho_tls;
 #[cfg(can_jump)]
 mod on_exit;
 #[cfg(can_jump)]

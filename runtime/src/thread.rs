@@ -21,6 +21,9 @@ cfg_select! {
             crate::elf_tls::place_of!("sjlj_v1_thread_head").address.cast()
         }
     }
+    target_vendor = "apple" => {
+        crate::macho_tls::define!("sjlj_v1_thread_head": Chain, fn address);
+    }
     feature = "std" => {
         std::thread_local!(static CHAIN: Chain = const { Chain::new() });
 

@@ -15,6 +15,8 @@ pub(crate) struct Target {
     pub(crate) has_cheap_tls: bool,
     /// Whether the loader knows TLS descriptors, which Cranelift does not emit there.
     pub(crate) has_tls_descriptors: bool,
+    /// Whether an object reaches a thread-local through the function in its descriptor, as on macOS.
+    pub(crate) has_macho_tls: bool,
     /// The C library's name for `write`.
     #[cfg_attr(
         not(feature = "object"),
@@ -40,6 +42,7 @@ impl Target {
             has_tls_descriptors: triple.architecture == Architecture::X86_64
                 && triple.operating_system == OperatingSystem::Linux
                 && matches!(triple.environment, Environment::Gnu | Environment::Musl),
+            has_macho_tls: triple.binary_format == BinaryFormat::Macho,
             write: match triple.operating_system {
                 OperatingSystem::Windows => "_write",
                 _ => "write",

@@ -10,7 +10,10 @@ mod support;
 use std::fs;
 
 use cranelift_sjlj::runtime::abi::message::ABORT_MODEL;
-use support::{AARCH64, Build, Model, Result, Target, X86_64, fixture, run_trials, trial};
+use support::{
+    AARCH64, Build, MACOS_AARCH64, MACOS_X86_64, Model, Result, Target, X86_64, fixture,
+    run_trials, trial,
+};
 
 fn main() {
     // The model of the objects, and the model whose usual runtime they are linked with.
@@ -20,7 +23,8 @@ fn main() {
         (Model::Personality, Model::Personality),
         (Model::Abort, Model::Abort),
     ];
-    run_trials([&X86_64, &AARCH64].into_iter().flat_map(|target| {
+    let targets = [&X86_64, &AARCH64, &MACOS_X86_64, &MACOS_AARCH64];
+    run_trials(targets.into_iter().flat_map(|target| {
         pairs.map(|(old, current)| {
             let name = format!(
                 "v1::{}::{}_with_current_{}",

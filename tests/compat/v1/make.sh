@@ -6,5 +6,7 @@ for architecture in x86_64 aarch64; do
     for model in direct personality abort; do
         cargo run --quiet --all-features -- compile library.clif --cleanup 9 --model $model \
             --target $architecture-unknown-linux-gnu -o $architecture-$model.o
+        cargo run --quiet --all-features -- compile library.clif --cleanup 9 --model $model \
+            --target $architecture-apple-darwin -o macos_$architecture-$model.o
     done
 done
