@@ -8,25 +8,40 @@ use std::sync::Mutex;
 use anyhow::Context;
 use libtest_mimic::Trial;
 
-use crate::jit::ISA_FLAGS;
-use crate::support::{AARCH64, Model, Result, Run, fixture, project_root, rustc_for, trial};
+use crate::jit::{ISA_FLAGS, TRIPLE};
+use crate::support::{
+    AARCH64, MACOS_AARCH64, Model, Result, Run, fixture, project_root, rustc_for, trial,
+};
 
-pub fn trials() -> [Trial; 2] {
+pub fn trials() -> [Trial; 3] {
     [
-        ("aarch64::jit", ""),
+        ("aarch64::jit", AARCH64.triple, ""),
         (
             "aarch64::jit_with_bti_and_signed_returns",
+            AARCH64.triple,
             "use_bti,has_pauth,sign_return_address,sign_return_address_all",
         ),
+        // What `cranelift-native` chooses there. The triple brings Apple's calling convention, and a
+        // chain that takes a call to find.
+        (
+            "aarch64::jit_as_on_apple_silicon",
+            MACOS_AARCH64.triple,
+            "has_lse,has_pauth,sign_return_address,sign_return_address_with_bkey",
+        ),
     ]
-    .map(|(name, flags)| {
+    .map(|(name, triple, flags)| {
         trial(name, &AARCH64.needs(Model::Personality), move || {
             let ran = AARCH64
                 .command(&cross_compile()?)
-                .env(ISA_FLAGS, flags)
+                .envs([(TRIPLE, triple), (ISA_FLAGS, flags)])
                 .current_dir(env!("CARGO_TARGET_TMPDIR"))
                 .run()?;
-            ran.success()?.stdout_has("::personality").map(drop)
+            let convention = match triple == AARCH64.triple {
+                true => "system_v",
+                false => "apple_aarch64",
+            };
+            let ran = ran.success()?.stdout_has(&format!("in {convention}"))?;
+            ran.stdout_has("::personality").map(drop)
         })
     })
 }

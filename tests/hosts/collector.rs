@@ -54,7 +54,15 @@ struct FrameRecord {
 impl FrameRecord {
     /// Without the signature that aarch64 may keep in the top bits.
     fn return_address(&self) -> usize {
-        self.link & ((1 << 48) - 1)
+        cfg_select! {
+            target_arch = "aarch64" => {
+                let address;
+                // SAFETY: `xpaclri` changes only that register, and older processors ignore it.
+                unsafe { std::arch::asm!("hint 7", inout("x30") self.link => address) };
+                address
+            }
+            _ => { self.link }
+        }
     }
 }
 

@@ -18,6 +18,8 @@ mod jit;
 mod matcher;
 mod shadow_stack;
 
+use cranelift_sjlj::module::Module;
+
 fn main() {
     let cases = [
         catching::CASES,
@@ -29,10 +31,12 @@ fn main() {
         matcher::CASES,
         shadow_stack::CASES,
     ];
-    for case in cases.into_iter().chain(guide::MODULES).flatten() {
+    for case in cases.iter().chain(guide::MODULES).copied().flatten() {
         for &model in case.models {
             println!("{}", case.name(model));
             (case.run)(model);
         }
     }
+    let module = jit::module(Default::default(), &[], &[]);
+    println!("in {}", module.isa().default_call_conv());
 }

@@ -4,9 +4,9 @@ use std::collections::HashMap;
 use std::env;
 
 use cranelift_reader::{ParseOptions, parse_test};
-use cranelift_sjlj::codegen::Context;
 use cranelift_sjlj::codegen::ir::ExceptionTag;
 use cranelift_sjlj::codegen::settings::{self, Configurable};
+use cranelift_sjlj::codegen::{Context, isa};
 use cranelift_sjlj::jit::{JITBuilder, JITModule};
 use cranelift_sjlj::module::{Linkage, Module, default_libcall_names};
 use cranelift_sjlj::{Config, SjljModule, Stats, TagKind};
@@ -16,6 +16,8 @@ const ALL_BUT_ONE: u32 = 98;
 
 /// Names the ISA flags to enable, between commas.
 pub const ISA_FLAGS: &str = "SJLJ_TEST_ISA_FLAGS";
+/// Names a triple to compile for in place of this machine's, with the same architecture.
+pub const TRIPLE: &str = "SJLJ_TEST_TRIPLE";
 
 /// Host functions, by the names that the code imports.
 pub type Imports<'a> = &'a [(&'a str, *const u8)];
@@ -25,7 +27,11 @@ pub fn module(config: Config, flags: &[&str], imports: Imports) -> SjljModule<JI
     let mut shared = settings::builder();
     shared.set("opt_level", "speed").unwrap();
     flags.iter().for_each(|flag| shared.enable(flag).unwrap());
-    let mut isa = cranelift_native::builder().unwrap();
+    let mut isa = match env::var(TRIPLE) {
+        Ok(triple) => isa::lookup_by_name(&triple).unwrap(),
+        Err(_) => cranelift_native::builder().unwrap(),
+    };
+    cranelift_native::infer_native_flags(&mut isa).unwrap();
     for flag in env::var(ISA_FLAGS)
         .unwrap_or_default()
         .split_terminator(',')
