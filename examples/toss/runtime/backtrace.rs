@@ -16,6 +16,19 @@ pub struct Frame {
     return_address: usize,
 }
 
+/// On Apple silicon, Cranelift signs a return address in its top bits.
+fn without_signature(address: usize) -> usize {
+    cfg_select! {
+        target_arch = "aarch64" => {
+            let stripped;
+            // SAFETY: `xpaclri` changes only that register, and older processors ignore it.
+            unsafe { std::arch::asm!("hint 7", inout("x30") address => stripped) };
+            stripped
+        }
+        _ => { address }
+    }
+}
+
 #[derive(PartialEq, Eq, Hash)]
 pub struct Backtrace {
     /// Positions in the source, innermost first.
@@ -47,7 +60,7 @@ impl Backtrace {
                 return_address,
             } = unsafe { frame.read() };
             frame = caller;
-            program.call_returning_to(return_address)
+            program.call_returning_to(without_signature(return_address))
         });
         let mut calls: Vec<_> = [position]
             .into_iter()
