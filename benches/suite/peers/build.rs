@@ -7,7 +7,7 @@ use std::process::Command;
 use std::{fmt, fs};
 
 use anyhow::{Result, ensure};
-use cranelift_sjlj::Model;
+use cranelift_sjlj::{ChainLocation, Model};
 
 use super::floor::Floor;
 use super::{cranelift, epilogue};
@@ -124,7 +124,7 @@ pub fn floor_object(floor: Floor, Offset(offset): Offset) -> Result<PathBuf> {
 pub fn generated(
     name: &str,
     handling: Handling,
-    model: Model,
+    config @ (model, _): (Model, ChainLocation),
     floor: Option<Floor>,
     offsets: &[Offset],
 ) -> Result<Vec<PathBuf>> {
@@ -139,7 +139,7 @@ pub fn generated(
         offsets,
         |name, offset| {
             let code =
-                cranelift::object(generate::host()?, handling, model, floor.is_some(), offset)?;
+                cranelift::object(generate::host()?, handling, config, floor.is_some(), offset)?;
             let code = epilogue::shorten_in_object(code)?;
             let floor = floor.map(|floor| floor_object(floor, offset));
             [write_scratch(&format!("{name}.o"), code)]

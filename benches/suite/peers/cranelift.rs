@@ -7,7 +7,7 @@ use cranelift_codegen::isa;
 use cranelift_jit::{JITBuilder, JITModule};
 use cranelift_module::{FuncId, Linkage, Module, default_libcall_names};
 use cranelift_object::ObjectBuilder;
-use cranelift_sjlj::{Config, Model, SjljModule, Stats, runtime_object};
+use cranelift_sjlj::{ChainLocation, Config, Model, SjljModule, Stats, runtime_object};
 
 use super::epilogue::ShorteningMemory;
 use super::runner::InProcess;
@@ -55,11 +55,14 @@ pub fn plain_jit(builder: JITBuilder, handling: Handling, offset: Offset) -> Res
 /// The workloads in the JIT through this crate, with the assembled `floor` if there is one.
 pub fn sjlj_jit(
     handling: Handling,
-    model: Model,
+    (model, chain): (Model, ChainLocation),
     floor: Option<&Path>,
     offset: Offset,
 ) -> Result<InProcess> {
-    let mut module = SjljModule::jit(jit_builder(&[])?, Config::default().model(model))?;
+    let mut module = SjljModule::jit(
+        jit_builder(&[])?,
+        Config::default().model(model).chain(chain),
+    )?;
     let program = Program::workloads(&mut module, handling, floor.map(|_| Linkage::Local))?;
     program.define_at(&mut module, offset)?;
     check_contexts(&program, module.stats())?;
@@ -76,12 +79,12 @@ pub fn sjlj_jit(
 pub fn object(
     target: isa::Builder,
     handling: Handling,
-    model: Model,
+    (model, chain): (Model, ChainLocation),
     floor: bool,
     offset: Offset,
 ) -> Result<Vec<u8>> {
     let builder = object_builder(target, &[])?;
-    let mut module = SjljModule::object(builder, Config::default().model(model))?;
+    let mut module = SjljModule::object(builder, Config::default().model(model).chain(chain))?;
     let program = Program::workloads(&mut module, handling, floor.then_some(Linkage::Import))?;
     program.define_at(&mut module, offset)?;
     check_contexts(&program, module.stats())?;

@@ -13,7 +13,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::Result;
-use cranelift_sjlj::Model;
+use cranelift_sjlj::{ChainLocation, Model};
 
 use crate::generate::{Handling, Offset};
 use crate::workload::{Case, Workload};
@@ -32,6 +32,8 @@ pub enum Peer {
     Direct(Place),
     /// The direct model, with cleanups written through `Scopes`.
     Scopes(Place),
+    /// The direct model, calling the runtime to find the chain.
+    ByCall(Place),
     Personality(Place),
     NoTry(Place),
     Floor(Place),
@@ -64,8 +66,17 @@ impl Place {
 impl Peer {
     pub fn all() -> impl Iterator<Item = Self> {
         use Peer::*;
-        let placed = [Direct, Scopes, Personality, NoTry, Floor, FramedFloor, Flag]
-            .map(|peer| Place::BOTH.map(peer));
+        let placed = [
+            Direct,
+            Scopes,
+            ByCall,
+            Personality,
+            NoTry,
+            Floor,
+            FramedFloor,
+            Flag,
+        ]
+        .map(|peer| Place::BOTH.map(peer));
         let cranelift = placed
             .into_iter()
             .flatten()
@@ -79,6 +90,7 @@ impl Peer {
         let (name, place) = match self {
             Self::Direct(place) => ("direct model", Some(place)),
             Self::Scopes(place) => ("direct model, Scopes", Some(place)),
+            Self::ByCall(place) => ("direct model, chain by call", Some(place)),
             Self::Personality(place) => ("personality model", Some(place)),
             Self::NoTry(place) => ("Cranelift, no try", Some(place)),
             Self::Floor(place) => ("assembly floor", Some(place)),
@@ -101,7 +113,7 @@ impl Peer {
     pub fn is_ours(self) -> bool {
         matches!(
             self,
-            Self::Direct(_) | Self::Scopes(_) | Self::Personality(_)
+            Self::Direct(_) | Self::Scopes(_) | Self::ByCall(_) | Self::Personality(_)
         )
     }
 
@@ -115,6 +127,10 @@ impl Peer {
             | Self::StockFlag
             | Self::Tables => true,
             Self::Scopes(_) => has_finally,
+            Self::ByCall(_) => {
+                use Workload::*;
+                one_thread && matches!(case.workload, Enter | EarlyExit | Loop | Descend | Cleanup)
+            }
             Self::NoTry(_) => !throws,
             Self::Floor(_) | Self::FramedFloor(_) => case.workload == Workload::Enter,
             // OCaml 4 runs one thread at a time, and counts no references.
@@ -133,19 +149,21 @@ impl Peer {
             let copies = offsets.iter().copied().map(load);
             copies.collect::<Result<_>>().map(Built::InProcess)
         };
-        let ours = |place, name, handling, model, floor: Option<Floor>| match place {
+        let ours = |place, name, handling, config, floor: Option<Floor>| match place {
             Place::Executable => {
-                build::generated(name, handling, model, floor, offsets).map(Built::Executables)
+                build::generated(name, handling, config, floor, offsets).map(Built::Executables)
             }
             Place::Jit => {
                 let floor = floor.map(|floor| build::floor_object(floor, Offset::default()));
                 let floor = floor.transpose()?;
-                in_process(&|offset| cranelift::sjlj_jit(handling, model, floor.as_deref(), offset))
+                in_process(&|offset| {
+                    cranelift::sjlj_jit(handling, config, floor.as_deref(), offset)
+                })
             }
         };
-        let direct = |place, name, handling| ours(place, name, handling, Model::Direct, None);
-        let floor =
-            |place, name, floor| ours(place, name, Handling::TryCall, Model::Direct, Some(floor));
+        let usual = (Model::Direct, ChainLocation::ThreadLocal);
+        let direct = |place, name, handling| ours(place, name, handling, usual, None);
+        let floor = |place, name, floor| ours(place, name, Handling::TryCall, usual, Some(floor));
         let plain = |builder: fn(&[(&str, &str)]) -> _, handling| {
             in_process(&|offset| cranelift::plain_jit(builder(&[])?, handling, offset))
         };
@@ -156,11 +174,15 @@ impl Peer {
         match self {
             Self::Direct(place) => direct(place, "direct", Handling::TryCall),
             Self::Scopes(place) => direct(place, "scopes", Handling::Finally),
+            Self::ByCall(place) => {
+                let config = (Model::Direct, ChainLocation::ThreadLocalByCall);
+                ours(place, "by-call", Handling::TryCall, config, None)
+            }
             Self::Personality(place) => ours(
                 place,
                 "personality",
                 Handling::TryCall,
-                Model::Personality,
+                (Model::Personality, ChainLocation::ThreadLocal),
                 None,
             ),
             Self::NoTry(place) => direct(place, "no-try", Handling::None),

@@ -7,7 +7,7 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use cranelift_codegen::isa;
 use cranelift_object::ObjectModule;
-use cranelift_sjlj::Model;
+use cranelift_sjlj::{ChainLocation, Model};
 use object::{Object, ObjectSymbol};
 
 use super::cases::*;
@@ -33,8 +33,10 @@ const COLUMNS: [Column; 11] = [
 ];
 
 pub fn run(report: &mut Report) -> Result<()> {
-    let ours =
-        |handling, model| cranelift::object(target()?, handling, model, false, Offset::default());
+    let ours = |handling, model| {
+        let config = (model, ChainLocation::ThreadLocal);
+        cranelift::object(target()?, handling, config, false, Offset::default())
+    };
     let objects = [
         ("no try", ours(Handling::None, Model::Direct)?),
         ("error flag", without_this_crate(Handling::Flag)?),
