@@ -29,7 +29,10 @@ pub fn trials() -> Vec<Trial> {
                 add("c", target, &[], from_c);
             }
             if runtime.model() == Model::Direct {
-                add("vmctx_chain", target, &[], vmctx_chain);
+                // In Mach-O, an emitted runtime serves either that chain or the thread's.
+                if !target.is_macos() || runtime != Runtime::Emitted {
+                    add("vmctx_chain", target, &[], vmctx_chain);
+                }
                 add("global_chain", target, &[], global_chain);
             }
         }

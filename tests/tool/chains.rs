@@ -142,7 +142,8 @@ fn runtime_must_agree(build: &Build) -> Result<()> {
             .arg(&runtime)
             .run()?
             .clean()?;
-        build.link(&program(build, [chain; 2], &runtime)?, &[])?;
+        let linked = build.link(&program(build, [chain; 2], &runtime)?, &[])?;
+        build.run(&linked)?.clean()?;
         let mut linker = build.linker("mixed", &program(build, [other, chain], &runtime)?);
         linker.run()?.failure()?.stderr_has(missing)?;
     }
