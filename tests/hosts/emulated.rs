@@ -6,6 +6,7 @@
 #[macro_use]
 mod cases;
 
+mod backtraces;
 mod catching;
 mod chain_changes;
 mod chains;
@@ -22,6 +23,7 @@ use cranelift_sjlj::module::Module;
 
 fn main() {
     let cases = [
+        backtraces::CASES,
         catching::CASES,
         chain_changes::CASES,
         chains::CASES,
