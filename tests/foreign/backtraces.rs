@@ -110,10 +110,16 @@ fn link_and_run(build: &Build, inputs: &[PathBuf], flags: &[&str]) -> Result<()>
 }
 
 fn from_c(build: &Build, runtime: Runtime) -> Result<()> {
-    let inputs = inputs(build, runtime, "")?;
-    link_and_run(build, &inputs, WITHOUT_FRAME_POINTERS)?;
+    let mut inputs = inputs(build, runtime, "")?;
+    if build.target.is_macos() {
+        // Constructors run in the order of the link there, and every frame must have a record.
+        inputs[..3].rotate_left(1);
+        link_and_run(build, &inputs, &[])?;
+    } else {
+        link_and_run(build, &inputs, WITHOUT_FRAME_POINTERS)?;
+    }
     link_and_run(build, &inputs, &["-O0", "-fno-omit-frame-pointer"])?;
-    if *build.target != WINDOWS && runtime == Runtime::Emitted {
+    if build.target.is_linux() && runtime == Runtime::Emitted {
         link_and_run(build, &inputs, &["-static", "-Wl,--gc-sections"])?;
     }
     Ok(())

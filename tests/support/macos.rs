@@ -129,7 +129,7 @@ impl<'a> Imitation<'a> {
     pub(super) fn command(self, executable: &Path) -> Command {
         let name = format!("mach-o-loader-{}", self.linux.name);
         let loader = once_per_run(&name, |loader| {
-            let sources = ["loader.c", "system.c", "thread_local.S"];
+            let sources = ["loader.c", "system.c", "outermost.S", "thread_local.S"];
             (self.linux.cc().args(["-O1", "-Wall", "-Wextra", "-o"]))
                 .arg(loader)
                 .args(sources.map(|name| fixture("support/macos").join(name)))

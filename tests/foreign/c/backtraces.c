@@ -4,6 +4,8 @@
 
 #ifndef _WIN32
 #include <pthread.h>
+#endif
+#ifdef __linux__
 #include <ucontext.h>
 #endif
 
@@ -80,8 +82,8 @@ static int compare(const void *a, const void *b) {
 
 static FRAME void sorts(void *unused) {
     int numbers[] = {3, 1, 2, 5, 4};
-#ifdef __riscv
-    /* This C library has no unwind tables. */
+#if defined __riscv || defined __APPLE__
+    /* This C library has no unwind tables, and the test loader's has no frame records. */
     compare(numbers, numbers + 1);
 #else
     qsort(numbers, 5, sizeof *numbers, compare);
@@ -137,7 +139,7 @@ static void hooks(void) {
 static void hooks(void) {}
 #endif
 
-#ifndef _WIN32
+#ifdef __linux__
 static void on_a_fiber(void) { descend(capture, &seen, 1); }
 
 static void resume(void *unused) {
@@ -153,10 +155,17 @@ static void resume(void *unused) {
     USE(unused);
 }
 
-static void other_stacks(void) {
-    pthread_t threads[2];
+static void fibers(void) {
     has_no_location(resume, NULL);
     CHECK(reads(&seen, "descend@11 descend@10"));
+}
+#else
+static void fibers(void) {}
+#endif
+
+#ifndef _WIN32
+static void other_stacks(void) {
+    pthread_t threads[2];
     for (int index = 0; index < 2; index++) CHECK(!pthread_create(threads + index, NULL, nested, NULL));
     for (int index = 0; index < 2; index++) CHECK(!pthread_join(threads[index], NULL));
 }
@@ -171,6 +180,7 @@ int main(void) {
         limits();
         host_frames();
         hooks();
+        fibers();
         other_stacks();
     }
     return 0;

@@ -138,7 +138,9 @@ static void rebase(struct stream stream) {
     }
 }
 
-static void call_of_unbound(void) { refuse("the program called an import that has no stand-in"); }
+static char unbound[1 << 14];
+
+static void call_of_unbound(void) { refuse("the program called one of these, which have no stand-in:%s", unbound); }
 
 /* Rust's standard library imports much that it never calls here. The runtime is never an import. */
 static uintptr_t import(const char *symbol, int is_weak) {
@@ -146,7 +148,8 @@ static uintptr_t import(const char *symbol, int is_weak) {
     void *address = system_symbol(name);
     if (address || is_weak) return (uintptr_t)address;
     if (strncmp(name, "sjlj_", 5) == 0) refuse("%s is not defined", name);
-    if (getenv("SJLJ_LOADER_LOG")) fprintf(stderr, "loader: no stand-in for %s\n", name);
+    size_t used = strlen(unbound);
+    snprintf(unbound + used, sizeof unbound - used, " %s", name);
     return (uintptr_t)call_of_unbound;
 }
 
@@ -195,13 +198,12 @@ static void note_section(const struct section *section, struct span span) {
 }
 
 static void initialise(const struct section *section, struct span span) {
-    typedef void initialiser(void);
     uint8_t type = section->flags;
     if (type == INITIALISERS)
-        for (size_t i = 0; i < span.size / POINTER; i++) ((initialiser *const *)span.start)[i]();
+        for (size_t i = 0; i < span.size / POINTER; i++) call_outermost(0, NULL, NULL, ((void *const *)span.start)[i]);
     if (type == INITIALISER_OFFSETS)
         for (size_t i = 0; i < span.size / 4; i++)
-            ((initialiser *)(image.text.start + ((const uint32_t *)span.start)[i]))();
+            call_outermost(0, NULL, NULL, image.text.start + ((const uint32_t *)span.start)[i]);
 }
 
 int main(int argc, char **argv) {
@@ -239,6 +241,5 @@ int main(int argc, char **argv) {
     bind(fixups->lazy_bind);
     protect_segments();
     each_section(initialise);
-    int (*program)(int, char **, char **) = (int (*)(int, char **, char **))(image.text.start + entry_point->offset);
-    return program(argc - 1, argv + 1, environ);
+    return call_outermost(argc - 1, argv + 1, environ, image.text.start + entry_point->offset);
 }

@@ -20,3 +20,6 @@ _Noreturn void refuse(const char *format, ...);
 
 /* What stands in for a symbol of macOS's system library, named as in C. Null if nothing does. */
 void *system_symbol(const char *name);
+
+/* Calls `function(a, b, c)` with a null frame pointer. On macOS, each stack's frames end that way. */
+uintptr_t call_outermost(uintptr_t a, const void *b, const void *c, const void *function);

@@ -40,6 +40,23 @@ static int thread_id(pthread_t thread, uint64_t *id) {
     return 0;
 }
 
+struct start {
+    void *function, *argument;
+};
+
+static void *start_thread(void *boxed) {
+    struct start start = *(struct start *)boxed;
+    free(boxed);
+    return (void *)call_outermost((uintptr_t)start.argument, NULL, NULL, start.function);
+}
+
+static int create_thread(pthread_t *thread, const pthread_attr_t *attributes, void *function, void *argument) {
+    struct start *start = malloc(sizeof *start);
+    if (!start) return ENOMEM;
+    *start = (struct start){function, argument};
+    return pthread_create(thread, attributes, start_thread, start);
+}
+
 static struct span stack_of(pthread_t thread) {
     pthread_attr_t attributes;
     void *low;
@@ -97,6 +114,10 @@ static int apple_fprintf(FILE *stream, const char *format, long x2, OTHER_REGIST
     FORWARD(vfprintf(stream, format, arguments));
 }
 
+static int apple_sprintf(char *text, const char *format, long x2, OTHER_REGISTERS, ...) {
+    FORWARD(vsprintf(text, format, arguments));
+}
+
 static int apple_snprintf(char *text, size_t size, const char *format, OTHER_REGISTERS, ...) {
     FORWARD(vsnprintf(text, size, format, arguments));
 }
@@ -108,12 +129,15 @@ static const struct {
 } stand_ins[] = {
     {"_tlv_bootstrap", tlv_get_addr},
     {"_tlv_atexit", tlv_atexit},
+    /* glibc has this only in its static part. */
+    {"atexit", atexit},
     {"__error", error_number},
     {"__bzero", bzero},
     {"memset_pattern16", fill_with_pattern},
     {"___chkstk_darwin", check_stack},
     {"__chkstk_darwin", check_stack},
     {"__stack_chk_guard", &stack_guard},
+    {"pthread_create", create_thread},
     {"pthread_threadid_np", thread_id},
     {"pthread_get_stackaddr_np", stack_top},
     {"pthread_get_stacksize_np", stack_size},
@@ -122,6 +146,7 @@ static const struct {
 #ifdef __aarch64__
     {"printf", apple_printf},
     {"fprintf", apple_fprintf},
+    {"sprintf", apple_sprintf},
     {"snprintf", apple_snprintf},
 #endif
 };
