@@ -10,6 +10,7 @@ use cranelift_sjlj_runtime::jit::Tenant;
 
 use crate::facts::Escapes;
 use crate::report::Stats;
+use crate::unwinding::Unwinding;
 
 /// A function's machine code, with the helpers and tables that it needs.
 #[derive(Debug)]
@@ -49,6 +50,8 @@ pub struct Part {
     pub relocations: Vec<Relocation>,
     /// How to unwind through it, if the ISA's `unwind_info` flag is on and it has a frame.
     pub unwind_info: Option<UnwindInfo>,
+    /// What a module writes instead, which holds at every instruction.
+    pub(crate) unwinding: Option<Unwinding>,
 }
 
 impl Part {
@@ -59,6 +62,7 @@ impl Part {
             alignment: 16,
             relocations: Vec::new(),
             unwind_info: None,
+            unwinding: None,
         }
     }
 }

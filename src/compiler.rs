@@ -212,7 +212,10 @@ impl Compiler {
     ) -> Result<Compiled, Error> {
         self.guard(identity, || {
             let mut report = Report::new(&identity.name, false);
-            let lowered = self.lower(identity, ctx, control, &mut report)?;
+            let mut lowered = self.lower(identity, ctx, control, &mut report)?;
+            if let Some(guarding) = &mut lowered.additions.guarding {
+                guarding.tag_calls(&mut ctx.func);
+            }
             // Cranelift tidies the IR even with the optimiser off, so the check comes second. It
             // also says better than a failure of the back end what was wrong.
             let compiled = cranelift::compile(ctx, lowered.isa, control);
@@ -223,6 +226,7 @@ impl Compiler {
                 wrapper: lowered.additions.wrapper,
                 thunks: lowered.additions.thunks,
                 tables: lowered.tables.as_ref().map(Tables::encode),
+                guarding: lowered.additions.guarding,
             };
             let (parts, body, mut imports) = self.assembler().assemble(ctx, companions)?;
             // Such code may refer to nothing, yet the runtime must learn that it is loaded.

@@ -96,6 +96,7 @@ mod runtime_object;
 mod tag;
 mod target;
 mod thread_local;
+mod unwinding;
 mod wrapper;
 
 pub use compiled::{Compiled, Import, ImportKind, Part, PartKind, Relocation, RelocationTarget};

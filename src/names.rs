@@ -35,6 +35,8 @@ pub(crate) mod object {
     pub(crate) const ABORT_MESSAGE: &str = "sjlj_abort_message";
     pub(crate) const UNCAUGHT_MESSAGE: &str = "sjlj_uncaught_message";
     pub(crate) const NO_UNWINDER_MESSAGE: &str = "sjlj_no_unwinder_message";
+    pub(crate) const CANNOT_PASS_MESSAGE: &str = "sjlj_cannot_pass_message";
+    pub(crate) const NO_ACCESSORS_MESSAGE: &str = "sjlj_no_accessors_message";
 }
 
 /// The one intrinsic that no runtime defines.
@@ -56,6 +58,8 @@ const PRIVATE: &[&str] = &[
     object::ABORT_MESSAGE,
     object::UNCAUGHT_MESSAGE,
     object::NO_UNWINDER_MESSAGE,
+    object::CANNOT_PASS_MESSAGE,
+    object::NO_ACCESSORS_MESSAGE,
     symbol::ONE_CHAIN_LOCATION,
 ];
 

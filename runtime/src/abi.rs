@@ -91,6 +91,43 @@ pub struct HookWords {
     pub uncaught: u64,
 }
 
+/// What [`symbol::FOREIGN_UNWIND`] is told about a function with a context. A word for each of its
+/// `calls` follows, in order: twice the offset that the call returns to, plus [`LINKED`](Self::LINKED).
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct Guard {
+    /// Where the context is, from the frame pointer, or on Windows from the establisher frame.
+    pub context: i32,
+    /// [`THREAD`](Self::THREAD), [`GLOBAL`](Self::GLOBAL) or [`BEHIND_FIELD`](Self::BEHIND_FIELD).
+    pub chain: u32,
+    /// For the last of those, the offset in the context of an address.
+    pub field: i32,
+    /// How far the head is from that address.
+    pub offset: i32,
+    /// The number of calls from which an unwinder may leave, or [`ANYWHERE`](Self::ANYWHERE).
+    pub calls: u32,
+}
+
+impl Guard {
+    /// The chain is the thread's.
+    pub const THREAD: u32 = 0;
+    /// It is the global one.
+    pub const GLOBAL: u32 = 1;
+    /// The context says where it is, but only while it is linked.
+    pub const BEHIND_FIELD: u32 = 2;
+    /// An unwinder may leave at any instruction, and no calls are listed.
+    pub const ANYWHERE: u32 = u32::MAX;
+    /// The context is on the chain during this call.
+    pub const LINKED: u32 = 1;
+
+    /// The guard as it stands in memory.
+    pub fn words(self) -> [u32; 5] {
+        let [context, field, offset] =
+            [self.context, self.field, self.offset].map(i32::cast_unsigned);
+        [context, self.chain, field, offset, self.calls]
+    }
+}
+
 /// Set in a link of the chain that points to an [`LlvmContext`], clear for a [`DirectContext`].
 pub const LLVM_LINK: u64 = 1;
 
@@ -154,6 +191,12 @@ pub mod message {
     /// A runtime with no unwinder met a personality-model frame from another shared library.
     pub const NO_UNWINDER: &str =
         "the direct model's runtime cannot unwind a personality-model frame, for tag ";
+    /// Another unwinder is at a place that its function's guard does not list. No tag follows.
+    pub const CANNOT_PASS: &str = "a foreign unwind cannot leave generated code here: \
+        its caller's registers or its chain would be lost";
+    /// The routine for foreign unwinds has no way to ask where it is. No tag follows.
+    pub const NO_ACCESSORS: &str = "a foreign exception cannot pass a try, \
+        because the runtime was not linked with the system's unwinder";
 }
 
 /// The text of `sjlj.h`.
@@ -178,6 +221,7 @@ pub mod symbol {
     pub const PASS_ON: &str = "sjlj_v1_pass_on";
     pub const PASS_ON_THREAD: &str = "sjlj_v1_pass_on_thread";
     pub const RUN_HOOKS: &str = "sjlj_v1_run_hooks";
+    pub const FOREIGN_UNWIND: &str = "sjlj_v1_foreign_unwind";
 
     pub const REGISTER: &str = "_Unwind_SjLj_Register";
     pub const UNREGISTER: &str = "_Unwind_SjLj_Unregister";

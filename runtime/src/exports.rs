@@ -29,7 +29,7 @@ core::arch::global_asm!(".comm {}, 1", sym CHAIN_IS_GLOBAL);
 /// The chain of the entries that are given none: the global one if the program's objects were
 /// compiled for that, as in a runtime that is emitted for it.
 #[inline(always)]
-unsafe fn default_chain<'thread>() -> &'thread Chain {
+pub(crate) unsafe fn default_chain<'thread>() -> &'thread Chain {
     // SAFETY: the module's contract; each caller uses the reference at once.
     unsafe {
         if CHAIN_IS_GLOBAL {
@@ -185,6 +185,7 @@ pub(crate) fn symbol(name: &str, chain_is_global: bool) -> Option<*const u8> {
         symbol::RUN_HOOKS => sjlj_v1_run_hooks as _,
         symbol::TRY => sjlj_try as _,
         symbol::TRY_ON => sjlj_try_on as _,
+        symbol::FOREIGN_UNWIND => crate::guard::sjlj_v1_foreign_unwind as _,
         symbol::THREAD_CHAIN => sjlj_v1_thread_chain as _,
         symbol::SWAP_CHAIN => crate::swap_chain as _,
         symbol::SET_THROW_HOOK => crate::set_throw_hook as _,

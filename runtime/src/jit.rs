@@ -11,6 +11,8 @@ use crate::exception::Exception;
 use crate::fatal::fatal;
 use crate::hooks::{allow_jumps, forbid_jumps};
 use crate::lock::Lock;
+#[cfg(feature = "std")]
+pub use crate::registry::{UnwindTable, UnwindTables};
 use crate::storage::HOOKS;
 
 /// What some code was compiled for, as far as the runtime can tell.

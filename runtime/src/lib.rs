@@ -29,8 +29,8 @@
 //! 2. **A chain belongs to one running stack.** Every context on it is in a live frame of the
 //!    stack that throws. Code that switches stacks switches chains with [`with_chain`],
 //!    [`swap_chain`] or [`Chain::swap`]. Generated code may call `sjlj_swap_chain` anywhere, but its
-//!    other calls return, or throw, with the chain that they were entered with. No `longjmp`,
-//!    foreign unwinder or throw on another chain leaves a frame that is inside a try.
+//!    other calls return, or throw, with the chain that they were entered with. No `longjmp`
+//!    or throw on another chain leaves a frame that is inside a try. A panic may, and runs no handler.
 //! 3. **Everyone uses the same chain.** Hosts throw and catch on the chain that the generated
 //!    code was configured with: the free functions for the thread's, [`Chain`] for any other.
 //! 4. **A throw leaves only through calls that may throw.** It does not leave a signal handler, a
@@ -67,6 +67,8 @@ mod fatal;
 mod hook_table;
 mod hooks;
 mod lock;
+#[cfg(feature = "std")]
+mod registry;
 mod storage;
 
 pub use exception::Exception;
@@ -84,6 +86,8 @@ mod chain;
 mod elf_tls;
 #[cfg(can_jump)]
 mod exports;
+#[cfg(can_jump)]
+mod guard;
 #[cfg(can_jump)]
 mod host;
 #[cfg(can_jump)]

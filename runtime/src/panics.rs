@@ -1,4 +1,4 @@
-//! Carrying a Rust panic across generated frames, which Rust's unwinder cannot cross.
+//! Carrying a Rust panic across generated frames as an exception, so that their handlers run.
 
 use crate::Exception;
 

@@ -9,6 +9,7 @@ use cranelift_codegen::isa::TargetIsa;
 use cranelift_codegen::{CodegenError, Context, FxHashMap};
 use cranelift_sjlj_runtime::jit::Tenant;
 
+use super::frames::{Guarding, describe};
 use super::panics::compile;
 use super::patches::Patches;
 use super::versions::code::{Referent, alignment, referent};
@@ -27,6 +28,7 @@ pub(crate) struct Companions<'a> {
     pub(crate) wrapper: Option<Function>,
     pub(crate) thunks: Vec<Function>,
     pub(crate) tables: Option<EncodedTables<'a>>,
+    pub(crate) guarding: Option<Guarding>,
 }
 
 #[derive(Clone, Copy)]
@@ -57,6 +59,7 @@ impl Assembler<'_> {
             wrapper,
             thunks,
             tables,
+            guarding,
         }: Companions<'_>,
     ) -> Result<(Vec<Part>, usize, Vec<Import>), Fault> {
         let thunk_name = |thunk: &Function| thunk.name.to_string().split_off(1);
@@ -76,7 +79,7 @@ impl Assembler<'_> {
             parts.push(self.companion(wrapper, PartKind::Code, &mut names)?);
         }
         let body = parts.len();
-        parts.push(self.code(ctx, PartKind::Code, &mut names)?);
+        parts.push(self.code(ctx, PartKind::Code, guarding, &mut names)?);
         for thunk in thunks {
             let kind = PartKind::SharedCode(thunk_name(&thunk));
             parts.push(self.companion(thunk, kind, &mut names)?);
@@ -89,10 +92,10 @@ impl Assembler<'_> {
                 .patches
                 .arch
                 .expect("only the jumping models call stubs");
-            parts.push(Part::new(
-                PartKind::SharedCode(stub.name().into()),
-                arch.code(stub),
-            ));
+            let mut part = Part::new(PartKind::SharedCode(stub.name().into()), arch.code(stub));
+            part.unwinding =
+                (self.wants_unwind_info).then(|| arch.unwinding(stub, self.isa.triple()));
+            parts.push(part);
         }
         Ok((parts, body, names.imports))
     }
@@ -100,10 +103,16 @@ impl Assembler<'_> {
     fn companion(self, func: Function, kind: PartKind, names: &mut Names) -> Result<Part, Fault> {
         let mut ctx = Context::for_function(func);
         compile(&mut ctx, self.isa, &mut ControlPlane::default())?;
-        self.code(&ctx, kind, names)
+        self.code(&ctx, kind, None, names)
     }
 
-    fn code(self, ctx: &Context, kind: PartKind, names: &mut Names) -> Result<Part, Fault> {
+    fn code(
+        self,
+        ctx: &Context,
+        kind: PartKind,
+        guarding: Option<Guarding>,
+        names: &mut Names,
+    ) -> Result<Part, Fault> {
         let compiled = ctx.compiled_code().expect("it has just been compiled");
         let mut part = Part::new(kind, compiled.code_buffer().to_vec());
         part.alignment = alignment(compiled).into();
@@ -148,6 +157,10 @@ impl Assembler<'_> {
                 target,
                 addend: relocation.addend,
             });
+        }
+        if self.wants_unwind_info {
+            let code = (compiled, &*part.bytes);
+            part.unwinding = describe(self.isa, self.patches.arch, code, guarding.as_ref());
         }
         Ok(part)
     }

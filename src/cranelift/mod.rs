@@ -6,6 +6,7 @@
 //! | `registers` | what a call clobbers and a prologue saves, and how far a handler's address reaches |
 //! | `patches/` | the bytes of an epilogue, a call, a constant and a thread-local access, also in COFF |
 //! | `assemble` | the form of compiled code and its relocations |
+//! | `frames/` | the instructions of prologues and epilogues, and where debug tags land |
 //! | `return_area` | the error for results that do not fit in registers |
 //! | `signatures`, `panics` | where the back ends panic, and where a tail call puts its frame |
 //! | `verifier` | which conventions it refuses under a `try_call` |
@@ -15,6 +16,7 @@
 //! `tests.rs` has a test for each assumption, which fails when Cranelift stops meeting it.
 
 mod assemble;
+mod frames;
 mod isas;
 #[cfg(feature = "jit")]
 mod jit;
@@ -30,6 +32,9 @@ mod verifier;
 mod versions;
 
 pub(crate) use assemble::{Assembler, Companions, EncodedTables};
+#[cfg(any(feature = "jit", feature = "object"))]
+pub(crate) use frames::common_entry;
+pub(crate) use frames::{ChainWord, Guarding, Passable};
 #[cfg(feature = "object")]
 pub(crate) use isas::for_runtime;
 #[cfg(any(test, feature = "object"))]

@@ -11,6 +11,7 @@ use cranelift_codegen::ir::{
 use smallvec::SmallVec;
 
 use super::frame::Frame;
+use crate::cranelift::Guarding;
 use crate::plan::{Given, Plan};
 
 /// The code of the traps after calls that never return. None of them can run.
@@ -32,6 +33,8 @@ pub(crate) struct Additions {
     pub(crate) rethrows: Vec<Inst>,
     /// Whether the context may be on the chain only during protected calls.
     pub(crate) changes_chain: bool,
+    /// What other unwinders need to know of the context, if there are unwind tables.
+    pub(crate) guarding: Option<Guarding>,
 }
 
 pub(crate) struct Editor<'a> {

@@ -5,6 +5,7 @@ mod form;
 mod funnels;
 mod landing;
 mod pads;
+mod passage;
 mod phase;
 mod returns;
 mod setjmp;

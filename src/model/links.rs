@@ -7,8 +7,10 @@
 use cranelift_codegen::ir::{InstBuilder, Value};
 use cranelift_sjlj_runtime::abi::DirectContext;
 
+use crate::cranelift::ChainWord;
 use crate::ir::Editor;
 use crate::layout::offset;
+use crate::plan::Chain;
 
 /// Every kind of context starts with it.
 const PREVIOUS: i32 = offset!(DirectContext, previous);
@@ -33,6 +35,18 @@ impl Links {
         match self.chain_field {
             Some(field) => editor.load_frame(editor.pointer, field),
             None => editor.chain_after_optimiser(),
+        }
+    }
+
+    /// How someone outside the function finds the chain while the context is linked.
+    pub(crate) fn chain_word(&self, chain: Chain) -> ChainWord {
+        match (chain, self.chain_field, self.pinned_field) {
+            (_, Some(field), _) => ChainWord::Behind { field, offset: 0 },
+            (Chain::PinnedRegister { offset }, _, Some(field)) => {
+                ChainWord::Behind { field, offset }
+            }
+            (Chain::Global, ..) => ChainWord::Global,
+            _ => ChainWord::Thread,
         }
     }
 

@@ -17,6 +17,16 @@ pub(crate) fn drop_import(object: &mut Object<'_>, import: SymbolId) {
     );
 }
 
+/// Lets those of these names that are imports be missing, and null.
+pub(crate) fn import_weakly(object: &mut Object<'_>, names: &[&str]) {
+    for name in names {
+        if let Some(id) = object.symbol_id(name.as_bytes()) {
+            let symbol = object.symbol_mut(id);
+            symbol.weak |= symbol.is_undefined();
+        }
+    }
+}
+
 fn is_linux(triple: &Triple) -> bool {
     triple.operating_system == OperatingSystem::Linux
 }

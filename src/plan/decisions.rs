@@ -98,7 +98,7 @@ impl Plan {
             // The JIT has no veneers there.
             calls_are_near: !(is_jit && target.arch == Some(Arch::Riscv64)),
             addresses_are_near: !is_jit,
-            wants_unwind_info: isa.flags().unwind_info() && !is_jit,
+            wants_unwind_info: isa.flags().unwind_info(),
             has_preemption: !is_jit,
             allows_reserved_names: placement == Placement::Runtime,
             target,

@@ -20,6 +20,7 @@ use crate::plan::ThreadAccess;
 impl Runtime {
     pub(super) fn direct_model(&mut self, own_chain: Option<ChainLocation>) -> Result<(), Error> {
         self.any_chain()?;
+        self.foreign_unwind(own_chain)?;
         match own_chain {
             Some(chain) => self.own_chain(chain)?,
             None => self.constant(symbol::PROGRAMS_OWN_CHAIN, Linkage::Export, &[0]),

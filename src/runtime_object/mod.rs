@@ -7,7 +7,9 @@ mod build;
 mod catching;
 mod direct;
 mod fatal;
+mod guard;
 mod hooks;
 mod runtime;
 
+pub(crate) use guard::UNWINDER_ACCESSORS;
 pub(crate) use runtime::{Runtime, Variable};

@@ -26,7 +26,7 @@ pub(crate) struct Runtime {
     pub(crate) variables: Vec<Variable>,
     pub(crate) functions: Vec<(&'static str, Linkage, Signature, Compiled)>,
     /// For the functions that find the chain by themselves.
-    compiler: Compiler,
+    pub(super) compiler: Compiler,
     /// For those that are given it, as their `vmctx`.
     given_chain: Compiler,
     pub(super) pointer: Type,

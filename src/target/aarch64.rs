@@ -4,7 +4,18 @@
 //! The stubs borrow `x16`, which Cranelift never allocates, and jump with `ret`, because
 //! a landing has no `bti j`.
 
-use super::stub::{FRAME_POINTER, RESUME, STACK_POINTER, save_area as area};
+use gimli::{AArch64, Register};
+
+use super::stub::{
+    Described, FRAME_POINTER, FrameRegisters, RESUME, STACK_POINTER, save_area as area,
+};
+use crate::unwinding::Rule;
+
+pub(super) const FRAME: FrameRegisters = FrameRegisters {
+    stack_pointer: AArch64::SP,
+    frame_pointer: AArch64::X29,
+    return_address: AArch64::X30,
+};
 
 const SCRATCH: u32 = 16;
 const FP: u32 = 29;
@@ -55,8 +66,8 @@ fn saved_registers([integer, float]: [u32; 2], base: u32) -> impl Iterator<Item 
 }
 
 /// On entry: `x0` the buffer, `x1` and `x2` the payload. It lands with that in `x0` and `x1`.
-pub(super) fn jump() -> Vec<u32> {
-    vec![
+pub(super) fn jump() -> Described {
+    let code = [
         BTI_C,
         ldr(FP, 0, FRAME_POINTER),
         ldr(3, 0, STACK_POINTER),
@@ -65,11 +76,13 @@ pub(super) fn jump() -> Vec<u32> {
         mov(1, 2),
         mov_sp(31, 3),
         ret(SCRATCH),
-    ]
+    ];
+    let loaded = FRAME.loaded(AArch64::X3, AArch64::X16);
+    Described::of_words(&code, &[(0, &FRAME.jumping(AArch64::X0)), (4, &loaded)])
 }
 
 /// On entry: `x0` the buffer, `x1` the save area.
-pub(super) fn setjmp() -> Vec<u32> {
+pub(super) fn setjmp() -> Described {
     let mut code = vec![BTI_C];
     code.extend(saved_registers(STORE_PAIR, 1));
     code.extend([
@@ -83,7 +96,10 @@ pub(super) fn setjmp() -> Vec<u32> {
         0x1000_0000 | 3 << 5 | SCRATCH, // adr x16, three instructions on
         str(SCRATCH, 0, RESUME),
         ret(LR),
-        // The second half. `x29` is the save area.
+    ]);
+    // The second half. `x29` is the save area.
+    let second_half = code.len();
+    code.extend([
         ldr(SCRATCH, FP, area::STACK_POINTER),
         mov_sp(31, SCRATCH),
         str(0, FP, area::PAYLOAD),
@@ -96,5 +112,11 @@ pub(super) fn setjmp() -> Vec<u32> {
         ldr(FP, FP, area::FRAME_POINTER),
         ret(LR),
     ]);
-    code
+    let saved = SAVED.chain(SAVED_FLOATS.map(|number| u32::from(AArch64::V0.0) + number));
+    let restoring = FRAME.restoring(saved.map(|number| Register(number as u16)));
+    let rules = [
+        (second_half, &*restoring),
+        (code.len() - 1, &[Rule::Recall]),
+    ];
+    Described::of_words(&code, &rules)
 }

@@ -1,10 +1,13 @@
 //! The architectures that can jump.
 
 use cranelift_codegen::isa::CallConv;
-use target_lexicon::{Architecture, BinaryFormat, PointerWidth, Triple};
+use gimli::write::CommonInformationEntry;
+use target_lexicon::{Architecture, BinaryFormat, OperatingSystem, PointerWidth, Triple};
 
-use super::stub::{Stub, save_area};
+use super::stub::{Described, FrameRegisters, Stub, save_area};
+use super::windows::Codes;
 use super::{aarch64, riscv64, x86_64};
+use crate::unwinding::{Dwarf, Rule, Rules, Unwinding, Windows};
 
 /// The call, the return, and the words that only the stub has to store and its caller to test.
 const STUB_OVERHEAD: usize = 10;
@@ -30,15 +33,68 @@ impl Arch {
     }
 
     pub(crate) fn code(self, stub: Stub) -> Vec<u8> {
-        let bytes = |words: Vec<u32>| words.into_iter().flat_map(u32::to_le_bytes).collect();
+        self.described(stub).bytes
+    }
+
+    pub(crate) fn described(self, stub: Stub) -> Described {
         match (self, stub) {
             (Self::X86_64, Stub::Jump) => x86_64::jump(),
             (Self::X86_64, _) => x86_64::setjmp(stub == Stub::SetjmpFastcall),
-            (Self::Aarch64, Stub::Jump) => bytes(aarch64::jump()),
-            (Self::Aarch64, _) => bytes(aarch64::setjmp()),
-            (Self::Riscv64, Stub::Jump) => bytes(riscv64::jump()),
-            (Self::Riscv64, _) => bytes(riscv64::setjmp()),
+            (Self::Aarch64, Stub::Jump) => aarch64::jump(),
+            (Self::Aarch64, _) => aarch64::setjmp(),
+            (Self::Riscv64, Stub::Jump) => riscv64::jump(),
+            (Self::Riscv64, _) => riscv64::setjmp(),
         }
+    }
+
+    /// How to unwind from a stub. Windows runs on x86-64 only.
+    pub(crate) fn unwinding(self, stub: Stub, triple: &Triple) -> Unwinding {
+        let described = self.described(stub);
+        let length = described.bytes.len() as u32;
+        match (triple.operating_system == OperatingSystem::Windows, stub) {
+            (true, Stub::Jump) => {
+                let mut tables = Windows::default();
+                tables.add([0, length], &Codes::of_jump(), None);
+                Unwinding::Windows(tables)
+            }
+            (true, _) => Unwinding::Windows(x86_64::setjmp_codes(&described)),
+            (false, _) => {
+                let rows = described.rows.into();
+                let rules = Rules::Exact { rows, length };
+                Unwinding::Dwarf(Dwarf { rules, guard: None })
+            }
+        }
+    }
+
+    pub(crate) fn frame_registers(self) -> FrameRegisters {
+        match self {
+            Self::X86_64 => x86_64::FRAME,
+            Self::Aarch64 => aarch64::FRAME,
+            Self::Riscv64 => riscv64::FRAME,
+        }
+    }
+
+    /// The rules at a function's entry. Cranelift has the same, but panics for them if return
+    /// addresses are signed with the B key outside Apple's systems.
+    pub(crate) fn common_entry(self) -> CommonInformationEntry {
+        let (shortest_instruction, pushed) = match self {
+            Self::X86_64 => (1, 8),
+            Self::Aarch64 => (4, 0),
+            Self::Riscv64 => (2, 0),
+        };
+        let encoding = gimli::Encoding {
+            address_size: 8,
+            format: gimli::Format::Dwarf32,
+            version: 1,
+        };
+        let frame = self.frame_registers();
+        let mut entry =
+            CommonInformationEntry::new(encoding, shortest_instruction, -8, frame.return_address);
+        entry.add_instruction(Rule::Cfa(frame.stack_pointer, pushed).into());
+        if pushed > 0 {
+            entry.add_instruction(Rule::Saved(frame.return_address, -pushed).into());
+        }
+        entry
     }
 
     /// The setjmp stub for a function of this convention.

@@ -6,9 +6,11 @@ mod arch;
 mod description;
 mod riscv64;
 mod stub;
+mod windows;
 mod x86_64;
 
 pub(crate) use arch::Arch;
 pub(crate) use description::Target;
 pub use description::object_flags;
-pub(crate) use stub::{Stub, save_area};
+pub(crate) use stub::{FrameRegisters, Stub, save_area};
+pub(crate) use windows::{Code, Codes};

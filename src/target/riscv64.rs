@@ -3,7 +3,18 @@
 //!
 //! The stubs borrow `t6`, which Cranelift never allocates.
 
-use super::stub::{FRAME_POINTER, RESUME, STACK_POINTER, save_area as area};
+use gimli::{Register, RiscV};
+
+use super::stub::{
+    Described, FRAME_POINTER, FrameRegisters, RESUME, STACK_POINTER, save_area as area,
+};
+use crate::unwinding::Rule;
+
+pub(super) const FRAME: FrameRegisters = FrameRegisters {
+    stack_pointer: RiscV::SP,
+    frame_pointer: RiscV::S0,
+    return_address: RiscV::RA,
+};
 
 const ZERO: u32 = 0;
 const RA: u32 = 1;
@@ -50,19 +61,21 @@ fn saved_registers(access: fn(u32, u32, i32) -> u32, base: u32) -> impl Iterator
 }
 
 /// On entry: `a0` the buffer, `a1` and `a2` the payload. It lands with that in `a0` and `a1`.
-pub(super) fn jump() -> Vec<u32> {
-    vec![
+pub(super) fn jump() -> Described {
+    let code = [
         ld(FP, A0, FRAME_POINTER),
         ld(SCRATCH, A0, RESUME),
         ld(SP, A0, STACK_POINTER),
         addi(A0, A1, 0),
         addi(A1, A2, 0),
         jr(SCRATCH),
-    ]
+    ];
+    let loaded = FRAME.loaded(RiscV::SP, RiscV::T6);
+    Described::of_words(&code, &[(0, &FRAME.jumping(RiscV::A0)), (3, &loaded)])
 }
 
 /// On entry: `a0` the buffer, `a1` the save area.
-pub(super) fn setjmp() -> Vec<u32> {
+pub(super) fn setjmp() -> Described {
     let mut code: Vec<u32> = saved_registers(sd, A1).collect();
     code.extend([
         sd(FP, A1, area::FRAME_POINTER),
@@ -75,7 +88,10 @@ pub(super) fn setjmp() -> Vec<u32> {
         addi(SCRATCH, SCRATCH, 16),
         sd(SCRATCH, A0, RESUME),
         jr(RA),
-        // The second half. `s0` is the save area.
+    ]);
+    // The second half. `s0` is the save area.
+    let second_half = code.len();
+    code.extend([
         ld(SP, FP, area::STACK_POINTER),
         sd(A0, FP, area::PAYLOAD),
         sd(A1, FP, area::PAYLOAD + 8),
@@ -87,5 +103,10 @@ pub(super) fn setjmp() -> Vec<u32> {
         ld(FP, FP, area::FRAME_POINTER),
         jr(SCRATCH),
     ]);
-    code
+    let floats = SAVED_FLOATS.map(|number| u32::from(RiscV::F0.0) + number);
+    let saved = SAVED.into_iter().chain(floats);
+    let restoring = FRAME.restoring(saved.map(|number| Register(number as u16)));
+    let leaving = [Rule::Recall, Rule::Moved(RiscV::RA, RiscV::T6)];
+    let rules = [(second_half, &*restoring), (code.len() - 1, &leaving)];
+    Described::of_words(&code, &rules)
 }

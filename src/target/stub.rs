@@ -29,11 +29,79 @@
 //!            +---------------------------+ <--'   as it is once the stub has returned
 //!            | frames that a jump leaves |
 //! ```
+//!
+//! To an unwinder, a jump has been called by the landing that it is going to, and the second half by
+//! the function that called the first.
 
 use cranelift_sjlj_runtime::abi::JumpBuffer;
+use gimli::Register;
 
 use crate::layout::offset;
 use crate::names::local;
+use crate::unwinding::{Row, Rule};
+
+/// A stub's machine code, and how to unwind from it.
+pub(crate) struct Described {
+    pub(crate) bytes: Vec<u8>,
+    pub(crate) rows: Vec<Row>,
+}
+
+/// DWARF's numbers for the registers of a frame.
+#[derive(Clone, Copy)]
+pub(crate) struct FrameRegisters {
+    pub(crate) stack_pointer: Register,
+    pub(crate) frame_pointer: Register,
+    pub(crate) return_address: Register,
+}
+
+impl FrameRegisters {
+    /// The rules of a jump, while `buffer` points to its buffer.
+    pub(super) fn jumping(self, buffer: Register) -> [Rule; 4] {
+        [
+            Rule::Cfa(buffer, 0),
+            Rule::Saved(self.stack_pointer, STACK_POINTER),
+            Rule::Saved(self.frame_pointer, FRAME_POINTER),
+            Rule::Landing(self.return_address, RESUME as u32),
+        ]
+    }
+
+    /// Those that follow once the buffer's words are in the frame pointer and these two registers.
+    pub(super) fn loaded(self, stack_pointer: Register, resume: Register) -> [Rule; 4] {
+        [
+            Rule::Cfa(stack_pointer, 0),
+            Rule::Restored(self.stack_pointer),
+            Rule::Restored(self.frame_pointer),
+            Rule::LandingIn(self.return_address, resume),
+        ]
+    }
+
+    /// The rules of the second half, whose frame pointer is the save area.
+    pub(super) fn restoring(self, saved: impl Iterator<Item = Register>) -> Vec<Rule> {
+        let mut rules = vec![
+            Rule::Remember,
+            Rule::Cfa(self.frame_pointer, 0),
+            Rule::Saved(self.stack_pointer, save_area::STACK_POINTER),
+            Rule::Saved(self.frame_pointer, save_area::FRAME_POINTER),
+            Rule::Saved(self.return_address, save_area::RETURN_ADDRESS),
+        ];
+        let places = saved.zip((save_area::REGISTERS..).step_by(8));
+        rules.extend(places.map(|(register, offset)| Rule::Saved(register, offset)));
+        rules
+    }
+}
+
+impl Described {
+    /// Of instructions that are all four bytes long, with the rules that hold from some of them on.
+    pub(super) fn of_words(words: &[u32], rules: &[(usize, &[Rule])]) -> Self {
+        let rows = rules
+            .iter()
+            .flat_map(|&(index, rules)| (rules.iter()).map(move |&rule| (4 * index as u32, rule)));
+        Self {
+            bytes: words.iter().flat_map(|word| word.to_le_bytes()).collect(),
+            rows: rows.collect(),
+        }
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Stub {

@@ -9,7 +9,19 @@
 //!   | return address     | rsp     | dead               | the address is in the save area, at rbp
 //! ```
 
-use super::stub::{FRAME_POINTER, RESUME, STACK_POINTER, save_area as area};
+use gimli::{Register, X86_64};
+
+use super::stub::{
+    Described, FRAME_POINTER, FrameRegisters, RESUME, STACK_POINTER, save_area as area,
+};
+use super::windows::{self, Codes};
+use crate::unwinding::{Row, Rule, Windows};
+
+pub(super) const FRAME: FrameRegisters = FrameRegisters {
+    stack_pointer: X86_64::RSP,
+    frame_pointer: X86_64::RBP,
+    return_address: X86_64::RA,
+};
 
 const RAX: u8 = 0;
 const RCX: u8 = 1;
@@ -36,13 +48,17 @@ const LOAD_VECTOR: Operation = (0x40, &[0x0f, 0x10]);
 /// With 4 in place of the register, `jmp [memory]`.
 const GROUP_5: Operation = (0x40, &[0xff]);
 
-const JMP_RCX: [u8; 2] = [0xff, 0xe1];
+const MOV_RCX_RBP: [u8; 3] = [0x48, 0x89, 0xe9];
 const RET: u8 = 0xc3;
 
 #[derive(Default)]
 struct Code(Vec<u8>);
 
 impl Code {
+    fn offset(&self) -> u32 {
+        self.0.len() as u32
+    }
+
     /// An instruction on `register` and `[base + displacement]`. The base is one of the first eight.
     fn memory(&mut self, (rex, opcode): Operation, register: u8, base: u8, displacement: i32) {
         let short = i8::try_from(displacement).is_ok();
@@ -76,22 +92,59 @@ pub(super) fn saved_words(vectors: bool) -> usize {
 }
 
 /// On entry: `rdi` the buffer, `rsi` and `rdx` the payload. It lands with that in `rax` and `rdx`.
-pub(super) fn jump() -> Vec<u8> {
+pub(super) fn jump() -> Described {
     let mut code = Code(vec![0x48, 0x89, 0xf0]); // mov rax, rsi
     code.memory(LOAD, RBP, RDI, FRAME_POINTER);
     code.memory(LOAD, RSP, RDI, STACK_POINTER);
     code.memory(GROUP_5, 4, RDI, RESUME);
-    code.0
+    Described {
+        bytes: code.0,
+        rows: FRAME.jumping(X86_64::RDI).map(|rule| (0, rule)).into(),
+    }
+}
+
+impl Codes {
+    /// To Windows the buffer is a frame record. That leaves a wrong stack pointer, which does no harm:
+    /// every landing finds its frame through `rbp`.
+    pub(crate) fn of_jump() -> Self {
+        Self::throughout(RDI, [windows::Code::Base, windows::Code::Pop(RBP)])
+    }
+}
+
+/// The first half needs no codes. The second leaves a wrong stack pointer, as the jump does.
+pub(super) fn setjmp_codes(stub: &Described) -> Windows {
+    use windows::Code::{Base, Free, Load};
+    let mut starts = stub.rows.iter().filter_map(|&(start, rule)| match rule {
+        Rule::Cfa(..) => Some((start, RBP)),
+        Rule::CfaRegister(_) => Some((start, RCX)),
+        _ => None,
+    });
+    let (mut tables, mut end) = (Windows::default(), stub.bytes.len() as u32);
+    while let Some((start, base)) = starts.next_back() {
+        let saved = SAVED.into_iter().zip((area::REGISTERS as u32..).step_by(8));
+        let steps = [Base, Load(RBP, area::FRAME_POINTER as u32)]
+            .into_iter()
+            .chain(saved.map(|(register, offset)| Load(register, offset)))
+            .chain([Free(area::RETURN_ADDRESS as u32)]);
+        tables.add([start, end], &Codes::throughout(base, steps), None);
+        end = start;
+    }
+    tables.pieces.reverse();
+    tables
 }
 
 /// On entry: `rdi` the buffer, `rsi` the save area, and the return address at `[rsp]`.
-pub(super) fn setjmp(vectors: bool) -> Vec<u8> {
+pub(super) fn setjmp(vectors: bool) -> Described {
     let mut code = Code::default();
     code.saved_registers(STORE, vectors.then_some(STORE_VECTOR), RSI);
     code.memory(STORE, RBP, RSI, area::FRAME_POINTER);
     code.memory(STORE, RSI, RSI, area::FIRST_RETURN);
     code.memory(STORE, RSI, RDI, FRAME_POINTER);
     // `rbx` is saved, so it can be borrowed.
+    let mut rows: Vec<Row> = vec![(
+        code.offset(),
+        Rule::SavedBehind(X86_64::RBX, X86_64::RSI, area::REGISTERS as i16),
+    )];
     code.memory(LOAD, RBX, RSP, 0);
     code.memory(STORE, RBX, RSI, area::RETURN_ADDRESS);
     code.memory(LEA, RBX, RSP, 8);
@@ -104,16 +157,24 @@ pub(super) fn setjmp(vectors: bool) -> Vec<u8> {
     code.0.extend([0x48, 0x8d, 0x1d]); // lea rbx, [rip + the second half]
     code.0.extend((rest.0.len() as u32).to_le_bytes());
     code.0.extend(rest.0);
+    rows.push((code.offset() - 1, Rule::Restored(X86_64::RBX)));
 
     // The second half. `rbp` is the save area.
+    // DWARF numbers these five as the machine does.
+    let restoring = FRAME.restoring(SAVED.into_iter().map(|number| Register(number.into())));
+    rows.extend(restoring.into_iter().map(|rule| (code.offset(), rule)));
     code.memory(LOAD, RSP, RBP, area::STACK_POINTER);
     code.memory(STORE, RAX, RBP, area::PAYLOAD);
     code.memory(STORE, RDX, RBP, area::PAYLOAD + 8);
     code.memory(STORE_IMMEDIATE, 0, RBP, area::FIRST_RETURN);
     code.0.extend(0_u32.to_le_bytes());
     code.saved_registers(LOAD, vectors.then_some(LOAD_VECTOR), RBP);
-    code.memory(LOAD, RCX, RBP, area::RETURN_ADDRESS);
+    code.0.extend(MOV_RCX_RBP);
+    rows.push((code.offset(), Rule::CfaRegister(X86_64::RCX)));
     code.memory(LOAD, RBP, RBP, area::FRAME_POINTER);
-    code.0.extend(JMP_RCX);
-    code.0
+    code.memory(GROUP_5, 4, RCX, area::RETURN_ADDRESS);
+    Described {
+        bytes: code.0,
+        rows,
+    }
 }

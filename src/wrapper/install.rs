@@ -61,6 +61,8 @@ impl<M: Module> SjljModule<M> {
         }
 
         // 3. Define them.
+        #[cfg(feature = "jit")]
+        let parts = self.with_unwind_codes(parts);
         for (part, &id) in parts.into_iter().zip(&ids) {
             let target_of = |target: &RelocationTarget| match (target, id) {
                 (RelocationTarget::User(name), _) => {
@@ -94,8 +96,7 @@ impl<M: Module> SjljModule<M> {
                         &part.bytes,
                         &relocs.collect::<Vec<_>>(),
                     )?;
-                    self.unwind_info
-                        .extend(part.unwind_info.map(|info| (id, info)));
+                    self.unwinding.extend(part.unwinding.map(|info| (id, info)));
                 }
                 FuncOrDataId::Data(id) => {
                     let data = constant_data(

@@ -3,8 +3,8 @@
 use cranelift_jit::{JITBuilder, JITModule};
 use cranelift_module::{DataId, FuncId, FuncOrDataId, Module, ModuleResult};
 
-use super::SjljModule;
 use super::inner::Inner;
+use super::{SjljModule, unwind_tables};
 use crate::compiler::Compiler;
 use crate::config::Config;
 use crate::cranelift::Linker;
@@ -29,7 +29,8 @@ impl SjljModule<JITModule> {
         Ok(Self::wrap(Inner::Jit(Box::new(linker)), compiler))
     }
 
-    /// Links what has been defined and makes it executable.
+    /// Links what has been defined and makes it executable. The system's unwinder learns of it too,
+    /// unless the ISA's `unwind_info` flag is off.
     ///
     /// A definition that needs a missing symbol, itself or through others, stays behind and does not
     /// hold up the rest. The error names the symbol, and any later call links the definition once
@@ -43,6 +44,7 @@ impl SjljModule<JITModule> {
             unreachable!("`jit` made this module")
         };
         let result = linker.link();
+        unwind_tables::register(linker, &mut self.unwinding, &mut self.unwind_tables);
         if linker.has_linked_anything() {
             let has_place = self.compiler.tenant.load();
             debug_assert!(has_place, "`jit` reserved one");
@@ -83,6 +85,7 @@ impl SjljModule<JITModule> {
     /// None of its functions is running or suspended, and no address from it is used again.
     #[expect(unsafe_code, reason = "forwards an unsafe method")]
     pub unsafe fn free_memory(self) {
+        self.unwind_tables.remove();
         if let Inner::Jit(linker) = self.inner {
             // SAFETY: the inner method has the same contract.
             unsafe { linker.into_jit().free_memory() }

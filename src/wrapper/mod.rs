@@ -13,6 +13,8 @@ mod jit;
 mod nothrow;
 #[cfg(feature = "object")]
 mod object;
+#[cfg(feature = "jit")]
+mod unwind_tables;
 
 #[cfg(feature = "object")]
 pub use object::runtime_object;
@@ -23,7 +25,6 @@ use std::fmt;
 use cranelift_codegen::control::ControlPlane;
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{ExceptionTag, UserExternalName};
-use cranelift_codegen::isa::unwind::UnwindInfo;
 use cranelift_codegen::{Context, FxHashMap};
 use cranelift_module::{DataId, FuncId, FuncOrDataId, Module, ModuleError, ModuleResult};
 
@@ -34,6 +35,7 @@ use crate::error::Error;
 use crate::facts::Symbol;
 use crate::report::Stats;
 use crate::tag::{TagKind, named_tag};
+use crate::unwinding::Unwinding;
 use inner::Inner;
 
 /// A [`Module`] in which `try_call` works. Make one with `SjljModule::jit` or `SjljModule::object`,
@@ -56,7 +58,10 @@ pub struct SjljModule<M> {
     inferred: EntitySet<FuncId>,
     bodies: FxHashMap<FuncId, FuncId>,
     tag_names: BTreeMap<ExceptionTag, String>,
-    unwind_info: Vec<(FuncId, UnwindInfo)>,
+    /// In a JIT, only of the parts that are not linked yet.
+    unwinding: Vec<(FuncId, Unwinding)>,
+    #[cfg(feature = "jit")]
+    unwind_tables: cranelift_sjlj_runtime::jit::UnwindTables,
     #[cfg(feature = "object")]
     descriptors: Vec<descriptors::Access>,
 }
@@ -87,7 +92,9 @@ impl<M: Module> SjljModule<M> {
             inferred: EntitySet::new(),
             bodies: FxHashMap::default(),
             tag_names: BTreeMap::new(),
-            unwind_info: Vec::new(),
+            unwinding: Vec::new(),
+            #[cfg(feature = "jit")]
+            unwind_tables: Default::default(),
             #[cfg(feature = "object")]
             descriptors: Vec::new(),
         }

@@ -14,7 +14,7 @@ use crate::cranelift::{relocation_is_lacking, with_flags};
 use crate::error::{Error, contain_panic};
 use crate::facts::Intrinsic;
 use crate::plan::Placement;
-use crate::runtime_object::{Runtime, Variable};
+use crate::runtime_object::{Runtime, UNWINDER_ACCESSORS, Variable};
 use crate::{names, object_format};
 
 /// The runtime of the direct or abort model as an object file, for programs that do not link the
@@ -119,7 +119,7 @@ impl SjljModule<ObjectModule> {
                 .into_iter()
                 .map(|id| product.function_symbol(id)),
         );
-        let unwind_info = self.unwind_info.into_iter();
+        let unwind_info = self.unwinding.into_iter();
         let unwind_info =
             Vec::from_iter(unwind_info.map(|(id, info)| (product.function_symbol(id), info)));
 
@@ -208,6 +208,7 @@ impl SjljModule<ObjectModule> {
         let triple = self.isa().triple().clone();
         let mut product = self.finish()?;
         object_format::share_state_between_libraries(&mut product.object, &triple);
+        object_format::import_weakly(&mut product.object, &UNWINDER_ACCESSORS);
         Ok(product)
     }
 

@@ -15,29 +15,48 @@
 use core::arch::{asm, naked_asm};
 
 use super::context::{
-    BUFFER, Callback, FRAME_POINTER, HostContext, PAYLOAD, RESUME, SAVED, STACK_POINTER,
+    BUFFER, Callback, FRAME_POINTER, HostContext, PAYLOAD, RESUME, SAVED, STACK_POINTER, around,
 };
 use crate::abi::JumpBuffer;
 
 #[inline(always)]
 pub(crate) unsafe fn jump(buffer: *const JumpBuffer, payload: [usize; 2]) -> ! {
-    // SAFETY: the module's contract. Landing code has no `bti j`, which `ret` does not ask for.
+    // SAFETY: the module's contract.
     unsafe {
         asm!(
-            "ldr x29, [x2, {frame_pointer}]",
-            "ldr x3, [x2, {stack_pointer}]",
-            "ldr x2, [x2, {resume}]",
-            "mov sp, x3",
-            "ret x2",
-            frame_pointer = const FRAME_POINTER,
-            stack_pointer = const STACK_POINTER,
-            resume = const RESUME,
-            in("x2") buffer,
+            "b {}",
+            sym finish_jump,
+            in("x2") around(buffer),
             in("x0") payload[0],
             in("x1") payload[1],
             options(noreturn, nostack),
         )
     }
+}
+
+/// Landing code has no `bti j`, which `ret` does not ask for.
+#[unsafe(naked)]
+unsafe extern "C" fn finish_jump() -> ! {
+    const _: () = assert!(RESUME == FRAME_POINTER + 8);
+    naked_asm!(
+        #[cfg(unix)]
+        ".cfi_startproc
+         .cfi_def_cfa x2, 0
+         .cfi_offset sp, {stack_pointer}
+         .cfi_offset x29, {frame_pointer}",
+        #[cfg(unix)]
+        super::context::returns_to_landing!(30),
+        "ldr x3, [x2, {stack_pointer}]",
+        "ldp x29, x4, [x2, {frame_pointer}]",
+        "mov sp, x3",
+        "ret x4",
+        #[cfg(unix)]
+        ".cfi_endproc",
+        frame_pointer = const BUFFER + FRAME_POINTER,
+        stack_pointer = const BUFFER + STACK_POINTER,
+        #[cfg(unix)]
+        resume = const BUFFER + RESUME,
+    )
 }
 
 #[unsafe(naked)]
@@ -47,7 +66,7 @@ pub(crate) unsafe extern "C-unwind" fn call_with_landing(
     context: *mut HostContext,
 ) -> bool {
     naked_asm!(
-        #[cfg(target_os = "linux")]
+        #[cfg(unix)]
         ".cfi_startproc",
         // `bti c`, for a linker's veneer.
         "hint 34",
@@ -69,11 +88,17 @@ pub(crate) unsafe extern "C-unwind" fn call_with_landing(
         "str x3, [x2, {resume}]",
         "mov x16, x1",
         "br x16",
-        #[cfg(target_os = "linux")]
-        ".cfi_endproc",
         // The landing.
+        #[cfg(unix)]
+        r".cfi_def_cfa x29, 0
+          .cfi_offset sp, {stack_pointer}
+          .irp n, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30
+          .cfi_offset \n, {saved} + 8 * (\n - 19)
+          .endr",
         "2:",
         "mov x2, x29",
+        #[cfg(unix)]
+        ".cfi_def_cfa_register x2",
         "stp x0, x1, [x2, {payload}]",
         "ldp x19, x20, [x2, {saved} + 0]",
         "ldp x21, x22, [x2, {saved} + 16]",
@@ -88,6 +113,8 @@ pub(crate) unsafe extern "C-unwind" fn call_with_landing(
          ldp d14, d15, [x2, {saved} + 144]",
         "mov w0, 1",
         "ret",
+        #[cfg(unix)]
+        ".cfi_endproc",
         saved = const SAVED,
         payload = const PAYLOAD,
         frame_pointer = const BUFFER + FRAME_POINTER,

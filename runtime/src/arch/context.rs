@@ -11,7 +11,7 @@ use core::mem::offset_of;
 use crate::abi::{DirectContext, JumpBuffer};
 
 /// Room for the saved registers of any architecture. Windows on x86-64 has the most.
-const SAVED_WORDS: usize = 29;
+const SAVED_WORDS: usize = 30;
 
 /// The context of a catch in Rust. It starts uninitialised.
 #[repr(C)]
@@ -33,3 +33,25 @@ pub(super) const STACK_POINTER: usize = offset_of!(JumpBuffer, stack_pointer);
 pub(super) const BUFFER: usize = offset_of!(HostContext, direct.jump);
 pub(super) const PAYLOAD: usize = offset_of!(HostContext, payload);
 pub(super) const SAVED: usize = offset_of!(HostContext, saved);
+
+/// Where a direct context with this jump buffer starts. A throw has that address in a register already.
+#[inline(always)]
+pub(super) fn around(buffer: *const JumpBuffer) -> *const u8 {
+    buffer.cast::<u8>().wrapping_sub(BUFFER)
+}
+
+/// The directive that makes the word at `{resume}` from the CFA the return address, in this register.
+/// It adds one, because an unwinder looks one byte before, for a call.
+#[cfg(unix)]
+macro_rules! returns_to_landing {
+    ($register:literal) => {
+        // DW_CFA_val_expression, of five bytes: DW_OP_plus_uconst, DW_OP_deref, DW_OP_plus_uconst.
+        concat!(
+            ".cfi_escape 0x16, ",
+            $register,
+            ", 5, 0x23, {resume}, 0x06, 0x23, 1"
+        )
+    };
+}
+#[cfg(unix)]
+pub(super) use returns_to_landing;

@@ -29,6 +29,10 @@
 //! unwinder goes from its frame straight to the catcher's. Or a jump reaches the landing, which
 //! stores the payload in the context, reloads the saved registers and returns `true`. `context`
 //! must be valid for writes until then.
+//!
+//! An unwinder can start at any instruction. The jump's last steps are a function of their own, since
+//! inline assembly cannot have unwind rules, and they say that the landing has called it. The landing's
+//! say that the catcher has. Both take the context's address for their *CFA*, from which DWARF counts.
 
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
 #[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]

@@ -16,7 +16,7 @@
 use core::arch::{asm, naked_asm};
 
 use super::context::{
-    BUFFER, Callback, FRAME_POINTER, HostContext, PAYLOAD, RESUME, SAVED, STACK_POINTER,
+    BUFFER, Callback, FRAME_POINTER, HostContext, PAYLOAD, RESUME, SAVED, STACK_POINTER, around,
 };
 use crate::abi::JumpBuffer;
 
@@ -25,19 +25,36 @@ pub(crate) unsafe fn jump(buffer: *const JumpBuffer, payload: [usize; 2]) -> ! {
     // SAFETY: the module's contract.
     unsafe {
         asm!(
-            "ld s0, {frame_pointer}(a2)",
-            "ld t1, {resume}(a2)",
-            "ld sp, {stack_pointer}(a2)",
-            "jr t1",
-            frame_pointer = const FRAME_POINTER,
-            stack_pointer = const STACK_POINTER,
-            resume = const RESUME,
-            in("a2") buffer,
+            "tail {}",
+            sym finish_jump,
+            in("a2") around(buffer),
             in("a0") payload[0],
             in("a1") payload[1],
             options(noreturn, nostack),
         )
     }
+}
+
+#[unsafe(naked)]
+unsafe extern "C" fn finish_jump() -> ! {
+    naked_asm!(
+        #[cfg(unix)]
+        ".cfi_startproc
+         .cfi_def_cfa a2, 0
+         .cfi_offset sp, {stack_pointer}
+         .cfi_offset s0, {frame_pointer}",
+        #[cfg(unix)]
+        super::context::returns_to_landing!(1),
+        "ld s0, {frame_pointer}(a2)",
+        "ld t1, {resume}(a2)",
+        "ld sp, {stack_pointer}(a2)",
+        "jr t1",
+        #[cfg(unix)]
+        ".cfi_endproc",
+        frame_pointer = const BUFFER + FRAME_POINTER,
+        stack_pointer = const BUFFER + STACK_POINTER,
+        resume = const BUFFER + RESUME,
+    )
 }
 
 #[unsafe(naked)]
@@ -49,7 +66,7 @@ pub(crate) unsafe extern "C-unwind" fn call_with_landing(
     naked_asm!(
         ".option push",
         ".option arch, +d",
-        #[cfg(target_os = "linux")]
+        #[cfg(unix)]
         ".cfi_startproc",
         "sd ra, {saved}(a2)",
         r".irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11
@@ -61,11 +78,18 @@ pub(crate) unsafe extern "C-unwind" fn call_with_landing(
         "lla t1, 2f",
         "sd t1, {resume}(a2)",
         "jr a1",
-        #[cfg(target_os = "linux")]
-        ".cfi_endproc",
         // The landing.
+        #[cfg(unix)]
+        r".cfi_def_cfa s0, 0
+          .cfi_offset sp, {stack_pointer}
+          .cfi_offset ra, {saved}
+          .irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11
+          .cfi_offset s\n, {saved} + 8 + 8 * \n
+          .endr",
         "2:",
         "mv a2, s0",
+        #[cfg(unix)]
+        ".cfi_def_cfa_register a2",
         "sd a0, {payload}(a2)",
         "sd a1, {payload} + 8(a2)",
         "ld ra, {saved}(a2)",
@@ -75,6 +99,8 @@ pub(crate) unsafe extern "C-unwind" fn call_with_landing(
           .endr",
         "li a0, 1",
         "ret",
+        #[cfg(unix)]
+        ".cfi_endproc",
         ".option pop",
         saved = const SAVED,
         payload = const PAYLOAD,

@@ -91,15 +91,12 @@ impl Definition {
         relocs: &[ModuleReloc],
         jit_has_entry: impl Fn(Target) -> bool,
     ) -> Result<Self, String> {
-        let size = match &contents {
-            Contents::Code { bytes, .. } => bytes.len(),
-            Contents::Data(data) => data.init.size(),
-        };
         let mut definition = Self {
             contents,
             relocations: Vec::with_capacity(relocs.len()),
             references: Vec::new(),
         };
+        let size = definition.size();
         let mut known = FxHashMap::default();
         let mut entries = FxHashMap::default();
         let mut words = Vec::new();
@@ -130,6 +127,13 @@ impl Definition {
         }
         definition.relocations.append(&mut words);
         Ok(definition)
+    }
+
+    pub(super) fn size(&self) -> usize {
+        match &self.contents {
+            Contents::Code { bytes, .. } => bytes.len(),
+            Contents::Data(data) => data.init.size(),
+        }
     }
 
     /// A `lea` may have the same kind of relocation, and a ModRM byte where a branch has its opcode.

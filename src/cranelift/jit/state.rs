@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use cranelift_codegen::binemit::Reloc;
 use cranelift_codegen::control::ControlPlane;
+use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{LibCall, Signature};
 use cranelift_codegen::isa::TargetIsa;
 use cranelift_codegen::{Context, FxHashMap};
@@ -50,6 +51,8 @@ pub(crate) struct Linker<M> {
     pub(super) unlinked: BTreeMap<FuncOrDataId, Unlinked>,
     /// The JIT's id for each of ours.
     pub(super) linked: FxHashMap<FuncOrDataId, FuncOrDataId>,
+    /// The size of each function, with its veneers.
+    sizes: SecondaryMap<FuncId, u32>,
     pub(super) libcalls: FxHashMap<LibCall, Result<usize, String>>,
 }
 
@@ -63,8 +66,16 @@ impl Linker<JITModule> {
             declarations: ModuleDeclarations::default(),
             unlinked: BTreeMap::new(),
             linked: FxHashMap::default(),
+            sizes: SecondaryMap::new(),
             libcalls: FxHashMap::default(),
         })
+    }
+
+    /// The address and size of a function, once it is linked.
+    pub(crate) fn extent(&self, function: FuncId) -> Option<(usize, u32)> {
+        let &own = self.linked.get(&FuncOrDataId::Func(function))?;
+        let start = self.jit.get_address(&own.into()).expose_provenance();
+        Some((start, self.sizes[function]))
     }
 
     pub(crate) fn into_jit(self) -> JITModule {
@@ -99,6 +110,9 @@ impl<M: Module> Linker<M> {
         let definition = definition.map_err(|reason| Error::symbol(name, reason))?;
         // At once, as the JIT would: what is near it now may be far from later memory.
         let placement = definition.place(id, &self.declarations, &mut self.jit, &self.lookup)?;
+        if let FuncOrDataId::Func(function) = id {
+            self.sizes[function] = definition.size() as u32;
+        }
         let unlinked = Unlinked {
             definition,
             placement: Some(placement),

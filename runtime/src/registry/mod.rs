@@ -1,0 +1,11 @@
+//! Telling the system's unwinder of code that a JIT has made.
+
+#[cfg(unix)]
+mod dwarf;
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+mod old_libgcc;
+mod tables;
+#[cfg(all(windows, target_arch = "x86_64"))]
+mod windows;
+
+pub use tables::{UnwindTable, UnwindTables};

@@ -1,0 +1,163 @@
+//! Frames on x86-64.
+//!
+//! ```text
+//! prologue   push rbp; mov rbp, rsp; probes; [growth]; sub rsp, size; saves
+//! growth     sub rsp, n; mov rbp, rsp; the frame record is copied down, through r11
+//! epilogue   reloads; [add rsp, size]; [mov rsp, rbp]; pop rbp; [shrinking]; a return or a jump
+//! shrinking  mov r, [rsp]; mov [rsp + n], r; add rsp, n
+//! ```
+//!
+//! Growth and shrinking fit the stack arguments to a tail callee's.
+
+use gimli::X86_64;
+
+use super::prologue::{Prologue, RECORD};
+use crate::target::{Arch, Stub};
+use crate::unwinding::{Row, Rule};
+
+const MOV_RBP_RSP: [u8; 3] = [0x48, 0x89, 0xe5];
+const MOV_RSP_RBP: [u8; 3] = [0x48, 0x89, 0xec];
+const POP_RBP: u8 = 0x5d;
+const STORE_RETURN_ADDRESS: [u8; 5] = [0x4c, 0x89, 0x5c, 0x24, 0x08];
+
+pub(super) struct Frame {
+    pub(super) prologue: Prologue,
+    pub(super) pushed: u32,
+    /// Where `rbp` first points to a frame record.
+    pub(super) framed: u32,
+    /// Where it points to the place of the copy, and how much lower that is.
+    pub(super) growth: Option<(u32, i32)>,
+    pub(super) exits: Vec<Exit>,
+    pub(super) length: u32,
+}
+
+/// Instructions at which `rbp` is not the function's own.
+pub(super) struct Exit {
+    pub(super) start: u32,
+    pub(super) end: u32,
+    pub(super) kind: ExitKind,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum ExitKind {
+    Return,
+    /// `pop r11; jmp r11`.
+    ReturnByJump,
+    TailCall,
+    /// The jump stub, in place of a call of it.
+    Throw,
+}
+
+impl Frame {
+    pub(super) fn read(mut prologue: Prologue, code: &[u8], size: u32) -> Option<Self> {
+        let pushed = prologue.pushed?;
+        let growth = growth(code.get(..prologue.settled as usize)?);
+        // Cranelift counts from the record's first place, though its CFA is above the second.
+        for save in &mut prologue.saves {
+            save.offset += growth.map_or(0, |(_, by)| by);
+        }
+        let body = prologue
+            .saves
+            .last()
+            .map_or(prologue.settled, |save| save.at);
+        Some(Self {
+            exits: exits(code, body as usize, size),
+            prologue,
+            pushed,
+            framed: pushed + MOV_RBP_RSP.len() as u32,
+            growth,
+            length: code.len() as u32,
+        })
+    }
+
+    pub(super) fn rows(&self) -> Vec<Row> {
+        let prologue = &self.prologue;
+        let mut rows = vec![
+            (self.pushed, Rule::CfaOffset(RECORD)),
+            (self.pushed, Rule::Saved(X86_64::RBP, -RECORD)),
+            (self.framed, Rule::CfaRegister(X86_64::RBP)),
+        ];
+        if let Some((at, by)) = self.growth {
+            rows.push((at, Rule::CfaOffset(RECORD + by)));
+            rows.push((prologue.settled, Rule::CfaOffset(RECORD)));
+        }
+        rows.extend(prologue.saving());
+        let frameless = |at| {
+            let rules = [Rule::Cfa(X86_64::RSP, 8), Rule::Restored(X86_64::RBP)];
+            prologue.restored(at).chain(rules.map(|rule| (at, rule)))
+        };
+        for &Exit { start, end, kind } in &self.exits {
+            rows.push((start, Rule::Remember));
+            if kind == ExitKind::Throw {
+                let jumping = Arch::X86_64.described(Stub::Jump).rows;
+                rows.extend(jumping.into_iter().map(|(at, rule)| (start + at, rule)));
+            } else {
+                rows.extend(frameless(start));
+            }
+            if kind == ExitKind::ReturnByJump {
+                rows.push((start + 2, Rule::CfaOffset(0)));
+                rows.push((start + 2, Rule::Moved(X86_64::RA, X86_64::R11)));
+            }
+            rows.push((end, Rule::Recall));
+        }
+        rows.extend(frameless(self.length));
+        rows
+    }
+}
+
+fn growth(prologue: &[u8]) -> Option<(u32, i32)> {
+    let copying = prologue.strip_suffix(&STORE_RETURN_ADDRESS)?;
+    let at = (copying.windows(3)).rposition(|bytes| bytes == MOV_RBP_RSP)?;
+    let by = match copying[..at] {
+        [.., 0x48, 0x81, 0xec, a, b, c, d] => i32::from_le_bytes([a, b, c, d]),
+        [.., 0x48, 0x83, 0xec, by] => by.into(),
+        _ => return None,
+    };
+    Some(((at + MOV_RBP_RSP.len()) as u32, by))
+}
+
+/// No pattern is shorter than five bytes, so a constant is unlikely to match. One that does gets
+/// rules for addresses at which no instruction starts.
+fn exits(code: &[u8], mut at: usize, frame_size: u32) -> Vec<Exit> {
+    let jump = Arch::X86_64.code(Stub::Jump);
+    let add = match i8::try_from(frame_size) {
+        Ok(short) => vec![0x48, 0x83, 0xc4, short.cast_unsigned()],
+        Err(_) => [&[0x48, 0x81, 0xc4], &frame_size.to_le_bytes()[..]].concat(),
+    };
+    let mut exits = Vec::new();
+    while let Some((before, rest @ [byte, after @ ..])) = code.split_at_checked(at) {
+        let found = match *byte {
+            POP_RBP if before.ends_with(&MOV_RSP_RBP) || before.ends_with(&add) => {
+                leaving(after).map(|(length, kind)| (at + 1, length, kind))
+            }
+            0x48 if rest.starts_with(&jump) => Some((at, jump.len(), ExitKind::Throw)),
+            _ => None,
+        };
+        at += 1;
+        if let Some((start, length, kind)) = found {
+            at = start + length;
+            let (start, end) = (start as u32, at as u32);
+            exits.push(Exit { start, end, kind });
+        }
+    }
+    exits
+}
+
+/// The length and kind of what follows `pop rbp`.
+fn leaving(code: &[u8]) -> Option<(usize, ExitKind)> {
+    let shrinking = match *code {
+        [0xc3, ..] => return Some((1, ExitKind::Return)),
+        [0xc2, _, _, ..] => return Some((3, ExitKind::Return)),
+        [0x41, 0x5b, 0x41, 0xff, 0xe3, ..] => return Some((5, ExitKind::ReturnByJump)),
+        [0x48 | 0x4c, 0x8b, _, 0x24, _, 0x89, 0x44..=0x7c, 0x24, ..] => 4 + 5 + 4,
+        [0x48 | 0x4c, 0x8b, _, 0x24, _, 0x89, 0x84..=0xbc, 0x24, ..] => 4 + 8 + 7,
+        _ => 0,
+    };
+    let jump = match *code.get(shrinking..)? {
+        [0xe9, _, _, _, _, ..] => 5,
+        [0xff, 0xe0..=0xe7, ..] => 2,
+        [0x40..=0x4f, 0xff, 0xe0..=0xe7, ..] => 3,
+        _ => return None,
+    };
+    Some((shrinking + jump, ExitKind::TailCall))
+}

@@ -1,0 +1,235 @@
+//! The routine that another unwinder calls for each function with a context. The runtime crate's
+//! `guard.rs` explains it.
+
+use cranelift_codegen::cursor::Cursor;
+use cranelift_codegen::ir::condcodes::IntCC;
+use cranelift_codegen::ir::types::{I32, I64};
+use cranelift_codegen::ir::{Block, InstBuilder, Value};
+use cranelift_module::Linkage;
+use cranelift_sjlj_runtime::abi::{DirectContext, Guard, message, symbol};
+use target_lexicon::OperatingSystem;
+
+use super::hooks::when;
+use super::runtime::Runtime;
+use crate::config::ChainLocation;
+use crate::error::Error;
+use crate::ir::Editor;
+use crate::layout::offset;
+use crate::names::object::{CANNOT_PASS_MESSAGE, NO_ACCESSORS_MESSAGE};
+use crate::plan::ThreadAccess;
+
+/// They are imported weakly, so that a program which has no unwinder needs none.
+pub(crate) const UNWINDER_ACCESSORS: [&str; 4] = [
+    "_Unwind_GetGR",
+    "_Unwind_GetIP",
+    "_Unwind_GetRegionStart",
+    "_Unwind_GetLanguageSpecificData",
+];
+
+const CLEANUP_PHASE: i64 = 2;
+const FORCE_UNWIND: i64 = 8;
+const CONTINUE_UNWIND: u32 = 8;
+
+/// Windows' `ExceptionContinueSearch`, and offsets in its `DISPATCHER_CONTEXT`.
+const CONTINUE_SEARCH: u32 = 1;
+const CONTROL_PC: i32 = 0;
+const IMAGE_BASE: i32 = 8;
+const HANDLER_DATA: i32 = 56;
+
+/// A function that is being left.
+struct Leaving {
+    guard: Value,
+    frame: Value,
+    /// Of its return address, in its code.
+    offset: Value,
+}
+
+impl Runtime {
+    pub(super) fn foreign_unwind(&mut self, chain: Option<ChainLocation>) -> Result<(), Error> {
+        self.line(CANNOT_PASS_MESSAGE, message::CANNOT_PASS);
+        let triple = self.compiler.plan.isas.plain.triple();
+        if triple.operating_system == OperatingSystem::Windows {
+            let signature = ([I64; 4], &[I32][..]);
+            return self.function(
+                symbol::FOREIGN_UNWIND,
+                false,
+                signature,
+                |editor, params| windows_handler(editor, params, chain),
+            );
+        }
+        self.line(NO_ACCESSORS_MESSAGE, message::NO_ACCESSORS);
+        let signature = ([I32, I32, I64, I64, I64], &[I32][..]);
+        self.function(
+            symbol::FOREIGN_UNWIND,
+            false,
+            signature,
+            |editor, params| personality(editor, params, chain),
+        )
+    }
+
+    fn line(&mut self, name: &'static str, text: &str) {
+        self.constant(name, Linkage::Local, format!("{text}\n").as_bytes());
+    }
+}
+
+fn windows_handler(
+    editor: &mut Editor<'_>,
+    [_, frame, _, dispatcher]: [Value; 4],
+    chain: Option<ChainLocation>,
+) {
+    let [address, image, data] =
+        [CONTROL_PC, IMAGE_BASE, HANDLER_DATA].map(|field| editor.load(I64, dispatcher, field));
+    let in_image = editor.ins().isub(address, image);
+    let (in_image, start) = (
+        editor.ins().ireduce(I32, in_image),
+        editor.load(I32, data, 0),
+    );
+    let leaving = Leaving {
+        guard: editor.ins().iadd_imm_u(data, 4),
+        frame,
+        offset: editor.ins().isub(in_image, start),
+    };
+    let done = returning(editor, CONTINUE_SEARCH);
+    leave(editor, leaving, chain, done);
+}
+
+fn personality(
+    editor: &mut Editor<'_>,
+    [_, actions, _, _, unwinder]: [Value; 5],
+    chain: Option<ChainLocation>,
+) {
+    let done = returning(editor, CONTINUE_UNWIND);
+    let phase = editor.ins().band_imm_u(actions, CLEANUP_PHASE);
+    let is_searching = editor.ins().icmp_imm_u(IntCC::Equal, phase, 0);
+    editor.leave_if(is_searching, done);
+
+    let frame_pointer = editor
+        .plan
+        .target
+        .jumping_arch()
+        .frame_registers()
+        .frame_pointer;
+    let args = [unwinder, editor.constant(I32, frame_pointer.0.into())];
+    let [register, others @ ..] = UNWINDER_ACCESSORS;
+    let blind = editor.write_block(|editor| {
+        let stop = stopping(editor, NO_ACCESSORS_MESSAGE, message::NO_ACCESSORS);
+        let forced = editor.ins().band_imm_u(actions, FORCE_UNWIND);
+        let is_exception = editor.ins().icmp_imm_u(IntCC::Equal, forced, 0);
+        editor.leave_if(is_exception, stop);
+        if let Some(chain) = own_chain(editor, chain) {
+            let empty = editor.constant(I64, 0);
+            editor.store(empty, chain, 0);
+        }
+        editor.ins().jump(done, &[]);
+    });
+    let accessor = editor.import_for(register, &args, &[I64]);
+    let accessor = editor.ins().func_addr(I64, accessor);
+    let is_missing = editor.ins().icmp_imm_u(IntCC::Equal, accessor, 0);
+    editor.leave_if(is_missing, blind);
+
+    let frame = editor.ask(register, &args, I64);
+    let [address, start, guard] = others.map(|name| editor.ask(name, &[unwinder], I64));
+    let offset = editor.ins().isub(address, start);
+    let offset = editor.ins().ireduce(I32, offset);
+    let leaving = Leaving {
+        guard,
+        frame,
+        offset,
+    };
+    leave(editor, leaving, chain, done);
+}
+
+/// Unlinks the function's context if it is the head, and goes to `done`.
+fn leave(editor: &mut Editor<'_>, leaving: Leaving, chain: Option<ChainLocation>, done: Block) {
+    let (guard, may_be_linked) = (leaving.guard, editor.new_block());
+    let calls = editor.load(I32, guard, offset!(Guard, calls));
+    let anywhere = editor.constant(I32, Guard::ANYWHERE);
+    let is_anywhere = editor.ins().icmp(IntCC::Equal, calls, anywhere);
+    editor.leave_if(is_anywhere, may_be_linked);
+    let is_linked = find_call(editor, &leaving, calls);
+    editor.ins().brif(is_linked, may_be_linked, &[], done, &[]);
+
+    editor.pos.goto_bottom(may_be_linked);
+    let context = displaced(editor, leaving.frame, guard, offset!(Guard, context));
+    let unlink = |editor: &mut Editor<'_>, chain| {
+        let head = editor.load(I64, chain, 0);
+        let is_head = editor.ins().icmp(IntCC::Equal, head, context);
+        when(editor, is_head, |editor| {
+            let previous = editor.load(I64, context, offset!(DirectContext, previous));
+            editor.store(previous, chain, 0);
+        });
+    };
+    let behind_field = editor.write_block(|editor| {
+        let field = displaced(editor, context, guard, offset!(Guard, field));
+        let address = editor.load(I64, field, 0);
+        let chain = displaced(editor, address, guard, offset!(Guard, offset));
+        unlink(editor, chain);
+        editor.ins().jump(done, &[]);
+    });
+    let kind = editor.load(I32, guard, offset!(Guard, chain));
+    let is_behind = (editor.ins()).icmp_imm_u(IntCC::Equal, kind, i64::from(Guard::BEHIND_FIELD));
+    editor.leave_if(is_behind, behind_field);
+    // An object with the thread's or the global chain links only with a runtime for the same.
+    if let Some(chain) = own_chain(editor, chain) {
+        unlink(editor, chain);
+    }
+    editor.ins().jump(done, &[]);
+}
+
+/// Nonzero if the context is linked during the running call. It stops if the guard lacks that call.
+fn find_call(editor: &mut Editor<'_>, leaving: &Leaving, calls: Value) -> Value {
+    let unlisted = stopping(editor, CANNOT_PASS_MESSAGE, message::CANNOT_PASS);
+    let first = (editor.ins()).iadd_imm_u(leaving.guard, size_of::<Guard>() as i64);
+    let (next, found) = (editor.new_block(), editor.new_block());
+    editor.ins().jump(next, &[first.into(), calls.into()]);
+
+    editor.pos.goto_bottom(next);
+    let [entry, left] = [I64, I32].map(|ty| editor.pos.func.dfg.append_block_param(next, ty));
+    let is_end = editor.ins().icmp_imm_u(IntCC::Equal, left, 0);
+    editor.leave_if(is_end, unlisted);
+    let call = editor.load(I32, entry, 0);
+    let offset = editor.ins().ushr_imm_u(call, 1);
+    let is_running = editor.ins().icmp(IntCC::Equal, offset, leaving.offset);
+    let rest = [
+        editor.ins().iadd_imm_u(entry, 4).into(),
+        editor.ins().iadd_imm_s(left, -1).into(),
+    ];
+    editor.ins().brif(is_running, found, &[], next, &rest);
+
+    editor.pos.goto_bottom(found);
+    editor.ins().band_imm_u(call, i64::from(Guard::LINKED))
+}
+
+/// `base`, plus a field of the guard.
+fn displaced(editor: &mut Editor<'_>, base: Value, guard: Value, field: i32) -> Value {
+    let distance = editor.load(I32, guard, field);
+    let distance = editor.ins().sextend(I64, distance);
+    editor.ins().iadd(base, distance)
+}
+
+fn own_chain(editor: &mut Editor<'_>, location: Option<ChainLocation>) -> Option<Value> {
+    Some(match location? {
+        ChainLocation::ThreadLocal => editor.thread_head(ThreadAccess::Variable),
+        _ => editor.chain(),
+    })
+}
+
+fn returning(editor: &mut Editor<'_>, result: u32) -> Block {
+    editor.write_block(|editor| {
+        let result = editor.constant(I32, result);
+        editor.ins().return_(&[result]);
+    })
+}
+
+/// A block that prints the line in `variable`, which is `text`, and aborts.
+fn stopping(editor: &mut Editor<'_>, variable: &str, text: &str) -> Block {
+    editor.write_block(|editor| {
+        let args = [
+            editor.constant(I32, 2),
+            editor.data_address(variable),
+            editor.constant(I64, text.len() as u32 + 1),
+        ];
+        editor.call_nothrow(editor.plan.target.write, &args, &[]);
+        editor.call_noreturn("abort", &[]);
+    })
+}

@@ -1,0 +1,139 @@
+//! How the system's unwinder gets out of a part, at each of its instructions.
+//!
+//! Cranelift describes only prologues, which serves a walk that starts at a call. A profiler starts
+//! anywhere, so these descriptions also cover epilogues, jumps and the stubs. The *CFA* is the address
+//! from which a frame's saved registers are counted. A *guard* is what the runtime's
+//! [`FOREIGN_UNWIND`](cranelift_sjlj_runtime::abi::symbol::FOREIGN_UNWIND) routine is told about a
+//! function with a context.
+#![cfg_attr(
+    not(all(feature = "jit", feature = "object")),
+    allow(dead_code, reason = "only modules write tables")
+)]
+
+use cranelift_codegen::isa::unwind::systemv;
+use gimli::Register;
+use gimli::write::{Address, CallFrameInstruction, Expression, FrameDescriptionEntry};
+
+#[derive(Debug)]
+pub(crate) enum Unwinding {
+    Dwarf(Dwarf),
+    Windows(Windows),
+}
+
+#[derive(Debug)]
+pub(crate) struct Dwarf {
+    pub(crate) rules: Rules,
+    /// The words of an `abi::Guard`, and its calls.
+    pub(crate) guard: Option<Box<[u32]>>,
+}
+
+#[derive(Debug)]
+pub(crate) enum Rules {
+    /// Each row holds from its offset on. Those at `length` are for the JIT's veneers.
+    Exact { rows: Box<[Row]>, length: u32 },
+    /// On an architecture whose code we cannot read.
+    Cranelifts(systemv::UnwindInfo),
+}
+
+pub(crate) type Row = (u32, Rule);
+
+/// A call frame instruction of DWARF, in a quarter of the room of gimli's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Rule {
+    Cfa(Register, i32),
+    CfaRegister(Register),
+    CfaOffset(i32),
+    /// The caller's value is in memory, this far from the CFA.
+    Saved(Register, i32),
+    /// Or this far from what the second register points to.
+    SavedBehind(Register, Register, i16),
+    /// It is in the second register.
+    Moved(Register, Register),
+    /// It is where it was on entry.
+    Restored(Register),
+    Unknown(Register),
+    /// The return address is a landing's, this far from the CFA.
+    Landing(Register, u32),
+    /// The same, in the second register.
+    LandingIn(Register, Register),
+    Remember,
+    Recall,
+    /// The return address is signed if it was not, and the other way round.
+    ToggleSigning,
+    /// Whether it is signed, in the form that Cranelift chose for Apple's unwinder.
+    Signed(bool),
+}
+
+/// The contents of `.pdata` and `.xdata` for one function.
+#[derive(Debug, Default)]
+pub(crate) struct Windows {
+    /// The start and end of a piece of the code, and the offset of its codes. A place that no piece
+    /// covers has its return address on top of the stack.
+    pub(crate) pieces: Vec<[u32; 3]>,
+    pub(crate) codes: Vec<u8>,
+    /// The 32-bit fields of `codes` that take an address within the image.
+    pub(crate) addresses: Vec<(usize, Place)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Place {
+    Code(u32),
+    Codes(u32),
+    /// The runtime's routine for foreign unwinds.
+    Routine,
+}
+
+impl Dwarf {
+    /// The entry for a copy at `address`. In a JIT it has a `size`, which counts its veneers.
+    pub(crate) fn entry(&self, address: Address, size: Option<u32>) -> FrameDescriptionEntry {
+        match &self.rules {
+            Rules::Cranelifts(info) => info.to_fde(address),
+            Rules::Exact { rows, length } => {
+                let end = size.unwrap_or(*length);
+                let mut entry = FrameDescriptionEntry::new(address, end);
+                for &(offset, rule) in rows.iter().filter(|(offset, _)| *offset < end) {
+                    entry.add_instruction(offset, rule.into());
+                }
+                entry
+            }
+        }
+    }
+}
+
+impl From<Rule> for CallFrameInstruction {
+    fn from(rule: Rule) -> Self {
+        let mut value = Expression::new();
+        match rule {
+            Rule::Cfa(register, offset) => Self::Cfa(register, offset),
+            Rule::CfaRegister(register) => Self::CfaRegister(register),
+            Rule::CfaOffset(offset) => Self::CfaOffset(offset),
+            Rule::Saved(register, offset) => Self::Offset(register, offset),
+            Rule::SavedBehind(register, base, offset) => {
+                value.op_breg(base, offset.into());
+                Self::Expression(register, value)
+            }
+            Rule::Moved(register, to) => Self::Register(register, to),
+            Rule::Restored(register) => Self::Restore(register),
+            Rule::Unknown(register) => Self::Undefined(register),
+            // An unwinder looks for a caller's rules one byte before the return address, in what it
+            // takes for a call. Anything may come before a landing, so its address is given one too high.
+            Rule::Landing(register, offset) => {
+                value.op_plus_uconst(offset.into());
+                value.op_deref();
+                value.op_plus_uconst(1);
+                Self::ValExpression(register, value)
+            }
+            Rule::LandingIn(register, holder) => {
+                value.op_breg(holder, 1);
+                Self::ValExpression(register, value)
+            }
+            Rule::Remember => Self::RememberState,
+            Rule::Recall => Self::RestoreState,
+            Rule::ToggleSigning => Self::NegateRaState,
+            Rule::Signed(is_signed) => {
+                value.op_constu(is_signed.into());
+                Self::ValExpression(gimli::AArch64::RA_SIGN_STATE, value)
+            }
+        }
+    }
+}

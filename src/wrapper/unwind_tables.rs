@@ -1,0 +1,106 @@
+//! Telling the system's unwinder of a JIT's code.
+
+use cranelift_jit::JITModule;
+use cranelift_module::{FuncId, Module};
+use cranelift_sjlj_runtime::abi::symbol;
+use cranelift_sjlj_runtime::jit::{self, UnwindTable, UnwindTables};
+use gimli::write::{Address, CommonInformationEntry, EhFrame, EndianVec, FrameTable};
+use gimli::{DW_EH_PE_absptr, NativeEndian};
+
+use super::SjljModule;
+use super::inner::Inner;
+use crate::compiled::Part;
+use crate::cranelift::{Linker, common_entry};
+use crate::unwinding::{Dwarf, Place, Unwinding, Windows};
+
+/// `jmp [rip]`, which the target's address follows.
+const FAR_JUMP: [u8; 6] = [0xff, 0x25, 0, 0, 0, 0];
+
+fn routine() -> u64 {
+    let address = jit::symbol(symbol::FOREIGN_UNWIND);
+    address.map_or(0, |address| address.expose_provenance() as u64)
+}
+
+impl<M> SjljModule<M> {
+    /// Windows finds a function's codes and its handler at 32-bit offsets from one base. So in a JIT they
+    /// go behind the function's code, whose start is the base.
+    pub(super) fn with_unwind_codes(&self, mut parts: Vec<Part>) -> Vec<Part> {
+        for part in &mut parts {
+            if let (Inner::Jit(_), Some(Unwinding::Windows(tables))) =
+                (&self.inner, &mut part.unwinding)
+            {
+                append(tables, &mut part.bytes);
+            }
+        }
+        parts
+    }
+}
+
+fn append(tables: &mut Windows, code: &mut Vec<u8>) {
+    let handler = code.len() as u32;
+    if (tables.addresses.iter()).any(|&(_, place)| place == Place::Routine) {
+        code.extend(FAR_JUMP.into_iter().chain(routine().to_le_bytes()));
+    }
+    code.resize(code.len().next_multiple_of(4), 0);
+    let first_code = code.len() as u32;
+    for (field, place) in tables.addresses.drain(..) {
+        let offset = match place {
+            Place::Code(at) => at,
+            Place::Codes(at) => first_code + at,
+            Place::Routine => handler,
+        };
+        tables.codes[field..][..4].copy_from_slice(&offset.to_le_bytes());
+    }
+    code.append(&mut tables.codes);
+    for [_, _, codes] in &mut tables.pieces {
+        *codes += first_code;
+    }
+}
+
+/// Registers those of the `waiting` parts that have been linked.
+#[expect(unsafe_code, reason = "the unwinder trusts the tables")]
+pub(super) fn register(
+    linker: &Linker<JITModule>,
+    waiting: &mut Vec<(FuncId, Unwinding)>,
+    registered: &mut UnwindTables,
+) {
+    let common = common_entry(linker.isa());
+    let linked = waiting.extract_if(.., |(part, _)| linker.extent(*part).is_some());
+    let tables = linked.filter_map(|(part, unwinding)| {
+        let (start, size) = linker.extent(part)?;
+        match unwinding {
+            Unwinding::Dwarf(dwarf) => table(dwarf, common.clone()?, start, size),
+            Unwinding::Windows(tables) => Some(UnwindTable::Windows {
+                start,
+                pieces: tables.pieces.into(),
+            }),
+        }
+    });
+    let tables = Vec::from_iter(tables);
+    // SAFETY: they describe linked code, which stays until `free_memory` has removed them.
+    unsafe { registered.add(tables) }
+}
+
+fn table(
+    dwarf: Dwarf,
+    mut common: CommonInformationEntry,
+    start: usize,
+    size: u32,
+) -> Option<UnwindTable> {
+    let mut entry = dwarf.entry(Address::Constant(start as u64), Some(size));
+    if let Some(guard) = &dwarf.guard {
+        common.personality = Some((DW_EH_PE_absptr, Address::Constant(routine())));
+        common.lsda_encoding = Some(DW_EH_PE_absptr);
+        entry.lsda = Some(Address::Constant(guard.as_ptr().expose_provenance() as u64));
+    }
+    let mut table = FrameTable::default();
+    let common = table.add_cie(common);
+    table.add_fde(common, entry);
+    let mut entries = EhFrame(EndianVec::new(NativeEndian::default()));
+    table.write_eh_frame(&mut entries).ok()?;
+    Some(UnwindTable::Dwarf {
+        start,
+        entries: entries.0.into_vec(),
+        guard: dwarf.guard,
+    })
+}
