@@ -14,6 +14,7 @@ mod portability;
 mod runtimes;
 mod shadow_stack;
 mod tables;
+mod unwinding;
 
 fn main() {
     let modules = [
@@ -27,6 +28,7 @@ fn main() {
         portability::trials,
         shadow_stack::trials,
         tables::trials,
+        unwinding::trials,
     ];
     support::run_trials(modules.into_iter().flat_map(|trials| trials()))
 }

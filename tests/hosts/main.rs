@@ -25,6 +25,9 @@ mod matcher;
 mod panic_abort;
 mod repl;
 mod shadow_stack;
+#[cfg(all(target_arch = "x86_64", target_os = "linux", target_env = "gnu"))]
+mod unwind_tables;
+mod unwinding;
 
 use std::env;
 use std::process::{self, Command};
@@ -53,6 +56,9 @@ fn main() {
         matcher::CASES,
         shadow_stack::CASES,
         repl::CASES,
+        #[cfg(all(target_arch = "x86_64", target_os = "linux", target_env = "gnu"))]
+        unwind_tables::CASES,
+        unwinding::CASES,
     ];
     let uncaught = Case {
         path: "hosts::hooks::nothing_catches",

@@ -1,0 +1,29 @@
+/* tests/foreign/clif/shapes.clif, and a way to fill the callee-saved registers. */
+
+#include "check.h"
+
+typedef uint64_t shape_fn(body_fn *body, void *argument);
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+shape_fn by_stub, crowded, roomy, never_resumes, retries, by_tail_calls;
+#ifdef __cplusplus
+}
+#endif
+
+/* Keeps more values alive between these two than any architecture has such registers. */
+static volatile uint64_t opaque = 0x5eed0000;
+#define EACH_VALUE(f) f(0) f(1) f(2) f(3) f(4) f(5) f(6) f(7) f(8) f(9) f(10) f(11)
+#define HOLD_ONE(n) uint64_t held##n = opaque ^ (seed + n); __asm__ volatile("" : "+r"(held##n));
+#define CHECK_ONE(n) __asm__ volatile("" : "+r"(held##n)); CHECK(held##n == (opaque ^ (seed + n)));
+#define HOLD_VALUES(from) const uint64_t seed = from; EACH_VALUE(HOLD_ONE)
+#define CHECK_VALUES() EACH_VALUE(CHECK_ONE)
+
+/* Calls `body` with none of the caller's values left in those registers. */
+FRAME static void with_other_values(body_fn *body, void *argument) {
+    body_fn *volatile unknown = body;
+    HOLD_VALUES(100)
+    unknown(argument);
+    CHECK_VALUES()
+}

@@ -1,0 +1,155 @@
+//! The system's unwinder in JIT code: backtraces, and panics that pass a try.
+
+use std::backtrace::Backtrace;
+use std::hint::black_box;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
+
+use cranelift_reader::{ParseOptions, parse_test};
+use cranelift_sjlj::codegen::Context;
+use cranelift_sjlj::jit::JITModule;
+use cranelift_sjlj::module::Module;
+use cranelift_sjlj::runtime::Chain;
+use cranelift_sjlj::{ChainLocation, Config, Model, SjljModule};
+
+use crate::frames::{Frames, ONE, catch, chain_head, throw};
+use crate::jit::{Program, module};
+
+cases!(
+    a_backtrace_sees_through_generated_frames,
+    a_panic_passes_every_shape_of_frame;
+    direct_only: a_panic_passes_a_try_on_a_vmctx_chain,
+    modules_may_interleave_and_go_in_any_order,
+    a_thread_unwinds_while_another_defines,
+);
+
+const SHAPES: &str = include_str!("../foreign/clif/shapes.clif");
+
+pub type Closure<'a> = &'a dyn Fn();
+type Callback = extern "C-unwind" fn(&Closure);
+pub type Shape = extern "C-unwind" fn(Callback, &Closure) -> u64;
+
+extern "C-unwind" fn call(closure: &Closure) {
+    closure();
+}
+
+/// Whether a panic gets from inside `frame` to here, and leaves the chain as it was.
+fn passes(frame: impl FnOnce(Callback, &Closure)) -> bool {
+    let head = chain_head();
+    let panics: Closure = &|| resume_unwind(Box::new(7));
+    let ended = catch_unwind(AssertUnwindSafe(|| frame(call, &panics)));
+    ended.is_err_and(|panic| panic.downcast_ref() == Some(&7)) && chain_head() == head
+}
+
+/// One line of a REPL: a function with a try.
+pub fn define_line(module: &mut SjljModule<JITModule>) -> Shape {
+    const LINE: &str = "function %line(i64, i64) -> i64 {
+        sig0 = (i64)
+    block0(v0: i64, v1: i64):
+        try_call_indirect v0(v1), sig0, block1, [ default: block1 ]
+    block1:
+        return v0
+    }";
+    let options = ParseOptions {
+        default_calling_convention: module.isa().default_call_conv(),
+        ..ParseOptions::default()
+    };
+    let (function, _) = parse_test(LINE, options).unwrap().functions.remove(0);
+    let id = (module.declare_anonymous_function(&function.signature)).unwrap();
+    (module.define_function(id, &mut Context::for_function(function))).unwrap();
+    module.finalize_definitions().unwrap();
+    // SAFETY: that is its signature.
+    unsafe { std::mem::transmute(module.get_finalized_function(id)) }
+}
+
+fn a_panic_passes(line: Shape) -> bool {
+    passes(|callback, closure| _ = line(callback, closure))
+}
+
+fn a_backtrace_sees_through_generated_frames(model: Model) {
+    #[inline(never)]
+    fn outside_the_jit(frames: Frames) {
+        let inside = || {
+            let trace = Backtrace::force_capture().to_string();
+            // The closure's own name has it too, with more behind.
+            assert!(
+                trace.lines().any(|line| line.ends_with("outside_the_jit")),
+                "{trace}"
+            );
+        };
+        frames.pass(|| frames.with_cleanup(inside, || {}));
+        black_box(());
+    }
+    outside_the_jit(Frames::new(model));
+}
+
+fn a_panic_passes_every_shape_of_frame(model: Model) {
+    let program = Program::new(module(Config::default().model(model), &[], &[]), &[SHAPES]);
+    for name in [
+        "by_stub",
+        "crowded",
+        "roomy",
+        "never_resumes",
+        "by_tail_calls",
+    ] {
+        // SAFETY: they all have this signature.
+        let shape: Shape = unsafe { program.function(name) };
+        let caught = catch(|| {
+            assert!(a_panic_passes(shape), "{name}");
+            throw(ONE);
+        });
+        assert_eq!(caught, Err(ONE));
+    }
+}
+
+fn a_panic_passes_a_try_on_a_vmctx_chain(_: Model) {
+    const GUARD: &str = "function %guard(i64 vmctx, i64, i64) {
+        sig0 = (i64)
+    block0(v0: i64, v1: i64, v2: i64):
+        try_call_indirect v1(v2), sig0, block1, [ default: block1 ]
+    block1:
+        return
+    }";
+    let config = Config::default().chain(ChainLocation::VmContext { offset: 8 });
+    let program = Program::new(module(config, &[], &[]), &[GUARD]);
+    // SAFETY: that is its signature.
+    let guard: extern "C-unwind" fn(&[Chain; 2], Callback, &Closure) =
+        unsafe { program.function("guard") };
+    let vmctx = [Chain::new(), Chain::new()];
+    assert!(passes(|callback, closure| guard(&vmctx, callback, closure)));
+    assert!(vmctx.iter().all(Chain::is_empty));
+}
+
+fn modules_may_interleave_and_go_in_any_order(_: Model) {
+    let mut modules = [(); 3].map(|()| (module(Config::default(), &[], &[]), Vec::new()));
+    for _ in 0..150 {
+        for (module, lines) in &mut modules {
+            lines.push(define_line(module));
+        }
+    }
+    let [(first, old), (second, freed), (third, new)] = modules;
+    assert!(freed.iter().copied().all(a_panic_passes));
+    // SAFETY: its lines are not used again.
+    unsafe { second.free_memory() };
+    // The code of a module that is dropped stays.
+    drop(first);
+    assert!(old.iter().chain(&new).copied().all(a_panic_passes));
+    // SAFETY: likewise.
+    unsafe { third.free_memory() };
+    assert!(old.into_iter().all(a_panic_passes));
+}
+
+fn a_thread_unwinds_while_another_defines(_: Model) {
+    let mut module = module(Config::default(), &[], &[]);
+    let (line, is_done) = (define_line(&mut module), AtomicBool::new(false));
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            while !is_done.load(Ordering::Relaxed) {
+                assert!(a_panic_passes(line));
+            }
+        });
+        (0..200).for_each(|_| _ = define_line(&mut module));
+        is_done.store(true, Ordering::Relaxed);
+    });
+}
