@@ -73,6 +73,7 @@ pub use cranelift_sjlj_runtime as runtime;
 pub mod builder;
 
 mod analysis;
+mod call_table;
 mod check;
 mod compiled;
 mod compiler;
@@ -82,13 +83,16 @@ mod error;
 mod facts;
 mod inspect;
 mod ir;
+mod layered;
 mod layout;
 mod lower;
 mod model;
 mod names;
 #[cfg(feature = "object")]
 mod object_format;
+mod origin;
 mod plan;
+mod premises;
 mod prepare;
 mod report;
 #[cfg(feature = "object")]
@@ -99,6 +103,7 @@ mod thread_local;
 mod unwinding;
 mod wrapper;
 
+pub use call_table::CallTable;
 pub use compiled::{Compiled, Import, ImportKind, Part, PartKind, Relocation, RelocationTarget};
 pub use compiler::Compiler;
 pub use config::{ChainLocation, Config, Model};
@@ -112,9 +117,9 @@ pub use report::{Listing, Stats};
 pub use tag::{TagKind, named_tag};
 #[doc(hidden)]
 pub use target::object_flags;
-pub use wrapper::SjljModule;
 #[cfg(feature = "object")]
 pub use wrapper::runtime_object;
+pub use wrapper::{CompilerSnapshot, SjljModule};
 
 #[cfg(all(doctest, feature = "frontend", feature = "jit"))]
 #[doc = include_str!("../docs/guide.md")]

@@ -9,6 +9,7 @@ use cranelift_codegen::isa::TargetIsa;
 use cranelift_codegen::{CodegenError, Context, FxHashMap};
 use cranelift_sjlj_runtime::jit::Tenant;
 
+use super::call_sites::call_sites;
 use super::frames::{Guarding, describe};
 use super::panics::compile;
 use super::patches::Patches;
@@ -37,6 +38,7 @@ pub(crate) struct Assembler<'a> {
     pub(crate) isa: &'a dyn TargetIsa,
     pub(crate) patches: Patches,
     pub(crate) wants_unwind_info: bool,
+    pub(crate) wants_calls: bool,
     pub(crate) tenant: &'a Arc<Tenant>,
 }
 
@@ -103,7 +105,9 @@ impl Assembler<'_> {
     fn companion(self, func: Function, kind: PartKind, names: &mut Names) -> Result<Part, Fault> {
         let mut ctx = Context::for_function(func);
         compile(&mut ctx, self.isa, &mut ControlPlane::default())?;
-        self.code(&ctx, kind, None, names)
+        let mut part = self.code(&ctx, kind, None, names)?;
+        part.calls.are_hidden = true;
+        Ok(part)
     }
 
     fn code(
@@ -116,6 +120,9 @@ impl Assembler<'_> {
         let compiled = ctx.compiled_code().expect("it has just been compiled");
         let mut part = Part::new(kind, compiled.code_buffer().to_vec());
         part.alignment = alignment(compiled).into();
+        if self.wants_calls {
+            part.calls.sites = call_sites(compiled);
+        }
         if self.wants_unwind_info {
             part.unwind_info = match compiled.create_unwind_info(self.isa) {
                 // Windows cannot describe a prologue of over 255 bytes, such as `preserve_all` has.

@@ -103,13 +103,8 @@ fn personality(
     let is_searching = editor.ins().icmp_imm_u(IntCC::Equal, phase, 0);
     editor.leave_if(is_searching, done);
 
-    let frame_pointer = editor
-        .plan
-        .target
-        .jumping_arch()
-        .frame_registers()
-        .frame_pointer;
-    let args = [unwinder, editor.constant(I32, frame_pointer.0.into())];
+    let frame_pointer = editor.plan.target.jumping_arch().dwarf_frame_pointer();
+    let args = [unwinder, editor.constant(I32, frame_pointer)];
     let [register, others @ ..] = UNWINDER_ACCESSORS;
     let blind = editor.write_block(|editor| {
         let stop = stopping(editor, NO_ACCESSORS_MESSAGE, message::NO_ACCESSORS);

@@ -6,6 +6,7 @@
 #[macro_use]
 mod cases;
 
+mod backtraces;
 mod catching;
 mod chain_changes;
 mod chains;
@@ -20,6 +21,7 @@ mod shadow_stack;
 
 fn main() {
     let cases = [
+        backtraces::CASES,
         catching::CASES,
         chain_changes::CASES,
         chains::CASES,
@@ -29,7 +31,7 @@ fn main() {
         matcher::CASES,
         shadow_stack::CASES,
     ];
-    for case in cases.into_iter().chain(guide::MODULES).flatten() {
+    for case in cases.iter().chain(guide::MODULES).copied().flatten() {
         for &model in case.models {
             println!("{}", case.name(model));
             (case.run)(model);

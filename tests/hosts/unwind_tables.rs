@@ -10,7 +10,7 @@ use cranelift_sjlj::{Config, Model, SjljModule};
 
 use crate::frames::{Frames, ONE, catch};
 use crate::jit::module;
-use crate::unwinding::{Shape, define_line};
+use crate::system_unwinder::{Shape, define_line};
 
 cases!(
     every_instruction_of_a_throw_can_be_unwound;
@@ -69,6 +69,15 @@ static IS_STEPPING: AtomicBool = AtomicBool::new(false);
 static STEPS: AtomicUsize = AtomicUsize::new(0);
 static LOST_AT: AtomicUsize = AtomicUsize::new(0);
 
+/// LLD writes no unwind rules for the `jmp [rip + slot]` by which Rust code reaches `memcpy`.
+fn is_linkers_stub(address: usize) -> bool {
+    let address = std::ptr::with_exposed_provenance::<[u8; 2]>(address);
+    // SAFETY: it is that of an instruction, and `dladdr` only writes the structure.
+    unsafe {
+        *address == [0xff, 0x25] && libc::dladdr(address.cast(), &mut std::mem::zeroed()) != 0
+    }
+}
+
 extern "C" fn on_step(_: c_int, _: *mut libc::siginfo_t, context: &mut libc::ucontext_t) {
     const TRAP_FLAG: i64 = 0x100;
     extern "C" fn visit(frame: *mut c_void, reached: &mut bool) -> c_int {
@@ -82,8 +91,9 @@ extern "C" fn on_step(_: c_int, _: *mut libc::siginfo_t, context: &mut libc::uco
         let mut reached = false;
         // SAFETY: the interrupted code is not in the unwinder.
         unsafe { _Unwind_Backtrace(visit, &mut reached) };
-        if !reached {
-            LOST_AT.store(registers[libc::REG_RIP as usize] as usize, Relaxed);
+        let address = registers[libc::REG_RIP as usize] as usize;
+        if !reached && !is_linkers_stub(address) {
+            LOST_AT.store(address, Relaxed);
         }
         STEPS.fetch_add(1, Relaxed);
         registers[libc::REG_EFL as usize] |= TRAP_FLAG;
