@@ -233,7 +233,6 @@ pub(crate) fn symbol(name: &str, chain_is_global: bool) -> Option<*const u8> {
         symbol::RUN_RETHROW_HOOKS => sjlj_v1_run_rethrow_hooks as _,
         symbol::TRY => sjlj_try as _,
         symbol::TRY_ON => sjlj_try_on as _,
-        symbol::FOREIGN_UNWIND => crate::guard::sjlj_v1_foreign_unwind as _,
         symbol::THREAD_CHAIN => sjlj_v1_thread_chain as _,
         symbol::SWAP_CHAIN => crate::swap_chain as _,
         symbol::RELEASE => sjlj_release as _,

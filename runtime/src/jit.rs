@@ -42,6 +42,8 @@ impl Code {
             // Only whether it resolves matters.
             (Self::Aborting, symbol::ABORT_MODEL) => Some(message::ABORT_MODEL.as_ptr()),
             #[cfg(can_jump)]
+            (_, symbol::FOREIGN_UNWIND) => Some(crate::guard::sjlj_v1_foreign_unwind as *const u8),
+            #[cfg(can_jump)]
             _ => {
                 let address = crate::exports::symbol(name, self == Self::JumpingOnGlobalChain);
                 #[cfg(feature = "std")]

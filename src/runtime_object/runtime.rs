@@ -14,6 +14,7 @@ use crate::ir::{Additions, Editor};
 use crate::names::backtrace;
 use crate::names::object::{FATAL, RAISE_SLOWLY, STAND_IN_HOOK};
 use crate::plan::Placement;
+use crate::target::Described;
 
 pub(crate) struct Variable {
     pub(crate) name: &'static str,
@@ -124,11 +125,17 @@ impl Runtime {
         &mut self,
         name: &'static str,
         signature: ([Type; N], &[Type]),
-        code: Vec<u8>,
+        code: Described,
     ) -> Result<(), Error> {
         self.function(name, false, signature, |editor, _| editor.never_reached())?;
         let (.., compiled) = self.functions.last_mut().expect("it has just been added");
-        compiled.parts = vec![Part::new(PartKind::Code, code)];
+        let unwinding = self
+            .compiler
+            .plan
+            .wants_unwind_info
+            .then(|| code.in_dwarf());
+        compiled.parts = vec![Part::new(PartKind::Code, code.bytes)];
+        compiled.parts[0].unwinding = unwinding;
         Ok(())
     }
 }

@@ -123,14 +123,15 @@ pub(super) fn setjmp() -> Described {
 
 /// Returns its argument without a signature. `xpaclri` is a no-op on processors that do not sign.
 #[cfg(feature = "object")]
-pub(super) fn strip_signature() -> [u32; 6] {
+pub(super) fn strip_signature() -> Described {
     const XPACLRI: u32 = 0xd503_20ff;
-    [
+    let code = [
         BTI_C,
         mov(SCRATCH, LR),
         mov(LR, 0),
         XPACLRI,
         mov(0, LR),
         ret(SCRATCH),
-    ]
+    ];
+    Described::of_words(&code, &[(2, &[Rule::Moved(AArch64::X30, AArch64::X16)])])
 }

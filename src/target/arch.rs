@@ -7,7 +7,7 @@ use target_lexicon::{Architecture, BinaryFormat, OperatingSystem, PointerWidth, 
 use super::stub::{Described, FrameRegisters, Stub, save_area};
 use super::windows::Codes;
 use super::{aarch64, riscv64, x86_64};
-use crate::unwinding::{Dwarf, Rule, Rules, Unwinding, Windows};
+use crate::unwinding::{Rule, Unwinding, Windows};
 
 /// The call, the return, and the words that only the stub has to store and its caller to test.
 const STUB_OVERHEAD: usize = 10;
@@ -58,11 +58,7 @@ impl Arch {
                 Unwinding::Windows(tables)
             }
             (true, _) => Unwinding::Windows(x86_64::setjmp_codes(&described)),
-            (false, _) => {
-                let rows = described.rows.into();
-                let rules = Rules::Exact { rows, length };
-                Unwinding::Dwarf(Dwarf { rules, guard: None })
-            }
+            (false, _) => described.in_dwarf(),
         }
     }
 
@@ -99,9 +95,9 @@ impl Arch {
 
     /// A C function that removes the signature from a return address, where one can have any.
     #[cfg(feature = "object")]
-    pub(crate) fn signature_stripper(self) -> Option<Vec<u8>> {
+    pub(crate) fn signature_stripper(self) -> Option<Described> {
         match self {
-            Self::Aarch64 => Some(aarch64::strip_signature().map(u32::to_le_bytes).concat()),
+            Self::Aarch64 => Some(aarch64::strip_signature()),
             Self::X86_64 | Self::Riscv64 => None,
         }
     }

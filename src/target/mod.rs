@@ -12,5 +12,7 @@ mod x86_64;
 pub(crate) use arch::Arch;
 pub(crate) use description::Target;
 pub use description::object_flags;
+#[cfg(feature = "object")]
+pub(crate) use stub::Described;
 pub(crate) use stub::{FrameRegisters, Stub, save_area};
 pub(crate) use windows::{Code, Codes};

@@ -38,7 +38,7 @@ use gimli::Register;
 
 use crate::layout::offset;
 use crate::names::local;
-use crate::unwinding::{Row, Rule};
+use crate::unwinding::{Dwarf, Row, Rule, Rules, Unwinding};
 
 /// A stub's machine code, and how to unwind from it.
 pub(crate) struct Described {
@@ -91,6 +91,12 @@ impl FrameRegisters {
 }
 
 impl Described {
+    pub(crate) fn in_dwarf(&self) -> Unwinding {
+        let (rows, length) = (self.rows.as_slice().into(), self.bytes.len() as u32);
+        let rules = Rules::Exact { rows, length };
+        Unwinding::Dwarf(Dwarf { rules, guard: None })
+    }
+
     /// Of instructions that are all four bytes long, with the rules that hold from some of them on.
     pub(super) fn of_words(words: &[u32], rules: &[(usize, &[Rule])]) -> Self {
         let rows = rules

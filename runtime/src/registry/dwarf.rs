@@ -6,7 +6,7 @@
 use std::boxed::Box;
 use std::vec::Vec;
 
-use super::tables::UnwindTable;
+use super::table::UnwindTable;
 
 unsafe extern "C" {
     fn __register_frame(fde: *const u8);
@@ -59,7 +59,7 @@ pub(super) struct Registered(Vec<Function>);
 impl Registered {
     /// # Safety
     ///
-    /// As for [`UnwindTables::add`](super::tables::UnwindTables::add).
+    /// As for `UnwindTables::add`.
     pub(super) unsafe fn add(&mut self, tables: Vec<UnwindTable>) {
         let known = self.0.len();
         self.0.extend(tables.into_iter().filter_map(Function::new));

@@ -4,8 +4,10 @@
 mod dwarf;
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 mod old_libgcc;
+mod table;
 mod tables;
 #[cfg(all(windows, target_arch = "x86_64"))]
 mod windows;
 
-pub use tables::{UnwindTable, UnwindTables};
+pub use table::UnwindTable;
+pub use tables::UnwindTables;

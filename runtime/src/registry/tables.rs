@@ -1,8 +1,9 @@
 //! The tables of one JIT.
 
 use core::mem::ManuallyDrop;
-use std::boxed::Box;
 use std::vec::Vec;
+
+use super::table::UnwindTable;
 
 cfg_select! {
     unix => { use super::dwarf::Registered; }
@@ -17,27 +18,6 @@ cfg_select! {
             fn remove(self) {}
         }
     }
-}
-
-/// How to unwind one function. A table in another system's form is ignored.
-#[derive(Debug)]
-pub enum UnwindTable {
-    /// For every system but Windows.
-    Dwarf {
-        /// The function's address.
-        start: usize,
-        /// A CIE and then an FDE, as in `.eh_frame`, with absolute addresses.
-        entries: Vec<u8>,
-        /// Memory that they point to.
-        guard: Option<Box<[u32]>>,
-    },
-    /// For Windows on x86-64.
-    Windows {
-        /// The function's address.
-        start: usize,
-        /// `RUNTIME_FUNCTION`s in order, with offsets from there.
-        pieces: Box<[[u32; 3]]>,
-    },
 }
 
 /// Tables that the unwinder knows. If this is dropped they stay, because the code can still run.

@@ -3,7 +3,7 @@
 use std::boxed::Box;
 use std::vec::Vec;
 
-use super::tables::UnwindTable;
+use super::table::UnwindTable;
 
 #[link(name = "kernel32")]
 unsafe extern "system" {
@@ -17,7 +17,7 @@ pub(super) struct Registered(Vec<Box<[[u32; 3]]>>);
 impl Registered {
     /// # Safety
     ///
-    /// As for [`UnwindTables::add`](super::tables::UnwindTables::add).
+    /// As for `UnwindTables::add`.
     pub(super) unsafe fn add(&mut self, tables: Vec<UnwindTable>) {
         for table in tables {
             if let UnwindTable::Windows { start, pieces } = table {

@@ -1,0 +1,25 @@
+//! What a JIT says of one function.
+
+use std::boxed::Box;
+use std::vec::Vec;
+
+/// How to unwind one function. A table in another system's form is ignored.
+#[derive(Debug)]
+pub enum UnwindTable {
+    /// For every system but Windows.
+    Dwarf {
+        /// The function's address.
+        start: usize,
+        /// A CIE and then an FDE, as in `.eh_frame`, with absolute addresses.
+        entries: Vec<u8>,
+        /// Memory that they point to.
+        guard: Option<Box<[u32]>>,
+    },
+    /// For Windows on x86-64.
+    Windows {
+        /// The function's address.
+        start: usize,
+        /// `RUNTIME_FUNCTION`s in order, with offsets from there.
+        pieces: Box<[[u32; 3]]>,
+    },
+}
