@@ -32,7 +32,7 @@ cases![
     passing_on_has_no_location,
     freed_code_resolves_to_nothing,
     code_is_recorded_when_it_links,
-    code_that_did_not_ask_ends_a_backtrace,
+    code_that_did_not_ask_is_crossed,
     code_of_ones_own_placing,
 ];
 
@@ -365,14 +365,14 @@ fn code_is_recorded_when_it_links(model: Model) {
     assert_eq!(seen(), ["late@01 early"]);
 }
 
-fn code_that_did_not_ask_ends_a_backtrace(model: Model) {
+fn code_that_did_not_ask_is_crossed(model: Model) {
     let traced = Traced::new(model);
     let plain = RefCell::new(jit::module(Config::default().model(model), &[], &[]));
     let id = define(&mut *plain.borrow_mut(), "plain", 2, calls_back);
     traced.through("has_no_location", || {
         run(&mut plain.borrow_mut(), id, || traced.descend(0, look));
     });
-    assert_eq!(seen(), ["descend@11"]);
+    assert_eq!(seen(), ["descend@11 has_no_location"]);
 }
 
 fn modules_come_and_go_during_captures(model: Model) {
