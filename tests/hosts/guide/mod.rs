@@ -4,12 +4,14 @@
 //! when the two differ.
 
 mod adopting;
-mod backtraces;
+pub mod backtraces;
 mod chain;
+mod cleanups;
 mod collectors;
 mod errors;
 mod fibers;
 pub mod front_end;
+mod guards;
 mod hooks;
 mod hosts;
 mod matcher;
@@ -21,9 +23,11 @@ pub const MODULES: &[&[crate::cases::Case]] = &[
     adopting::CASES,
     backtraces::CASES,
     chain::CASES,
+    cleanups::CASES,
     collectors::CASES,
     errors::CASES,
     fibers::CASES,
+    guards::CASES,
     hooks::CASES,
     hosts::CASES,
     matcher::CASES,
