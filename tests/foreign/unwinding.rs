@@ -137,12 +137,12 @@ fn passing(build: &Build, runtime: Runtime, unwinder: Unwinder) -> Result<()> {
     let inputs = generated(build, runtime, "thread-local", "")?;
     let program = link(build, unwinder, "passing.c", inputs, &[])?;
     build.run(&program)?.clean()?;
-    let mut stopped = build.target.command(&program);
-    let stopped = stopped.arg("stop").current_dir(build.path("")).run()?;
-    stopped
-        .failure()?
-        .stderr_has(message::CANNOT_PASS)
-        .map(drop)
+    for place in ["landed", "tagged"] {
+        let mut command = build.target.command(&program);
+        let stopped = command.arg(place).current_dir(build.path("")).run()?;
+        stopped.failure()?.stderr_has(message::CANNOT_PASS)?;
+    }
+    Ok(())
 }
 
 fn own_chains(build: &Build, runtime: Runtime, unwinder: Unwinder) -> Result<()> {

@@ -51,14 +51,10 @@ pub(in crate::cranelift) fn describe(
         Arch::Aarch64 => aarch64::rows(&prologue, code, system.is_like_darwin()),
         Arch::Riscv64 => riscv64::rows(&prologue, code, frame_size),
     };
-    // An unwinder stops at the first row that is past its address, so their order matters.
-    rows.is_sorted_by_key(|&(offset, _)| offset).then(|| {
-        Unwinding::Dwarf(Dwarf {
-            rules: Rules::Exact {
-                rows: rows.into(),
-                length: code.len() as u32,
-            },
-            guard: guard.map(|guard| guard.words(0)),
-        })
-    })
+    debug_assert!(rows.is_sorted_by_key(|&(offset, _)| offset));
+    let (rows, length) = (rows.into(), code.len() as u32);
+    Some(Unwinding::Dwarf(Dwarf {
+        rules: Rules::Exact { rows, length },
+        guard: guard.map(|guard| guard.words(0)),
+    }))
 }

@@ -79,11 +79,14 @@ pub(super) fn rows(prologue: &Prologue, code: &[u8], frame_size: u32) -> Vec<Row
             Kind::Load { register: RA, .. } => before.start,
             _ => load.start,
         };
+        if add.end > jump.end || rows.last().is_some_and(|&(last, _)| last > start) {
+            continue;
+        }
         let above = RECORD + if is_from_top { 0 } else { frame_size as i32 };
         rows.push((start, Rule::Remember));
         rows.extend(prologue.restored(start));
         rows.extend(record_is_loaded(frame, above).map(|rule| (load.end, rule)));
-        rows.push((add.end.min(jump.end), Rule::CfaOffset(0)));
+        rows.push((add.end, Rule::CfaOffset(0)));
         rows.push((jump.end, Rule::Recall));
     }
     rows.extend(saving.into_iter().flatten());

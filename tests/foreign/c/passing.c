@@ -47,9 +47,9 @@ static void check(body_fn *body) {
 int main(int count, char **arguments) {
     shape_fn *const shapes[] = {by_stub, crowded, roomy, never_resumes, by_tail_calls};
     try_fn *const tries[] = {sjlj_try, catch_all};
-    (void)arguments;
+    shape = tagged;
     if (count > 1)
-        check(after_losing_registers);
+        check(strcmp(arguments[1], "tagged") == 0 ? through_shape : after_losing_registers);
     for (size_t i = 0; i < sizeof shapes / sizeof *shapes; i++) {
         shape = shapes[i];
         attempt = tries[i % 2];

@@ -7,7 +7,7 @@ typedef uint64_t shape_fn(body_fn *body, void *argument);
 #ifdef __cplusplus
 extern "C" {
 #endif
-shape_fn by_stub, crowded, roomy, never_resumes, retries, by_tail_calls;
+shape_fn by_stub, crowded, roomy, never_resumes, retries, tagged, by_tail_calls;
 #ifdef __cplusplus
 }
 #endif
