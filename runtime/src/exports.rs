@@ -30,7 +30,7 @@ core::arch::global_asm!(".comm {}, 1", sym CHAIN_IS_GLOBAL);
 /// The chain of the entries that are given none: the global one if the program's objects were
 /// compiled for that, as in a runtime that is emitted for it.
 #[inline(always)]
-unsafe fn default_chain<'thread>() -> &'thread Chain {
+pub(crate) unsafe fn default_chain<'thread>() -> &'thread Chain {
     // SAFETY: the module's contract; each caller uses the reference at once.
     unsafe {
         if CHAIN_IS_GLOBAL {

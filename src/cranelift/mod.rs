@@ -7,6 +7,7 @@
 //! | `registers` | what a call clobbers and a prologue saves, and how far a handler's address reaches |
 //! | `patches/` | the bytes of an epilogue, a call, a constant and a thread-local access, also in COFF |
 //! | `assemble`, `call_sites` | the form of compiled code, its relocations and its calls |
+//! | `frames/` | the instructions of prologues and epilogues, and where debug tags land |
 //! | `return_area` | the error for results that do not fit in registers |
 //! | `signatures`, `panics` | where the back ends panic, and where a tail call puts its frame |
 //! | `verifier` | which conventions it refuses under a `try_call` |
@@ -19,6 +20,7 @@
 mod arithmetic;
 mod assemble;
 mod call_sites;
+mod frames;
 mod isas;
 #[cfg(feature = "jit")]
 mod jit;
@@ -36,6 +38,9 @@ mod versions;
 #[cfg(feature = "frontend")]
 pub(crate) use arithmetic::{divides_i128, has_overflow_instructions};
 pub(crate) use assemble::{Assembler, Companions, EncodedTables};
+#[cfg(any(feature = "jit", feature = "object"))]
+pub(crate) use frames::common_entry;
+pub(crate) use frames::{ChainWord, Guarding, Passable};
 #[cfg(any(test, feature = "object"))]
 pub(crate) use isas::with_flags;
 pub(crate) use isas::{Isas, Tls};

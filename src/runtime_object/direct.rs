@@ -25,6 +25,7 @@ const FIRST_THROW_HOOK: u32 = 2;
 impl Runtime {
     pub(super) fn direct_model(&mut self, own_chain: Option<ChainLocation>) -> Result<(), Error> {
         self.any_chain()?;
+        self.foreign_unwind(own_chain)?;
         match own_chain {
             Some(chain) => self.own_chain(chain)?,
             None => self.constant(symbol::PROGRAMS_OWN_CHAIN, Linkage::Export, &[0]),

@@ -1,0 +1,13 @@
+//! Telling the system's unwinder of code that a JIT has made.
+
+#[cfg(unix)]
+mod dwarf;
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+mod old_libgcc;
+mod table;
+mod tables;
+#[cfg(all(windows, target_arch = "x86_64"))]
+mod windows;
+
+pub use table::UnwindTable;
+pub use tables::UnwindTables;

@@ -1,0 +1,42 @@
+//! The tables of one JIT.
+
+use core::mem::ManuallyDrop;
+use std::vec::Vec;
+
+use super::table::UnwindTable;
+
+cfg_select! {
+    unix => { use super::dwarf::Registered; }
+    all(windows, target_arch = "x86_64") => { use super::windows::Registered; }
+    _ => {
+        /// No unwinder is known here.
+        #[derive(Debug, Default)]
+        struct Registered;
+
+        impl Registered {
+            unsafe fn add(&mut self, _: Vec<UnwindTable>) {}
+            fn remove(self) {}
+        }
+    }
+}
+
+/// Tables that the unwinder knows. If this is dropped they stay, because the code can still run.
+#[derive(Debug, Default)]
+pub struct UnwindTables(ManuallyDrop<Registered>);
+
+impl UnwindTables {
+    /// Registers more. Other threads may be unwinding.
+    ///
+    /// # Safety
+    ///
+    /// Each is right for code that stays in place until [`remove`](Self::remove).
+    pub unsafe fn add(&mut self, tables: Vec<UnwindTable>) {
+        // SAFETY: the caller's contract.
+        unsafe { self.0.add(tables) }
+    }
+
+    /// Makes the unwinder forget them all. Call it when none of the code can run any more.
+    pub fn remove(self) {
+        ManuallyDrop::into_inner(self.0).remove();
+    }
+}
