@@ -3,119 +3,177 @@
 //! makes the index that the unwinder searches.
 
 use cranelift_codegen::isa::TargetIsa;
-use cranelift_codegen::isa::unwind::UnwindInfo;
 use cranelift_object::object::write::{
-    Object, Relocation, StandardSection, Symbol, SymbolId, SymbolSection,
+    Object, Relocation, SectionId, StandardSection, Symbol, SymbolId, SymbolSection,
 };
 use cranelift_object::object::{
     Architecture, RelocationEncoding, RelocationFlags, RelocationKind, SectionKind, SymbolFlags,
-    SymbolKind, SymbolScope,
+    SymbolKind, SymbolScope, macho,
 };
-use gimli::write::{Address, EhFrame, EndianVec, FrameTable};
-use gimli::{DW_EH_PE_pcrel, LittleEndian};
+use gimli::write::{Address, EhFrame, EndianVec, FrameTable, RelocateWriter, RelocationTarget};
+use gimli::{DW_EH_PE_indirect, DW_EH_PE_pcrel, DW_EH_PE_sdata4, LittleEndian};
 
+use crate::cranelift::common_entry;
 use crate::error::Error;
+use crate::unwinding::{Dwarf, Unwinding};
 
+/// `routine` gives the personality routine of the functions that have a guard.
 pub(super) fn write_tables(
     object: &mut Object<'_>,
     isa: &dyn TargetIsa,
-    functions: &[(SymbolId, UnwindInfo)],
+    functions: &[(SymbolId, Unwinding)],
+    routine: fn(&mut Object<'_>) -> SymbolId,
 ) -> Result<(), Error> {
     let use_dwarf: u32 = match object.architecture() {
         Architecture::X86_64 => 0x0400_0000,
         Architecture::Aarch64 => 0x0300_0000,
         _ => return Ok(()),
     };
-    let Some(mut common) = isa.create_systemv_cie() else {
-        return Ok(());
-    };
-    common.fde_address_encoding = DW_EH_PE_pcrel;
-    // gimli cannot write the letter `B`, so it writes `S`, which has no operand either.
-    let has_b_key = signs_with_b_key(isa);
-    common.signal_trampoline = has_b_key;
-    let mut table = FrameTable::default();
-    let common = table.add_cie(common);
-    let mut described = Vec::new();
-    for (function, info) in functions {
-        if let UnwindInfo::SystemV(info) = info {
-            table.add_fde(common, info.to_fde(Address::Constant(0)));
-            described.push(*function);
-        }
-    }
-    if described.is_empty() {
+    let functions = Vec::from_iter(functions.iter().filter_map(|(id, how)| match how {
+        Unwinding::Dwarf(dwarf) => Some((*id, dwarf)),
+        Unwinding::Windows(_) => None,
+    }));
+    if functions.is_empty() {
         return Ok(());
     }
-    let mut frames = EhFrame(EndianVec::new(LittleEndian));
-    table.write_eh_frame(&mut frames).map_err(failed)?;
-    let mut frames = frames.0.into_vec();
-    if has_b_key {
-        let letter = frames[AUGMENTATION..].iter_mut().find(|c| **c == b'S');
-        *letter.expect("it was asked for") = b'B';
-    }
-    eh_frame(object, &frames, &described)?;
-    compact_unwind(object, use_dwarf, &described)
+    eh_frame(object, isa, &functions, routine)?;
+    compact_unwind(object, use_dwarf, &functions)
 }
 
-/// Where the letters are in a CIE.
-const AUGMENTATION: usize = 9;
-/// Where the function's address is in an FDE.
-const FUNCTION: usize = 8;
+/// What a field of `__eh_frame` refers to.
+#[derive(Clone, Copy)]
+enum Referent {
+    Symbol(SymbolId),
+    /// The word in which the linker puts a symbol's address.
+    AddressOf(SymbolId),
+}
+
+fn eh_frame(
+    object: &mut Object<'_>,
+    isa: &dyn TargetIsa,
+    functions: &[(SymbolId, &Dwarf)],
+    routine: fn(&mut Object<'_>) -> SymbolId,
+) -> Result<(), Error> {
+    let mut common = common_entry(isa).expect("both architectures have one");
+    common.fde_address_encoding = DW_EH_PE_pcrel;
+    // gimli cannot write the letter `B`, so it writes `S`, which has no operand either.
+    common.signal_trampoline = signs_with_b_key(isa);
+
+    let mut table = FrameTable::default();
+    let mut referents = Vec::new();
+    let mut refer = |referent| {
+        referents.push(referent);
+        let symbol = referents.len() - 1;
+        Address::Symbol { symbol, addend: 0 }
+    };
+    let (plain, mut guarded) = (table.add_cie(common.clone()), None);
+    for (index, &(function, dwarf)) in functions.iter().enumerate() {
+        let mut entry = dwarf.entry(refer(Referent::Symbol(function)), None);
+        let Some(guard) = &dwarf.guard else {
+            table.add_fde(plain, entry);
+            continue;
+        };
+        let (guarded, guards) = *guarded.get_or_insert_with(|| {
+            let encoding = DW_EH_PE_indirect | DW_EH_PE_pcrel | DW_EH_PE_sdata4;
+            common.personality = Some((encoding, refer(Referent::AddressOf(routine(object)))));
+            common.lsda_encoding = Some(DW_EH_PE_pcrel);
+            let (segment, name) = (b"__TEXT".into(), b"__gcc_except_tab".into());
+            let guards = object.add_section(segment, name, SectionKind::ReadOnlyData);
+            (table.add_cie(common.clone()), guards)
+        });
+        // Equal guards are not shared, because ld64 drops one with its function.
+        let bytes = Vec::from_iter(guard.iter().flat_map(|word| word.to_le_bytes()));
+        let start = object.append_section_data(guards, &bytes, 4);
+        let guard = label(object, &format!("guard{index}"), guards, start);
+        entry.lsda = Some(refer(Referent::Symbol(guard)));
+        table.add_fde(guarded, entry);
+    }
+
+    let mut frames = EhFrame(Frames {
+        bytes: EndianVec::new(LittleEndian),
+        fields: Vec::new(),
+    });
+    table.write_eh_frame(&mut frames).map_err(failed)?;
+    let (mut bytes, fields) = (frames.0.bytes.into_vec(), frames.0.fields);
+    name_b_key(&mut bytes);
+
+    let section = object.section_id(StandardSection::EhFrame);
+    let start = object.append_section_data(section, &bytes, 8);
+    let base = label(object, "eh_frame", section, start);
+    for (field, index) in fields {
+        let offset = start + field as u64;
+        match referents[index] {
+            // Mach-O has no relative relocation for data, only the difference of two symbols.
+            Referent::Symbol(symbol) => {
+                let relocation = address(symbol, offset, -(field as i64));
+                object.add_relocation_with_subtractor(section, relocation, Some(base))
+            }
+            Referent::AddressOf(symbol) => {
+                let relocation = Relocation {
+                    flags: through_the_got(object.architecture()),
+                    ..address(symbol, offset, 0)
+                };
+                object.add_relocation(section, relocation)
+            }
+        }
+        .map_err(failed)?;
+    }
+    Ok(())
+}
 
 fn signs_with_b_key(isa: &dyn TargetIsa) -> bool {
     let flags = isa.isa_flags();
-    let is_set =
-        |name| (flags.iter()).any(|flag| flag.name == name && flag.as_bool() == Some(true));
+    let is_set = |name| (flags.iter()).any(|it| it.name == name && it.as_bool() == Some(true));
     is_set("sign_return_address") && is_set("sign_return_address_with_bkey")
 }
 
-/// `frames` is a CIE, and an FDE for each function. Mach-O has no relative relocation for data, so an
-/// address is the difference between the function and a label at the start of the section.
-fn eh_frame(object: &mut Object<'_>, frames: &[u8], functions: &[SymbolId]) -> Result<(), Error> {
-    let section = object.section_id(StandardSection::EhFrame);
-    let start = object.append_section_data(section, frames, 8);
-    let label = object.add_symbol(Symbol {
-        // Linkers leave out a name that begins with this letter. The kind spares it an underscore.
-        name: b"l_eh_frame".into(),
-        value: start,
-        size: 0,
-        kind: SymbolKind::Unknown,
-        scope: SymbolScope::Compilation,
-        weak: false,
-        section: SymbolSection::Section(section),
-        flags: SymbolFlags::None,
-    });
-    let mut entry = 0;
-    for &function in functions {
-        let length = frames[entry..].first_chunk().expect("an entry has one");
-        entry += 4 + u32::from_le_bytes(*length) as usize;
-        let field = (entry + FUNCTION) as u64;
-        let relocation = address_of(function, start + field, -(field as i64));
-        (object.add_relocation_with_subtractor(section, relocation, Some(label)))
-            .map_err(failed)?;
+/// Turns each CIE's `S` into `B`.
+fn name_b_key(mut entries: &mut [u8]) {
+    const AUGMENTATION: usize = 9;
+    while let Some(&length) = entries.first_chunk() {
+        let (entry, rest) = entries.split_at_mut(4 + u32::from_le_bytes(length) as usize);
+        if entry[4..8] == [0; 4] {
+            let letters = entry[AUGMENTATION..].iter_mut().take_while(|c| **c != 0);
+            letters.filter(|c| **c == b'S').for_each(|c| *c = b'B');
+        }
+        entries = rest;
     }
-    Ok(())
 }
 
 /// A row is an address, a length, an encoding, and two pointers that the FDE makes needless.
 fn compact_unwind(
     object: &mut Object<'_>,
     encoding: u32,
-    functions: &[SymbolId],
+    functions: &[(SymbolId, &Dwarf)],
 ) -> Result<(), Error> {
     let (segment, name) = (b"__LD".into(), b"__compact_unwind".into());
     let section = object.add_section(segment, name, SectionKind::Debug);
-    for &function in functions {
+    for &(function, _) in functions {
         let length = u32::try_from(object.symbol(function).size).map_err(failed)?;
         let mut row = [0; 32];
         row[8..12].copy_from_slice(&length.to_le_bytes());
         row[12..16].copy_from_slice(&encoding.to_le_bytes());
         let offset = object.append_section_data(section, &row, 8);
-        (object.add_relocation(section, address_of(function, offset, 0))).map_err(failed)?;
+        (object.add_relocation(section, address(function, offset, 0))).map_err(failed)?;
     }
     Ok(())
 }
 
-fn address_of(symbol: SymbolId, offset: u64, addend: i64) -> Relocation {
+fn label(object: &mut Object<'_>, name: &str, section: SectionId, value: u64) -> SymbolId {
+    object.add_symbol(Symbol {
+        // Linkers leave out a name that begins with this letter. The kind spares it an underscore.
+        name: format!("l_{name}").into(),
+        value,
+        size: 0,
+        kind: SymbolKind::Unknown,
+        scope: SymbolScope::Compilation,
+        weak: false,
+        section: SymbolSection::Section(section),
+        flags: SymbolFlags::None,
+    })
+}
+
+fn address(symbol: SymbolId, offset: u64, addend: i64) -> Relocation {
     Relocation {
         offset,
         symbol,
@@ -128,6 +186,41 @@ fn address_of(symbol: SymbolId, offset: u64, addend: i64) -> Relocation {
     }
 }
 
+fn through_the_got(architecture: Architecture) -> RelocationFlags {
+    RelocationFlags::MachO {
+        r_type: match architecture {
+            Architecture::X86_64 => macho::X86_64_RELOC_GOT,
+            _ => macho::ARM64_RELOC_POINTER_TO_GOT,
+        },
+        r_pcrel: true,
+        r_length: 2,
+    }
+}
+
 fn failed(error: impl std::fmt::Display) -> Error {
     Error::Object(format!("its unwind tables: {error}"))
+}
+
+struct Frames {
+    bytes: EndianVec<LittleEndian>,
+    /// The offset of each address, and the number of its referent.
+    fields: Vec<(usize, usize)>,
+}
+
+impl RelocateWriter for Frames {
+    type Writer = EndianVec<LittleEndian>;
+
+    fn writer(&self) -> &Self::Writer {
+        &self.bytes
+    }
+
+    fn writer_mut(&mut self) -> &mut Self::Writer {
+        &mut self.bytes
+    }
+
+    fn relocate(&mut self, relocation: gimli::write::Relocation) {
+        if let RelocationTarget::Symbol(index) = relocation.target {
+            self.fields.push((relocation.offset, index));
+        }
+    }
 }

@@ -29,7 +29,7 @@ pub(crate) fn write_unwind_sections(
         _ if functions.is_empty() => Ok(()),
         BinaryFormat::Elf => eh_frame(object, isa, functions),
         BinaryFormat::Coff => pdata(object, functions),
-        BinaryFormat::MachO => super::macho_unwind::write_tables(object, isa, functions),
+        BinaryFormat::MachO => super::macho_unwind::write_tables(object, isa, functions, routine),
         _ => Ok(()),
     }
 }

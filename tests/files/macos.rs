@@ -27,6 +27,9 @@ pub fn trials() -> Vec<Trial> {
         };
         add("first_access", &[], first_access);
         add("indexed", &[Need::Program(OBJDUMP)], functions_are_indexed);
+        add("forced_unwind", &[], |way| {
+            run(way, catchers, "forced-unwind.c")
+        });
         add("weak_duplicates", &[], weak_duplicates);
         if way.model == Model::Direct {
             add("no_call_for_the_chain", &[], no_call_for_the_chain);
@@ -132,13 +135,16 @@ fn weak_duplicates(way: Linked) -> Result<()> {
     let object = catchers(way, &build)?;
     let mut bytes = fs::read(&object)?;
     weaken_definitions(&mut bytes)?;
-    let inputs = [
-        fixture("files/linked/backtrace.c"),
-        build.write("first.o", &bytes)?,
-        build.write("second.o", &bytes)?,
-        build.runtime()?,
-    ];
-    build.run(&build.link(&inputs, &[])?)?.clean().map(drop)
+    for main in ["backtrace.c", "forced-unwind.c"] {
+        let inputs = [
+            fixture("files/linked").join(main),
+            build.write("first.o", &bytes)?,
+            build.write("second.o", &bytes)?,
+            build.runtime()?,
+        ];
+        build.run(&build.link(&inputs, &[])?)?.clean()?;
+    }
+    Ok(())
 }
 
 /// As `Linkage::Preemptible` does, which the tool cannot ask for.
@@ -198,7 +204,8 @@ fn tables_are_like_clangs(way: Linked) -> Result<()> {
         .arg(build.path("clangs.o"))
         .run()?
         .clean()?;
-    let ours = Form::of(&catchers(way, &build)?)?;
+    let plain = Case::read("abort/without-try.clif").source;
+    let ours = Form::of(&way.compile(&build, &plain, &[])?)?;
     let clangs = Form::of(&build.path("clangs.o"))?;
     ensure!(ours == clangs, "{ours:?}\n{clangs:?}");
     Ok(())
