@@ -24,12 +24,22 @@ static void unwind(uint64_t border) {
     CHECK(!"it returned");
 }
 
+static uintptr_t head(void) {
+    sjlj_chain chain = {0};
+    sjlj_swap_chain(&chain);
+    uintptr_t word = chain.head;
+    sjlj_swap_chain(&chain);
+    return word;
+}
+
 static void unwind_and_throw(uint64_t argument) {
     char border;
+    uintptr_t outer = head();
     if (!setjmp(resume)) {
         passed(unwind, (uintptr_t)&border);
         CHECK(!"the frames were left alone");
     }
+    CHECK(head() == outer);
     sjlj_throw(1, argument, 0);
 }
 
