@@ -20,6 +20,10 @@ pub(crate) mod local {
     pub(crate) const ROOM: &str = "sjlj_room";
     pub(crate) const SETJMP: &str = "sjlj_setjmp";
     pub(crate) const SETJMP_FASTCALL: &str = "sjlj_setjmp_fastcall";
+    /// A call to this stands for a poll's test until the optimiser has run.
+    pub(crate) const POLL_TEST: &str = "sjlj_poll_test";
+    pub(crate) const POLL_AND_THROW: &str = "sjlj_poll_and_throw";
+    pub(crate) const POLL_AND_TELL: &str = "sjlj_poll_and_tell";
     /// With a calling convention after it, a stand-in for `sjlj_throw`.
     pub(crate) const THUNK_PREFIX: &str = "sjlj_throw_";
     pub(crate) const RETHROW_THUNK_PREFIX: &str = "sjlj_rethrow_";
@@ -41,6 +45,10 @@ pub(crate) mod object {
     pub(crate) const NO_UNWINDER_MESSAGE: &str = "sjlj_no_unwinder_message";
     pub(crate) const CANNOT_PASS_MESSAGE: &str = "sjlj_cannot_pass_message";
     pub(crate) const NO_ACCESSORS_MESSAGE: &str = "sjlj_no_accessors_message";
+    pub(crate) const ARM: &str = "sjlj_arm";
+    pub(crate) const OVERFLOW_MESSAGE: &str = "sjlj_overflow_message";
+    pub(crate) const ENTERED_TWICE_MESSAGE: &str = "sjlj_entered_twice_message";
+    pub(crate) const NOT_INNERMOST_MESSAGE: &str = "sjlj_not_innermost_message";
 }
 
 /// Names that an object or an emitted runtime has only for backtraces.
@@ -62,7 +70,8 @@ pub(crate) mod backtrace {
     pub(crate) const STRIP: &str = "sjlj_backtrace.strip";
 }
 
-/// The one intrinsic that no runtime defines.
+// The intrinsics that no runtime defines.
+pub(crate) const POLL: &str = "sjlj_poll";
 pub(crate) const CAUGHT_TAG: &str = "sjlj_caught_tag";
 
 const PRIVATE: &[&str] = &[
@@ -84,6 +93,13 @@ const PRIVATE: &[&str] = &[
     object::NO_UNWINDER_MESSAGE,
     object::CANNOT_PASS_MESSAGE,
     object::NO_ACCESSORS_MESSAGE,
+    local::POLL_TEST,
+    local::POLL_AND_THROW,
+    local::POLL_AND_TELL,
+    object::ARM,
+    object::OVERFLOW_MESSAGE,
+    object::ENTERED_TWICE_MESSAGE,
+    object::NOT_INNERMOST_MESSAGE,
     symbol::ONE_CHAIN_LOCATION,
 ];
 
@@ -104,6 +120,14 @@ const IMPORTS: &[&str] = &[
     symbol::ONE_RUNTIME,
     abi::backtrace::symbol::CAPTURE,
     abi::backtrace::symbol::RESOLVE,
+    POLL,
+    symbol::ENTER_LIMIT,
+    symbol::LEAVE_LIMIT,
+    symbol::LIMIT_FOR_THREAD,
+    symbol::INTERRUPT,
+    symbol::CANCEL_INTERRUPT,
+    symbol::HOLD_INTERRUPTS,
+    symbol::THREAD_POLL_WORD_ADDRESS,
 ];
 
 /// Refuses a name that only this crate may refer to.

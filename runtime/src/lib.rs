@@ -109,6 +109,8 @@ mod host;
 #[cfg(can_jump)]
 mod landing;
 #[cfg(can_jump)]
+mod limit;
+#[cfg(can_jump)]
 mod on_exit;
 #[cfg(all(can_jump, feature = "std"))]
 mod owned;
@@ -135,6 +137,7 @@ pub use {host::catch_owned, owned::OwnedException};
 pub use {
     chain::Chain,
     host::{catch, throw, throwing},
+    limit::{Limit, PollWord, Stop, hold_interrupts},
     rethrow::rethrow,
     thread::{swap_chain, with_chain},
 };

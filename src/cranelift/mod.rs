@@ -5,7 +5,7 @@
 //! | `arithmetic` | which back ends have the overflow instructions, and divide `i128` |
 //! | `isas` | which flags switch off which passes |
 //! | `registers` | what a call clobbers and a prologue saves, and how far a handler's address reaches |
-//! | `patches/` | the bytes of an epilogue, a call, a constant and a thread-local access, also in COFF |
+//! | `patches/` | the bytes of an epilogue, a call, a constant, a poll's test and a thread-local access, also in COFF |
 //! | `assemble`, `call_sites` | the form of compiled code, its relocations and its calls |
 //! | `frames/` | the instructions of prologues and epilogues, and where debug tags land |
 //! | `return_area` | the error for results that do not fit in registers |
@@ -28,6 +28,7 @@ mod panics;
 mod patches;
 mod registers;
 mod return_area;
+mod shared_code;
 mod signatures;
 mod symbols;
 #[cfg(all(test, feature = "all-arch"))]
@@ -51,11 +52,13 @@ pub(crate) use jit::Linker;
 pub(crate) use panics::{compile, in_cranelift, relocation_is_lacking};
 #[cfg(feature = "object")]
 pub(crate) use patches::descriptor;
-pub(crate) use patches::{Patches, ThreadPointerForm};
+pub(crate) use patches::{Patches, ThreadPointerForm, poll_test};
 pub(crate) use registers::{
-    clobbering_signature, inline_setjmp_obstacle, ordinary_signature, preserved_registers,
+    can_preserve_all, clobbering_signature, inline_setjmp_obstacle, ordinary_signature,
+    preserved_registers,
 };
 pub(crate) use return_area::has_return_area;
+pub(crate) use shared_code::SharedCode;
 pub(crate) use signatures::{check_signatures, lowest_slot, may_nest_a_frame};
 pub(crate) use symbols::{describe, name_of, symbol_of};
 pub use verifier::with_verifiable_calls;

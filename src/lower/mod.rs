@@ -7,6 +7,7 @@ mod landing;
 mod pads;
 mod passage;
 mod phase;
+mod polls;
 mod returns;
 mod setjmp;
 mod spill;
@@ -14,4 +15,5 @@ mod straighten;
 mod transitions;
 
 pub(crate) use phase::run;
+pub(crate) use polls::{gather_poll_tests, lower_polls_alone, write_poll_tests};
 pub(crate) use straighten::straighten;

@@ -5,6 +5,7 @@ mod inference;
 mod jit_methods;
 mod metadata;
 mod nothrow;
+mod polls;
 mod seams;
 mod snapshots;
 mod surface;
