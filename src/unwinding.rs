@@ -14,20 +14,20 @@ use cranelift_codegen::isa::unwind::systemv;
 use gimli::Register;
 use gimli::write::{Address, CallFrameInstruction, Expression, FrameDescriptionEntry};
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) enum Unwinding {
     Dwarf(Dwarf),
     Windows(Windows),
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Dwarf {
     pub(crate) rules: Rules,
     /// The words of an `abi::Guard`, and its calls.
     pub(crate) guard: Option<Box<[u32]>>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) enum Rules {
     /// Each row holds from its offset on. Those at `length` are for the JIT's veneers.
     Exact { rows: Box<[Row]>, length: u32 },
@@ -65,7 +65,7 @@ pub(crate) enum Rule {
 }
 
 /// The contents of `.pdata` and `.xdata` for one function.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Windows {
     /// The start and end of a piece of the code, and the offset of its codes. A place that no piece
     /// covers has its return address on top of the stack.

@@ -168,7 +168,11 @@ impl Assembler<'_> {
         }
         if self.wants_unwind_info {
             let code = (compiled, &*part.bytes);
-            part.unwinding = describe(self.isa, self.patches.arch, code, guarding.as_ref());
+            let describe = || describe(self.isa, self.patches.arch, code, guarding.as_ref());
+            part.unwinding = match &part.kind {
+                PartKind::SharedCode(name) => self.shared_code.unwinding(name, describe),
+                _ => describe(),
+            };
         }
         Ok(part)
     }

@@ -10,12 +10,32 @@ use cranelift_codegen::{Context, FxHashMap};
 
 use super::panics::compile;
 use crate::error::Fault;
+use crate::unwinding::Unwinding;
 
 /// A poll's stub takes longer to compile than a small function does, and every function has one.
 #[derive(Default)]
-pub(crate) struct SharedCode(Mutex<FxHashMap<String, Context>>);
+pub(crate) struct SharedCode {
+    compiled: Mutex<FxHashMap<String, Context>>,
+    described: Mutex<FxHashMap<String, Option<Unwinding>>>,
+}
 
 impl SharedCode {
+    /// What `describe` says, or has said of an earlier part of that name.
+    pub(super) fn unwinding(
+        &self,
+        name: &str,
+        describe: impl FnOnce() -> Option<Unwinding>,
+    ) -> Option<Unwinding> {
+        let mut described = self
+            .described
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
+        described
+            .entry(name.into())
+            .or_insert_with(describe)
+            .clone()
+    }
+
     /// Shows `read` the compiled form of `func`, or of an earlier function of that name.
     pub(super) fn with<T>(
         &self,
@@ -23,7 +43,7 @@ impl SharedCode {
         isa: &dyn TargetIsa,
         read: impl FnOnce(&Context) -> Result<T, Fault>,
     ) -> Result<T, Fault> {
-        let mut compiled = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut compiled = self.compiled.lock().unwrap_or_else(PoisonError::into_inner);
         read(match compiled.entry(func.name.to_string()) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(place) => {

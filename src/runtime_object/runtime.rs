@@ -125,10 +125,11 @@ impl Runtime {
         &mut self,
         name: &'static str,
         signature: ([Type; N], &[Type]),
-        code: Described,
+        code: impl Into<Described>,
     ) -> Result<(), Error> {
         self.function(name, false, signature, |editor, _| editor.never_reached())?;
         let (.., compiled) = self.functions.last_mut().expect("it has just been added");
+        let code = code.into();
         let unwinding = self
             .compiler
             .plan

@@ -90,6 +90,14 @@ impl FrameRegisters {
     }
 }
 
+/// Code that leaves the stack and the return address alone.
+impl From<Vec<u8>> for Described {
+    fn from(bytes: Vec<u8>) -> Self {
+        let rows = Vec::new();
+        Self { bytes, rows }
+    }
+}
+
 impl Described {
     pub(crate) fn in_dwarf(&self) -> Unwinding {
         let (rows, length) = (self.rows.as_slice().into(), self.bytes.len() as u32);
