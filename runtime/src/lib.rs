@@ -108,6 +108,8 @@ mod helper_macro;
 mod host;
 #[cfg(can_jump)]
 mod landing;
+#[cfg(can_jump)]
+mod limit;
 #[cfg(all(can_jump, target_vendor = "apple"))]
 mod macho_tls;
 #[cfg(can_jump)]
@@ -137,6 +139,7 @@ pub use {host::catch_owned, owned::OwnedException};
 pub use {
     chain::Chain,
     host::{catch, throw, throwing},
+    limit::{Limit, PollWord, Stop, hold_interrupts},
     rethrow::rethrow,
     thread::{swap_chain, with_chain},
 };

@@ -27,12 +27,14 @@ pub(crate) struct Additions {
     pub(crate) nothrow: EntitySet<FuncRef>,
     /// The entry point, if the function itself had to change its signature.
     pub(crate) wrapper: Option<Function>,
-    /// Stand-ins for a throw or the matcher, where its address is taken.
+    /// Stand-ins for a throw or the matcher, where its address is taken, and the stubs of polls.
     pub(crate) thunks: Vec<Function>,
     /// The throws that only handlers reach, once the function is lowered.
     pub(crate) rethrows: Vec<Inst>,
     /// Whether the context may be on the chain only during protected calls.
     pub(crate) changes_chain: bool,
+    /// Whether it has polls, whose tests are written after the optimiser.
+    pub(crate) polls: bool,
     /// What other unwinders need to know of the context, if there are unwind tables.
     pub(crate) guarding: Option<Guarding>,
 }

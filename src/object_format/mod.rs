@@ -3,6 +3,7 @@
 mod backtraces;
 mod descriptors;
 mod groups;
+mod initial_exec;
 mod macho_unwind;
 mod symbols;
 mod unwind;
@@ -10,6 +11,7 @@ mod unwind;
 pub(crate) use backtraces::{point_at_own_code, run_on_load};
 pub(crate) use descriptors::relocate_descriptor;
 pub(crate) use groups::{record_chain, record_tag, runtime_for_chain};
+pub(crate) use initial_exec::relocate_initial_exec;
 pub(crate) use symbols::{
     drop_import, import_weakly, share_state_between_libraries, use_gnu_extensions,
 };

@@ -4,12 +4,14 @@
 
 mod abort;
 mod backtrace;
+mod bounds;
 mod build;
 mod catching;
 mod direct;
 mod fatal;
 mod guard;
 mod hooks;
+mod limits;
 mod runtime;
 
 pub(crate) use guard::UNWINDER_ACCESSORS;

@@ -12,7 +12,7 @@ use crate::cranelift::for_runtime;
 use crate::error::Error;
 use crate::ir::{Additions, Editor};
 use crate::names::backtrace;
-use crate::names::object::{FATAL, RAISE_SLOWLY, STAND_IN_HOOK};
+use crate::names::object::{ARM, FATAL, RAISE_SLOWLY, STAND_IN_HOOK};
 use crate::plan::Placement;
 use crate::target::Described;
 
@@ -104,7 +104,7 @@ impl Runtime {
             .try_into()
             .expect("one value for each type");
         body(&mut editor, params);
-        let linkage = if [RAISE_SLOWLY, FATAL, STAND_IN_HOOK].contains(&name)
+        let linkage = if [RAISE_SLOWLY, FATAL, STAND_IN_HOOK, ARM].contains(&name)
             || name.starts_with(backtrace::PREFIX)
         {
             Linkage::Local
@@ -125,10 +125,11 @@ impl Runtime {
         &mut self,
         name: &'static str,
         signature: ([Type; N], &[Type]),
-        code: Described,
+        code: impl Into<Described>,
     ) -> Result<(), Error> {
         self.function(name, false, signature, |editor, _| editor.never_reached())?;
         let (.., compiled) = self.functions.last_mut().expect("it has just been added");
+        let code = code.into();
         let unwinding = self
             .compiler
             .plan

@@ -14,6 +14,8 @@ mod jit;
 mod nothrow;
 #[cfg(feature = "object")]
 mod object;
+#[cfg(feature = "object")]
+mod polls;
 mod snapshot;
 #[cfg(feature = "jit")]
 mod unwind_tables;
@@ -68,6 +70,8 @@ pub struct SjljModule<M> {
     recorded: backtraces::Recorded,
     #[cfg(feature = "object")]
     descriptors: Vec<descriptors::Access>,
+    #[cfg(feature = "object")]
+    poll_tests: Vec<polls::Test>,
 }
 
 impl<M> fmt::Debug for SjljModule<M> {
@@ -102,6 +106,8 @@ impl<M: Module> SjljModule<M> {
             recorded: Default::default(),
             #[cfg(feature = "object")]
             descriptors: Vec::new(),
+            #[cfg(feature = "object")]
+            poll_tests: Vec::new(),
         }
     }
 

@@ -21,6 +21,9 @@ use crate::{names, object_format};
 /// runtime crate. It needs only `write` and `abort` from the C library, and with
 /// [`Config::backtraces`] the system's unwinder.
 ///
+/// It serves code that [polls](Intrinsic::Poll) only if `config` has a [`poll_word`](Config::poll_word).
+/// Then it also needs the functions by which the system tells where a thread's stack is.
+///
 /// ```
 /// use cranelift_sjlj::codegen::settings;
 ///
@@ -93,18 +96,22 @@ impl SjljModule<ObjectModule> {
         {
             return Err(Error::symbol(name, "it is declared, but was never defined").into());
         }
-        let unused_intrinsics: Vec<_> =
-            [Intrinsic::Throw, Intrinsic::Rethrow, Intrinsic::CaughtTag]
-                .into_iter()
-                .filter_map(|intrinsic| match self.get_name(intrinsic.name())? {
-                    id @ FuncOrDataId::Func(function)
-                        if !self.referenced.contains(&id) && !self.defined.contains(function) =>
-                    {
-                        Some(function)
-                    }
-                    _ => None,
-                })
-                .collect();
+        let unused_intrinsics: Vec<_> = [
+            Intrinsic::Throw,
+            Intrinsic::Rethrow,
+            Intrinsic::CaughtTag,
+            Intrinsic::Poll,
+        ]
+        .into_iter()
+        .filter_map(|intrinsic| match self.get_name(intrinsic.name())? {
+            id @ FuncOrDataId::Func(function)
+                if !self.referenced.contains(&id) && !self.defined.contains(function) =>
+            {
+                Some(function)
+            }
+            _ => None,
+        })
+        .collect();
 
         #[cfg_attr(
             not(feature = "jit"),
@@ -137,6 +144,19 @@ impl SjljModule<ObjectModule> {
             )?;
         }
 
+        for test in self.poll_tests {
+            let (function, word) = (
+                product.function_symbol(test.function),
+                product.data_symbol(test.word),
+            );
+            object_format::relocate_initial_exec(
+                &mut product.object,
+                function,
+                test.displacement,
+                word,
+            )?;
+        }
+
         call_table.map_or(Ok(()), |table| table.finish(&mut product))?;
         let object = &mut product.object;
         unused
@@ -155,7 +175,9 @@ impl SjljModule<ObjectModule> {
 
     /// Finishes the object with the runtime of the direct or abort model inside it.
     pub fn finish_with_runtime(mut self) -> ModuleResult<ObjectProduct> {
-        let runtime = Runtime::build(self.isa(), &self.compiler.config)?;
+        let uses_limits =
+            ([symbol::POLL, symbol::ENTER_LIMIT].iter()).any(|name| self.get_name(name).is_some());
+        let runtime = Runtime::build(self.isa(), &self.compiler.config, uses_limits)?;
         let reason = "the runtime needs the C library's; rename yours, or use runtime_object";
         self.define_runtime(runtime, reason)?;
         let triple = self.isa().triple().clone();

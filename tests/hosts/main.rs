@@ -28,6 +28,7 @@ mod matcher;
 mod origins;
 mod owned;
 mod panic_abort;
+mod polls;
 mod repl;
 mod rustc;
 mod scoped_hooks;
@@ -69,6 +70,7 @@ fn main() {
         load::CASES,
         matcher::CASES,
         owned::CASES,
+        polls::CASES,
         shadow_stack::CASES,
         unwinding::CASES,
         repl::CASES,

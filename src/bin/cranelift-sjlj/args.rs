@@ -66,12 +66,14 @@ impl Command {
             with_main: true,
             ..
         } = &self
-            && !matches!(
-                input.options.chain,
-                ChainLocation::ThreadLocal | ChainLocation::Global
-            )
+            && let Some((what, _)) = [
+                ("chain", input.options.chain),
+                ("poll word", input.options.poll_word()),
+            ]
+            .into_iter()
+            .find(|(_, at)| !matches!(at, ChainLocation::ThreadLocal | ChainLocation::Global))
         {
-            let message = "run lines can only use a thread-local or global chain";
+            let message = format!("run lines can only use a thread-local or global {what}");
             Self::command()
                 .error(ErrorKind::ArgumentConflict, message)
                 .exit();
@@ -101,6 +103,9 @@ pub struct Options {
     /// Record each call's function and source location, for sjlj_capture_backtrace
     #[arg(long)]
     backtraces: bool,
+    /// Where polls find their word, as for --chain. `runtime` serves polls only if given this
+    #[arg(long, value_name = "LOCATION", value_parser = chain)]
+    poll_word: Option<ChainLocation>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -111,8 +116,14 @@ enum ModelName {
 }
 
 impl Options {
+    /// The poll word of run lines.
+    pub fn poll_word(&self) -> ChainLocation {
+        self.poll_word.unwrap_or(self.chain)
+    }
+
     pub fn config(&self) -> Config {
         let config = Config::default().backtraces(self.backtraces);
+        let config = self.poll_word.into_iter().fold(config, Config::poll_word);
         config.chain(self.chain).model(match self.model {
             ModelName::Direct => Model::Direct,
             ModelName::Personality => Model::Personality,

@@ -134,7 +134,8 @@ impl Program {
                     func.dfg.signatures.get(callee.signature),
                 ) && input.nothrow.iter().any(|pattern| pattern.is_match(&name))
                     && module.get_name(&name).is_none()
-                    && ![Intrinsic::Throw.name(), Intrinsic::Rethrow.name()]
+                    && ![Intrinsic::Throw, Intrinsic::Rethrow, Intrinsic::Poll]
+                        .map(Intrinsic::name)
                         .contains(&name.as_str())
                 {
                     let import = module.declare_function(&name, Linkage::Import, signature)?;
