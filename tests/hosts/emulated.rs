@@ -40,6 +40,8 @@ fn main() {
     for case in cases.iter().chain(guide::MODULES).copied().flatten() {
         for &model in case.models {
             println!("{}", case.name(model));
+            // Each case counts from zero, as it does in a process of its own.
+            owned::drops();
             (case.run)(model);
         }
     }
