@@ -19,7 +19,7 @@ use crate::{names, object_format};
 
 /// The runtime of the direct or abort model as an object file, for programs that do not link the
 /// runtime crate. It needs only `write` and `abort` from the C library, and with
-/// [`Config::backtraces`] the system's unwinder.
+/// [`Config::backtraces`] the system's unwinder, which it otherwise imports weakly.
 ///
 /// It serves code that [polls](Intrinsic::Poll) only if `config` has a [`poll_word`](Config::poll_word).
 /// Then it also needs the functions by which the system tells where a thread's stack is.

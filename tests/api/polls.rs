@@ -84,7 +84,8 @@ fn the_emitted_runtime_has_limits_only_when_asked() {
         let usual = runtime_object(&*isa, &config).unwrap();
         assert!(!has_limits(&usual));
         let mut imports = symbols(&usual, false);
-        imports.retain(|name| name != "__tls_get_addr");
+        // The unwinder's are weak.
+        imports.retain(|name| name != "__tls_get_addr" && !name.starts_with("_Unwind_Get"));
         assert_eq!(imports, ["abort", "write"]);
 
         let asked = config.clone().poll_word(ChainLocation::Global);
