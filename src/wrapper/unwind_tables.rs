@@ -15,6 +15,7 @@ use crate::unwinding::{Dwarf, Place, Unwinding, Windows};
 
 /// `jmp [rip]`, which the target's address follows.
 const FAR_JUMP: [u8; 6] = [0xff, 0x25, 0, 0, 0, 0];
+const CODES_ALIGNMENT: usize = 4;
 
 fn routine() -> u64 {
     let address = jit::symbol(symbol::FOREIGN_UNWIND);
@@ -30,6 +31,7 @@ impl<M> SjljModule<M> {
                 (&self.inner, &mut part.unwinding)
             {
                 append(tables, &mut part.bytes);
+                part.alignment = part.alignment.max(CODES_ALIGNMENT as u64);
             }
         }
         parts
@@ -41,7 +43,7 @@ fn append(tables: &mut Windows, code: &mut Vec<u8>) {
     if (tables.addresses.iter()).any(|&(_, place)| place == Place::Routine) {
         code.extend(FAR_JUMP.into_iter().chain(routine().to_le_bytes()));
     }
-    code.resize(code.len().next_multiple_of(4), 0);
+    code.resize(code.len().next_multiple_of(CODES_ALIGNMENT), 0);
     let first_code = code.len() as u32;
     for (field, place) in tables.addresses.drain(..) {
         let offset = match place {

@@ -1,7 +1,6 @@
 //! The system's unwinder in JIT code: backtraces, and panics that pass a try.
 
 use std::backtrace::Backtrace;
-use std::hint::black_box;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
@@ -68,20 +67,26 @@ fn a_panic_passes(line: Shape) -> bool {
 }
 
 fn a_backtrace_sees_through_generated_frames(model: Model) {
-    #[inline(never)]
-    fn outside_the_jit(frames: Frames) {
-        let inside = || {
-            let trace = Backtrace::force_capture().to_string();
-            // The closure's own name has it too, with more behind.
-            assert!(
-                trace.lines().any(|line| line.ends_with("outside_the_jit")),
-                "{trace}"
-            );
-        };
-        frames.pass(|| frames.with_cleanup(inside, || {}));
-        black_box(());
+    /// The addresses of the running frames, which a build without symbols has too.
+    fn addresses() -> Vec<String> {
+        let trace = format!("{:#}", Backtrace::force_capture());
+        let words = trace.split_whitespace();
+        Vec::from_iter(
+            words
+                .filter(|word| word.starts_with("0x"))
+                .map(String::from),
+        )
     }
-    outside_the_jit(Frames::new(model));
+    let (frames, outside) = (Frames::new(model), addresses());
+    let outermost = &outside[outside.len() - 5..];
+    let inside = || {
+        let inside = addresses();
+        assert!(
+            inside.len() > outside.len() && inside.ends_with(outermost),
+            "{inside:?}"
+        );
+    };
+    frames.pass(|| frames.with_cleanup(inside, || {}));
 }
 
 fn a_panic_passes_every_shape_of_frame(model: Model) {
