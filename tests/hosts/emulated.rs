@@ -42,6 +42,7 @@ fn main() {
             println!("{}", case.name(model));
             // Each case counts from zero, as it does in a process of its own.
             owned::drops();
+            guide::front_end::events();
             (case.run)(model);
         }
     }
