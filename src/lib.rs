@@ -100,6 +100,7 @@ mod runtime_object;
 mod tag;
 mod target;
 mod thread_local;
+mod unwinding;
 mod wrapper;
 
 pub use call_table::CallTable;

@@ -43,6 +43,8 @@ pub(crate) mod object {
     pub(crate) const ABORT_MESSAGE: &str = "sjlj_abort_message";
     pub(crate) const UNCAUGHT_MESSAGE: &str = "sjlj_uncaught_message";
     pub(crate) const NO_UNWINDER_MESSAGE: &str = "sjlj_no_unwinder_message";
+    pub(crate) const CANNOT_PASS_MESSAGE: &str = "sjlj_cannot_pass_message";
+    pub(crate) const NO_ACCESSORS_MESSAGE: &str = "sjlj_no_accessors_message";
     pub(crate) const ARM: &str = "sjlj_arm";
     pub(crate) const OVERFLOW_MESSAGE: &str = "sjlj_overflow_message";
     pub(crate) const ENTERED_TWICE_MESSAGE: &str = "sjlj_entered_twice_message";
@@ -93,6 +95,8 @@ const PRIVATE: &[&str] = &[
     object::ABORT_MESSAGE,
     object::UNCAUGHT_MESSAGE,
     object::NO_UNWINDER_MESSAGE,
+    object::CANNOT_PASS_MESSAGE,
+    object::NO_ACCESSORS_MESSAGE,
     local::POLL_TEST,
     local::POLL_AND_THROW,
     local::POLL_AND_TELL,

@@ -15,6 +15,8 @@ use crate::notify::{self, Origin};
 
 #[cfg(feature = "std")]
 pub use crate::backtrace::Registration;
+#[cfg(feature = "std")]
+pub use crate::registry::{UnwindTable, UnwindTables};
 
 /// What some code was compiled for, as far as the runtime can tell.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,6 +41,8 @@ impl Code {
             (Self::Aborting, symbol::RETHROW) => Some(rethrow_in_abort_model as *const u8),
             // Only whether it resolves matters.
             (Self::Aborting, symbol::ABORT_MODEL) => Some(message::ABORT_MODEL.as_ptr()),
+            #[cfg(can_jump)]
+            (_, symbol::FOREIGN_UNWIND) => Some(crate::guard::sjlj_v1_foreign_unwind as *const u8),
             #[cfg(can_jump)]
             _ => {
                 let address = crate::exports::symbol(name, self == Self::JumpingOnGlobalChain);

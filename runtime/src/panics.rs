@@ -1,4 +1,4 @@
-//! Where Rust's unwinding meets generated frames, which its unwinder cannot cross.
+//! Where Rust's unwinding meets generated frames, whose handlers its unwinder would not run.
 //!
 //! A panic becomes an exception at a helper, and a panic again at a `catch`. An exception that is
 //! [unwinding](crate::OwnedException::unwind) becomes itself again at a helper or a `catch_owned`.

@@ -9,6 +9,7 @@ use cranelift_codegen::{CodegenError, Context, FxHashMap};
 use cranelift_sjlj_runtime::jit::Tenant;
 
 use super::call_sites::call_sites;
+use super::frames::{Guarding, describe};
 use super::patches::Patches;
 use super::shared_code::SharedCode;
 use super::versions::code::{Referent, alignment, referent};
@@ -27,6 +28,7 @@ pub(crate) struct Companions<'a> {
     pub(crate) wrapper: Option<Function>,
     pub(crate) thunks: Vec<Function>,
     pub(crate) tables: Option<EncodedTables<'a>>,
+    pub(crate) guarding: Option<Guarding>,
 }
 
 #[derive(Clone, Copy)]
@@ -59,6 +61,7 @@ impl Assembler<'_> {
             wrapper,
             thunks,
             tables,
+            guarding,
         }: Companions<'_>,
     ) -> Result<(Vec<Part>, usize, Vec<Import>), Fault> {
         let thunk_name = |thunk: &Function| thunk.name.to_string().split_off(1);
@@ -78,7 +81,7 @@ impl Assembler<'_> {
             parts.push(self.companion(wrapper, PartKind::Code, &mut names)?);
         }
         let body = parts.len();
-        parts.push(self.code(ctx, PartKind::Code, &mut names)?);
+        parts.push(self.code(ctx, PartKind::Code, guarding, &mut names)?);
         for thunk in thunks {
             let kind = PartKind::SharedCode(thunk_name(&thunk));
             parts.push(self.companion(thunk, kind, &mut names)?);
@@ -91,10 +94,10 @@ impl Assembler<'_> {
                 .patches
                 .arch
                 .expect("only the jumping models call stubs");
-            parts.push(Part::new(
-                PartKind::SharedCode(stub.name().into()),
-                arch.code(stub),
-            ));
+            let mut part = Part::new(PartKind::SharedCode(stub.name().into()), arch.code(stub));
+            part.unwinding =
+                (self.wants_unwind_info).then(|| arch.unwinding(stub, self.isa.triple()));
+            parts.push(part);
         }
         Ok((parts, body, names.imports))
     }
@@ -103,12 +106,18 @@ impl Assembler<'_> {
         let is_shared = matches!(kind, PartKind::SharedCode(_));
         let once = SharedCode::default();
         let compiled = if is_shared { self.shared_code } else { &once };
-        let mut part = compiled.with(func, self.isa, |ctx| self.code(ctx, kind, names))?;
+        let mut part = compiled.with(func, self.isa, |ctx| self.code(ctx, kind, None, names))?;
         part.calls.are_hidden = true;
         Ok(part)
     }
 
-    fn code(self, ctx: &Context, kind: PartKind, names: &mut Names) -> Result<Part, Fault> {
+    fn code(
+        self,
+        ctx: &Context,
+        kind: PartKind,
+        guarding: Option<Guarding>,
+        names: &mut Names,
+    ) -> Result<Part, Fault> {
         let compiled = ctx.compiled_code().expect("it has just been compiled");
         let mut part = Part::new(kind, compiled.code_buffer().to_vec());
         part.alignment = alignment(compiled).into();
@@ -156,6 +165,14 @@ impl Assembler<'_> {
                 target,
                 addend: relocation.addend,
             });
+        }
+        if self.wants_unwind_info {
+            let code = (compiled, &*part.bytes);
+            let describe = || describe(self.isa, self.patches.arch, code, guarding.as_ref());
+            part.unwinding = match &part.kind {
+                PartKind::SharedCode(name) => self.shared_code.unwinding(name, describe),
+                _ => describe(),
+            };
         }
         Ok(part)
     }

@@ -11,6 +11,7 @@ use cranelift_codegen::ir::{
 use smallvec::SmallVec;
 
 use super::frame::Frame;
+use crate::cranelift::Guarding;
 use crate::plan::{Given, Plan};
 
 /// The code of the traps after calls that never return. None of them can run.
@@ -34,6 +35,8 @@ pub(crate) struct Additions {
     pub(crate) changes_chain: bool,
     /// Whether it has polls, whose tests are written after the optimiser.
     pub(crate) polls: bool,
+    /// What other unwinders need to know of the context, if there are unwind tables.
+    pub(crate) guarding: Option<Guarding>,
 }
 
 pub(crate) struct Editor<'a> {

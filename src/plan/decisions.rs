@@ -68,6 +68,7 @@ impl Plan {
         refuse_contradictions(isa, config, rules, &target)?;
 
         let is_jit = placement == Placement::Jit;
+        let is_our_object = matches!(placement, Placement::Object | Placement::Runtime);
         let in_jit = jit_thread_access(&target).filter(|_| is_jit);
         let locate = |location, in_jit, has_unwinder| match location {
             ChainLocation::ThreadLocal => Chain::Thread(match in_jit {
@@ -78,6 +79,8 @@ impl Plan {
                 None if target.has_cheap_tls && target.arch.is_some() && !is_jit => {
                     ThreadAccess::Variable
                 }
+                // A user's own loader or object writer has not been asked for those relocations.
+                None if target.has_macho_tls && is_our_object => ThreadAccess::Variable,
                 None => ThreadAccess::Call,
             }),
             ChainLocation::ThreadLocalByCall => Chain::Thread(ThreadAccess::Call),
@@ -98,6 +101,7 @@ impl Plan {
             }
             // Cranelift has no name for their relocations, so we must be the ones to write them.
             Placement::Object | Placement::Runtime if target.has_tls_descriptors => Tls::Descriptor,
+            _ if target.has_macho_tls => Tls::MachO,
             _ => Tls::Elf,
         };
         Ok(Self {
@@ -123,7 +127,7 @@ impl Plan {
             // The JIT has no veneers there.
             calls_are_near: !(is_jit && target.arch == Some(Arch::Riscv64)),
             addresses_are_near: !is_jit,
-            wants_unwind_info: isa.flags().unwind_info() && !is_jit,
+            wants_unwind_info: isa.flags().unwind_info(),
             has_preemption: !is_jit,
             allows_reserved_names: placement == Placement::Runtime,
             target,

@@ -17,6 +17,8 @@ mod object;
 #[cfg(feature = "object")]
 mod polls;
 mod snapshot;
+#[cfg(feature = "jit")]
+mod unwind_tables;
 
 #[cfg(feature = "object")]
 pub use object::runtime_object;
@@ -28,7 +30,6 @@ use std::fmt;
 use cranelift_codegen::control::ControlPlane;
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{ExceptionTag, UserExternalName};
-use cranelift_codegen::isa::unwind::UnwindInfo;
 use cranelift_codegen::{Context, FxHashMap};
 use cranelift_module::{DataId, FuncId, FuncOrDataId, Module, ModuleError, ModuleResult};
 
@@ -39,6 +40,7 @@ use crate::error::Error;
 use crate::facts::Symbol;
 use crate::report::Stats;
 use crate::tag::{TagKind, named_tag};
+use crate::unwinding::Unwinding;
 use inner::Inner;
 
 /// A [`Module`] in which `try_call` works. Make one with `SjljModule::jit` or `SjljModule::object`,
@@ -61,7 +63,10 @@ pub struct SjljModule<M> {
     inferred: EntitySet<FuncId>,
     bodies: FxHashMap<FuncId, FuncId>,
     tag_names: BTreeMap<ExceptionTag, String>,
-    unwind_info: Vec<(FuncId, UnwindInfo)>,
+    /// In a JIT, only of the parts that are not linked yet.
+    unwinding: Vec<(FuncId, Unwinding)>,
+    #[cfg(feature = "jit")]
+    unwind_tables: cranelift_sjlj_runtime::jit::UnwindTables,
     recorded: backtraces::Recorded,
     #[cfg(feature = "object")]
     descriptors: Vec<descriptors::Access>,
@@ -95,7 +100,9 @@ impl<M: Module> SjljModule<M> {
             inferred: EntitySet::new(),
             bodies: FxHashMap::default(),
             tag_names: BTreeMap::new(),
-            unwind_info: Vec::new(),
+            unwinding: Vec::new(),
+            #[cfg(feature = "jit")]
+            unwind_tables: Default::default(),
             recorded: Default::default(),
             #[cfg(feature = "object")]
             descriptors: Vec::new(),

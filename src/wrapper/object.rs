@@ -14,12 +14,12 @@ use crate::cranelift::{relocation_is_lacking, with_flags};
 use crate::error::{Error, contain_panic};
 use crate::facts::Intrinsic;
 use crate::plan::Placement;
-use crate::runtime_object::{Runtime, Variable};
+use crate::runtime_object::{Runtime, UNWINDER_ACCESSORS, Variable};
 use crate::{names, object_format};
 
 /// The runtime of the direct or abort model as an object file, for programs that do not link the
 /// runtime crate. It needs only `write` and `abort` from the C library, and with
-/// [`Config::backtraces`] the system's unwinder.
+/// [`Config::backtraces`] the system's unwinder, which it otherwise imports weakly.
 ///
 /// It serves code that [polls](Intrinsic::Poll) only if `config` has a [`poll_word`](Config::poll_word).
 /// Then it also needs the functions by which the system tells where a thread's stack is.
@@ -47,7 +47,7 @@ pub fn runtime_object(isa: &dyn TargetIsa, config: &Config) -> ModuleResult<Vec<
 impl SjljModule<ObjectModule> {
     /// Use in place of `ObjectModule::new`.
     ///
-    /// ELF and COFF objects get unwind tables that suit a PIE, unless the ISA's `unwind_info` flag is
+    /// Objects get unwind tables that suit a PIE, unless the ISA's `unwind_info` flag is
     /// off; `ObjectBuilder::unwind_info` has no effect.
     ///
     /// ```
@@ -129,7 +129,7 @@ impl SjljModule<ObjectModule> {
                 .into_iter()
                 .map(|id| product.function_symbol(id)),
         );
-        let unwind_info = self.unwind_info.into_iter();
+        let unwind_info = self.unwinding.into_iter();
         let unwind_info =
             Vec::from_iter(unwind_info.map(|(id, info)| (product.function_symbol(id), info)));
 
@@ -183,6 +183,7 @@ impl SjljModule<ObjectModule> {
         let triple = self.isa().triple().clone();
         let mut product = self.finish()?;
         object_format::share_state_between_libraries(&mut product.object, &triple);
+        object_format::import_weakly(&mut product.object, &UNWINDER_ACCESSORS);
         Ok(product)
     }
 

@@ -22,6 +22,8 @@ mod owned;
 mod polls;
 mod shadow_stack;
 
+use cranelift_sjlj::module::Module;
+
 fn main() {
     let cases = [
         backtraces::CASES,
@@ -38,7 +40,12 @@ fn main() {
     for case in cases.iter().chain(guide::MODULES).copied().flatten() {
         for &model in case.models {
             println!("{}", case.name(model));
+            // Each case counts from zero, as it does in a process of its own.
+            owned::drops();
+            guide::front_end::events();
             (case.run)(model);
         }
     }
+    let module = jit::module(Default::default(), &[], &[]);
+    println!("in {}", module.isa().default_call_conv());
 }

@@ -33,6 +33,9 @@ mod repl;
 mod rustc;
 mod scoped_hooks;
 mod shadow_stack;
+mod system_unwinder;
+#[cfg(all(target_arch = "x86_64", target_os = "linux", target_env = "gnu"))]
+mod unwind_tables;
 mod unwinding;
 
 use std::env;
@@ -71,6 +74,9 @@ fn main() {
         shadow_stack::CASES,
         unwinding::CASES,
         repl::CASES,
+        #[cfg(all(target_arch = "x86_64", target_os = "linux", target_env = "gnu"))]
+        unwind_tables::CASES,
+        system_unwinder::CASES,
     ];
     let uncaught = Case {
         path: "hosts::hooks::nothing_catches",

@@ -18,6 +18,9 @@ cfg_select! {
     }
 }
 
+#[cfg(target_vendor = "apple")]
+crate::macho_tls::define!("sjlj_v1_thread_poll_word": PollWord, fn thread_word_address);
+
 pub(super) fn global_word() -> *const PollWord {
     &raw const GLOBAL
 }
@@ -29,6 +32,9 @@ pub(super) extern "C" fn thread_word() -> *const PollWord {
     cfg_select! {
         target_os = "linux" => {
             crate::elf_tls::place_of!("sjlj_v1_thread_poll_word").address.cast()
+        }
+        target_vendor = "apple" => {
+            thread_word_address()
         }
         feature = "std" => {
             std::thread_local!(static WORD: PollWord = const { PollWord::new() });
