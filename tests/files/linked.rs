@@ -14,7 +14,7 @@ use object::{Endianness, Object, ObjectSymbol};
 
 use crate::cases::Case;
 use crate::support::{
-    AARCH64, Build, Model, Need, RISCV64, Result, Run, WINDOWS, X86_64, fixture, trial,
+    AARCH64, Build, Model, RISCV64, Result, Run, X86_64, fixture, trial,
 };
 use crate::ways::Linked;
 
@@ -55,11 +55,6 @@ pub fn trials() -> Vec<Trial> {
     add("no_pie", linux, |way| executable(way, &["-no-pie"]));
     add("static", linux, |way| executable(way, &["-static"]));
     add("shared_library", linux, shared_library);
-    trials.push(trial(
-        "linked::lld_link",
-        &[Need::Program("lld-link-16"), Need::Program(WINDOWS.cc[0])],
-        lld_link,
-    ));
     trials
 }
 
@@ -234,20 +229,4 @@ fn check_hardened(path: &Path) -> Result<()> {
         }
     }
     Ok(())
-}
-
-/// Microsoft-style linkers reject an undefined symbol even if nothing refers to it.
-fn lld_link() -> Result<()> {
-    let build = Build::new(&WINDOWS, Model::Direct)?;
-    let object = build.compile(fixture("files/run/throw-in-cleanup.clif"), &[])?;
-    // What the runtime takes from the C library, which is not here.
-    let library = build.write("library.c", "char _write, abort, _tls_index;")?;
-    let library = build.link_as("library.o", &[library], &["-c", "-fno-builtin"])?;
-    Command::new("lld-link-16")
-        .args(["/dll", "/noentry", "/nodefaultlib", "/export:report"])
-        .arg(format!("/out:{}", build.path("program.dll").display()))
-        .args([object, build.runtime()?, library])
-        .run()?
-        .clean()
-        .map(drop)
 }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use crate::support::{
-    AARCH64, Build, MACOS_AARCH64, MACOS_X86_64, Model, Need, Outcome, RISCV64, Result, Run,
+    AARCH64, Build, MACOS_AARCH64, MACOS_X86_64, MSVC, Model, Need, Outcome, RISCV64, Result, Run,
     Target, WINDOWS, X86_64, fixture,
 };
 
@@ -17,7 +17,7 @@ pub struct Linked {
 }
 
 impl Linked {
-    pub const RUNNABLE: [Self; 8] = [
+    pub const RUNNABLE: [Self; 10] = [
         Self::new(&X86_64, Model::Direct),
         Self::new(&X86_64, Model::Personality),
         Self::new(&AARCH64, Model::Direct),
@@ -26,6 +26,8 @@ impl Linked {
         Self::protected(Model::Personality),
         Self::new(&RISCV64, Model::Direct),
         Self::new(&WINDOWS, Model::Direct),
+        Self::new(&MSVC, Model::Direct),
+        Self::new(&MSVC, Model::Personality),
     ];
 
     pub const LINK_ONLY: [Self; 2] = [

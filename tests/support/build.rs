@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use anyhow::{Context, Result, anyhow};
 use tempfile::TempDir;
 
-use super::{Outcome, Run, Target, WINDOWS, fixture, project_root, rustc_for, tool};
+use super::{MSVC, Outcome, Run, Target, fixture, msvc, project_root, rustc_for, tool};
 
 /// The tool's `--model`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -99,7 +99,7 @@ impl Build {
     /// Links objects, libraries and C or assembly sources into an executable.
     pub fn link(&self, inputs: &[PathBuf], flags: &[&str]) -> Result<PathBuf> {
         self.link_as(
-            if *self.target == WINDOWS {
+            if self.target.is_windows() {
                 "program.exe"
             } else {
                 "program"
@@ -121,6 +121,9 @@ impl Build {
         cc.args(["-O2", "-Wall", "-Wextra", "-funwind-tables", "-o"])
             .arg(self.path(name))
             .args(inputs);
+        if *self.target == MSVC {
+            msvc::add_libraries(&mut cc);
+        }
         if self.target.is_macos() {
             // There is no SDK here, so a list of symbols stands in for the system library.
             cc.args(["-fuse-ld=lld", "-nostdlib"])
@@ -138,7 +141,7 @@ impl Build {
     }
 }
 
-/// The runtime crate as a static library, for x86-64 or aarch64 Linux.
+/// The runtime crate as a static library, for a target whose standard library is installed.
 pub fn runtime_library(target: &Target) -> Result<PathBuf> {
     once_per_run(&format!("libruntime-{}.a", target.name), |library| {
         Command::new(rustc_for(target.triple).context("no Rust compiler for this target")?)

@@ -16,6 +16,7 @@
 #![allow(dead_code, unused_imports, reason = "each test uses its own part")]
 
 mod build;
+mod msvc;
 mod process;
 mod targets;
 
@@ -27,6 +28,7 @@ use libtest_mimic::{Arguments, Trial};
 
 pub use anyhow::Result;
 pub use build::{Build, Model, runtime_library};
+pub use msvc::MSVC;
 pub use process::{Outcome, Run, tool};
 pub use targets::{
     AARCH64, MACOS_AARCH64, MACOS_X86_64, RISCV64, TARGETS, Target, WINDOWS, X86_64,
@@ -35,18 +37,24 @@ pub use targets::{
 /// Something outside the project that a test cannot do without.
 #[derive(Clone, Copy, Debug)]
 pub enum Need {
-    /// A program on the `PATH`.
+    /// A Unix program on the `PATH`. Windows has none, as the names of its programs end in `.exe`.
     Program(&'static str),
     /// A Rust compiler with a standard library for this triple.
     RustFor(&'static str),
+    /// The Cargo that built this test, which is out of reach under Wine.
+    Cargo,
+    /// A system that has `fork`.
+    Unix,
 }
 
 impl Need {
-    fn is_met(self) -> bool {
+    pub fn is_met(self) -> bool {
         match self {
             Self::Program(name) => env::split_paths(&env::var_os("PATH").unwrap_or_default())
                 .any(|directory| directory.join(name).is_file()),
             Self::RustFor(triple) => rustc_for(triple).is_some(),
+            Self::Cargo => env!("CARGO").ends_with(env::consts::EXE_SUFFIX),
+            Self::Unix => cfg!(unix),
         }
     }
 }

@@ -78,13 +78,19 @@ impl Outcome {
         Ok(self)
     }
 
-    /// Ended by `abort`: `SIGABRT`, or Windows' exit code for it.
+    /// Ended by `abort`: `SIGABRT`, or on Windows the exit code of C's or of Rust's.
     pub fn aborts(self) -> Result<Self> {
         #[cfg(unix)]
         if std::os::unix::process::ExitStatusExt::signal(&self.status) == Some(libc::SIGABRT) {
             return Ok(self);
         }
-        ensure!(self.status.code() == Some(3), "expected an abort: {self}");
+        // Wine passes on the low byte.
+        const FAST_FAIL: u32 = 0xc000_0409 & if cfg!(windows) { u32::MAX } else { 0xff };
+        let code = self.status.code().map(i32::cast_unsigned);
+        ensure!(
+            matches!(code, Some(3 | FAST_FAIL)),
+            "expected an abort: {self}"
+        );
         Ok(self)
     }
 

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::Command;
 use std::sync::Once;
 
-use super::{Model, Need, Run};
+use super::{MSVC, Model, Need, Run, msvc};
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Target {
@@ -107,6 +107,10 @@ impl Target {
         self.triple.contains("linux")
     }
 
+    pub fn is_windows(&self) -> bool {
+        self.triple.contains("windows")
+    }
+
     pub fn is_macos(&self) -> bool {
         self.triple.contains("darwin")
     }
@@ -121,6 +125,7 @@ impl Target {
                 .map(Need::Program),
         );
         needs.extend(self.is_macos().then_some(Need::Program("ld64.lld-16")));
+        needs.extend(msvc::NEEDS.into_iter().filter(|_| *self == MSVC));
         needs.extend((model == Model::Personality).then_some(Need::RustFor(self.triple)));
         needs
     }
@@ -164,6 +169,7 @@ fn wine() -> Command {
         command
             .env("WINEPREFIX", &prefix)
             .env("WINEDEBUG", "-all")
+            .env("WINEPATH", format!("Z:{}", msvc::directory().display()))
             // No prompts to install .NET or a browser, and no debugger waiting after a crash.
             .env(
                 "WINEDLLOVERRIDES",
