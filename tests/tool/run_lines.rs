@@ -16,6 +16,7 @@ pub fn trials() -> Vec<Trial> {
         bare_run_wants_a_result_other_than_zero,
         values_beyond_a_run_line,
         maths_library,
+        a_trap_names_its_line,
         colocated_address_of_an_import,
     ]
 }
@@ -134,6 +135,24 @@ fn values_beyond_a_run_line() -> Result<()> {
         outcome
             .stderr_has("error: in.clif:5: ")?
             .stderr_has(reason)?;
+    }
+    Ok(())
+}
+
+fn a_trap_names_its_line() -> Result<()> {
+    for body in [
+        "trap user1",
+        "v1 = udiv v0, v0\nreturn v1",
+        "v1 = load.i64 v0\nreturn v1",
+        "v1 = call fn0(v0)\nreturn v1",
+    ] {
+        let source = format!(
+            "; run: %f(0) == 0\nfunction %f(i64) -> i64 {{\nfn0 = colocated %f(i64) -> i64\n\
+             block0(v0: i64):\n{body}\n}}"
+        );
+        run(source, "run in.clif")?
+            .exits_with(1)?
+            .stderr_has("error: in.clif:1: %f(0) trapped")?;
     }
     Ok(())
 }

@@ -41,6 +41,58 @@ cfg_select! {
             }
         }
     }
+    windows => {
+        use std::ffi::c_void;
+        use std::sync::atomic::{AtomicPtr, Ordering};
+
+        /// A breakpoint, an access violation, an illegal instruction, a division by zero and its
+        /// overflow, a privileged instruction and a stack overflow.
+        const TRAPS: [u32; 7] =
+            [0x8000_0003, 0xc000_0005, 0xc000_001d, 0xc000_0094, 0xc000_0095, 0xc000_0096, 0xc000_00fd];
+        const STANDARD_ERROR: i32 = -12;
+        const CONTINUE_SEARCH: i32 = 0;
+
+        /// Its argument starts with a pointer to a record, which starts with the exception's code.
+        type Handler = extern "system" fn(&&u32) -> i32;
+        type Handle = *mut c_void;
+
+        #[link(name = "kernel32")]
+        unsafe extern "system" {
+            fn AddVectoredExceptionHandler(first: u32, handler: Handler) -> Handle;
+            fn RemoveVectoredExceptionHandler(handler: Handle) -> u32;
+            fn GetStdHandle(which: i32) -> Handle;
+            fn WriteFile(file: Handle, bytes: *const u8, length: u32, written: &mut u32, overlapped: usize) -> i32;
+            fn GetCurrentProcess() -> Handle;
+            fn TerminateProcess(process: Handle, status: u32) -> i32;
+        }
+
+        static MESSAGE: AtomicPtr<String> = AtomicPtr::new(std::ptr::null_mut());
+
+        extern "system" fn report(code: &&u32) -> i32 {
+            if TRAPS.contains(code) {
+                // SAFETY: the handler is only installed while the message is alive. These calls take
+                // no lock, and fit in the stack that Rust's runtime keeps for an overflow.
+                unsafe {
+                    let message = &*MESSAGE.load(Ordering::Acquire);
+                    WriteFile(GetStdHandle(STANDARD_ERROR), message.as_ptr(), message.len() as u32, &mut 0, 0);
+                    TerminateProcess(GetCurrentProcess(), 1);
+                }
+            }
+            CONTINUE_SEARCH
+        }
+
+        /// Runs `work`. If it traps, prints `message` and exits with status 1.
+        pub fn reporting<T>(mut message: String, work: impl FnOnce() -> T) -> T {
+            MESSAGE.store(&raw mut message, Ordering::Release);
+            // SAFETY: the handler is gone before the message is dropped.
+            unsafe {
+                let handler = AddVectoredExceptionHandler(1, report);
+                let result = work();
+                RemoveVectoredExceptionHandler(handler);
+                result
+            }
+        }
+    }
     _ => {
         /// Runs `work`. The system reports a trap.
         pub fn reporting<T>(_message: String, work: impl FnOnce() -> T) -> T {
