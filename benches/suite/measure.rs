@@ -142,6 +142,7 @@ fn gap(samples: &[f64]) -> f64 {
 
 /// The result of `work`, and this thread's CPU time for it. Unlike the clock on the wall, that
 /// stays useful for work that is too long to run without being preempted.
+#[cfg(unix)]
 pub fn cpu_time<T>(work: impl FnOnce() -> T) -> (T, Duration) {
     let now = || {
         let mut time = libc::timespec {
@@ -155,4 +156,11 @@ pub fn cpu_time<T>(work: impl FnOnce() -> T) -> (T, Duration) {
     };
     let start = now();
     (work(), now() - start)
+}
+
+/// The suite refuses to run here, but `cargo test` builds it.
+#[cfg(not(unix))]
+pub fn cpu_time<T>(work: impl FnOnce() -> T) -> (T, Duration) {
+    let start = std::time::Instant::now();
+    (work(), start.elapsed())
 }

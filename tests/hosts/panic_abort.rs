@@ -5,10 +5,10 @@ use std::process::Command;
 
 use libtest_mimic::Trial;
 
-use crate::support::{self, Run, project_root};
+use crate::support::{self, Need, Run, project_root};
 
 pub fn trial() -> Trial {
-    support::trial("built_with_panic_abort", &[], || {
+    support::trial("built_with_panic_abort", &[Need::Cargo], || {
         let program = Path::new(env!("CARGO_TARGET_TMPDIR")).join("hosts-panic-abort.exe");
         // Only the last crate needs the option, so the libraries are those of this build.
         Command::new(env!("CARGO"))

@@ -25,6 +25,10 @@ pub fn example(name: &str) -> Result<Command> {
 
 fn build_examples() -> Result<PathBuf> {
     let profile = PathBuf::from(tool().get_program()).with_file_name("");
+    if !Need::Cargo.is_met() {
+        // Whoever cross-compiled this test has built them too.
+        return Ok(profile.join("examples"));
+    }
     let mut cargo = Command::new(env!("CARGO"));
     cargo.current_dir(project_root());
     cargo.args(["build", "--examples", "--all-features", "--target-dir"]);

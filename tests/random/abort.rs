@@ -1,7 +1,6 @@
 //! The abort model in the JIT: a program does what it does in the others until its first throw.
 
 use std::env;
-use std::os::unix::process::ExitStatusExt;
 use std::process::Command;
 use std::sync::atomic::{AtomicPtr, Ordering};
 
@@ -66,7 +65,7 @@ fn compare(start: Starter, input: u64, expected: &Outcome) -> Result<()> {
             let thrown = expected.throws[0];
             let message = format!("{}{}", message::ABORT_MODEL, thrown.tag);
             (
-                ending.status.signal() == Some(libc::SIGABRT),
+                ending.is_abort(),
                 format!("{thrown:x?} {memory:x?}\n{message}\n"),
             )
         }

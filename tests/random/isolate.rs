@@ -1,14 +1,8 @@
 //! Runs machine code that may be wrong without risking the test process.
 
-use std::io::{self, Read, Write};
-use std::os::fd::AsRawFd;
-use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
 use anyhow::{Result, ensure};
-
-/// Ends a miscompiled loop. A right program takes microseconds.
-const CPU_SECONDS: libc::rlim_t = 2;
 
 pub struct Ending {
     pub status: ExitStatus,
@@ -16,6 +10,13 @@ pub struct Ending {
 }
 
 impl Ending {
+    pub fn is_abort(&self) -> bool {
+        cfg_select! {
+            unix => { std::os::unix::process::ExitStatusExt::signal(&self.status) == Some(libc::SIGABRT) }
+            _ => { false }
+        }
+    }
+
     pub fn success(self) -> Result<()> {
         ensure!(self.status.success(), "{}\n{}", self.status, self.stderr);
         Ok(())
@@ -28,7 +29,15 @@ impl Ending {
 /// # Safety
 ///
 /// `check` takes no lock that another thread may hold, other than the allocator's.
+#[cfg(unix)]
 pub unsafe fn isolated(check: impl FnOnce() -> Result<()>) -> Result<Ending> {
+    use std::io::{self, Read, Write};
+    use std::os::fd::AsRawFd;
+    use std::os::unix::process::ExitStatusExt;
+
+    /// Ends a miscompiled loop. A right program takes microseconds.
+    const CPU_SECONDS: libc::rlim_t = 2;
+
     let (mut reader, mut writer) = io::pipe()?;
     // SAFETY: the caller's contract; the child leaves by `_exit`.
     let child = unsafe { libc::fork() };
@@ -61,5 +70,21 @@ pub unsafe fn isolated(check: impl FnOnce() -> Result<()>) -> Result<Ending> {
     Ok(Ending {
         status: ExitStatus::from_raw(status),
         stderr: String::from_utf8_lossy(&message).into_owned(),
+    })
+}
+
+/// Without `fork`, the checks only take turns, and a crash ends every test. So the tests that expect
+/// one need Unix.
+///
+/// # Safety
+///
+/// No other code in the process throws, or sets a hook.
+#[cfg(not(unix))]
+pub unsafe fn isolated(check: impl FnOnce() -> Result<()>) -> Result<Ending> {
+    static TURN: std::sync::Mutex<()> = std::sync::Mutex::new(());
+    let _turn = TURN.lock();
+    check().map(|()| Ending {
+        status: ExitStatus::default(),
+        stderr: String::new(),
     })
 }

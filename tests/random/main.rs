@@ -25,12 +25,12 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use anyhow::{Context, Result, anyhow};
 
-use support::{run_trials, trial};
+use support::{Need, run_trials, trial};
 
 fn main() {
     let trials = [
         trial("jit", &[], jit_agrees_with_the_oracle),
-        trial(abort::TRIAL, &[], abort::jit),
+        trial(abort::TRIAL, &[Need::Unix], abort::jit),
         trial("reach::features", &[], reach::features),
         trial("reach::abort_model", &[], reach::abort_model),
         trial("reach::events", &[], reach::events),

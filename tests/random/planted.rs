@@ -22,7 +22,7 @@ use crate::generate::{self, Chain, Helper, name_of};
 use crate::host::{self, collector, shadow};
 use crate::listing::{self, Lowered, insts};
 use crate::seeds;
-use crate::support::trial;
+use crate::support::{Need, trial};
 
 /// The search gives up after this many. It usually ends within the first hundred.
 const MOST_PROGRAMS: u64 = 3000;
@@ -53,9 +53,9 @@ pub fn trials() -> impl Iterator<Item = Trial> {
         ("frame_above_the_catchers_slots", raise_frame),
     ];
     let name = |name| format!("planted::{name}");
-    let bugs = bugs.map(|(bug_name, bug)| trial(name(bug_name), &[], move || find(bug)));
+    let bugs = bugs.map(|(bug_name, bug)| trial(name(bug_name), &[Need::Unix], move || find(bug)));
     let deceptions = deceptions
-        .map(|(bug_name, deceive)| trial(name(bug_name), &[], move || find_deceived(deceive)));
+        .map(|(bug_name, deceive)| trial(name(bug_name), &[Need::Unix], move || find_deceived(deceive)));
     bugs.into_iter().chain(deceptions)
 }
 

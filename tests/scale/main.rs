@@ -1,4 +1,5 @@
-//! Very large inputs, each compiled and run in a process with 2 GiB of memory and a 2 MiB stack.
+//! Very large inputs, each compiled and run in a process of its own with a 2 MiB stack, and on Linux
+//! with 2 GiB of memory.
 //!
 //! A test's name has its size; 100,000 call sites need a release build. This shows what each one
 //! costs, and `SJLJ_SCALE_PERCENT` scales every size to show how that grows:
@@ -13,7 +14,7 @@ mod shapes;
 
 use std::env;
 use std::process::{Command, ExitCode};
-use std::time::Duration;
+use std::thread;
 
 use anyhow::{Result, ensure};
 use cranelift_sjlj::codegen::Context;
@@ -41,7 +42,15 @@ fn main() -> Result<ExitCode> {
         ] {
             let name = format!("{}::{size}::{model_name}", shape.name);
             if env::var(CHILD).is_ok_and(|child| child == name) {
-                return compile_and_run((shape.build)(size), model).map(|()| ExitCode::SUCCESS);
+                let build = shape.build;
+                let run = move || compile_and_run(build(size), model);
+                if cfg!(target_os = "linux") {
+                    run()?;
+                } else {
+                    let thread = thread::Builder::new().stack_size(STACK_KIB << 10);
+                    thread.spawn(run)?.join().expect("it has printed why")?;
+                }
+                return Ok(ExitCode::SUCCESS);
             }
             trials.push(Trial::test(name.clone(), move || Ok(run_capped(&name)?)));
         }
@@ -50,10 +59,13 @@ fn main() -> Result<ExitCode> {
 }
 
 fn run_capped(name: &str) -> Result<()> {
-    let script = format!(r#"ulimit -v {MEMORY_KIB} && ulimit -s {STACK_KIB} && exec "$0""#);
-    let mut shell = Command::new("sh");
-    shell.args(["-c", &script]).arg(env::current_exe()?);
-    let output = shell.env(CHILD, name).output()?;
+    let mut child = Command::new(env::current_exe()?);
+    if cfg!(target_os = "linux") {
+        let script = format!(r#"ulimit -v {MEMORY_KIB} && ulimit -s {STACK_KIB} && exec "$0""#);
+        child = Command::new("sh");
+        child.args(["-c", &script]).arg(env::current_exe()?);
+    }
+    let output = child.env(CHILD, name).output()?;
     let [cost, errors] = [&output.stdout, &output.stderr].map(|text| String::from_utf8_lossy(text));
     ensure!(output.status.success(), "{}\n{errors}", output.status);
     if Arguments::from_args().nocapture {
@@ -63,6 +75,7 @@ fn run_capped(name: &str) -> Result<()> {
 }
 
 fn compile_and_run(program: Program, model: Model) -> Result<()> {
+    #[cfg(target_os = "linux")]
     let (started, _) = usage();
     let flags = [("opt_level", "speed"), ("enable_verifier", "false")];
     let builder = JITBuilder::with_flags(&flags, default_libcall_names())?;
@@ -93,14 +106,19 @@ fn compile_and_run(program: Program, model: Model) -> Result<()> {
             "main({input}) is {actual}, not {expected}"
         );
     }
-    let (finished, peak_kib) = usage();
-    let (time, peak_mib) = (finished - started, peak_kib >> 10);
-    println!("{time:.2?} of CPU, {peak_mib} MiB at most, {code_size} bytes of code");
+    #[cfg(target_os = "linux")]
+    {
+        let (finished, peak_kib) = usage();
+        let (time, peak_mib) = (finished - started, peak_kib >> 10);
+        print!("{time:.2?} of CPU, {peak_mib} MiB at most, ");
+    }
+    println!("{code_size} bytes of code");
     Ok(())
 }
 
 /// The user time that this process has taken, and its peak resident memory in KiB.
-fn usage() -> (Duration, i64) {
+#[cfg(target_os = "linux")]
+fn usage() -> (std::time::Duration, i64) {
     // SAFETY: `rusage` is plain data, which the call fills in.
     let usage = unsafe {
         let mut usage = std::mem::zeroed();
@@ -108,5 +126,5 @@ fn usage() -> (Duration, i64) {
         usage
     };
     let micros = usage.ru_utime.tv_sec * 1_000_000 + usage.ru_utime.tv_usec;
-    (Duration::from_micros(micros as u64), usage.ru_maxrss)
+    (std::time::Duration::from_micros(micros as u64), usage.ru_maxrss)
 }

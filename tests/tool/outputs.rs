@@ -114,13 +114,10 @@ fn output_that_is_the_input() -> Result<()> {
     let scratch = Scratch::with(PROGRAM)?;
     fs::create_dir(scratch.path("folder"))?;
     fs::hard_link(scratch.path("in.clif"), scratch.path("hard"))?;
-    let mut names = vec!["in.clif", "./in.clif", "folder/../in.clif", "hard"];
     #[cfg(unix)]
-    {
-        std::os::unix::fs::symlink("in.clif", scratch.path("soft"))?;
-        names.push("soft");
-    }
-    for name in names {
+    std::os::unix::fs::symlink("in.clif", scratch.path("soft"))?;
+    let names = ["in.clif", "./in.clif", "folder/../in.clif", "hard"];
+    for name in names.into_iter().chain(cfg!(unix).then_some("soft")) {
         for (input, output) in [("in.clif", name), (name, "in.clif")] {
             scratch
                 .run(&format!("compile {input} -o {output}"))?
