@@ -69,6 +69,7 @@ fn patched(isa: &dyn TargetIsa, text: &str, thread_head_offset: Option<i32>) -> 
         isa,
         patches: Patches {
             arch: Target::of(isa.triple()).arch,
+            has_fixed_epilogues: false,
             thread_head_offset,
         },
         wants_unwind_info: false,

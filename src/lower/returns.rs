@@ -7,6 +7,7 @@
 //! - A jump leaves the return addresses of the skipped frames in the return predictor, so the
 //!   catcher's `ret` is certain to be mispredicted, which is half the cost of a short throw. A return
 //!   that only handlers reach becomes an indirect jump, which is predicted like any other branch.
+//!   Not on Windows, whose unwinder cannot follow a return address into a register.
 
 use cranelift_codegen::FxHashMap;
 use cranelift_codegen::cursor::Cursor;
@@ -26,7 +27,8 @@ pub(super) fn mark(editor: &mut Editor<'_>, handler_only: &[Block]) {
     }
     let mut by_jump = EntitySet::new();
     // The jump needs a register, and this convention has none to spare.
-    if editor.pos.func.signature.call_conv != CallConv::PreserveAll {
+    let has_register = editor.pos.func.signature.call_conv != CallConv::PreserveAll;
+    if has_register && editor.plan.patches.returns_by_jump() {
         for &block in handler_only {
             copy_shared_return(editor, block);
             by_jump.insert(block);

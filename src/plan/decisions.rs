@@ -88,6 +88,7 @@ impl Plan {
             isas: Isas::new(isa, tls)?,
             patches: Patches {
                 arch: target.arch,
+                has_fixed_epilogues: target.has_fixed_epilogues,
                 thread_head_offset: in_jit.map(|(_, offset)| offset),
             },
             chain,

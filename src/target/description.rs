@@ -15,6 +15,8 @@ pub(crate) struct Target {
     pub(crate) has_cheap_tls: bool,
     /// Whether the loader knows TLS descriptors, which Cranelift does not emit there.
     pub(crate) has_tls_descriptors: bool,
+    /// Whether stack walks know an epilogue only by its instructions, as on Windows.
+    pub(crate) has_fixed_epilogues: bool,
     /// The C library's name for `write`.
     #[cfg_attr(
         not(feature = "object"),
@@ -35,6 +37,7 @@ impl Target {
             has_tls_descriptors: triple.architecture == Architecture::X86_64
                 && triple.operating_system == OperatingSystem::Linux
                 && matches!(triple.environment, Environment::Gnu | Environment::Musl),
+            has_fixed_epilogues: triple.binary_format == BinaryFormat::Coff,
             write: match triple.operating_system {
                 OperatingSystem::Windows => "_write",
                 _ => "write",

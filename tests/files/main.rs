@@ -5,6 +5,7 @@
 //! | `run/` | programs with `; run:` lines | [`behaviour`] |
 //! | `templates/` | the same, to be filled in for each type and calling convention | [`cases`] |
 //! | `linked/` | programs with parts in C or assembly | [`linked`] |
+//! | `windows/` | the same, for what only Windows has | [`windows`] |
 //! | `abort/` | programs for the abort model | [`abort`] |
 //! | `lower/` | functions and the IR that they are lowered to | [`snapshots`] |
 //!
@@ -19,6 +20,7 @@ mod cases;
 mod linked;
 mod snapshots;
 mod ways;
+mod windows;
 
 fn main() {
     let suites = [
@@ -26,6 +28,7 @@ fn main() {
         linked::trials,
         abort::trials,
         snapshots::trials,
+        windows::trials,
     ];
     support::run_trials(suites.into_iter().flat_map(|trials| trials()))
 }

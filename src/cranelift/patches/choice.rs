@@ -31,6 +31,9 @@ impl ThreadPointerForm {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Patches {
     pub(crate) arch: Option<Arch>,
+    /// Windows' unwinder knows two states of a frame: whole, or at `add rsp; pop; ret`. Neither a
+    /// return by a jump nor an inlined jump stub stays within those.
+    pub(crate) has_fixed_epilogues: bool,
     /// In a JIT, how far the thread's chain is from the thread pointer.
     pub(crate) thread_head_offset: Option<i32>,
 }
@@ -41,10 +44,15 @@ impl Patches {
         self.arch == Some(Arch::X86_64)
     }
 
+    /// Whether some of them may be marked with the second.
+    pub(crate) fn returns_by_jump(self) -> bool {
+        !self.has_fixed_epilogues
+    }
+
     /// How many calls of [`local::ROOM`] are to follow a call of the jump stub.
     pub(crate) fn room_for_jump(self) -> usize {
         match self.arch {
-            Some(Arch::X86_64) => x86_64::ROOM_FOR_JUMP,
+            Some(Arch::X86_64) if !self.has_fixed_epilogues => x86_64::ROOM_FOR_JUMP,
             _ => 0,
         }
     }
