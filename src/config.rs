@@ -21,7 +21,8 @@ pub enum ChainLocation {
     /// In the runtime's thread-local storage, reached without a call where the target allows.
     #[default]
     ThreadLocal,
-    /// The same chain, always reached by a call, for loaders that have no TLS relocations.
+    /// The same chain, always reached by a call: for loaders that have no TLS relocations, and on
+    /// Windows for code whose runtime is in another DLL or executable.
     ThreadLocalByCall,
     /// In the structure that each function's `vmctx` parameter points to.
     VmContext {

@@ -9,7 +9,7 @@ pub(crate) enum ThreadLocal {
 }
 
 impl ThreadLocal {
-    const ALL: [Self; 1] = [Self::Head];
+    pub(crate) const ALL: [Self; 1] = [Self::Head];
 
     pub(crate) fn named(name: &[u8]) -> Option<Self> {
         (Self::ALL.into_iter()).find(|variable| variable.symbol().as_bytes() == name)

@@ -151,6 +151,26 @@ pub fn symbol(name: &str) -> Option<*const u8> {
     Code::Jumping.symbol(name)
 }
 
+/// Where every thread has this runtime's thread-locals, on Windows.
+#[derive(Clone, Copy, Debug)]
+pub struct ThreadBlock {
+    /// The block's place in the thread's array of them.
+    pub index: u32,
+    /// How far the chain is from its start.
+    pub head_offset: i32,
+}
+
+/// `None` on other systems.
+pub fn thread_block() -> Option<ThreadBlock> {
+    cfg_select! {
+        all(can_jump, windows, target_arch = "x86_64") => {
+            use crate::thread_block::{head_offset, index};
+            Some(ThreadBlock { index: index(), head_offset: head_offset() })
+        }
+        _ => { None }
+    }
+}
+
 /// How far every thread's chain is from its thread pointer, where that is a constant.
 pub fn thread_head_offset() -> Option<isize> {
     cfg_select! {

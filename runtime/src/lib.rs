@@ -94,6 +94,8 @@ mod panics;
 mod raise;
 #[cfg(can_jump)]
 mod thread;
+#[cfg(all(can_jump, windows, target_arch = "x86_64"))]
+mod thread_block;
 #[cfg(all(can_jump, feature = "std"))]
 mod unwind;
 

@@ -22,6 +22,12 @@ cfg_select! {
             thread_pointer().wrapping_offset(thread_head_offset()).cast()
         }
     }
+    all(windows, target_arch = "x86_64") => {
+        #[inline(never)]
+        fn address() -> *const Chain {
+            crate::thread_block::address(crate::thread_block::head_offset())
+        }
+    }
     feature = "std" => {
         std::thread_local!(static CHAIN: Chain = const { Chain::new() });
 

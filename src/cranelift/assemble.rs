@@ -133,6 +133,8 @@ impl Assembler<'_> {
                     ExternalName::TestCase(name) => {
                         let place = (relocation.offset as usize, relocation.kind, name.raw());
                         if self.patches.apply(&mut part.bytes, place, frame_size)? {
+                            // That patch has also written over the use of `_tls_index`.
+                            (part.relocations).pop_if(|_| relocation.kind == Reloc::X86SecRel);
                             continue;
                         }
                         self.resolve(name.raw(), names, || {

@@ -14,6 +14,8 @@ pub(crate) enum Tls {
     Unused,
     /// As Cranelift does in ELF.
     Elf,
+    /// As it does in COFF.
+    Coff,
     /// Through a [descriptor], in the functions that it suits.
     Descriptor,
 }
@@ -38,8 +40,10 @@ impl Isas {
         }
         let plain = with_flags(isa, &changes)?;
         changes.push(("enable_verifier", "false"));
-        if tls != Tls::Unused {
-            changes.push(("tls_model", "elf_gd"));
+        match tls {
+            Tls::Unused => {}
+            Tls::Coff => changes.push(("tls_model", "coff")),
+            Tls::Elf | Tls::Descriptor => changes.push(("tls_model", "elf_gd")),
         }
         let optimising = with_flags(isa, &changes)?;
         changes.extend([
@@ -52,7 +56,7 @@ impl Isas {
         let with_room = |isa: &OwnedTargetIsa| with_flags(&**isa, &[("tls_model", "coff")]);
         let for_descriptors = match tls {
             Tls::Descriptor => Some([with_room(&optimising)?, with_room(&back_end)?]),
-            Tls::Unused | Tls::Elf => None,
+            Tls::Unused | Tls::Elf | Tls::Coff => None,
         };
         Ok(Self {
             plain,

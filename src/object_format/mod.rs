@@ -7,5 +7,7 @@ mod unwind;
 
 pub(crate) use descriptors::relocate_descriptor;
 pub(crate) use groups::{record_chain, record_tag, runtime_for_chain};
-pub(crate) use symbols::{drop_import, share_state_between_libraries, use_gnu_extensions};
+pub(crate) use symbols::{
+    confine_thread_locals, drop_import, share_state_between_libraries, use_gnu_extensions,
+};
 pub(crate) use unwind::write_unwind_sections;

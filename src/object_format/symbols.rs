@@ -1,11 +1,12 @@
 //! What linkers and loaders need to be told about symbols.
 
 use cranelift_object::object::write::{Object, SymbolId, SymbolSection};
-use cranelift_object::object::{FileFlags, SymbolKind, SymbolScope, elf};
+use cranelift_object::object::{BinaryFormat, FileFlags, SymbolKind, SymbolScope, elf};
 use cranelift_sjlj_runtime::abi::symbol;
 use target_lexicon::{OperatingSystem, Triple};
 
 use crate::cranelift::elf::unique_variable;
+use crate::thread_local::ThreadLocal;
 
 /// Some linkers insist on finding even an import that nothing uses.
 pub(crate) fn drop_import(object: &mut Object<'_>, import: SymbolId) {
@@ -15,6 +16,20 @@ pub(crate) fn drop_import(object: &mut Object<'_>, import: SymbolId) {
         SymbolScope::Compilation,
         SymbolKind::Data,
     );
+}
+
+/// COFF code finds a thread-local in the block of its own executable or DLL. Yet GNU ld exports one
+/// like any variable, and silently links another image's code to it, which then has another chain.
+/// No linker exports a name that starts with a dot by itself, so that link fails instead.
+pub(crate) fn confine_thread_locals(object: &mut Object<'_>) {
+    if object.format() != BinaryFormat::Coff {
+        return;
+    }
+    for name in ThreadLocal::ALL.map(ThreadLocal::symbol) {
+        if let Some(id) = object.symbol_id(name.as_bytes()) {
+            object.symbol_mut(id).name = format!(".{name}.in_the_same_dll_or_exe").into();
+        }
+    }
 }
 
 fn is_linux(triple: &Triple) -> bool {

@@ -1,7 +1,7 @@
 //! The plan, and how it is made.
 
 use cranelift_codegen::isa::TargetIsa;
-use cranelift_sjlj_runtime::jit::{Code, thread_head_offset};
+use cranelift_sjlj_runtime::jit::{Code, thread_block, thread_head_offset};
 
 use super::chain::{Chain, ThreadAccess};
 use super::rules::{Catching, Rules};
@@ -61,6 +61,7 @@ impl Plan {
         refuse_contradictions(isa, config, rules, &target)?;
 
         let is_jit = placement == Placement::Jit;
+        let is_our_object = matches!(placement, Placement::Object | Placement::Runtime);
         let in_jit = jit_thread_access(&target).filter(|_| is_jit);
         let chain = match (&rules.catching, config.chain) {
             (None, _) => Chain::Unused,
@@ -70,6 +71,8 @@ impl Plan {
                 _ if catching.has_unwinder => ThreadAccess::Call,
                 Some((ThreadPointerForm::Variable, _)) => ThreadAccess::Variable,
                 None if target.has_cheap_tls && !is_jit => ThreadAccess::Variable,
+                // A user's own loader or object writer has not been asked for those relocations.
+                None if target.has_thread_blocks && is_our_object => ThreadAccess::Variable,
                 None => ThreadAccess::Call,
             }),
             (Some(_), ChainLocation::ThreadLocalByCall) => Chain::Thread(ThreadAccess::Call),
@@ -81,6 +84,7 @@ impl Plan {
             _ if chain != Chain::Thread(ThreadAccess::Variable) => Tls::Unused,
             // Cranelift has no name for their relocations, so we must be the ones to write them.
             Placement::Object | Placement::Runtime if target.has_tls_descriptors => Tls::Descriptor,
+            _ if target.has_thread_blocks => Tls::Coff,
             _ => Tls::Elf,
         };
         Ok(Self {
@@ -136,6 +140,9 @@ impl Rules {
 
 /// How a JIT in this process reaches the thread's chain without a call, if it can.
 fn jit_thread_access(target: &Target) -> Option<(ThreadPointerForm, i32)> {
+    if target.has_thread_blocks {
+        return Some((ThreadPointerForm::Variable, thread_block()?.head_offset));
+    }
     let form = ThreadPointerForm::of(target.arch?).filter(|_| target.has_cheap_tls)?;
     Some((form, i32::try_from(thread_head_offset()?).ok()?))
 }

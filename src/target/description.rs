@@ -15,6 +15,8 @@ pub(crate) struct Target {
     pub(crate) has_cheap_tls: bool,
     /// Whether the loader knows TLS descriptors, which Cranelift does not emit there.
     pub(crate) has_tls_descriptors: bool,
+    /// Whether each executable and DLL has a block of thread-locals, which only its own code reaches.
+    pub(crate) has_thread_blocks: bool,
     /// Whether stack walks know an epilogue only by its instructions, as on Windows.
     pub(crate) has_fixed_epilogues: bool,
     /// The C library's name for `write`.
@@ -37,6 +39,8 @@ impl Target {
             has_tls_descriptors: triple.architecture == Architecture::X86_64
                 && triple.operating_system == OperatingSystem::Linux
                 && matches!(triple.environment, Environment::Gnu | Environment::Musl),
+            has_thread_blocks: triple.architecture == Architecture::X86_64
+                && triple.operating_system == OperatingSystem::Windows,
             has_fixed_epilogues: triple.binary_format == BinaryFormat::Coff,
             write: match triple.operating_system {
                 OperatingSystem::Windows => "_write",

@@ -140,6 +140,7 @@ impl SjljModule<ObjectModule> {
             .for_each(|import| object_format::drop_import(object, import));
         object_format::write_unwind_sections(object, isa, &unwind_info)?;
         object_format::use_gnu_extensions(object, isa.triple());
+        object_format::confine_thread_locals(object);
         if uses_exceptions {
             object_format::record_chain(object, plan.chain);
         }

@@ -13,9 +13,7 @@ use object::read::elf::{Dyn, ElfFile64, ProgramHeader};
 use object::{Endianness, Object, ObjectSymbol};
 
 use crate::cases::Case;
-use crate::support::{
-    AARCH64, Build, Model, RISCV64, Result, Run, X86_64, fixture, trial,
-};
+use crate::support::{AARCH64, Build, Model, RISCV64, Result, Run, X86_64, fixture, trial};
 use crate::ways::Linked;
 
 pub fn trials() -> Vec<Trial> {

@@ -1,25 +1,127 @@
 //! What only Windows has: its unwinder's rules, its thread-locals and its guard page.
 
+use std::fs;
+use std::path::PathBuf;
+
+use anyhow::ensure;
 use libtest_mimic::Trial;
+use object::Object;
 
 use crate::cases::Case;
-use crate::support::{Model, Result, WINDOWS, fixture, trial};
+use crate::support::{Build, MSVC, Model, Result, Run, WINDOWS, fixture, runtime_library, trial};
 use crate::ways::Linked;
 
 const MINGW: Linked = Linked::new(&WINDOWS, Model::Direct);
+const LLD_LINK: Linked = Linked::new(&MSVC, Model::Direct);
+
+const BY_CALL: &[&str] = &["--chain", "thread-local-by-call"];
 
 pub fn trials() -> Vec<Trial> {
-    vec![trial("windows::epilogues", &MINGW.needs(), epilogues)]
+    let with_crate = MSVC.needs(Model::Personality);
+    let mut trials = vec![
+        trial("windows::epilogues", &MINGW.needs(), epilogues),
+        trial(
+            "windows::runtime_in_another_dll",
+            &MINGW.needs(),
+            runtime_in_another_dll,
+        ),
+        trial(
+            "windows::chain_is_reached_inline",
+            &[],
+            chain_is_reached_inline,
+        ),
+    ];
+    type Runtime = fn(&Build) -> Result<PathBuf>;
+    let runtimes: [(_, _, Runtime, _); _] = [
+        ("emitted", MINGW, Build::runtime, MINGW.needs()),
+        ("emitted", LLD_LINK, Build::runtime, LLD_LINK.needs()),
+        ("crate", LLD_LINK, |_| runtime_library(&MSVC), with_crate),
+    ];
+    for (name, way, runtime, needs) in runtimes {
+        for (place, in_dll) in [("executable", false), ("dll", true)] {
+            let name = format!("windows::one_chain::{place}::{}::{name}", way.target.name);
+            trials.push(trial(name, &needs, move || {
+                let build = way.build()?;
+                one_chain(&build, runtime(&build)?, in_dll)
+            }));
+        }
+    }
+    trials
+}
+
+fn source(name: &str) -> PathBuf {
+    fixture("files/windows").join(name)
+}
+
+/// `linked/catchers.clif`, with a prefix on each function's name.
+fn catchers(build: &Build, prefix: &str, options: &[&str]) -> Result<PathBuf> {
+    let text = (Case::read("linked/catchers.clif").source)
+        .replace("function %", &format!("function %{prefix}"))
+        .replace("colocated %", &format!("colocated %{prefix}"));
+    build.compile(
+        build.write(&format!("{prefix}catchers.clif"), text)?,
+        options,
+    )
 }
 
 fn epilogues() -> Result<()> {
     let build = MINGW.build()?;
-    let source =
-        Case::read("linked/catchers.clif").source + &Case::read("windows/epilogues.clif").source;
     let inputs = [
-        fixture("files/windows/epilogues.c"),
-        MINGW.compile(&build, &source, &[])?,
+        source("epilogues.c"),
+        catchers(&build, "", &[])?,
+        build.compile(source("epilogues.clif"), &[])?,
         build.runtime()?,
     ];
     build.run(&build.link(&inputs, &[])?)?.clean().map(drop)
+}
+
+fn chain_is_reached_inline() -> Result<()> {
+    let build = LLD_LINK.build()?;
+    for (options, calls) in [(&[][..], false), (BY_CALL, true)] {
+        let bytes = fs::read(catchers(&build, "", options)?)?;
+        let getter = object::File::parse(&*bytes)?
+            .symbol_by_name("sjlj_v1_thread_chain")
+            .is_some();
+        ensure!(getter == calls, "with {options:?}");
+    }
+    Ok(())
+}
+
+/// Code that reaches the chain inline and code that calls for it share each thread's.
+fn one_chain(build: &Build, runtime: PathBuf, in_dll: bool) -> Result<()> {
+    let mut inputs = vec![
+        source("chains.c"),
+        catchers(build, "", &[])?,
+        catchers(build, "by_call_", BY_CALL)?,
+        runtime,
+    ];
+    if in_dll {
+        build.link_as("chains.dll", &inputs, &["-shared"])?;
+        inputs = vec![source("load.c")];
+    } else {
+        inputs.push(build.write("main.c", "void check(void); int main(void) { check(); }")?);
+    }
+    let ran = build.run(&build.link(&inputs, &[])?)?;
+    ran.clean()?.stdout_has("checked").map(drop)
+}
+
+/// GNU ld exports every symbol of a DLL that names none, and imports variables unasked.
+fn runtime_in_another_dll() -> Result<()> {
+    let build = MINGW.build()?;
+    let runtime = build.link_as("runtime.dll", &[build.runtime()?], &["-shared"])?;
+    let inputs = |options| -> Result<_> {
+        Ok([
+            fixture("files/linked/sentinels.c"),
+            fixture("files/linked/sentinels-x86_64.S"),
+            catchers(&build, "", options)?,
+            runtime.clone(),
+        ])
+    };
+    for flags in [&[][..], &["-Wl,--gc-sections"]] {
+        let mut linker = build.linker("inline.exe", &inputs(&[])?);
+        let refusal = linker.args(flags).run()?.failure()?;
+        refusal.stderr_has("in_the_same_dll_or_exe")?;
+    }
+    let by_call = build.link(&inputs(BY_CALL)?, &[])?;
+    build.run(&by_call)?.clean().map(drop)
 }

@@ -54,8 +54,11 @@ pub fn trials() -> impl Iterator<Item = Trial> {
     ];
     let name = |name| format!("planted::{name}");
     let bugs = bugs.map(|(bug_name, bug)| trial(name(bug_name), &[Need::Unix], move || find(bug)));
-    let deceptions = deceptions
-        .map(|(bug_name, deceive)| trial(name(bug_name), &[Need::Unix], move || find_deceived(deceive)));
+    let deceptions = deceptions.map(|(bug_name, deceive)| {
+        trial(name(bug_name), &[Need::Unix], move || {
+            find_deceived(deceive)
+        })
+    });
     bugs.into_iter().chain(deceptions)
 }
 

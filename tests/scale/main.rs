@@ -126,5 +126,8 @@ fn usage() -> (std::time::Duration, i64) {
         usage
     };
     let micros = usage.ru_utime.tv_sec * 1_000_000 + usage.ru_utime.tv_usec;
-    (std::time::Duration::from_micros(micros as u64), usage.ru_maxrss)
+    (
+        std::time::Duration::from_micros(micros as u64),
+        usage.ru_maxrss,
+    )
 }

@@ -68,7 +68,9 @@ impl Command {
         } = &self
             && !matches!(
                 input.options.chain,
-                ChainLocation::ThreadLocal | ChainLocation::Global
+                ChainLocation::ThreadLocal
+                    | ChainLocation::ThreadLocalByCall
+                    | ChainLocation::Global
             )
         {
             let message = "run lines can only use a thread-local or global chain";
@@ -95,7 +97,7 @@ pub struct Options {
     /// How hard to optimise [default: the file's `set opt_level`, or speed]
     #[arg(long, value_parser = ["none", "speed", "speed_and_size"])]
     pub opt_level: Option<String>,
-    /// Where the chain lives: thread-local, global, vmctx[:OFFSET] or pinned[:OFFSET]
+    /// Where the chain lives: thread-local[-by-call], global, vmctx[:OFFSET] or pinned[:OFFSET]
     #[arg(long, default_value = "thread-local", value_parser = chain)]
     pub chain: ChainLocation,
 }
@@ -164,10 +166,13 @@ fn chain(text: &str) -> Result<ChainLocation, String> {
         .map_err(|error| format!("bad offset: {error}"))?;
     match (text, kind) {
         ("thread-local", _) => Ok(ChainLocation::ThreadLocal),
+        ("thread-local-by-call", _) => Ok(ChainLocation::ThreadLocalByCall),
         ("global", _) => Ok(ChainLocation::Global),
         (_, "vmctx") => Ok(ChainLocation::VmContext { offset }),
         (_, "pinned") => Ok(ChainLocation::PinnedRegister { offset }),
-        _ => Err("expected thread-local, global, vmctx[:OFFSET] or pinned[:OFFSET]".into()),
+        _ => {
+            Err("expected thread-local[-by-call], global, vmctx[:OFFSET] or pinned[:OFFSET]".into())
+        }
     }
 }
 

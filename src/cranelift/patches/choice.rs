@@ -1,6 +1,7 @@
 //! Which patches a target has, and which one a relocation stands for.
 
 use cranelift_codegen::binemit::Reloc;
+use cranelift_sjlj_runtime::jit::thread_block;
 
 use super::{aarch64, x86_64};
 use crate::error::Fault;
@@ -34,7 +35,8 @@ pub(crate) struct Patches {
     /// Windows' unwinder knows two states of a frame: whole, or at `add rsp; pop; ret`. Neither a
     /// return by a jump nor an inlined jump stub stays within those.
     pub(crate) has_fixed_epilogues: bool,
-    /// In a JIT, how far the thread's chain is from the thread pointer.
+    /// In a JIT, how far the thread's chain is from the thread pointer, or on Windows from the start
+    /// of its block.
     pub(crate) thread_head_offset: Option<i32>,
 }
 
@@ -78,6 +80,12 @@ impl Patches {
                 Reloc::X86GOTPCRel4 => x86_64::read_thread_pointer_in_pic(code, at),
                 _ => x86_64::read_thread_pointer(code, at, kind),
             },
+            (Some(Arch::X86_64), _, Some(head_offset))
+                if let (Reloc::X86SecRel, Some(variable), Some(block)) =
+                    (kind, ThreadLocal::named(name), thread_block()) =>
+            {
+                x86_64::resolve_tls(code, at, block.index, variable.offset(head_offset))
+            }
             (Some(Arch::Aarch64), _, Some(head_offset))
                 if let Some(variable) = ThreadLocal::named(name) =>
             {

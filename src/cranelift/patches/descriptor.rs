@@ -46,19 +46,13 @@ pub(crate) mod at {
 /// Writes over the sequence that begins at `start`. `None` if it is not the expected one.
 #[cfg(feature = "object")]
 pub(crate) fn write(code: &mut [u8], start: u32) -> Option<()> {
-    const COFF: [&[u8]; 4] = [
-        &[0x8b, 0x05, 0, 0, 0, 0], // mov eax, [rip + _tls_index]
-        &[0x65, 0x48, 0x8b, 0x0c, 0x25, 0x58, 0, 0, 0], // mov rcx, gs:[0x58]
-        &[0x48, 0x8b, 0x04, 0xc1], // mov rax, [rcx + rax * 8]
-        &[0x48, 0x8d, 0x80, 0, 0, 0, 0], // lea rax, [rax + variable]
-    ];
     const ELF: [&[u8]; 4] = [
         &[0x48, 0x8d, 0x05, 0, 0, 0, 0], // lea rax, [rip + descriptor]
         &[0xff, 0x10],                   // call [rax]
         &[0x64, 0x48, 0x03, 0x04, 0x25, 0, 0, 0, 0], // add rax, fs:[0]
         &[0x0f, 0x1f, 0x84, 0, 0, 0, 0, 0], // nop
     ];
-    let expected = COFF.concat();
+    let expected = super::x86_64::COFF_TLS.concat();
     let code = code.get_mut(start as usize..)?.get_mut(..expected.len())?;
     (*code == *expected).then(|| code.copy_from_slice(&ELF.concat()))
 }

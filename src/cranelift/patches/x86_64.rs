@@ -13,6 +13,14 @@ const RET_AND_POP: u8 = 0xc2;
 const JUMP: [u8; 5] = [0x41, 0x5b, 0x41, 0xff, 0xe3];
 const INT3: u8 = 0xcc;
 
+/// What Cranelift emits for a `tls_value` in COFF.
+pub(super) const COFF_TLS: [&[u8]; 4] = [
+    &[0x8b, 0x05, 0, 0, 0, 0], // mov eax, [rip + _tls_index]
+    &[0x65, 0x48, 0x8b, 0x0c, 0x25, 0x58, 0, 0, 0], // mov rcx, gs:[0x58]
+    &[0x48, 0x8b, 0x04, 0xc1], // mov rax, [rcx + rax * 8]
+    &[0x48, 0x8d, 0x80, 0, 0, 0, 0], // lea rax, [rax + variable]
+];
+
 /// The stub is as long as three calls.
 pub(super) const ROOM_FOR_JUMP: usize = 2;
 
@@ -178,6 +186,22 @@ pub(super) fn read_thread_pointer_in_pic(code: &mut [u8], at: usize) -> Option<(
     Some(())
 }
 
+/// Fills in Cranelift's COFF sequence, whose relocation against the variable is at `at`, for the
+/// block with this `index`. The relocation against `_tls_index` before it is then to be dropped.
+pub(super) fn resolve_tls(code: &mut [u8], at: usize, index: u32, offset: i32) -> Option<()> {
+    let expected = COFF_TLS.concat();
+    let code = code.get_mut((at + 4).checked_sub(expected.len())?..at + 4)?;
+    let resolved: [&[u8]; 6] = [
+        COFF_TLS[1],
+        &[0x48, 0x8b, 0x81], // mov rax, [rcx + index * 8]
+        &i32::try_from(index).ok()?.checked_mul(8)?.to_le_bytes(),
+        &[0x48, 0x8d, 0x80], // lea rax, [rax + offset]
+        &offset.to_le_bytes(),
+        &[0x0f, 0x1f, 0], // nop
+    ];
+    (*code == *expected).then(|| code.copy_from_slice(&resolved.concat()))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -267,6 +291,21 @@ mod tests {
         assert_eq!(read_thread_pointer_in_pic(&mut code, 3), Some(()));
         assert_eq!(code[..9], [0x64, 0x4c, 0x8b, 0x2c, 0x25, 0, 0, 0, 0]);
         assert_eq!(code[9..], NOP);
+    }
+
+    #[test]
+    fn only_the_coff_sequence_is_resolved() {
+        let coff = COFF_TLS.concat();
+        for byte in 0..coff.len() {
+            let mut other = coff.clone();
+            other[byte] ^= 1;
+            assert_eq!(resolve_tls(&mut other, 22, 3, 0x110), None);
+        }
+        let mut code = coff;
+        assert_eq!(resolve_tls(&mut code, 21, 3, 0x110), None);
+        assert_eq!(resolve_tls(&mut code, 22, 3, 0x110), Some(()));
+        assert_eq!(code[9..16], [0x48, 0x8b, 0x81, 24, 0, 0, 0]);
+        assert_eq!(code[16..23], [0x48, 0x8d, 0x80, 0x10, 1, 0, 0]);
     }
 
     #[test]
