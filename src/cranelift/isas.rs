@@ -3,7 +3,7 @@
 use cranelift_codegen::ir::{Function, Type};
 use cranelift_codegen::isa::{self, OwnedTargetIsa, TargetIsa};
 use cranelift_codegen::settings::{self, Configurable};
-use target_lexicon::Architecture;
+use target_lexicon::{Architecture, OperatingSystem};
 
 use super::patches::descriptor;
 use crate::error::Error;
@@ -52,6 +52,15 @@ impl Isas {
             ("enable_nan_canonicalization", "false"),
             ("preserve_frame_pointers", "true"),
         ]);
+        // A context can take a frame past the size of the one guard page by which the stack grows.
+        if isa.triple().operating_system == OperatingSystem::Windows
+            && !isa.flags().enable_probestack()
+        {
+            changes.extend([
+                ("enable_probestack", "true"),
+                ("probestack_strategy", "inline"),
+            ]);
+        }
         let back_end = with_flags(isa, &changes)?;
         let with_room = |isa: &OwnedTargetIsa| with_flags(&**isa, &[("tls_model", "coff")]);
         let for_descriptors = match tls {

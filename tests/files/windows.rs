@@ -3,9 +3,9 @@
 use std::fs;
 use std::path::PathBuf;
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 use libtest_mimic::Trial;
-use object::Object;
+use object::{Object, ObjectSection};
 
 use crate::cases::Case;
 use crate::support::{Build, MSVC, Model, Result, Run, WINDOWS, fixture, runtime_library, trial};
@@ -30,6 +30,7 @@ pub fn trials() -> Vec<Trial> {
             &[],
             chain_is_reached_inline,
         ),
+        trial("windows::a_context_is_probed", &[], a_context_is_probed),
     ];
     type Runtime = fn(&Build) -> Result<PathBuf>;
     let runtimes: [(_, _, Runtime, _); _] = [
@@ -124,4 +125,23 @@ fn runtime_in_another_dll() -> Result<()> {
     }
     let by_call = build.link(&inputs(BY_CALL)?, &[])?;
     build.run(&by_call)?.clean().map(drop)
+}
+
+/// The frame is under a page until it has a context, so its author had no reason to ask for probes.
+fn a_context_is_probed() -> Result<()> {
+    const SUB_RSP_A_PAGE: [u8; 7] = [0x48, 0x81, 0xec, 0, 0x10, 0, 0];
+    let build = LLD_LINK.build()?;
+    let text = Case::read("windows/epilogues.clif").source;
+    for (size, is_probed) in [("3000", false), ("4000", true)] {
+        let text = format!(
+            "set enable_probestack=false\n{}",
+            text.replace("10000", size)
+        );
+        let bytes = fs::read(build.compile(build.write("frame.clif", text)?, &[])?)?;
+        let object = object::File::parse(&*bytes)?;
+        let code = object.section_by_name(".text").context("no code")?.data()?;
+        let probes = code.windows(7).any(|bytes| bytes == SUB_RSP_A_PAGE);
+        ensure!(probes == is_probed, "with a slot of {size} bytes");
+    }
+    Ok(())
 }
