@@ -19,9 +19,11 @@ done
 for name in image program library random; do
     clang-16 --target=x86_64-pc-windows-msvc -O1 -Wall -Wextra -Werror -c "$sources/$name.c" -o $name.obj
 done
-llvm-dlltool-16 -m i386:x86-64 -d "$sources/more.def" -l more.lib
+for name in ntdll ucrtbase; do
+    llvm-dlltool-16 -m i386:x86-64 -d "$sources/$name.def" -l more-$name.lib
+done
 rm -f msvcrt.lib legacy_stdio_definitions.lib
-llvm-ar-16 qcsL msvcrt.lib image.obj program.obj library.obj more.lib "$(mingw ucrtbase)"
+llvm-ar-16 qcsL msvcrt.lib image.obj program.obj library.obj more-*.lib "$(mingw ucrtbase)"
 llvm-ar-16 qcs legacy_stdio_definitions.lib
 
 # Rust's `std` imports from this, which Wine 8 lacks. Put the directory in WINEPATH.
