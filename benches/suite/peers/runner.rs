@@ -74,6 +74,7 @@ impl Runner for InProcess {
 }
 
 /// A round is too short to wait for the scheduler to spread the threads.
+#[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
 fn pin_to_allowed_cpu(index: usize) {
     #[cfg(target_os = "linux")]
     // SAFETY: the set is plain data of the size given, and each CPU number is within it.
