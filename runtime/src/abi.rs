@@ -154,6 +154,9 @@ pub mod message {
     /// A runtime with no unwinder met a personality-model frame from another shared library.
     pub const NO_UNWINDER: &str =
         "the direct model's runtime cannot unwind a personality-model frame, for tag ";
+    /// A whole line at start-up, after which the program goes on.
+    pub const SHADOW_STACK: &str = "warning: this process has a hardware shadow stack (Intel CET or \
+        Arm GCS), which cranelift-sjlj does not support; catching an exception can crash it\n";
 }
 
 /// The text of `sjlj.h`.

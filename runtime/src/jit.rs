@@ -11,6 +11,7 @@ use crate::exception::Exception;
 use crate::fatal::fatal;
 use crate::hooks::{allow_jumps, forbid_jumps};
 use crate::lock::Lock;
+pub use crate::shadow_stack::has_hardware_shadow_stack;
 use crate::storage::HOOKS;
 
 /// What some code was compiled for, as far as the runtime can tell.

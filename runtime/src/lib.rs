@@ -67,6 +67,7 @@ mod fatal;
 mod hook_table;
 mod hooks;
 mod lock;
+mod shadow_stack;
 mod storage;
 
 pub use exception::Exception;

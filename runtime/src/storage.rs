@@ -58,3 +58,11 @@ impl crate::Chain {
         unsafe { &*chain }
     }
 }
+
+/// Runs at start-up. It is here because a linker takes only the parts of a static library that
+/// something refers to, and every throw refers to the hooks.
+#[cfg(all(can_jump, feature = "std", any(target_os = "linux", windows)))]
+#[cfg_attr(windows, unsafe(link_section = ".CRT$XCU"))]
+#[cfg_attr(not(windows), unsafe(link_section = ".init_array"))]
+#[used]
+static WARN_OF_SHADOW_STACK: extern "C" fn() = crate::shadow_stack::warn;

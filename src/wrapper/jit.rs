@@ -2,6 +2,7 @@
 
 use cranelift_jit::{JITBuilder, JITModule};
 use cranelift_module::{DataId, FuncId, FuncOrDataId, Module, ModuleResult};
+use cranelift_sjlj_runtime::jit::{Code, has_hardware_shadow_stack};
 
 use super::SjljModule;
 use super::inner::Inner;
@@ -18,9 +19,18 @@ impl SjljModule<JITModule> {
     /// A process cannot hold abort-model code and code of the other models at once: a jump over code
     /// that has lost its handlers would skip them silently. So this refuses the second kind, and
     /// from the time that abort-model code is finalised until it is freed, every throw aborts.
+    ///
+    /// It also refuses the models that jump if this thread has a hardware shadow stack.
     pub fn jit(builder: JITBuilder, config: Config) -> Result<Self, Error> {
         let linker = Linker::new(builder, model::select(config.model).rules().code(&config))?;
         let compiler = Compiler::placing(linker.isa(), config, Placement::Jit)?;
+        if compiler.tenant.code() != Code::Aborting && has_hardware_shadow_stack() {
+            return Err(Error::Config(
+                "this process has a hardware shadow stack (Intel CET or Arm GCS), which a throw does \
+                 not unwind; turn it off (on Windows, link with /CETCOMPAT:NO) or use the abort model"
+                    .into(),
+            ));
+        }
         if !compiler.tenant.reserve() {
             return Err(Error::Config(
                 "the abort model cannot share a process with code that has handlers".into(),

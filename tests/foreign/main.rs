@@ -5,6 +5,7 @@ mod support;
 
 mod debugger;
 mod descriptors;
+mod hardware_stack;
 mod header;
 mod libraries;
 mod personality;
@@ -17,6 +18,7 @@ fn main() {
     let modules = [
         debugger::trials,
         descriptors::trials,
+        hardware_stack::trials,
         header::trials,
         libraries::trials,
         personality::trials,
