@@ -3,12 +3,14 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod borders;
 mod debugger;
 mod descriptors;
 mod hardware_stack;
 mod header;
 mod libraries;
 mod personality;
+mod plug_ins;
 mod portability;
 mod runtimes;
 mod shadow_stack;
@@ -16,12 +18,14 @@ mod tables;
 
 fn main() {
     let modules = [
+        borders::trials,
         debugger::trials,
         descriptors::trials,
         hardware_stack::trials,
         header::trials,
         libraries::trials,
         personality::trials,
+        plug_ins::trials,
         portability::trials,
         shadow_stack::trials,
         tables::trials,

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use anyhow::{Context, Result, anyhow};
 use tempfile::TempDir;
 
-use super::{MSVC, Outcome, Run, Target, fixture, msvc, project_root, rustc_for, tool};
+use super::{MSVC, Need, Outcome, Run, Target, fixture, msvc, project_root, rustc_for, tool};
 
 /// The tool's `--model`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -163,6 +163,24 @@ pub fn runtime_library(target: &Target) -> Result<PathBuf> {
             .run()?
             .clean()
     })
+}
+
+/// The folder of the examples. `cargo test --test` does not build them, so this does, once.
+pub fn examples() -> Result<PathBuf> {
+    let profile = PathBuf::from(tool().get_program()).with_file_name("");
+    if !Need::Cargo.is_met() {
+        // Whoever cross-compiled this test has built them too.
+        return Ok(profile.join("examples"));
+    }
+    once_per_run("examples", |_| {
+        let mut cargo = Command::new(env!("CARGO"));
+        cargo.current_dir(project_root());
+        cargo.args(["build", "--examples", "--all-features", "--target-dir"]);
+        cargo.arg(profile.parent().context("no target directory")?);
+        cargo.args(profile.ends_with("release").then_some("--release"));
+        cargo.run()?.success()
+    })?;
+    Ok(profile.join("examples"))
 }
 
 /// A file that the first test to want it makes, and the others share.

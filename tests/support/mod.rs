@@ -27,7 +27,7 @@ use anyhow::ensure;
 use libtest_mimic::{Arguments, Trial};
 
 pub use anyhow::Result;
-pub use build::{Build, Model, runtime_library};
+pub use build::{Build, Model, examples, runtime_library};
 pub use msvc::MSVC;
 pub use process::{Outcome, Run, tool};
 pub use targets::{
