@@ -9,7 +9,7 @@ use std::{fs, thread};
 use cranelift_sjlj::runtime::Exception;
 use cranelift_sjlj::{Config, Model};
 
-use crate::frames::{self, Frames, ONE, TWO, catch, chain_head, stack_address, throw, throwing};
+use crate::frames::{self, Frames, ONE, TWO, catch, chain_head, stack_address, throwing};
 use crate::jit::{Program, module};
 
 cases![
@@ -90,7 +90,10 @@ fn many_threads_throw_at_once(model: Model) {
 }
 
 /// The C library hands a dead thread's stack and thread-local storage to the next one.
+#[cfg(target_os = "linux")]
 fn threads_exit_inside_a_try(model: Model) {
+    use crate::frames::throw;
+
     extern "C" fn run(frames: *mut libc::c_void) -> *mut libc::c_void {
         // SAFETY: the pointer is to a `Frames` that outlives the thread.
         let frames = unsafe { *frames.cast::<Frames>() };
@@ -116,6 +119,11 @@ fn threads_exit_inside_a_try(model: Model) {
         throw(ONE);
     });
     assert_eq!(result, Err(ONE));
+}
+
+#[cfg(not(target_os = "linux"))]
+fn threads_exit_inside_a_try(_: Model) {
+    panic!("this test needs Linux");
 }
 
 const NESTED: &str = include_str!("clif/nested.clif");

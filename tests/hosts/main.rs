@@ -19,7 +19,6 @@ mod guide_objects;
 mod guide_text;
 mod hooks;
 mod jit;
-#[cfg(target_os = "linux")]
 mod load;
 mod matcher;
 mod panic_abort;
@@ -34,7 +33,7 @@ use cranelift_sjlj::Model;
 use libtest_mimic::Trial;
 
 use cases::{Case, JUMPING_MODELS};
-use support::{Outcome, Result, Run, run_trials, trial};
+use support::{Need, Outcome, Result, Run, run_trials, trial};
 
 /// In a child process, the name of its test.
 const CHILD: &str = "SJLJ_TEST_CHILD";
@@ -48,7 +47,6 @@ fn main() {
         collector::CASES,
         fibers::CASES,
         hooks::CASES,
-        #[cfg(target_os = "linux")]
         load::CASES,
         matcher::CASES,
         shadow_stack::CASES,
@@ -91,6 +89,15 @@ fn main() {
     run_trials(trials)
 }
 
+fn needs(case: &Case) -> &'static [Need] {
+    match case.path.trim_start_matches("hosts::") {
+        "load::threads_exit_inside_a_try" | "load::throws_run_in_constant_memory" => &[Need::Linux],
+        // It reads the names in a backtrace, which Windows keeps in a file of debug information.
+        "catching::a_throw_skips_no_panic_guard" => &[Need::Unix],
+        _ => &[],
+    }
+}
+
 /// A trial per model that judges a child process. In that child, this runs the case and exits.
 fn isolated(
     case: &Case,
@@ -103,7 +110,7 @@ fn isolated(
             println!("finished");
             process::exit(0);
         }
-        trial(name.clone(), &[], move || {
+        trial(name.clone(), needs(case), move || {
             let mut child = Command::new(env::current_exe()?);
             child
                 .env(CHILD, name)

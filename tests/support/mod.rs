@@ -45,6 +45,7 @@ pub enum Need {
     Cargo,
     /// A system that has `fork`.
     Unix,
+    Linux,
 }
 
 impl Need {
@@ -55,6 +56,7 @@ impl Need {
             Self::RustFor(triple) => rustc_for(triple).is_some(),
             Self::Cargo => env!("CARGO").ends_with(env::consts::EXE_SUFFIX),
             Self::Unix => cfg!(unix),
+            Self::Linux => cfg!(target_os = "linux"),
         }
     }
 }

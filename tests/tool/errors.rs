@@ -51,7 +51,7 @@ fn refused(source: impl AsRef<[u8]>, parts: &[&str]) -> Result<()> {
 fn missing_file() -> Result<()> {
     names(
         run("", "run absent.clif")?,
-        &["absent.clif", "No such file"],
+        &["absent.clif", "(os error 2)"],
     )
 }
 

@@ -11,6 +11,10 @@ use crate::panics;
 /// Lines end in `\n`. Bytes that are not UTF-8 become U+FFFD, which only a comment can hold.
 pub fn read(path: &Path) -> Result<String> {
     let name = path.display();
+    // Windows would say that access is denied.
+    if path.is_dir() {
+        bail!("cannot read {name}: it is a directory");
+    }
     let bytes = std::fs::read(path).with_context(|| format!("cannot read {name}"))?;
     let text = String::from_utf8_lossy(&bytes)
         .trim_start_matches('\u{feff}')

@@ -1,6 +1,7 @@
 //! "Adopt the module", for front ends that compile functions themselves.
 
 use cranelift_sjlj::Model;
+use cranelift_sjlj::codegen::isa::CallConv;
 use cranelift_sjlj::module::ModuleReloc;
 
 use super::front_end::{check_guard, install, jit, write_fail, write_guard};
@@ -52,6 +53,10 @@ fn unlowered_handlers_are_refused(model: Model) {
     let (id, function) = write_guard(module, "guard", fail);
 
     let mut context = Context::for_function(function.clone());
+    // By itself, Cranelift refuses a `try_call` in Windows' convention.
+    for signature in context.func.dfg.signatures.values_mut() {
+        signature.call_conv = CallConv::SystemV;
+    }
     context
         .compile(module.isa(), &mut Default::default())
         .unwrap();
