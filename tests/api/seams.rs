@@ -270,6 +270,10 @@ fn handlers_that_went_past_the_lowering() {
         .unwrap();
 
     let mut ctx = Context::for_function(func.clone());
+    // By itself, Cranelift refuses a `try_call` in Windows' convention.
+    for signature in ctx.func.dfg.signatures.values_mut() {
+        signature.call_conv = cranelift_sjlj::codegen::isa::CallConv::SystemV;
+    }
     let code = ctx
         .compile(module.isa(), &mut ControlPlane::default())
         .unwrap()

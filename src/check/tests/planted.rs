@@ -468,6 +468,7 @@ fn swapped_payload_words() {
 
 #[test]
 #[cfg(target_arch = "x86_64")]
+#[cfg_attr(windows, ignore = "no return is copied there")]
 fn a_wrong_copy_of_a_return() {
     use cranelift_codegen::ir::InstBuilder;
 
