@@ -1,7 +1,7 @@
 //! The symbol names that are this crate's, and what a front end may do with them.
 
 use cranelift_codegen::isa::CallConv;
-use cranelift_sjlj_runtime::abi::symbol;
+use cranelift_sjlj_runtime::abi::{self, symbol};
 
 use crate::thread_local::ThreadLocal;
 
@@ -22,6 +22,9 @@ pub(crate) mod local {
     pub(crate) const SETJMP_FASTCALL: &str = "sjlj_setjmp_fastcall";
     /// With a calling convention after it, a stand-in for `sjlj_throw`.
     pub(crate) const THUNK_PREFIX: &str = "sjlj_throw_";
+    pub(crate) const RETHROW_THUNK_PREFIX: &str = "sjlj_rethrow_";
+    /// With a matcher's name after it, a stand-in that asks it only about native exceptions.
+    pub(crate) const SPARED_PREFIX: &str = "sjlj_spared_";
 }
 
 /// Names that an object has for its own purposes.
@@ -31,10 +34,30 @@ pub(crate) mod object {
     pub(crate) const TAG_NAME_PREFIX: &str = "sjlj_tag_name.";
     pub(crate) const TAG_NUMBER: (&str, &str) = ("sjlj_tag_", "_must_have_one_name");
     pub(crate) const RAISE_SLOWLY: &str = "sjlj_raise_slowly";
+    pub(crate) const STAND_IN_HOOK: &str = "sjlj_stand_in_hook";
     pub(crate) const FATAL: &str = "sjlj_fatal";
     pub(crate) const ABORT_MESSAGE: &str = "sjlj_abort_message";
     pub(crate) const UNCAUGHT_MESSAGE: &str = "sjlj_uncaught_message";
     pub(crate) const NO_UNWINDER_MESSAGE: &str = "sjlj_no_unwinder_message";
+}
+
+/// Names that an object or an emitted runtime has only for backtraces.
+#[cfg_attr(
+    not(feature = "object"),
+    expect(dead_code, reason = "only objects have them")
+)]
+pub(crate) mod backtrace {
+    /// Starts each of them.
+    pub(crate) const PREFIX: &str = "sjlj_backtrace.";
+    pub(crate) const TABLE: &str = "sjlj_backtrace.table";
+    pub(crate) const ON_LOAD: &str = "sjlj_backtrace.on_load";
+    pub(crate) const ON_UNLOAD: &str = "sjlj_backtrace.on_unload";
+    pub(crate) const CACHE: &str = "sjlj_backtrace.cache";
+    pub(crate) const FIND: &str = "sjlj_backtrace.find";
+    pub(crate) const FOLLOW: &str = "sjlj_backtrace.follow";
+    pub(crate) const CROSS: &str = "sjlj_backtrace.cross";
+    pub(crate) const VISIT: &str = "sjlj_backtrace.visit";
+    pub(crate) const STRIP: &str = "sjlj_backtrace.strip";
 }
 
 /// The one intrinsic that no runtime defines.
@@ -52,6 +75,7 @@ const PRIVATE: &[&str] = &[
     local::SETJMP_FASTCALL,
     object::REQUIRED_RUNTIME,
     object::RAISE_SLOWLY,
+    object::STAND_IN_HOOK,
     object::FATAL,
     object::ABORT_MESSAGE,
     object::UNCAUGHT_MESSAGE,
@@ -63,13 +87,19 @@ const IMPORTS: &[&str] = &[
     CAUGHT_TAG,
     symbol::THROW,
     symbol::THROW_ON,
+    symbol::RETHROW,
+    symbol::RETHROW_ON,
+    symbol::SET_FIRST_THROW_HOOK,
     symbol::TRY,
     symbol::TRY_ON,
     symbol::SWAP_CHAIN,
+    symbol::RELEASE,
     symbol::SET_THROW_HOOK,
     symbol::SET_JUMP_HOOK,
     symbol::SET_UNCAUGHT_HOOK,
     symbol::ONE_RUNTIME,
+    abi::backtrace::symbol::CAPTURE,
+    abi::backtrace::symbol::RESOLVE,
 ];
 
 /// Refuses a name that only this crate may refer to.
@@ -77,11 +107,14 @@ pub(crate) fn check_reference(name: &str) -> Result<(), &'static str> {
     let (number_prefix, number_suffix) = object::TAG_NUMBER;
     let is_private = PRIVATE.contains(&name)
         || (name.strip_prefix(local::THUNK_PREFIX))
+            .or(name.strip_prefix(local::RETHROW_THUNK_PREFIX))
             .is_some_and(|rest| rest.parse::<CallConv>().is_ok())
+        || name.starts_with(local::SPARED_PREFIX)
         || (name.rsplit_once('.'))
             .is_some_and(|(_, part)| [local::BODY, local::TABLES].contains(&part))
         || name.starts_with(object::CHAIN_LOCATION_PREFIX)
         || name.starts_with(object::TAG_NAME_PREFIX)
+        || name.starts_with(backtrace::PREFIX)
         || (name.starts_with(number_prefix) && name.ends_with(number_suffix));
     if is_private {
         return Err("the name is reserved for cranelift-sjlj");

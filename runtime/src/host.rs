@@ -1,13 +1,17 @@
 //! Throwing and catching in Rust.
 
+#[cfg(feature = "std")]
+use crate::OwnedException;
 use crate::catching::catch_exceptions;
-use crate::raise::{Origin, raise};
+use crate::notify::Origin;
+use crate::raise::raise;
 use crate::thread::thread_chain;
 use crate::{Chain, Exception, panics};
 
 /// Runs `body`, which calls generated code, and catches what it throws. Calls nest to any depth.
 ///
 /// A panic in `body`, or in a helper that uses [`throwing`], continues from here as a panic.
+/// If the exception may own a Rust value, use `catch_owned`: dropping an [`Exception`] frees nothing.
 ///
 /// ```
 /// use cranelift_sjlj_runtime::{Exception, catch, throw};
@@ -31,12 +35,25 @@ pub unsafe fn catch<T>(body: impl FnOnce() -> T) -> Result<T, Exception> {
     unsafe { catch_exceptions(|| thread_chain(), body) }.inspect_err(panics::resume_if_panic)
 }
 
+/// [`catch`], with an error that owns the value that was thrown, if one was.
+/// [`OwnedException`] has an example.
+///
+/// # Safety
+///
+/// As for [`catch`].
+#[cfg(feature = "std")]
+pub unsafe fn catch_owned<T>(body: impl FnOnce() -> T) -> Result<T, OwnedException> {
+    // SAFETY: the caller's contract.
+    panics::owning(|| unsafe { catch(body) })
+}
+
 /// Runs the `body` of a helper that generated code calls, and throws its error once `body` has
-/// returned and dropped its values. Write helpers this way: with `Result` and `?`.
+/// returned and dropped its values. [`helpers!`](crate::helpers) writes this for you.
 ///
 /// A panic in `body` crosses the generated frames as an exception with the tag `u32::MAX`, so
 /// their `finally` blocks run, and continues as a panic from the nearest [`catch`]. A catch-all
-/// handler on the way ends the panic, and leaks its payload unless it rethrows.
+/// handler on the way ends the panic, and leaks its payload unless it rethrows or calls
+/// `sjlj_release`.
 ///
 /// ```
 /// use cranelift_sjlj_runtime::{Exception, catch, throwing};
@@ -98,6 +115,17 @@ impl Chain {
     pub unsafe fn catch<T>(&self, body: impl FnOnce() -> T) -> Result<T, Exception> {
         // SAFETY: the caller's contract.
         unsafe { catch_exceptions(|| self, body) }.inspect_err(panics::resume_if_panic)
+    }
+
+    /// [`catch_owned`] on this chain.
+    ///
+    /// # Safety
+    ///
+    /// As for [`catch`].
+    #[cfg(feature = "std")]
+    pub unsafe fn catch_owned<T>(&self, body: impl FnOnce() -> T) -> Result<T, OwnedException> {
+        // SAFETY: the caller's contract.
+        panics::owning(|| unsafe { self.catch(body) })
     }
 
     /// [`throwing`] on this chain.

@@ -1,12 +1,14 @@
 //! The parts of the suite. Each adds its tables and targets to the report.
 
 mod aarch64;
+mod backtraces;
 mod cases;
 mod comparison;
 mod compiler;
 mod compiling;
 mod interpreter;
 mod language;
+mod locals;
 mod running;
 mod scaling;
 
@@ -30,10 +32,14 @@ pub enum Section {
     Threads,
     /// What a jump costs the returns after it
     Predictor,
+    /// Capturing a backtrace, for each frame and in all
+    Backtraces,
     /// Programs in the example language
     Language,
     /// Compile time and code size
     Compile,
+    /// Code size and compile time for a function with 64 owned locals
+    Locals,
     /// Compile time for an interpreter's loop of 2,000 and 20,000 opcodes
     Interpreter,
     /// The pass's own time and memory, at 2,000 and 20,000 call sites
@@ -58,8 +64,10 @@ impl Section {
             Self::P2544 => running::p2544(field, sampler, report),
             Self::Threads => running::threads(field, sampler, report),
             Self::Predictor => running::predictor(field, sampler, report),
+            Self::Backtraces => backtraces::run(sampler, report),
             Self::Language => language::run(sampler, report),
             Self::Compile => compiling::run(sampler, report),
+            Self::Locals => locals::run(sampler, report),
             Self::Interpreter => interpreter::run(sampler, report, opcodes),
             Self::Scaling => scaling::run(sampler, report),
             Self::Aarch64 => aarch64::run(report),

@@ -100,6 +100,9 @@ pub struct Options {
     /// Where the chain lives: thread-local[-by-call], global, vmctx[:OFFSET] or pinned[:OFFSET]
     #[arg(long, default_value = "thread-local", value_parser = chain)]
     pub chain: ChainLocation,
+    /// Record each call's function and source location, for sjlj_capture_backtrace
+    #[arg(long)]
+    backtraces: bool,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -111,7 +114,8 @@ enum ModelName {
 
 impl Options {
     pub fn config(&self) -> Config {
-        Config::default().chain(self.chain).model(match self.model {
+        let config = Config::default().backtraces(self.backtraces);
+        config.chain(self.chain).model(match self.model {
             ModelName::Direct => Model::Direct,
             ModelName::Personality => Model::Personality,
             ModelName::Abort => Model::Abort,
@@ -135,6 +139,12 @@ pub struct Input {
     /// Let this function decide whether a tag matches
     #[arg(long, value_name = "SYMBOL")]
     matcher: Option<String>,
+    /// Do not ask the matcher about panics and foreign exceptions
+    #[arg(long, requires = "matcher")]
+    spare_matcher: bool,
+    /// Let this tag's handlers take all but panics and foreign exceptions (repeatable)
+    #[arg(long, value_name = "TAG", value_parser = tag)]
+    pub native: Vec<ExceptionTag>,
     /// Treat this tag's handlers as cleanups (repeatable)
     #[arg(long, value_name = "TAG", value_parser = tag)]
     pub cleanup: Vec<ExceptionTag>,
@@ -154,7 +164,7 @@ impl Input {
         self.matcher
             .iter()
             .fold(self.options.config(), |config, matcher| {
-                config.matcher(matcher)
+                config.matcher(matcher).spare_matcher(self.spare_matcher)
             })
     }
 }

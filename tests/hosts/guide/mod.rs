@@ -4,10 +4,14 @@
 //! when the two differ.
 
 mod adopting;
+pub mod backtraces;
 mod chain;
+mod cleanups;
 mod collectors;
+mod errors;
 mod fibers;
 pub mod front_end;
+mod guards;
 mod hooks;
 mod hosts;
 mod matcher;
@@ -17,9 +21,13 @@ mod scopes;
 
 pub const MODULES: &[&[crate::cases::Case]] = &[
     adopting::CASES,
+    backtraces::CASES,
     chain::CASES,
+    cleanups::CASES,
     collectors::CASES,
+    errors::CASES,
     fibers::CASES,
+    guards::CASES,
     hooks::CASES,
     hosts::CASES,
     matcher::CASES,

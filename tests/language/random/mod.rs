@@ -1,0 +1,286 @@
+//! Random nests of `try`, loops and exits, built with `Scopes` and checked against an interpreter.
+//!
+//! A program has one variable. Every step stirs it and copies it to memory, and every decision
+//! depends on it, so one wrong turn or one stale value changes the outcome. Some programs have
+//! a matcher, and more functions, which Cranelift inlines; some have many labels. Some own values,
+//! and write each release, and each result or exception that is displaced, into a ledger.
+//!
+//! The compiler copies a `finally` before the proof's input is taken, so these are what checks that.
+
+mod emitter;
+mod interpreter;
+mod program;
+mod translator;
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use anyhow::{Context, Result, ensure};
+use cranelift_sjlj::builder::ScopeError;
+use cranelift_sjlj::codegen::inline::{Inline, InlineCommand};
+use cranelift_sjlj::codegen::ir::types::{I32, I64};
+use cranelift_sjlj::codegen::ir::{
+    ExternalName, FuncRef, Function, Inst, InstBuilder, Opcode, Value,
+};
+use cranelift_sjlj::codegen::isa::CallConv;
+use cranelift_sjlj::module::FuncId;
+use cranelift_sjlj::{Config, Model};
+use fastrand::Rng;
+use libtest_mimic::Trial;
+
+use crate::jit::{Jit, MODELS, signature};
+use crate::source::{copies_in, flags_in};
+use crate::support::trial;
+use interpreter::{Abrupt, Memory, Tally};
+use program::{Program, matches};
+
+/// How many programs each test runs.
+const PROGRAMS: u64 = 20;
+const INLINED_PROGRAMS: u64 = 60;
+const LABELLED_PROGRAMS: u64 = 30;
+const OWNING_PROGRAMS: u64 = 150;
+const LADDERED_PROGRAMS: u64 = 30;
+const CROWDED_PROGRAMS: u64 = 4;
+const INPUTS: usize = 40;
+
+/// Inlines every call of these functions.
+struct Inliner<'a>(&'a [(FuncId, Function)]);
+
+impl Inline for Inliner<'_> {
+    fn inline(
+        &mut self,
+        caller: &Function,
+        _: Inst,
+        _: Opcode,
+        callee: FuncRef,
+        _: &[Value],
+    ) -> InlineCommand<'_> {
+        let ExternalName::User(name) = caller.dfg.ext_funcs[callee].name else {
+            return InlineCommand::KeepCall;
+        };
+        let id = FuncId::from_u32(caller.params.user_named_funcs()[name].index);
+        match self.0.iter().find(|function| function.0 == id) {
+            Some((_, callee)) => InlineCommand::Inline {
+                callee: Cow::Borrowed(callee),
+                visit_callee: false,
+            },
+            None => InlineCommand::KeepCall,
+        }
+    }
+}
+
+type Generator = fn(&mut Rng) -> Program;
+
+/// What a batch of programs has reached.
+#[derive(Debug, Default)]
+struct Reach {
+    /// The compiler's explanations.
+    notes: Vec<String>,
+    tally: Tally,
+    /// Programs that `Scopes` refused, because they might move a value twice.
+    refused: u64,
+    flags: usize,
+}
+
+/// Checks the programs, which must have had a `finally` copied for an exception and for an exit.
+fn check_with_copies(
+    model: Model,
+    call_conv: CallConv,
+    generate: Generator,
+    seeds: Range<u64>,
+) -> Result<()> {
+    let copies = copies_in(&check_all(model, call_conv, generate, seeds)?.notes);
+    ensure!(!copies.contains(&0), "the copies are {copies:?}");
+    Ok(())
+}
+
+/// Checks programs that own values, among which each rare thing must have happened.
+fn check_owners(model: Model, seeds: Range<u64>) -> Result<()> {
+    let count = seeds.end - seeds.start;
+    let Reach {
+        tally,
+        refused,
+        flags,
+        ..
+    } = check_all(model, CallConv::Tail, Program::owning, seeds)?;
+    ensure!((1..count / 4).contains(&refused), "{refused} were refused");
+    let counts = [
+        flags,
+        tally.moves_from_the_middle,
+        tally.catches_after_a_decline,
+        tally.elses,
+        tally.yields_through_a_finally,
+    ];
+    ensure!(
+        !counts.contains(&0) && !tally.displaced.contains(&0),
+        "{flags} flags, and {tally:?}"
+    );
+    Ok(())
+}
+
+fn check_all(
+    model: Model,
+    call_conv: CallConv,
+    generate: Generator,
+    seeds: Range<u64>,
+) -> Result<Reach> {
+    let mut reach = Reach::default();
+    for seed in seeds {
+        check(model, call_conv, generate, seed, &mut reach)
+            .with_context(|| format!("seed {seed}: {:#?}", generate(&mut Rng::with_seed(seed))))?;
+    }
+    Ok(reach)
+}
+
+fn check(
+    model: Model,
+    call_conv: CallConv,
+    generate: Generator,
+    seed: u64,
+    reach: &mut Reach,
+) -> Result<()> {
+    let mut rng = Rng::with_seed(seed);
+    let program = generate(&mut rng);
+    let opt_level = if rng.bool() { "speed" } else { "none" };
+
+    let mut config = Config::default().model(model);
+    if program.inlines {
+        config = config.matcher("matches");
+    }
+    let mut jit = Jit::new(config, opt_level, &[("matches", matches as _)])?;
+    let thrower = jit.define(signature(call_conv, &[I32, I64], &[]), |f| {
+        let (tag, state) = (f.params[0], f.params[1]);
+        let (is_odd, inverse) = (f.b.ins().band_imm_u(state, 1), f.b.ins().bnot(state));
+        f.exit_if(is_odd, |f| {
+            Ok(f.scopes.throw(&mut f.b, tag, [state, inverse])?)
+        })?;
+        Ok(f.scopes.return_(&mut f.b, &[])?)
+    })?;
+    // `preserve_all` functions return nothing.
+    let own_conv = if call_conv == CallConv::PreserveAll {
+        CallConv::Fast
+    } else {
+        call_conv
+    };
+    let mut functions = Vec::<(FuncId, Function)>::new();
+    for steps in &program.functions {
+        let built = jit.build(signature(own_conv, &[I64; 2], &[I64]), |f| {
+            let earlier = functions.iter().map(|function| function.0);
+            translator::translate(f, steps, program.displaces, thrower, earlier)
+        });
+        match built.as_ref().err().and_then(|error| error.downcast_ref()) {
+            Some(ScopeError::CancelledTwice(_)) if program.may_move_twice => {
+                reach.refused += 1;
+                return Ok(());
+            }
+            _ => built?,
+        }
+        reach.flags += flags_in(&jit.context.func);
+        jit.context.inline(Inliner(&functions))?;
+        let function = jit.context.func.clone();
+        reach
+            .notes
+            .extend(jit.module.compiler().describe(&function)?.explanation);
+        functions.push((jit.define_built()?, function));
+    }
+    let tested = functions[functions.len() - 1].0;
+    let entry = jit.entry(|f| {
+        let results = f.call(tested, &f.params.clone())?;
+        f.return_(results[0])
+    })?;
+
+    for input in 0..INPUTS {
+        let expected = interpreter::run(&program, input, &mut reach.tally);
+        let mut memory = Memory::default();
+        let ending = entry
+            .call(input, &raw mut memory as usize)
+            .map_or_else(Abrupt::Throw, Abrupt::Return);
+        let found = (ending, memory);
+        ensure!(
+            found == expected,
+            "input {input}: {found:?}, not {expected:?}"
+        );
+        ensure!(
+            reach.tally.moves_twice == 0,
+            "input {input} moves a value twice"
+        );
+    }
+    Ok(())
+}
+
+/// The inlined programs would notice a clause that inherits the context of a callee's.
+fn inherited_contexts_would_show() -> Result<()> {
+    let mut tally = Tally::default();
+    for seed in 0..INLINED_PROGRAMS {
+        let program = Program::inlined(&mut Rng::with_seed(seed));
+        (0..INPUTS).for_each(|input| _ = interpreter::run(&program, input, &mut tally));
+    }
+    ensure!(
+        tally.catches_that_inheritance_would_lose > 0,
+        "no program would"
+    );
+    Ok(())
+}
+
+pub fn trials() -> Vec<Trial> {
+    let mut conventions = vec![
+        CallConv::Fast,
+        CallConv::Tail,
+        CallConv::SystemV,
+        CallConv::PreserveAll,
+    ];
+    if cfg!(target_arch = "x86_64") {
+        conventions.extend([CallConv::WindowsFastcall, CallConv::Winch]);
+    }
+    let mut trials = Vec::new();
+    for (name, model) in MODELS {
+        for &call_conv in &conventions {
+            let first_seed = trials.len() as u64 * PROGRAMS;
+            trials.push(trial(
+                format!("random::{name}::{call_conv}"),
+                &[],
+                move || {
+                    check_with_copies(
+                        model,
+                        call_conv,
+                        Program::nested,
+                        first_seed..first_seed + PROGRAMS,
+                    )
+                },
+            ));
+        }
+    }
+    for (name, model) in MODELS {
+        trials.push(trial(format!("random::{name}::inlined"), &[], move || {
+            check_with_copies(model, CallConv::Tail, Program::inlined, 0..INLINED_PROGRAMS)
+        }));
+        trials.push(trial(format!("random::{name}::labelled"), &[], move || {
+            check_all(
+                model,
+                CallConv::Tail,
+                Program::labelled,
+                0..LABELLED_PROGRAMS,
+            )
+            .map(drop)
+        }));
+        let first = trials.len() as u64 * OWNING_PROGRAMS;
+        trials.push(trial(format!("random::{name}::owning"), &[], move || {
+            check_owners(model, first..first + OWNING_PROGRAMS)
+        }));
+        trials.push(trial(format!("random::{name}::laddered"), &[], move || {
+            let seeds = first..first + LADDERED_PROGRAMS;
+            let notes = check_all(model, CallConv::SystemV, Program::laddered, seeds)?.notes;
+            let is_late = |note: &String| note.starts_with("the tag is read after");
+            ensure!(notes.iter().any(is_late), "every tag is read at once");
+            Ok(())
+        }));
+        trials.push(trial(format!("random::{name}::crowded"), &[], move || {
+            let seeds = first..first + CROWDED_PROGRAMS;
+            let reach = check_all(model, CallConv::SystemV, Program::crowded, seeds)?;
+            ensure!(reach.flags > 0, "no ladder ran out of copies");
+            Ok(())
+        }));
+    }
+    trials.push(trial("random::reach", &[], inherited_contexts_would_show));
+    trials
+}
