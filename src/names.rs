@@ -35,6 +35,9 @@ pub(crate) mod object {
     pub(crate) const TAG_NUMBER: (&str, &str) = ("sjlj_tag_", "_must_have_one_name");
     pub(crate) const RAISE_SLOWLY: &str = "sjlj_raise_slowly";
     pub(crate) const STAND_IN_HOOK: &str = "sjlj_stand_in_hook";
+    pub(crate) const HAS_SHADOW_STACK: &str = "sjlj_has_shadow_stack";
+    pub(crate) const CHECK_SHADOW_STACK: &str = "sjlj_check_shadow_stack";
+    pub(crate) const SHADOW_STACK_MESSAGE: &str = "sjlj_shadow_stack_message";
     pub(crate) const FATAL: &str = "sjlj_fatal";
     pub(crate) const ABORT_MESSAGE: &str = "sjlj_abort_message";
     pub(crate) const UNCAUGHT_MESSAGE: &str = "sjlj_uncaught_message";
@@ -76,6 +79,9 @@ const PRIVATE: &[&str] = &[
     object::REQUIRED_RUNTIME,
     object::RAISE_SLOWLY,
     object::STAND_IN_HOOK,
+    object::HAS_SHADOW_STACK,
+    object::CHECK_SHADOW_STACK,
+    object::SHADOW_STACK_MESSAGE,
     object::FATAL,
     object::ABORT_MESSAGE,
     object::UNCAUGHT_MESSAGE,

@@ -55,12 +55,13 @@ pub(crate) fn point_at_own_code(
 pub(crate) fn run_on_load(
     object: &mut Object<'_>,
     on_load: SymbolId,
-    on_unload: SymbolId,
+    on_unload: Option<SymbolId>,
 ) -> Result<(), Error> {
     let lists = match object.format() {
         BinaryFormat::Elf => {
             let [first, last] = initializers::elf_sections(object);
-            vec![(first, on_load), (last, on_unload)]
+            let last = on_unload.map(|function| (last, function));
+            [(first, on_load)].into_iter().chain(last).collect()
         }
         BinaryFormat::MachO => vec![(initializers::mach_o_section(object), on_load)],
         _ => {

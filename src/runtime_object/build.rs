@@ -46,6 +46,9 @@ impl Runtime {
             editor.ins().return_(&[]);
         })?;
         add_model(&mut runtime, own_chain)?;
+        if config.model == Model::Direct {
+            runtime.shadow_stack_check(isa.triple())?;
+        }
         if config.backtraces {
             runtime.backtraces(isa)?;
         }

@@ -10,5 +10,6 @@ mod direct;
 mod fatal;
 mod hooks;
 mod runtime;
+mod shadow_stack;
 
 pub(crate) use runtime::{Runtime, Variable};

@@ -12,7 +12,9 @@ use crate::cranelift::for_runtime;
 use crate::error::Error;
 use crate::ir::{Additions, Editor};
 use crate::names::backtrace;
-use crate::names::object::{FATAL, RAISE_SLOWLY, STAND_IN_HOOK};
+use crate::names::object::{
+    CHECK_SHADOW_STACK, FATAL, HAS_SHADOW_STACK, RAISE_SLOWLY, STAND_IN_HOOK,
+};
 use crate::plan::Placement;
 
 pub(crate) struct Variable {
@@ -104,6 +106,7 @@ impl Runtime {
             .expect("one value for each type");
         body(&mut editor, params);
         let linkage = if [RAISE_SLOWLY, FATAL, STAND_IN_HOOK].contains(&name)
+            || [HAS_SHADOW_STACK, CHECK_SHADOW_STACK].contains(&name)
             || name.starts_with(backtrace::PREFIX)
         {
             Linkage::Local

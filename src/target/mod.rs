@@ -5,10 +5,14 @@ mod aarch64;
 mod arch;
 mod description;
 mod riscv64;
+#[cfg(feature = "object")]
+mod shadow_stack;
 mod stub;
 mod x86_64;
 
 pub(crate) use arch::Arch;
 pub(crate) use description::Target;
 pub use description::object_flags;
+#[cfg(feature = "object")]
+pub(crate) use shadow_stack::shadow_stack_test;
 pub(crate) use stub::{Stub, save_area};

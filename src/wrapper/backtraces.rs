@@ -136,7 +136,7 @@ mod object {
             }
             let [on_load, on_unload] =
                 [self.on_load, self.on_unload].map(|id| product.function_symbol(id));
-            object_format::run_on_load(&mut product.object, on_load, on_unload)
+            object_format::run_on_load(&mut product.object, on_load, Some(on_unload))
         }
     }
 }

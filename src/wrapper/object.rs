@@ -160,7 +160,12 @@ impl SjljModule<ObjectModule> {
         let reason = "the runtime needs the C library's; rename yours, or use runtime_object";
         self.define_runtime(runtime, reason)?;
         let triple = self.isa().triple().clone();
+        let check = self.get_name(names::object::CHECK_SHADOW_STACK);
         let mut product = self.finish()?;
+        if let Some(FuncOrDataId::Func(check)) = check {
+            let check = product.function_symbol(check);
+            object_format::run_on_load(&mut product.object, check, None)?;
+        }
         object_format::share_state_between_libraries(&mut product.object, &triple);
         Ok(product)
     }
