@@ -136,8 +136,13 @@ impl Jit {
 
     pub fn run(self, source: &str) -> Result<Outcome> {
         let directory = tempfile::tempdir()?;
-        std::fs::write(directory.path().join("program.clif"), source)?;
-        (crate::support::tool().current_dir(&directory))
+        // Under Wine, a process that overflows its stack can end with the status of success.
+        let end = "\nfunction %the_end() {\nblock0:\nreturn\n}\n; print: %the_end()\n";
+        std::fs::write(
+            directory.path().join("program.clif"),
+            [source, end].concat(),
+        )?;
+        let ran = (crate::support::tool().current_dir(&directory))
             .args([
                 "run",
                 "program.clif",
@@ -147,6 +152,10 @@ impl Jit {
                 self.opt_level,
             ])
             .args(options(source))
-            .run()
+            .run()?;
+        match ran.status.success() {
+            true => ran.stdout_has("%the_end()"),
+            false => Ok(ran),
+        }
     }
 }

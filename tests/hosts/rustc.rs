@@ -7,12 +7,16 @@ use std::process::Command;
 use anyhow::ensure;
 use libtest_mimic::Trial;
 
-use crate::support::{Result, Run, fixture, project_root, trial};
+use crate::support::{Need, Result, Run, fixture, project_root, trial};
 
 pub fn trials() -> [Trial; 2] {
     [
-        trial("helpers::cost_nothing", &[], helpers_cost_nothing),
-        trial("unwinding::under_panic_abort", &[], under_panic_abort),
+        trial("helpers::cost_nothing", &[Need::Unix], helpers_cost_nothing),
+        trial(
+            "unwinding::under_panic_abort",
+            &[Need::Cargo],
+            under_panic_abort,
+        ),
     ]
 }
 

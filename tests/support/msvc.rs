@@ -36,6 +36,8 @@ pub(super) fn add_libraries(clang: &mut Command) {
         make.run().and_then(|made| made.clean()).unwrap();
     });
     clang
+        // The usual 1 MiB is too little for the tests of large frames.
+        .arg("-Wl,/stack:0x800000")
         .args(["-fuse-ld=lld", "-nostdlib", "-isystem"])
         .arg(fixture("support/msvc/include"))
         .arg("-L")

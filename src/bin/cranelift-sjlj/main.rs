@@ -18,13 +18,28 @@ mod tls;
 mod traps;
 
 use std::process::ExitCode;
+use std::thread;
 
 use anyhow::Result;
 use clap::Parser;
 
 use args::Command;
 
+/// What Linux and macOS give a main thread. Windows gives it 1 MiB.
+const STACK_SIZE: usize = 8 << 20;
+
 fn main() -> ExitCode {
+    if !cfg!(windows) {
+        return start();
+    }
+    let thread = thread::Builder::new().stack_size(STACK_SIZE).spawn(start);
+    thread.map_or_else(
+        |_| start(),
+        |thread| thread.join().unwrap_or(ExitCode::FAILURE),
+    )
+}
+
+fn start() -> ExitCode {
     env_logger::init();
     let command = Command::parse().checked();
     output::survive_size_limit();
