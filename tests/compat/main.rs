@@ -10,7 +10,7 @@ mod support;
 use std::fs;
 
 use cranelift_sjlj::runtime::abi::message::ABORT_MODEL;
-use support::{AARCH64, Build, Model, Result, Target, X86_64, fixture, run_trials, trial};
+use support::{AARCH64, Build, MSVC, Model, Result, Target, X86_64, fixture, run_trials, trial};
 
 fn main() {
     // The model of the objects, and the model whose usual runtime they are linked with.
@@ -20,7 +20,7 @@ fn main() {
         (Model::Personality, Model::Personality),
         (Model::Abort, Model::Abort),
     ];
-    run_trials([&X86_64, &AARCH64].into_iter().flat_map(|target| {
+    run_trials([&X86_64, &AARCH64, &MSVC].into_iter().flat_map(|target| {
         pairs.map(|(old, current)| {
             let name = format!(
                 "v1::{}::{}_with_current_{}",

@@ -8,3 +8,7 @@ for architecture in x86_64 aarch64; do
             --target $architecture-unknown-linux-gnu -o $architecture-$model.o
     done
 done
+for model in direct personality abort; do
+    cargo run --quiet --all-features -- compile library.clif --cleanup 9 --model $model \
+        --target x86_64-pc-windows-msvc -o msvc-$model.o
+done
