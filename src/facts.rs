@@ -27,6 +27,10 @@ pub enum Intrinsic {
     /// `sjlj_rethrow(i32, i64, i64)` is [`Throw`](Self::Throw) for an exception that was caught and
     /// goes on its way. The only difference is that first-throw hooks do not run.
     Rethrow,
+    /// `sjlj_poll()` throws if the stack is too deep or an interrupt waits; the handler of a
+    /// [`Limit`](crate::runtime::Limit) chooses what. Call it at the entry of each function and in each
+    /// loop, as you would call any function that may throw. It is replaced by a comparison and a branch.
+    Poll,
 }
 
 impl Intrinsic {
@@ -37,6 +41,7 @@ impl Intrinsic {
             Self::Rethrow => symbol::RETHROW,
             Self::CaughtTag => crate::names::CAUGHT_TAG,
             Self::SwapChain => symbol::SWAP_CHAIN,
+            Self::Poll => crate::names::POLL,
         }
     }
 
@@ -51,7 +56,7 @@ impl Intrinsic {
 
     /// The one of this name, if the lowering replaces it.
     pub(crate) fn named(name: &str) -> Option<Self> {
-        [Self::Throw, Self::Rethrow, Self::CaughtTag]
+        [Self::Throw, Self::Rethrow, Self::CaughtTag, Self::Poll]
             .into_iter()
             .find(|intrinsic| intrinsic.name() == name)
     }

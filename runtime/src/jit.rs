@@ -43,6 +43,7 @@ impl Code {
             #[cfg(can_jump)]
             _ => {
                 let address = crate::exports::symbol(name, self == Self::JumpingOnGlobalChain);
+                let address = address.or_else(|| crate::limit::symbol(name));
                 #[cfg(feature = "std")]
                 let address = address.or_else(|| crate::unwind::symbol(name));
                 address
@@ -193,6 +194,16 @@ pub fn thread_head_offset() -> Option<isize> {
     cfg_select! {
         all(can_jump, target_os = "linux") => {
             crate::elf_tls::place_of!("sjlj_v1_thread_head").fixed_offset()
+        }
+        _ => { None }
+    }
+}
+
+/// The same for every thread's poll word.
+pub fn thread_poll_word_offset() -> Option<isize> {
+    cfg_select! {
+        all(can_jump, target_os = "linux") => {
+            crate::elf_tls::place_of!("sjlj_v1_thread_poll_word").fixed_offset()
         }
         _ => { None }
     }

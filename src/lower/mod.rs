@@ -6,6 +6,7 @@ mod funnels;
 mod landing;
 mod pads;
 mod phase;
+mod polls;
 mod returns;
 mod setjmp;
 mod spill;
@@ -13,4 +14,5 @@ mod straighten;
 mod transitions;
 
 pub(crate) use phase::run;
+pub(crate) use polls::{gather_poll_tests, lower_polls_alone, write_poll_tests};
 pub(crate) use straighten::straighten;

@@ -3,12 +3,14 @@
 mod backtraces;
 mod descriptors;
 mod groups;
+mod initial_exec;
 mod symbols;
 mod unwind;
 
 pub(crate) use backtraces::{point_at_own_code, run_on_load};
 pub(crate) use descriptors::relocate_descriptor;
 pub(crate) use groups::{record_chain, record_tag, runtime_for_chain};
+pub(crate) use initial_exec::relocate_initial_exec;
 pub(crate) use symbols::{
     confine_thread_locals, drop_import, share_state_between_libraries, use_gnu_extensions,
 };

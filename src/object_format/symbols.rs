@@ -48,9 +48,12 @@ pub(crate) fn share_state_between_libraries(object: &mut Object<'_>, triple: &Tr
         symbol::HOOKS,
         symbol::MORE_HOOKS,
         backtrace::symbol::TABLES,
+        symbol::THREAD_POLL_WORD,
+        symbol::GLOBAL_POLL_WORD,
     ] {
         if let Some(id) = object.symbol_id(name.as_bytes()) {
-            object.symbol_mut(id).flags = unique_variable(name == symbol::THREAD_HEAD);
+            object.symbol_mut(id).flags =
+                unique_variable(ThreadLocal::named(name.as_bytes()).is_some());
         }
     }
 }

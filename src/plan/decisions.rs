@@ -1,12 +1,14 @@
 //! The plan, and how it is made.
 
 use cranelift_codegen::isa::TargetIsa;
-use cranelift_sjlj_runtime::jit::{Code, thread_block, thread_head_offset};
+use cranelift_sjlj_runtime::jit::{
+    Code, thread_block, thread_head_offset, thread_poll_word_offset,
+};
 
 use super::chain::{Chain, ThreadAccess};
 use super::rules::{Catching, Rules};
 use crate::config::{ChainLocation, Config};
-use crate::cranelift::{Isas, Patches, ThreadPointerForm, Tls};
+use crate::cranelift::{Isas, Patches, SharedCode, ThreadPointerForm, Tls};
 use crate::error::Error;
 use crate::names;
 use crate::target::{Arch, Target};
@@ -32,8 +34,13 @@ pub(crate) struct Plan {
     pub(crate) rules: &'static Rules,
     pub(crate) target: Target,
     pub(crate) isas: Isas,
+    pub(crate) shared_code: SharedCode,
     pub(crate) patches: Patches,
     pub(crate) chain: Chain,
+    /// It is found in the same ways as a chain, and is unused if it has no place.
+    pub(crate) poll_word: Chain,
+    /// Whether a poll's test is written over in the machine code.
+    pub(crate) patches_polls: bool,
     pub(crate) matcher: Option<String>,
     /// Whether there is a matcher, and it must be asked only about native exceptions.
     pub(crate) spares_matcher: bool,
@@ -65,25 +72,35 @@ impl Plan {
         let is_jit = placement == Placement::Jit;
         let is_our_object = matches!(placement, Placement::Object | Placement::Runtime);
         let in_jit = jit_thread_access(&target).filter(|_| is_jit);
-        let chain = match (&rules.catching, config.chain) {
-            (None, _) => Chain::Unused,
-            (Some(catching), ChainLocation::ThreadLocal) => Chain::Thread(match in_jit {
+        let locate = |location, in_jit, has_unwinder| match location {
+            ChainLocation::ThreadLocal => Chain::Thread(match in_jit {
                 Some((ThreadPointerForm::Constant, offset)) => ThreadAccess::Offset(offset),
                 // Only a JIT knows the unwinder, and only far calls are worth avoiding.
-                _ if catching.has_unwinder => ThreadAccess::Call,
+                _ if has_unwinder => ThreadAccess::Call,
                 Some((ThreadPointerForm::Variable, _)) => ThreadAccess::Variable,
-                None if target.has_cheap_tls && !is_jit => ThreadAccess::Variable,
+                None if target.has_cheap_tls && target.arch.is_some() && !is_jit => {
+                    ThreadAccess::Variable
+                }
                 // A user's own loader or object writer has not been asked for those relocations.
                 None if target.has_thread_blocks && is_our_object => ThreadAccess::Variable,
                 None => ThreadAccess::Call,
             }),
-            (Some(_), ChainLocation::ThreadLocalByCall) => Chain::Thread(ThreadAccess::Call),
-            (Some(_), ChainLocation::Global) => Chain::Global,
-            (Some(_), ChainLocation::VmContext { offset }) => Chain::VmContext { offset },
-            (Some(_), ChainLocation::PinnedRegister { offset }) => Chain::PinnedRegister { offset },
+            ChainLocation::ThreadLocalByCall => Chain::Thread(ThreadAccess::Call),
+            ChainLocation::Global => Chain::Global,
+            ChainLocation::VmContext { offset } => Chain::VmContext { offset },
+            ChainLocation::PinnedRegister { offset } => Chain::PinnedRegister { offset },
         };
+        let chain = (rules.catching.as_ref()).map_or(Chain::Unused, |catching| {
+            locate(config.chain, in_jit, catching.has_unwinder)
+        });
+        let word_is_fixed = thread_poll_word_offset().is_some_and(|it| i32::try_from(it).is_ok());
+        let poll_word = (config.poll_word_location()).map_or(Chain::Unused, |location| {
+            locate(location, in_jit.filter(|_| word_is_fixed), false)
+        });
         let tls = match placement {
-            _ if chain != Chain::Thread(ThreadAccess::Variable) => Tls::Unused,
+            _ if ![chain, poll_word].contains(&Chain::Thread(ThreadAccess::Variable)) => {
+                Tls::Unused
+            }
             // Cranelift has no name for their relocations, so we must be the ones to write them.
             Placement::Object | Placement::Runtime if target.has_tls_descriptors => Tls::Descriptor,
             _ if target.has_thread_blocks => Tls::Coff,
@@ -92,12 +109,19 @@ impl Plan {
         Ok(Self {
             rules,
             isas: Isas::new(isa, tls)?,
+            shared_code: SharedCode::default(),
             patches: Patches {
                 arch: target.arch,
                 has_fixed_epilogues: target.has_fixed_epilogues,
                 thread_head_offset: in_jit.map(|(_, offset)| offset),
             },
             chain,
+            poll_word,
+            patches_polls: match poll_word {
+                Chain::Thread(ThreadAccess::Offset(_)) => true,
+                Chain::Thread(ThreadAccess::Variable) => tls == Tls::Descriptor,
+                _ => false,
+            },
             matcher: config.matcher.clone(),
             spares_matcher: config.spare_matcher && config.matcher.is_some(),
             has_verifier: isa.flags().enable_verifier(),
@@ -182,12 +206,36 @@ fn refuse_contradictions(
             reason: "backtraces need a target on which the direct model runs".into(),
         });
     }
-    if matches!(config.chain, ChainLocation::PinnedRegister { .. })
-        && !isa.flags().enable_pinned_reg()
+    for (what, location) in [
+        ("chain", Some(config.chain)),
+        ("poll word", config.poll_word),
+    ] {
+        if matches!(location, Some(ChainLocation::PinnedRegister { .. }))
+            && !isa.flags().enable_pinned_reg()
+        {
+            return Err(Error::Config(format!(
+                "a {what} behind the pinned register needs the `enable_pinned_reg` flag"
+            )));
+        }
+    }
+    if let (Some(word), chain) = (config.poll_word, config.chain)
+        && overlap(word, chain)
     {
         return Err(Error::Config(
-            "a chain behind the pinned register needs the `enable_pinned_reg` flag".into(),
+            "the poll word takes 16 bytes and the chain 8, and these offsets make them overlap"
+                .into(),
         ));
     }
     Ok(())
+}
+
+fn overlap(poll_word: ChainLocation, chain: ChainLocation) -> bool {
+    use ChainLocation::{PinnedRegister, VmContext};
+    match (poll_word, chain) {
+        (VmContext { offset: word }, VmContext { offset: head })
+        | (PinnedRegister { offset: word }, PinnedRegister { offset: head }) => {
+            (-7..16).contains(&(i64::from(head) - i64::from(word)))
+        }
+        _ => false,
+    }
 }

@@ -3,12 +3,13 @@
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::Inst;
 
-use super::{caught_tag, finally, redundant_params, return_area};
+use super::{caught_tag, finally, polls, redundant_params, return_area};
 use crate::analysis::{Role, Survey};
 use crate::error::Fault;
 use crate::facts::Intrinsic;
 use crate::ir::{Clause, Editor};
 use crate::model::{Model, Throws};
+use crate::origin::Origin;
 use crate::report::Report;
 
 pub(crate) fn run(
@@ -68,13 +69,18 @@ pub(crate) fn run(
             (found == role(intrinsic)).then_some((inst, intrinsic.origin()?))
         })
     };
+    let mut calls = Vec::from_iter(throws_in(Role::Call));
+    let polls = sites_of(Role::Call(Intrinsic::Poll));
+    report.stats.throws = calls.len() + polls.len();
+    let has_context = survey.first_protected_call.is_some();
+    let from_polls = polls::replace(editor, &polls, has_context, report);
+    calls.extend(from_polls.into_iter().map(|call| (call, Origin::Throw)));
     let throws = Throws {
-        calls: throws_in(Role::Call).collect(),
+        calls,
         former_try_calls,
         has_cleanups,
         tag_is_read: !tag_readers.is_empty(),
     };
-    report.stats.throws = throws.calls.len();
     model.replace_throws(editor, &throws, report);
     for (inst, origin) in throws_in(Role::Address) {
         editor.replace_throw_address(inst, origin);
@@ -82,7 +88,7 @@ pub(crate) fn run(
 
     // 3. Copy each `finally` for its exception, and bring into the open the values that Cranelift
     // would keep hidden from the spiller.
-    if survey.first_protected_call.is_some() {
+    if has_context {
         finally::unshare(editor, report);
         return_area::expose(editor, report)?;
         // 4. Leave each value one name, so that it is spilled once.

@@ -13,7 +13,7 @@ use crate::error::Error;
 use crate::ir::{Additions, Editor};
 use crate::names::backtrace;
 use crate::names::object::{
-    CHECK_SHADOW_STACK, FATAL, HAS_SHADOW_STACK, RAISE_SLOWLY, STAND_IN_HOOK,
+    ARM, CHECK_SHADOW_STACK, FATAL, HAS_SHADOW_STACK, RAISE_SLOWLY, STAND_IN_HOOK,
 };
 use crate::plan::Placement;
 
@@ -105,7 +105,7 @@ impl Runtime {
             .try_into()
             .expect("one value for each type");
         body(&mut editor, params);
-        let linkage = if [RAISE_SLOWLY, FATAL, STAND_IN_HOOK].contains(&name)
+        let linkage = if [RAISE_SLOWLY, FATAL, STAND_IN_HOOK, ARM].contains(&name)
             || [HAS_SHADOW_STACK, CHECK_SHADOW_STACK].contains(&name)
             || name.starts_with(backtrace::PREFIX)
         {

@@ -17,6 +17,7 @@ mod guide;
 mod hooks;
 mod jit;
 mod matcher;
+mod polls;
 mod shadow_stack;
 
 fn main() {
@@ -29,6 +30,7 @@ fn main() {
         fibers::CASES,
         hooks::CASES,
         matcher::CASES,
+        polls::CASES,
         shadow_stack::CASES,
     ];
     for case in cases.iter().chain(guide::MODULES).copied().flatten() {

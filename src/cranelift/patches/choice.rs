@@ -1,9 +1,10 @@
 //! Which patches a target has, and which one a relocation stands for.
 
 use cranelift_codegen::binemit::Reloc;
+use cranelift_sjlj_runtime::abi::symbol;
 use cranelift_sjlj_runtime::jit::thread_block;
 
-use super::{aarch64, x86_64};
+use super::{aarch64, poll_test, x86_64};
 use crate::error::Fault;
 use crate::names::local;
 use crate::target::{Arch, Stub};
@@ -85,6 +86,9 @@ impl Patches {
                     (kind, ThreadLocal::named(name), thread_block()) =>
             {
                 x86_64::resolve_tls(code, at, block.index, variable.offset(head_offset))
+            }
+            (Some(Arch::X86_64), Ok(symbol::THREAD_POLL_WORD), Some(head_offset)) => {
+                poll_test::with_offset(code, at, kind, ThreadLocal::PollWord.offset(head_offset))
             }
             (Some(Arch::Aarch64), _, Some(head_offset))
                 if let Some(variable) = ThreadLocal::named(name) =>

@@ -16,6 +16,7 @@ mod hooks;
 mod hosts;
 mod matcher;
 mod nothrow;
+mod overflow;
 mod parallel;
 mod scopes;
 
@@ -32,6 +33,7 @@ pub const MODULES: &[&[crate::cases::Case]] = &[
     hosts::CASES,
     matcher::CASES,
     nothrow::CASES,
+    overflow::CASES,
     parallel::CASES,
     scopes::CASES,
 ];
