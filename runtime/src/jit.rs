@@ -199,11 +199,14 @@ pub fn thread_head_offset() -> Option<isize> {
     }
 }
 
-/// The same for every thread's poll word.
+/// The same for every thread's poll word. On Windows it is the offset in the [`ThreadBlock`].
 pub fn thread_poll_word_offset() -> Option<isize> {
     cfg_select! {
         all(can_jump, target_os = "linux") => {
             crate::elf_tls::place_of!("sjlj_v1_thread_poll_word").fixed_offset()
+        }
+        all(can_jump, windows, target_arch = "x86_64") => {
+            Some(crate::thread_block::poll_word_offset() as isize)
         }
         _ => { None }
     }

@@ -34,6 +34,7 @@ macro_rules! define_in_block {
 }
 
 define_in_block!("sjlj_v1_thread_head": crate::Chain, pub(crate) fn head_offset);
+define_in_block!("sjlj_v1_thread_poll_word": crate::PollWord, pub(crate) fn poll_word_offset);
 
 /// Where the block of this image is in the array.
 #[inline(always)]

@@ -40,7 +40,9 @@ macro_rules! exercise {
         let [in_table, malloc, nowhere] = imports.map(|id| ModuleRelocTarget::from(id.unwrap()));
         let by_lookup = module.declare_data("by_lookup", Linkage::Import, false, false);
         assert_eq!(module.get_address(&in_table), &IN_TABLE);
-        assert_eq!(module.get_address(&malloc), libc::malloc as _);
+        // On Windows, the address that Rust takes is that of a jump to the function.
+        let found = module.get_address(&malloc);
+        assert!(found == libc::malloc as _ || (cfg!(windows) && !found.is_null()));
         assert!(module.get_address(&nowhere).is_null());
         assert_eq!(module.get_address(&by_lookup.unwrap().into()), &BY_LOOKUP);
         let ceil = ModuleRelocTarget::LibCall(LibCall::CeilF32);

@@ -30,6 +30,9 @@ pub(super) extern "C" fn thread_word() -> *const PollWord {
         target_os = "linux" => {
             crate::elf_tls::place_of!("sjlj_v1_thread_poll_word").address.cast()
         }
+        all(windows, target_arch = "x86_64") => {
+            crate::thread_block::address(crate::thread_block::poll_word_offset())
+        }
         feature = "std" => {
             std::thread_local!(static WORD: PollWord = const { PollWord::new() });
             core::hint::black_box(WORD.with(core::ptr::from_ref))
