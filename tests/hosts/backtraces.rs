@@ -302,7 +302,14 @@ fn a_fiber_has_its_own_frames(model: Model) {
     for _ in 0..2 {
         host.through("has_no_location", || _ = fiber.borrow_mut().resume(()));
     }
-    assert_eq!(seen(), ["descend@11 descend@10"; 2]);
+    // On Windows the walk follows the link that `corosensei` leaves to the stack of the resumer.
+    let resumer = if cfg!(windows) {
+        " has_no_location"
+    } else {
+        ""
+    };
+    let expected = format!("descend@11 descend@10{resumer}");
+    assert_eq!(seen(), [&*expected; 2]);
 }
 
 fn a_deep_stack_is_cut_short(model: Model) {

@@ -68,8 +68,7 @@ fn hosts_and_generated_code_nest(model: Model) {
         });
     }
     let frames = Frames::new(model);
-    // The main thread has only 1 MiB of stack on Windows.
-    for depth in [0, 1, 2, if cfg!(windows) { 100 } else { 500 }] {
+    for depth in [0, 1, 2, 500] {
         let expected = Exception::new(2, [TWO.payload[0] + depth + 1, depth]);
         assert_eq!(catch(|| descend(frames, depth)), Err(expected));
         assert_eq!(chain_head(), 0);

@@ -120,6 +120,15 @@ fn main() {
     run_trials(trials)
 }
 
+/// The cases count on 8 MiB, and Windows gives a main thread 1 MiB.
+fn with_usual_stack(run: fn(Model), model: Model) {
+    if !cfg!(windows) {
+        return run(model);
+    }
+    let thread = std::thread::Builder::new().stack_size(8 << 20);
+    thread.spawn(move || run(model)).unwrap().join().unwrap();
+}
+
 fn needs(case: &Case) -> &'static [Need] {
     match case.path.trim_start_matches("hosts::") {
         "load::threads_exit_inside_a_try" | "load::throws_run_in_constant_memory" => &[Need::Linux],
@@ -137,7 +146,7 @@ fn isolated(
     case.models.iter().map(move |&model| {
         let name = case.name(model);
         if env::var(CHILD).is_ok_and(|wanted| wanted == name) {
-            (case.run)(model);
+            with_usual_stack(case.run, model);
             println!("finished");
             process::exit(0);
         }
