@@ -8,11 +8,10 @@ mod panics;
 
 use std::fs;
 use std::io::{BufRead, BufReader};
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use cranelift_sjlj::Model;
 use libtest_mimic::Trial;
 use tempfile::TempDir;
@@ -158,7 +157,8 @@ pub fn trials() -> Vec<Trial> {
                     }));
                 }
             }
-            trials.push(trial(full("interrupt"), needs, move || interrupt(way)));
+            let needs = [needs, &[Need::Unix]].concat();
+            trials.push(trial(full("interrupt"), &needs, move || interrupt(way)));
         }
     }
     trials
@@ -183,6 +183,12 @@ impl Way {
 
     /// Gives the program a small stack, which is quick to overflow, and ends it if it spins for ever.
     fn wrap(self, program: &Command) -> Command {
+        if cfg!(windows) {
+            // It has no shell to set limits with, and its stack is small already.
+            let mut command = Command::new(program.get_program());
+            command.args(program.get_args()).current_dir(project_root());
+            return command;
+        }
         let mut command = Command::new("sh");
         command.current_dir(project_root());
         command.args([
@@ -230,13 +236,18 @@ fn every_exit(way: Way) -> Result<()> {
 fn interrupt(way: Way) -> Result<()> {
     let (mut command, _directory) = way.command("tests/language/toss/interrupt.toss")?;
     let mut child = (command.stdout(Stdio::piped()).stderr(Stdio::piped())).spawn()?;
-    let id = child.id() as libc::pid_t;
+    let id = child.id().to_string();
 
     let mut printed = String::new();
     for line in BufReader::new(child.stdout.take().expect("it is piped")).lines() {
         let line = line?;
-        // SAFETY: it takes no pointer. The child has not been waited for, so the id is its own.
-        ensure!(line != "waiting" || unsafe { libc::kill(id, libc::SIGINT) } == 0);
+        if line == "waiting" {
+            // The child has not been waited for, so the id is its own.
+            Command::new("sh")
+                .args(["-c", "kill -INT $0", &id])
+                .run()?
+                .clean()?;
+        }
         printed += &(line + "\n");
     }
     let end = child.wait_with_output()?;
@@ -263,7 +274,11 @@ fn run_with_planted(body: &str, under_valgrind: bool) -> Result<Outcome> {
         path("link"),
         "#!/bin/sh\nexec cc -Wl,--wrap=toss_drop_array planted.c \"$@\"",
     )?;
-    fs::set_permissions(path("link"), fs::Permissions::from_mode(0o755))?;
+    Command::new("chmod")
+        .arg("+x")
+        .arg(path("link"))
+        .run()?
+        .clean()?;
 
     let mut toss = example("toss")?;
     toss.current_dir(&directory).env("CC", path("link"));
