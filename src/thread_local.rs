@@ -12,7 +12,7 @@ pub(crate) enum ThreadLocal {
 }
 
 impl ThreadLocal {
-    const ALL: [Self; 2] = [Self::Head, Self::PollWord];
+    pub(crate) const ALL: [Self; 2] = [Self::Head, Self::PollWord];
 
     pub(crate) fn named(name: &[u8]) -> Option<Self> {
         (Self::ALL.into_iter()).find(|variable| variable.symbol().as_bytes() == name)

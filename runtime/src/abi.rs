@@ -291,6 +291,9 @@ pub mod message {
     /// The routine for foreign unwinds has no way to ask where it is. No tag follows.
     pub const NO_ACCESSORS: &str = "a foreign exception cannot pass a try, \
         because the runtime was not linked with the system's unwinder";
+    /// A whole line at start-up, after which the program goes on.
+    pub const SHADOW_STACK: &str = "warning: this process has a hardware shadow stack (Intel CET or \
+        Arm GCS), which cranelift-sjlj does not support; catching an exception can crash it\n";
 }
 
 /// The text of `sjlj.h`.

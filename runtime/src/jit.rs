@@ -17,6 +17,7 @@ use crate::notify::{self, Origin};
 pub use crate::backtrace::Registration;
 #[cfg(feature = "std")]
 pub use crate::registry::{UnwindTable, UnwindTables};
+pub use crate::shadow_stack::has_hardware_shadow_stack;
 
 /// What some code was compiled for, as far as the runtime can tell.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -171,6 +172,26 @@ pub fn symbol(name: &str) -> Option<*const u8> {
     Code::Jumping.symbol(name)
 }
 
+/// Where every thread has this runtime's thread-locals, on Windows.
+#[derive(Clone, Copy, Debug)]
+pub struct ThreadBlock {
+    /// The block's place in the thread's array of them.
+    pub index: u32,
+    /// How far the chain is from its start.
+    pub head_offset: i32,
+}
+
+/// `None` on other systems.
+pub fn thread_block() -> Option<ThreadBlock> {
+    cfg_select! {
+        all(can_jump, windows, target_arch = "x86_64") => {
+            use crate::thread_block::{head_offset, index};
+            Some(ThreadBlock { index: index(), head_offset: head_offset() })
+        }
+        _ => { None }
+    }
+}
+
 /// How far every thread's chain is from its thread pointer, where that is a constant. In a library
 /// that was opened at run time it may not be.
 pub fn thread_head_offset() -> Option<isize> {
@@ -182,11 +203,14 @@ pub fn thread_head_offset() -> Option<isize> {
     }
 }
 
-/// The same for every thread's poll word.
+/// The same for every thread's poll word. On Windows it is the offset in the [`ThreadBlock`].
 pub fn thread_poll_word_offset() -> Option<isize> {
     cfg_select! {
         all(can_jump, target_os = "linux") => {
             crate::elf_tls::place_of!("sjlj_v1_thread_poll_word").fixed_offset()
+        }
+        all(can_jump, windows, target_arch = "x86_64") => {
+            Some(crate::thread_block::poll_word_offset() as isize)
         }
         _ => { None }
     }

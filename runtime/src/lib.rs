@@ -75,6 +75,7 @@ mod notify;
 mod registry;
 #[cfg(feature = "std")]
 mod scoped_hooks;
+mod shadow_stack;
 mod storage;
 mod throw_word;
 
@@ -126,6 +127,8 @@ mod raise;
 mod rethrow;
 #[cfg(can_jump)]
 mod thread;
+#[cfg(all(can_jump, windows, target_arch = "x86_64"))]
+mod thread_block;
 #[cfg(all(can_jump, feature = "std"))]
 mod tickets;
 #[cfg(all(can_jump, feature = "std"))]

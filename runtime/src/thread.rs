@@ -24,6 +24,12 @@ cfg_select! {
     target_vendor = "apple" => {
         crate::macho_tls::define!("sjlj_v1_thread_head": Chain, fn address);
     }
+    all(windows, target_arch = "x86_64") => {
+        #[inline(never)]
+        fn address() -> *const Chain {
+            crate::thread_block::address(crate::thread_block::head_offset())
+        }
+    }
     feature = "std" => {
         std::thread_local!(static CHAIN: Chain = const { Chain::new() });
 

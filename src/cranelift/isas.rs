@@ -3,7 +3,7 @@
 use cranelift_codegen::ir::{Function, Type};
 use cranelift_codegen::isa::{self, OwnedTargetIsa, TargetIsa};
 use cranelift_codegen::settings::{self, Configurable};
-use target_lexicon::Architecture;
+use target_lexicon::{Architecture, OperatingSystem};
 
 use super::patches::descriptor;
 use crate::error::Error;
@@ -16,6 +16,8 @@ pub(crate) enum Tls {
     Elf,
     /// As it does in Mach-O. It counts that as a C call, which keeps fewer registers than dyld does.
     MachO,
+    /// As it does in COFF.
+    Coff,
     /// Through a [descriptor], in the functions that it suits.
     Descriptor,
 }
@@ -43,6 +45,7 @@ impl Isas {
         match tls {
             Tls::Unused => {}
             Tls::MachO => changes.push(("tls_model", "macho")),
+            Tls::Coff => changes.push(("tls_model", "coff")),
             Tls::Elf | Tls::Descriptor => changes.push(("tls_model", "elf_gd")),
         }
         let optimising = with_flags(isa, &changes)?;
@@ -52,11 +55,20 @@ impl Isas {
             ("enable_nan_canonicalization", "false"),
             ("preserve_frame_pointers", "true"),
         ]);
+        // A context can take a frame past the size of the one guard page by which the stack grows.
+        if isa.triple().operating_system == OperatingSystem::Windows
+            && !isa.flags().enable_probestack()
+        {
+            changes.extend([
+                ("enable_probestack", "true"),
+                ("probestack_strategy", "inline"),
+            ]);
+        }
         let back_end = with_flags(isa, &changes)?;
         let with_room = |isa: &OwnedTargetIsa| with_flags(&**isa, &[("tls_model", "coff")]);
         let for_descriptors = match tls {
             Tls::Descriptor => Some([with_room(&optimising)?, with_room(&back_end)?]),
-            Tls::Unused | Tls::Elf | Tls::MachO => None,
+            Tls::Unused | Tls::Elf | Tls::MachO | Tls::Coff => None,
         };
         Ok(Self {
             plain,

@@ -70,6 +70,7 @@ fn patched(isa: &dyn TargetIsa, text: &str, thread_head_offset: Option<i32>) -> 
         shared_code: &Default::default(),
         patches: Patches {
             arch: Target::of(isa.triple()).arch,
+            has_fixed_epilogues: false,
             thread_head_offset,
         },
         wants_unwind_info: false,

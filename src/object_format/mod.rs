@@ -13,6 +13,7 @@ pub(crate) use descriptors::relocate_descriptor;
 pub(crate) use groups::{record_chain, record_tag, runtime_for_chain};
 pub(crate) use initial_exec::relocate_initial_exec;
 pub(crate) use symbols::{
-    drop_import, import_weakly, share_state_between_libraries, use_gnu_extensions,
+    confine_thread_locals, drop_import, import_weakly, share_state_between_libraries,
+    use_gnu_extensions,
 };
 pub(crate) use unwind::write_unwind_sections;

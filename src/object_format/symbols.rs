@@ -1,7 +1,7 @@
 //! What linkers and loaders need to be told about symbols.
 
 use cranelift_object::object::write::{Object, SymbolId, SymbolSection};
-use cranelift_object::object::{FileFlags, SymbolKind, SymbolScope, elf};
+use cranelift_object::object::{BinaryFormat, FileFlags, SymbolKind, SymbolScope, elf};
 use cranelift_sjlj_runtime::abi::{backtrace, symbol};
 use target_lexicon::{OperatingSystem, Triple};
 
@@ -24,6 +24,20 @@ pub(crate) fn import_weakly(object: &mut Object<'_>, names: &[&str]) {
         if let Some(id) = object.symbol_id(name.as_bytes()) {
             let symbol = object.symbol_mut(id);
             symbol.weak |= symbol.is_undefined();
+        }
+    }
+}
+
+/// COFF code finds a thread-local in the block of its own executable or DLL. Yet GNU ld exports one
+/// like any variable, and silently links another image's code to it, which then has another chain.
+/// No linker exports a name that starts with a dot by itself, so that link fails instead.
+pub(crate) fn confine_thread_locals(object: &mut Object<'_>) {
+    if object.format() != BinaryFormat::Coff {
+        return;
+    }
+    for name in ThreadLocal::ALL.map(ThreadLocal::symbol) {
+        if let Some(id) = object.symbol_id(name.as_bytes()) {
+            object.symbol_mut(id).name = format!(".{name}.in_the_same_dll_or_exe").into();
         }
     }
 }

@@ -1,7 +1,9 @@
 //! The plan, and how it is made.
 
 use cranelift_codegen::isa::TargetIsa;
-use cranelift_sjlj_runtime::jit::{Code, thread_head_offset, thread_poll_word_offset};
+use cranelift_sjlj_runtime::jit::{
+    Code, thread_block, thread_head_offset, thread_poll_word_offset,
+};
 
 use super::chain::{Chain, ThreadAccess};
 use super::rules::{Catching, Rules};
@@ -80,7 +82,9 @@ impl Plan {
                     ThreadAccess::Variable
                 }
                 // A user's own loader or object writer has not been asked for those relocations.
-                None if target.has_macho_tls && is_our_object => ThreadAccess::Variable,
+                None if (target.has_macho_tls || target.has_thread_blocks) && is_our_object => {
+                    ThreadAccess::Variable
+                }
                 None => ThreadAccess::Call,
             }),
             ChainLocation::ThreadLocalByCall => Chain::Thread(ThreadAccess::Call),
@@ -102,6 +106,7 @@ impl Plan {
             // Cranelift has no name for their relocations, so we must be the ones to write them.
             Placement::Object | Placement::Runtime if target.has_tls_descriptors => Tls::Descriptor,
             _ if target.has_macho_tls => Tls::MachO,
+            _ if target.has_thread_blocks => Tls::Coff,
             _ => Tls::Elf,
         };
         Ok(Self {
@@ -110,6 +115,7 @@ impl Plan {
             shared_code: SharedCode::default(),
             patches: Patches {
                 arch: target.arch,
+                has_fixed_epilogues: target.has_fixed_epilogues,
                 thread_head_offset: in_jit.map(|(_, offset)| offset),
             },
             chain,
@@ -164,6 +170,9 @@ impl Rules {
 
 /// How a JIT in this process reaches the thread's chain without a call, if it can.
 fn jit_thread_access(target: &Target) -> Option<(ThreadPointerForm, i32)> {
+    if target.has_thread_blocks {
+        return Some((ThreadPointerForm::Variable, thread_block()?.head_offset));
+    }
     let form = ThreadPointerForm::of(target.arch?).filter(|_| target.has_cheap_tls)?;
     Some((form, i32::try_from(thread_head_offset()?).ok()?))
 }

@@ -13,6 +13,7 @@ mod guard;
 mod hooks;
 mod limits;
 mod runtime;
+mod shadow_stack;
 
 pub(crate) use guard::UNWINDER_ACCESSORS;
 pub(crate) use runtime::{Runtime, Variable};

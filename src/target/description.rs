@@ -17,6 +17,10 @@ pub(crate) struct Target {
     pub(crate) has_tls_descriptors: bool,
     /// Whether an object reaches a thread-local through the function in its descriptor, as on macOS.
     pub(crate) has_macho_tls: bool,
+    /// Whether each executable and DLL has a block of thread-locals, which only its own code reaches.
+    pub(crate) has_thread_blocks: bool,
+    /// Whether stack walks know an epilogue only by its instructions, as on Windows.
+    pub(crate) has_fixed_epilogues: bool,
     /// The C library's name for `write`.
     #[cfg_attr(
         not(feature = "object"),
@@ -43,6 +47,9 @@ impl Target {
                 && triple.operating_system == OperatingSystem::Linux
                 && matches!(triple.environment, Environment::Gnu | Environment::Musl),
             has_macho_tls: triple.binary_format == BinaryFormat::Macho,
+            has_thread_blocks: triple.architecture == Architecture::X86_64
+                && triple.operating_system == OperatingSystem::Windows,
+            has_fixed_epilogues: triple.binary_format == BinaryFormat::Coff,
             write: match triple.operating_system {
                 OperatingSystem::Windows => "_write",
                 _ => "write",

@@ -164,6 +164,7 @@ impl SjljModule<ObjectModule> {
             .for_each(|import| object_format::drop_import(object, import));
         object_format::write_unwind_sections(object, isa, &unwind_info)?;
         object_format::use_gnu_extensions(object, isa.triple());
+        object_format::confine_thread_locals(object);
         if uses_exceptions {
             object_format::record_chain(object, plan.chain);
         }
@@ -181,7 +182,12 @@ impl SjljModule<ObjectModule> {
         let reason = "the runtime needs the C library's; rename yours, or use runtime_object";
         self.define_runtime(runtime, reason)?;
         let triple = self.isa().triple().clone();
+        let check = self.get_name(names::object::CHECK_SHADOW_STACK);
         let mut product = self.finish()?;
+        if let Some(FuncOrDataId::Func(check)) = check {
+            let check = product.function_symbol(check);
+            object_format::run_on_load(&mut product.object, check, None)?;
+        }
         object_format::share_state_between_libraries(&mut product.object, &triple);
         object_format::import_weakly(&mut product.object, &UNWINDER_ACCESSORS);
         Ok(product)

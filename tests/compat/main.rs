@@ -11,7 +11,7 @@ use std::fs;
 
 use cranelift_sjlj::runtime::abi::message::ABORT_MODEL;
 use support::{
-    AARCH64, Build, MACOS_AARCH64, MACOS_X86_64, Model, Result, Target, X86_64, fixture,
+    AARCH64, Build, MACOS_AARCH64, MACOS_X86_64, MSVC, Model, Result, Target, X86_64, fixture,
     run_trials, trial,
 };
 
@@ -23,7 +23,7 @@ fn main() {
         (Model::Personality, Model::Personality),
         (Model::Abort, Model::Abort),
     ];
-    let targets = [&X86_64, &AARCH64, &MACOS_X86_64, &MACOS_AARCH64];
+    let targets = [&X86_64, &AARCH64, &MACOS_X86_64, &MACOS_AARCH64, &MSVC];
     run_trials(targets.into_iter().flat_map(|target| {
         pairs.map(|(old, current)| {
             let name = format!(

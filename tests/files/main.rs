@@ -5,6 +5,7 @@
 //! | `run/` | programs with `; run:` lines | [`behaviour`] |
 //! | `templates/` | the same, to be filled in for each type and calling convention | [`cases`] |
 //! | `linked/` | programs with parts in C or assembly | [`linked`], [`macos`] |
+//! | `windows/` | the same, for what only Windows has | [`windows`] |
 //! | `abort/` | programs for the abort model | [`abort`] |
 //! | `lower/` | functions and the IR that they are lowered to | [`snapshots`] |
 //!
@@ -20,6 +21,7 @@ mod linked;
 mod macos;
 mod snapshots;
 mod ways;
+mod windows;
 
 fn main() {
     let suites = [
@@ -28,6 +30,7 @@ fn main() {
         macos::trials,
         abort::trials,
         snapshots::trials,
+        windows::trials,
     ];
     support::run_trials(suites.into_iter().flat_map(|trials| trials()))
 }

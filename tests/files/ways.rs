@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use crate::cases::options;
 use crate::support::{
-    AARCH64, Build, LD64_AARCH64, LD64_X86_64, MACOS_AARCH64, MACOS_X86_64, Model, Need, Outcome,
-    RISCV64, Result, Run, Target, WINDOWS, X86_64, fixture,
+    AARCH64, Build, LD64_AARCH64, LD64_X86_64, MACOS_AARCH64, MACOS_X86_64, MSVC, Model, Need,
+    Outcome, RISCV64, Result, Run, Target, WINDOWS, X86_64, fixture,
 };
 
 /// An executable for some target.
@@ -22,7 +22,7 @@ pub struct Linked {
 }
 
 impl Linked {
-    pub const RUNNABLE: [Self; 8] = [
+    pub const RUNNABLE: [Self; 10] = [
         Self::new(&X86_64, Model::Direct),
         Self::new(&X86_64, Model::Personality),
         Self::new(&AARCH64, Model::Direct),
@@ -31,6 +31,8 @@ impl Linked {
         Self::protected(Model::Personality),
         Self::new(&RISCV64, Model::Direct),
         Self::new(&WINDOWS, Model::Direct),
+        Self::new(&MSVC, Model::Direct),
+        Self::new(&MSVC, Model::Personality),
     ];
 
     pub const MACOS: [Self; 9] = [
@@ -188,8 +190,13 @@ impl Jit {
 
     pub fn run(self, source: &str) -> Result<Outcome> {
         let directory = tempfile::tempdir()?;
-        std::fs::write(directory.path().join("program.clif"), source)?;
-        (crate::support::tool().current_dir(&directory))
+        // Under Wine, a process that overflows its stack can end with the status of success.
+        let end = "\nfunction %the_end() {\nblock0:\nreturn\n}\n; print: %the_end()\n";
+        std::fs::write(
+            directory.path().join("program.clif"),
+            [source, end].concat(),
+        )?;
+        let ran = (crate::support::tool().current_dir(&directory))
             .args([
                 "run",
                 "program.clif",
@@ -199,6 +206,10 @@ impl Jit {
                 self.opt_level,
             ])
             .args(options(source))
-            .run()
+            .run()?;
+        match ran.status.success() {
+            true => ran.stdout_has("%the_end()"),
+            false => Ok(ran),
+        }
     }
 }

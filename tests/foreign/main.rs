@@ -7,6 +7,7 @@ mod backtraces;
 mod borders;
 mod debugger;
 mod descriptors;
+mod hardware_stack;
 mod header;
 mod libraries;
 mod personality;
@@ -24,6 +25,7 @@ fn main() {
         borders::trials,
         debugger::trials,
         descriptors::trials,
+        hardware_stack::trials,
         header::trials,
         libraries::trials,
         personality::trials,

@@ -22,7 +22,6 @@ mod helpers;
 mod hooks;
 mod jit;
 mod kinds;
-#[cfg(target_os = "linux")]
 mod load;
 mod matcher;
 mod origins;
@@ -46,7 +45,7 @@ use cranelift_sjlj::Model;
 use libtest_mimic::Trial;
 
 use cases::{Case, JUMPING_MODELS};
-use support::{Outcome, Result, Run, run_trials, trial};
+use support::{Need, Outcome, Result, Run, run_trials, trial};
 
 /// In a child process, the name of its test.
 const CHILD: &str = "SJLJ_TEST_CHILD";
@@ -66,7 +65,6 @@ fn main() {
         kinds::CASES,
         origins::CASES,
         scoped_hooks::CASES,
-        #[cfg(target_os = "linux")]
         load::CASES,
         matcher::CASES,
         owned::CASES,
@@ -128,6 +126,24 @@ fn main() {
     run_trials(trials)
 }
 
+/// The cases count on 8 MiB, and Windows gives a main thread 1 MiB.
+fn with_usual_stack(run: fn(Model), model: Model) {
+    if !cfg!(windows) {
+        return run(model);
+    }
+    let thread = std::thread::Builder::new().stack_size(8 << 20);
+    thread.spawn(move || run(model)).unwrap().join().unwrap();
+}
+
+fn needs(case: &Case) -> &'static [Need] {
+    match case.path.trim_start_matches("hosts::") {
+        "load::threads_exit_inside_a_try" | "load::throws_run_in_constant_memory" => &[Need::Linux],
+        // It reads the names in a backtrace, which Windows keeps in a file of debug information.
+        "catching::a_throw_skips_no_panic_guard" => &[Need::Unix],
+        _ => &[],
+    }
+}
+
 /// A trial per model that judges a child process. In that child, this runs the case and exits.
 fn isolated(
     case: &Case,
@@ -136,11 +152,11 @@ fn isolated(
     case.models.iter().map(move |&model| {
         let name = case.name(model);
         if env::var(CHILD).is_ok_and(|wanted| wanted == name) {
-            (case.run)(model);
+            with_usual_stack(case.run, model);
             println!("finished");
             process::exit(0);
         }
-        trial(name.clone(), &[], move || {
+        trial(name.clone(), needs(case), move || {
             let mut child = Command::new(env::current_exe()?);
             child
                 .env(CHILD, name)

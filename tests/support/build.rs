@@ -10,7 +10,7 @@ use anyhow::{Context, Result, anyhow};
 use tempfile::TempDir;
 
 use super::macos::Imitation;
-use super::{Outcome, Run, Target, WINDOWS, fixture, project_root, rustc_for, tool};
+use super::{MSVC, Need, Outcome, Run, Target, fixture, msvc, project_root, rustc_for, tool};
 
 /// The tool's `--model`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -116,7 +116,7 @@ impl Build {
     /// Links objects, libraries and C or assembly sources into an executable.
     pub fn link(&self, inputs: &[PathBuf], flags: &[&str]) -> Result<PathBuf> {
         self.link_as(
-            if *self.target == WINDOWS {
+            if self.target.is_windows() {
                 "program.exe"
             } else {
                 "program"
@@ -142,6 +142,9 @@ impl Build {
         cc.args(["-O2", "-Wall", "-Wextra", "-funwind-tables", "-o"])
             .arg(self.path(name))
             .args(inputs);
+        if *self.target == MSVC {
+            msvc::add_libraries(&mut cc);
+        }
         if let Some(macos) = Imitation::of(self.target) {
             macos.add_linker(&mut cc);
         }
@@ -157,7 +160,7 @@ impl Build {
     }
 }
 
-/// The runtime crate as a static library, for x86-64 or aarch64 Linux.
+/// The runtime crate as a static library, for a target whose standard library is installed.
 pub fn runtime_library(target: &Target) -> Result<PathBuf> {
     if let Some(macos) = Imitation::of(target).filter(|macos| macos.builds_own_std()) {
         return macos.library_with_own_std();
@@ -187,6 +190,10 @@ pub fn runtime_library(target: &Target) -> Result<PathBuf> {
 /// The folder of the examples. `cargo test --test` does not build them, so this does, once.
 pub fn examples() -> Result<PathBuf> {
     let profile = PathBuf::from(tool().get_program()).with_file_name("");
+    if !Need::Cargo.is_met() {
+        // Whoever cross-compiled this test has built them too.
+        return Ok(profile.join("examples"));
+    }
     once_per_run("examples", |_| {
         let mut cargo = Command::new(env!("CARGO"));
         cargo.current_dir(project_root());

@@ -17,6 +17,7 @@
 
 mod build;
 mod macos;
+mod msvc;
 mod process;
 mod targets;
 
@@ -29,6 +30,7 @@ use libtest_mimic::{Arguments, Trial};
 pub use anyhow::Result;
 pub use build::{Build, Model, examples, runtime_library};
 pub use macos::{Imitation, LD64_AARCH64, LD64_X86_64, MACOS_AARCH64, MACOS_X86_64};
+pub use msvc::MSVC;
 pub use process::{Outcome, Run, tool};
 pub use targets::{AARCH64, RISCV64, TARGETS, Target, WINDOWS, X86_64};
 
@@ -37,19 +39,27 @@ pub use targets::{AARCH64, RISCV64, TARGETS, Target, WINDOWS, X86_64};
 pub enum Need {
     /// A file or directory under the project's root.
     Path(&'static str),
-    /// A program on the `PATH`.
+    /// A Unix program on the `PATH`. Windows has none, as the names of its programs end in `.exe`.
     Program(&'static str),
     /// A Rust compiler with a standard library for this triple.
     RustFor(&'static str),
+    /// The Cargo that built this test, which is out of reach under Wine.
+    Cargo,
+    /// A system that has `fork`.
+    Unix,
+    Linux,
 }
 
 impl Need {
-    fn is_met(self) -> bool {
+    pub fn is_met(self) -> bool {
         match self {
             Self::Path(path) => project_root().join(path).exists(),
             Self::Program(name) => env::split_paths(&env::var_os("PATH").unwrap_or_default())
                 .any(|directory| directory.join(name).is_file()),
             Self::RustFor(triple) => rustc_for(triple).is_some(),
+            Self::Cargo => env!("CARGO").ends_with(env::consts::EXE_SUFFIX),
+            Self::Unix => cfg!(unix),
+            Self::Linux => cfg!(target_os = "linux"),
         }
     }
 }

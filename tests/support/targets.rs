@@ -6,7 +6,7 @@ use std::process::Command;
 use std::sync::Once;
 
 use super::macos::{Imitation, MACOS_AARCH64, MACOS_X86_64};
-use super::{Model, Need, Run};
+use super::{MSVC, Model, Need, Run, msvc};
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Target {
@@ -94,6 +94,10 @@ impl Target {
         self.triple.contains("linux")
     }
 
+    pub fn is_windows(&self) -> bool {
+        self.triple.contains("windows")
+    }
+
     pub fn is_macos(&self) -> bool {
         self.triple.contains("darwin")
     }
@@ -110,6 +114,7 @@ impl Target {
                 .copied()
                 .map(Need::Program),
         );
+        needs.extend(msvc::NEEDS.into_iter().filter(|_| *self == MSVC));
         needs.extend((model == Model::Personality).then_some(Need::RustFor(self.triple)));
         needs
     }
@@ -159,6 +164,7 @@ fn wine() -> Command {
         command
             .env("WINEPREFIX", &prefix)
             .env("WINEDEBUG", "-all")
+            .env("WINEPATH", format!("Z:{}", msvc::directory().display()))
             // No prompts to install .NET or a browser, and no debugger waiting after a crash.
             .env(
                 "WINEDLLOVERRIDES",

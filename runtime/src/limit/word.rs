@@ -36,6 +36,9 @@ pub(super) extern "C" fn thread_word() -> *const PollWord {
         target_vendor = "apple" => {
             thread_word_address()
         }
+        all(windows, target_arch = "x86_64") => {
+            crate::thread_block::address(crate::thread_block::poll_word_offset())
+        }
         feature = "std" => {
             std::thread_local!(static WORD: PollWord = const { PollWord::new() });
             core::hint::black_box(WORD.with(core::ptr::from_ref))

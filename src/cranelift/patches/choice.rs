@@ -2,6 +2,7 @@
 
 use cranelift_codegen::binemit::Reloc;
 use cranelift_sjlj_runtime::abi::symbol;
+use cranelift_sjlj_runtime::jit::thread_block;
 
 use super::{aarch64, poll_test, x86_64};
 use crate::error::Fault;
@@ -32,7 +33,11 @@ impl ThreadPointerForm {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Patches {
     pub(crate) arch: Option<Arch>,
-    /// In a JIT, how far the thread's chain is from the thread pointer.
+    /// Windows' unwinder knows two states of a frame: whole, or at `add rsp; pop; ret`. Neither a
+    /// return by a jump nor an inlined jump stub stays within those.
+    pub(crate) has_fixed_epilogues: bool,
+    /// In a JIT, how far the thread's chain is from the thread pointer, or on Windows from the start
+    /// of its block.
     pub(crate) thread_head_offset: Option<i32>,
 }
 
@@ -42,10 +47,15 @@ impl Patches {
         self.arch == Some(Arch::X86_64)
     }
 
+    /// Whether some of them may be marked with the second.
+    pub(crate) fn returns_by_jump(self) -> bool {
+        !self.has_fixed_epilogues
+    }
+
     /// How many calls of [`local::ROOM`] are to follow a call of the jump stub.
     pub(crate) fn room_for_jump(self) -> usize {
         match self.arch {
-            Some(Arch::X86_64) => x86_64::ROOM_FOR_JUMP,
+            Some(Arch::X86_64) if !self.has_fixed_epilogues => x86_64::ROOM_FOR_JUMP,
             _ => 0,
         }
     }
@@ -71,6 +81,12 @@ impl Patches {
                 Reloc::X86GOTPCRel4 => x86_64::read_thread_pointer_in_pic(code, at),
                 _ => x86_64::read_thread_pointer(code, at, kind),
             },
+            (Some(Arch::X86_64), _, Some(head_offset))
+                if let (Reloc::X86SecRel, Some(variable), Some(block)) =
+                    (kind, ThreadLocal::named(name), thread_block()) =>
+            {
+                x86_64::resolve_tls(code, at, block.index, variable.offset(head_offset))
+            }
             (Some(Arch::X86_64), Ok(symbol::THREAD_POLL_WORD), Some(head_offset)) => {
                 poll_test::with_offset(code, at, kind, ThreadLocal::PollWord.offset(head_offset))
             }
