@@ -24,6 +24,7 @@ pub(crate) struct Entries {
 }
 
 impl Origin {
+    #[cfg(feature = "object")]
     pub(crate) const ALL: [Self; 2] = [Self::Throw, Self::Rethrow];
 
     pub(crate) const fn entries(self) -> Entries {

@@ -14,11 +14,16 @@ pub(in crate::cranelift) enum Referent<'a> {
 #[cfg(not(cranelift_since = "0.137"))]
 mod spelling {
     use cranelift_codegen::FinalizedRelocTarget;
+    use cranelift_codegen::ir::SourceLoc;
 
     use super::{CompiledCode, Referent};
 
     pub(in crate::cranelift) fn alignment(code: &CompiledCode) -> u32 {
         code.buffer.alignment
+    }
+
+    pub(in crate::cranelift) fn absolute(loc: SourceLoc) -> SourceLoc {
+        loc
     }
 
     pub(in crate::cranelift) fn referent(target: &FinalizedRelocTarget) -> Referent<'_> {
@@ -42,11 +47,17 @@ mod spelling {
 #[cfg(cranelift_since = "0.137")]
 mod spelling {
     use cranelift_codegen::RelocTarget;
+    use cranelift_codegen::ir::{MaybeRelSourceLoc, SourceLoc};
 
     use super::{CompiledCode, Referent};
 
     pub(in crate::cranelift) fn alignment(code: &CompiledCode) -> u32 {
         code.buffer.min_alignment
+    }
+
+    /// `Context::compile` has made each one so.
+    pub(in crate::cranelift) fn absolute(loc: MaybeRelSourceLoc) -> SourceLoc {
+        loc.as_abs()
     }
 
     pub(in crate::cranelift) fn referent(target: &RelocTarget) -> Referent<'_> {
