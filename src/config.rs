@@ -63,6 +63,7 @@ pub struct Config {
     pub(crate) spare_matcher: bool,
     pub(crate) verify_input: bool,
     pub(crate) backtraces: bool,
+    pub(crate) runtime_in_same_image: bool,
 }
 
 impl Default for Config {
@@ -75,6 +76,7 @@ impl Default for Config {
             spare_matcher: false,
             verify_input: true,
             backtraces: false,
+            runtime_in_same_image: false,
         }
     }
 }
@@ -144,6 +146,18 @@ impl Config {
     /// changes no instruction. An emitted runtime can capture backtraces only with this on.
     pub fn backtraces(self, backtraces: bool) -> Self {
         Self { backtraces, ..self }
+    }
+
+    /// Promises that an object will be linked into the same executable or library as its runtime.
+    ///
+    /// On Windows and macOS it then reads the runtime's thread-locals itself, instead of calling for
+    /// them, which takes a sixth off the instructions of a try. A broken promise makes the link fail,
+    /// or is harmless. Linux objects and the JIT need no such promise.
+    pub fn runtime_in_same_image(self, runtime_in_same_image: bool) -> Self {
+        Self {
+            runtime_in_same_image,
+            ..self
+        }
     }
 
     /// Whether to verify input even when Cranelift's `enable_verifier` flag is off. The default is

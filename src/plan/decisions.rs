@@ -70,7 +70,9 @@ impl Plan {
         refuse_contradictions(isa, config, rules, &target)?;
 
         let is_jit = placement == Placement::Jit;
-        let is_our_object = matches!(placement, Placement::Object | Placement::Runtime);
+        // A user's own loader or object writer has not been asked for thread-local relocations.
+        let is_beside_runtime = placement == Placement::Runtime
+            || (placement == Placement::Object && config.runtime_in_same_image);
         let in_jit = jit_thread_access(&target).filter(|_| is_jit);
         let locate = |location, in_jit, has_unwinder| match location {
             ChainLocation::ThreadLocal => Chain::Thread(match in_jit {
@@ -81,8 +83,7 @@ impl Plan {
                 None if target.has_cheap_tls && target.arch.is_some() && !is_jit => {
                     ThreadAccess::Variable
                 }
-                // A user's own loader or object writer has not been asked for those relocations.
-                None if (target.has_macho_tls || target.has_thread_blocks) && is_our_object => {
+                None if (target.has_macho_tls || target.has_thread_blocks) && is_beside_runtime => {
                     ThreadAccess::Variable
                 }
                 None => ThreadAccess::Call,

@@ -110,20 +110,21 @@ fn one_chain(build: &Build, runtime: PathBuf, in_dll: bool) -> Result<()> {
 fn runtime_in_another_dll() -> Result<()> {
     let build = MINGW.build()?;
     let runtime = build.link_as("runtime.dll", &[build.runtime()?], &["-shared"])?;
-    let inputs = |options| -> Result<_> {
-        Ok([
+    let inputs = |object| {
+        [
             fixture("files/linked/sentinels.c"),
             fixture("files/linked/sentinels-x86_64.S"),
-            catchers(&build, "", options)?,
+            object,
             runtime.clone(),
-        ])
+        ]
     };
     for flags in [&[][..], &["-Wl,--gc-sections"]] {
-        let mut linker = build.linker("inline.exe", &inputs(&[])?);
+        let mut linker = build.linker("inline.exe", &inputs(catchers(&build, "", &[])?));
         let refusal = linker.args(flags).run()?.failure()?;
         refusal.stderr_has("in_the_same_dll_or_exe")?;
     }
-    let by_call = build.link(&inputs(BY_CALL)?, &[])?;
+    let unpromised = build.compile_for_any_image(fixture("files/linked/catchers.clif"), &[])?;
+    let by_call = build.link(&inputs(unpromised), &[])?;
     build.run(&by_call)?.clean().map(drop)
 }
 

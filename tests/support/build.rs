@@ -73,8 +73,16 @@ impl Build {
         tool
     }
 
-    /// Compiles a CLIF file to an object.
+    /// Compiles a CLIF file to an object that is to be linked beside its runtime.
     pub fn compile(&self, clif: impl AsRef<Path>, options: &[&str]) -> Result<PathBuf> {
+        self.compile_for_any_image(clif, &[options, &["--runtime-in-same-image"]].concat())
+    }
+
+    pub fn compile_for_any_image(
+        &self,
+        clif: impl AsRef<Path>,
+        options: &[&str],
+    ) -> Result<PathBuf> {
         let clif = clif.as_ref();
         let object = self
             .path(clif.file_name().context("no file name")?)

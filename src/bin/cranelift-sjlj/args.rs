@@ -110,6 +110,9 @@ pub struct Options {
     /// Record each call's function and source location, for sjlj_capture_backtrace
     #[arg(long)]
     backtraces: bool,
+    /// Promise that the runtime is linked into the same executable or library: faster on Windows and macOS
+    #[arg(long)]
+    runtime_in_same_image: bool,
     /// Where polls find their word, as for --chain. `runtime` serves polls only if given this
     #[arg(long, value_name = "LOCATION", value_parser = chain)]
     poll_word: Option<ChainLocation>,
@@ -129,7 +132,8 @@ impl Options {
     }
 
     pub fn config(&self) -> Config {
-        let config = Config::default().backtraces(self.backtraces);
+        let config = (Config::default().backtraces(self.backtraces))
+            .runtime_in_same_image(self.runtime_in_same_image);
         let config = self.poll_word.into_iter().fold(config, Config::poll_word);
         config.chain(self.chain).model(match self.model {
             ModelName::Direct => Model::Direct,
