@@ -3,20 +3,14 @@
 use std::borrow::Cow;
 
 use cranelift_codegen::binemit::Reloc;
-use cranelift_module::{DataId, FuncId, FuncOrDataId, Module, ModuleReloc};
+use cranelift_module::{FuncId, FuncOrDataId, Module, ModuleReloc};
 
 use super::SjljModule;
 use crate::cranelift::descriptor::{self, at};
 use crate::cranelift::symbol_of;
 use crate::error::Error;
+use crate::object_format::{TlsAccess, TlsForm};
 use crate::thread_local::ThreadLocal;
-
-/// An access whose relocations are still to be written.
-pub(super) struct Access {
-    pub(super) function: FuncId,
-    pub(super) start: u32,
-    pub(super) variable: DataId,
-}
 
 impl<M: Module> SjljModule<M> {
     /// Rewrites each access in `bytes`, and takes its relocations out of `relocs`.
@@ -25,7 +19,7 @@ impl<M: Module> SjljModule<M> {
         function: FuncId,
         bytes: &mut Cow<'_, [u8]>,
         relocs: &mut Cow<'_, [ModuleReloc]>,
-    ) -> Result<Vec<Access>, Error> {
+    ) -> Result<Vec<TlsAccess>, Error> {
         // The emitted runtime may have them even if the module's own code does not.
         if !self.compiler.plan.target.has_tls_descriptors {
             return Ok(Vec::new());
@@ -53,10 +47,10 @@ impl<M: Module> SjljModule<M> {
                         "it reaches the runtime's thread-local by unexpected code",
                     )
                 })?;
-            accesses.push(Access {
+            accesses.push(TlsAccess {
                 function,
-                start,
                 variable,
+                form: TlsForm::Descriptor { start },
             });
         }
         *relocs = Cow::Owned(kept);

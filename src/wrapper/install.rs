@@ -156,9 +156,10 @@ impl<M: Module> SjljModule<M> {
         #[cfg(feature = "object")]
         let (bytes, relocs) = (&mut bytes.into(), &mut relocs.into());
         #[cfg(feature = "object")]
-        let descriptors = self.write_descriptors(function, bytes, relocs)?;
-        #[cfg(feature = "object")]
-        let poll_tests = self.write_poll_tests(function, bytes, relocs)?;
+        let accesses = [
+            self.write_descriptors(function, bytes, relocs)?,
+            self.write_poll_tests(function, bytes, relocs)?,
+        ];
         // `cranelift-object` panics on a relocation that the file format lacks.
         contain_panic(|| {
             self.inner
@@ -170,9 +171,7 @@ impl<M: Module> SjljModule<M> {
             Error::symbol(name, relocation_is_lacking(self.isa(), &panic))
         })??;
         #[cfg(feature = "object")]
-        self.descriptors.extend(descriptors);
-        #[cfg(feature = "object")]
-        self.poll_tests.extend(poll_tests);
+        self.tls_accesses.extend(accesses.into_iter().flatten());
         self.defined.insert(function);
         self.referenced.extend(targets);
         Ok(())

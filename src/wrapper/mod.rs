@@ -69,9 +69,7 @@ pub struct SjljModule<M> {
     unwind_tables: cranelift_sjlj_runtime::jit::UnwindTables,
     recorded: backtraces::Recorded,
     #[cfg(feature = "object")]
-    descriptors: Vec<descriptors::Access>,
-    #[cfg(feature = "object")]
-    poll_tests: Vec<polls::Test>,
+    tls_accesses: Vec<crate::object_format::TlsAccess>,
 }
 
 impl<M> fmt::Debug for SjljModule<M> {
@@ -105,9 +103,7 @@ impl<M: Module> SjljModule<M> {
             unwind_tables: Default::default(),
             recorded: Default::default(),
             #[cfg(feature = "object")]
-            descriptors: Vec::new(),
-            #[cfg(feature = "object")]
-            poll_tests: Vec::new(),
+            tls_accesses: Vec::new(),
         }
     }
 

@@ -133,30 +133,9 @@ impl SjljModule<ObjectModule> {
         let unwind_info =
             Vec::from_iter(unwind_info.map(|(id, info)| (product.function_symbol(id), info)));
 
-        for access in self.descriptors {
-            let function = product.function_symbol(access.function);
-            let variable = product.data_symbol(access.variable);
-            object_format::relocate_descriptor(
-                &mut product.object,
-                function,
-                access.start,
-                variable,
-            )?;
+        for access in self.tls_accesses {
+            access.relocate(&mut product)?;
         }
-
-        for test in self.poll_tests {
-            let (function, word) = (
-                product.function_symbol(test.function),
-                product.data_symbol(test.word),
-            );
-            object_format::relocate_initial_exec(
-                &mut product.object,
-                function,
-                test.displacement,
-                word,
-            )?;
-        }
-
         call_table.map_or(Ok(()), |table| table.finish(&mut product))?;
         let object = &mut product.object;
         unused

@@ -3,19 +3,13 @@
 use std::borrow::Cow;
 
 use cranelift_codegen::binemit::Reloc;
-use cranelift_module::{DataId, FuncId, FuncOrDataId, Module, ModuleReloc};
+use cranelift_module::{FuncId, FuncOrDataId, Module, ModuleReloc};
 use cranelift_sjlj_runtime::abi::symbol;
 
 use super::SjljModule;
 use crate::cranelift::{poll_test, symbol_of};
 use crate::error::Error;
-
-/// A test whose relocation is still to be written.
-pub(super) struct Test {
-    pub(super) function: FuncId,
-    pub(super) displacement: u32,
-    pub(super) word: DataId,
-}
+use crate::object_format::{TlsAccess, TlsForm};
 
 impl<M: Module> SjljModule<M> {
     /// Rewrites each test in `bytes`, and takes its relocation out of `relocs`.
@@ -24,7 +18,7 @@ impl<M: Module> SjljModule<M> {
         function: FuncId,
         bytes: &mut Cow<'_, [u8]>,
         relocs: &mut Cow<'_, [ModuleReloc]>,
-    ) -> Result<Vec<Test>, Error> {
+    ) -> Result<Vec<TlsAccess>, Error> {
         let word =
             (self.get_name(symbol::THREAD_POLL_WORD)).filter(|_| self.compiler.plan.patches_polls);
         let Some(id @ FuncOrDataId::Data(word)) = word else {
@@ -41,10 +35,10 @@ impl<M: Module> SjljModule<M> {
                 let (name, _) = self.describe_symbol(FuncOrDataId::Func(function));
                 Error::symbol(name, "it reaches the poll word by unexpected code")
             })?;
-            tests.extend(displacement.map(|displacement| Test {
+            tests.extend(displacement.map(|displacement| TlsAccess {
                 function,
-                displacement,
-                word,
+                variable: word,
+                form: TlsForm::InitialExec { displacement },
             }));
         }
         Ok(tests)
