@@ -52,8 +52,11 @@ fn run(config: Config, path: &str) -> Result<u8> {
     module.finalize_definitions()?;
 
     let (program, _size) = module.get_finalized_data(program);
-    // SAFETY: the compiler laid the data out as a `Program`, and the module's memory is never freed.
-    Ok(unsafe { &*program.cast::<runtime::Program>() }.run_and_print())
+    // SAFETY: the compiler laid the data out as a `Program`, and it is used only until it is freed.
+    let status = unsafe { &*program.cast::<runtime::Program>() }.run_and_print();
+    // SAFETY: the program has ended.
+    unsafe { module.free_memory() };
+    Ok(status)
 }
 
 fn build(config: Config, path: &str, executable: &str) -> Result<()> {

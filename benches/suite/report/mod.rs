@@ -75,12 +75,15 @@ impl Report {
 
     pub fn targets(&self) -> String {
         let table = markdown_table(&["Measure", "Target", "Measured", ""], &self.targets);
-        let gaps = if self.gaps.is_empty() {
+        format!("### Targets\n\n{table}\n{}", self.gaps())
+    }
+
+    fn gaps(&self) -> String {
+        if self.gaps.is_empty() {
             String::new()
         } else {
             self.gaps.concat() + "\n"
-        };
-        format!("### Targets\n\n{table}\n{gaps}")
+        }
     }
 
     /// `page` with its block of figures replaced.
@@ -91,9 +94,9 @@ impl Report {
         let (_, after) = rest
             .split_once(BLOCK_END)
             .context("the figures have no end")?;
-        let (targets, sections) = (self.targets(), &self.sections);
+        let (gaps, sections) = (self.gaps(), &self.sections);
         Ok(format!(
-            "{before}{BLOCK_START}\n{machine}\n\n{targets}{sections}{BLOCK_END}{after}"
+            "{before}{BLOCK_START}\n{machine}\n\n{gaps}{sections}{BLOCK_END}{after}"
         ))
     }
 }
