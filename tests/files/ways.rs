@@ -111,6 +111,9 @@ impl Linked {
             "target aarch64 use_bti\n"
         } else if self.branch_protection {
             "target aarch64 use_bti sign_return_address sign_return_address_all\n"
+        } else if self.b_key && cfg!(cranelift_since = "0.137") && source.contains(" winch") {
+            // There a `winch` function pops its arguments before it checks the signature against `sp`.
+            ""
         } else if self.b_key {
             "target aarch64 has_lse has_pauth sign_return_address sign_return_address_with_bkey\n"
         } else if *self.target == RISCV64 {
