@@ -18,6 +18,6 @@ pub(crate) use chain_changes::changes_chain;
 pub(crate) use flow::{Flow, behind_cold, closure};
 pub(crate) use nothrow::find_nothrow;
 pub(crate) use region::{Region, Transition};
-pub(crate) use saves::{integers_across_a_call, resumes};
+pub(crate) use saves::{integers_across_a_call, reached_by_a_landing, resumes};
 pub(crate) use spills::{Home, Spill, Spills, StorePoint, plan_spills};
 pub(crate) use survey::{Role, Survey};

@@ -4,7 +4,7 @@
 //! landing, and only then does it owe that caller their old values. One that only cleans up and
 //! throws again owes nothing: whichever frame does resume has saved its own caller's.
 
-use cranelift_codegen::entity::SecondaryMap;
+use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{Block, Function, Inst, Opcode, Value};
 use cranelift_codegen::packed_option::PackedOption;
 use cranelift_codegen::{FxHashMap, FxHashSet};
@@ -18,16 +18,24 @@ const MOST_CALLS_CROSSED: usize = 4;
 /// Whether a pad leads anywhere that no throw can follow. A trap or an endless loop counts as much as
 /// a return, for a call before it may be meant to leave by another unwinder, which needs the registers.
 pub(crate) fn resumes(func: &Function, flow: &Flow<'_>) -> bool {
-    let throws =
-        |&block: &Block| (func.layout.block_insts(block)).any(|inst| always_throws(func, inst));
-    let reached = closure(flow.pads.iter().copied(), |block| {
-        let goes_on = !throws(&block);
-        flow.cfg.succ_iter(block).filter(move |_| goes_on)
-    });
+    let reached = reached_by_a_landing(func, flow);
+    let throws = |&block: &Block| throws(func, block);
     let can_throw = closure(reached.iter().filter(throws), |block| {
         flow.predecessors(block)
     });
     reached.iter().any(|block| !can_throw.contains(block))
+}
+
+/// The blocks that a pad leads to, up to the next throw.
+pub(crate) fn reached_by_a_landing(func: &Function, flow: &Flow<'_>) -> EntitySet<Block> {
+    closure(flow.pads.iter().copied(), |block| {
+        let goes_on = !throws(func, block);
+        flow.cfg.succ_iter(block).filter(move |_| goes_on)
+    })
+}
+
+fn throws(func: &Function, block: Block) -> bool {
+    (func.layout.block_insts(block)).any(|inst| always_throws(func, inst))
 }
 
 /// The most integers that the normal path keeps across one call, or somewhat fewer. The prologue

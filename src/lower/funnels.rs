@@ -9,12 +9,13 @@
 use cranelift_codegen::cursor::Cursor;
 use cranelift_codegen::entity::{EntityRef, SecondaryMap};
 use cranelift_codegen::ir::{
-    Block, BlockArg, Function, Inst, InstBuilder, InstructionData, Opcode, StackSlot, Value,
+    Block, BlockArg, Function, Inst, InstBuilder, Opcode, StackSlot, Value,
 };
 
 use crate::analysis::closure;
 use crate::inspect::{edges_of, terminators};
 use crate::ir::Editor;
+use crate::ir::edges::make_private;
 use crate::report::Report;
 
 /// Up to this many edges from handlers go straight to their block.
@@ -96,13 +97,8 @@ fn as_jump(editor: &mut Editor<'_>, (target, branch, position): Edge) -> Inst {
     }
     let new = dfg.block_call(block, &results);
     // Another call may have the same table.
-    if let InstructionData::TryCall { exception, .. }
-    | InstructionData::TryCallIndirect { exception, .. } = &mut dfg.insts[branch]
-    {
-        *exception = dfg
-            .exception_tables
-            .push(dfg.exception_tables[*exception].clone());
-    }
+    make_private(editor.pos.func, branch);
+    let dfg = &mut editor.pos.func.stencil.dfg;
     dfg.insts[branch].branch_destination_mut(&mut dfg.jump_tables, &mut dfg.exception_tables)
         [position] = new;
     editor.pos.use_srcloc(branch);

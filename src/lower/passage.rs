@@ -4,12 +4,11 @@
 //! exceptions. A function that saves no registers has lost its caller's once it has landed. And a chain
 //! in the `vmctx` or behind the pinned register can be found only through a context that is linked.
 
-use cranelift_codegen::ir::{Block, Function, Inst};
+use cranelift_codegen::ir::{Function, Inst};
 
 use super::form::{Form, Saving};
-use crate::analysis::{Flow, Region, closure};
+use crate::analysis::{Flow, Region, reached_by_a_landing};
 use crate::cranelift::{ChainWord, Guarding, Passable};
-use crate::inspect::always_throws;
 use crate::ir::Editor;
 use crate::model::Protocol;
 use crate::plan::Plan;
@@ -38,13 +37,7 @@ impl Passage {
         let (mut calls, never_resumes) = (Vec::new(), matches!(saving, Saving::Needless));
         let has_own_chain = plan.chain.is_in_vmctx() || plan.chain.is_behind_pinned_register();
         if plan.wants_unwind_info && (never_resumes || has_own_chain) {
-            let throws = |block: Block| {
-                (func.layout.block_insts(block)).any(|inst| always_throws(func, inst))
-            };
-            let landed = closure(flow.pads.iter().copied(), |block| {
-                let goes_on = !throws(block);
-                flow.cfg.succ_iter(block).filter(move |_| goes_on)
-            });
+            let landed = reached_by_a_landing(func, flow);
             for block in flow.blocks() {
                 let last = func.layout.last_inst(block);
                 let insts = func.layout.block_insts(block).filter(|&inst| {
