@@ -11,8 +11,8 @@
 )]
 
 use cranelift_codegen::isa::unwind::systemv;
-use gimli::Register;
 use gimli::write::{Address, CallFrameInstruction, Expression, FrameDescriptionEntry};
+use gimli::{AArch64, Register};
 
 #[derive(Clone, Debug)]
 pub(crate) enum Unwinding {
@@ -51,7 +51,6 @@ pub(crate) enum Rule {
     Moved(Register, Register),
     /// It is where it was on entry.
     Restored(Register),
-    Unknown(Register),
     /// The return address is a landing's, this far from the CFA.
     Landing(Register, u32),
     /// The same, in the second register.
@@ -60,8 +59,10 @@ pub(crate) enum Rule {
     Recall,
     /// The return address is signed if it was not, and the other way round.
     ToggleSigning,
-    /// Whether it is signed, in the form that Cranelift chose for Apple's unwinder.
-    Signed(bool),
+    /// It is the word this far from the CFA, without its signature.
+    SignedAt(i32),
+    /// The same, in the link register.
+    SignedInPlace,
 }
 
 /// The contents of `.pdata` and `.xdata` for one function.
@@ -85,14 +86,21 @@ pub(crate) enum Place {
 
 impl Dwarf {
     /// The entry for a copy at `address`. In a JIT it has a `size`, which counts its veneers.
-    pub(crate) fn entry(&self, address: Address, size: Option<u32>) -> FrameDescriptionEntry {
+    /// `address_mask` keeps all of a return address but its signature. Where that is not known, a
+    /// backtrace ends at a function whose signature the unwinder cannot check.
+    pub(crate) fn entry(
+        &self,
+        address: Address,
+        size: Option<u32>,
+        address_mask: Option<u64>,
+    ) -> FrameDescriptionEntry {
         match &self.rules {
             Rules::Cranelifts(info) => info.to_fde(address),
             Rules::Exact { rows, length } => {
                 let end = size.unwrap_or(*length);
                 let mut entry = FrameDescriptionEntry::new(address, end);
                 for &(offset, rule) in rows.iter().filter(|(offset, _)| *offset < end) {
-                    entry.add_instruction(offset, rule.into());
+                    entry.add_instruction(offset, rule.instruction(address_mask));
                 }
                 entry
             }
@@ -100,40 +108,55 @@ impl Dwarf {
     }
 }
 
-impl From<Rule> for CallFrameInstruction {
-    fn from(rule: Rule) -> Self {
+impl Rule {
+    fn instruction(self, address_mask: Option<u64>) -> CallFrameInstruction {
+        use CallFrameInstruction as Cfi;
         let mut value = Expression::new();
-        match rule {
-            Rule::Cfa(register, offset) => Self::Cfa(register, offset),
-            Rule::CfaRegister(register) => Self::CfaRegister(register),
-            Rule::CfaOffset(offset) => Self::CfaOffset(offset),
-            Rule::Saved(register, offset) => Self::Offset(register, offset),
-            Rule::SavedBehind(register, base, offset) => {
+        match self {
+            Self::Cfa(register, offset) => Cfi::Cfa(register, offset),
+            Self::CfaRegister(register) => Cfi::CfaRegister(register),
+            Self::CfaOffset(offset) => Cfi::CfaOffset(offset),
+            Self::Saved(register, offset) => Cfi::Offset(register, offset),
+            Self::SavedBehind(register, base, offset) => {
                 value.op_breg(base, offset.into());
-                Self::Expression(register, value)
+                Cfi::Expression(register, value)
             }
-            Rule::Moved(register, to) => Self::Register(register, to),
-            Rule::Restored(register) => Self::Restore(register),
-            Rule::Unknown(register) => Self::Undefined(register),
+            Self::Moved(register, to) => Cfi::Register(register, to),
+            Self::Restored(register) => Cfi::Restore(register),
             // An unwinder looks for a caller's rules one byte before the return address, in what it
             // takes for a call. Anything may come before a landing, so its address is given one too high.
-            Rule::Landing(register, offset) => {
+            Self::Landing(register, offset) => {
                 value.op_plus_uconst(offset.into());
                 value.op_deref();
                 value.op_plus_uconst(1);
-                Self::ValExpression(register, value)
+                Cfi::ValExpression(register, value)
             }
-            Rule::LandingIn(register, holder) => {
+            Self::LandingIn(register, holder) => {
                 value.op_breg(holder, 1);
-                Self::ValExpression(register, value)
+                Cfi::ValExpression(register, value)
             }
-            Rule::Remember => Self::RememberState,
-            Rule::Recall => Self::RestoreState,
-            Rule::ToggleSigning => Self::NegateRaState,
-            Rule::Signed(is_signed) => {
-                value.op_constu(is_signed.into());
-                Self::ValExpression(gimli::AArch64::RA_SIGN_STATE, value)
+            Self::Remember => Cfi::RememberState,
+            Self::Recall => Cfi::RestoreState,
+            Self::ToggleSigning => Cfi::NegateRaState,
+            Self::SignedAt(offset) => {
+                value.op_consts(offset.into());
+                value.op(gimli::DW_OP_plus);
+                value.op_deref();
+                stripped(value, address_mask)
+            }
+            Self::SignedInPlace => {
+                value.op_breg(AArch64::X30, 0);
+                stripped(value, address_mask)
             }
         }
     }
+}
+
+fn stripped(mut return_address: Expression, mask: Option<u64>) -> CallFrameInstruction {
+    let Some(mask) = mask else {
+        return CallFrameInstruction::Undefined(AArch64::X30);
+    };
+    return_address.op_constu(mask);
+    return_address.op(gimli::DW_OP_and);
+    CallFrameInstruction::ValExpression(AArch64::X30, return_address)
 }

@@ -18,6 +18,7 @@ pub use crate::backtrace::Registration;
 #[cfg(feature = "std")]
 pub use crate::registry::{UnwindTable, UnwindTables};
 pub use crate::shadow_stack::has_hardware_shadow_stack;
+pub use crate::signature::address_mask;
 
 /// What some code was compiled for, as far as the runtime can tell.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

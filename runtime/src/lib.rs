@@ -76,6 +76,7 @@ mod registry;
 #[cfg(feature = "std")]
 mod scoped_hooks;
 mod shadow_stack;
+mod signature;
 mod storage;
 mod throw_word;
 

@@ -12,6 +12,7 @@ use cranelift_object::object::{
 };
 use gimli::write::{Address, EhFrame, EndianVec, FrameTable, RelocateWriter, RelocationTarget};
 use gimli::{DW_EH_PE_indirect, DW_EH_PE_pcrel, DW_EH_PE_sdata4, LittleEndian};
+use target_lexicon::OperatingSystem;
 
 use crate::cranelift::common_entry;
 use crate::error::Error;
@@ -56,8 +57,6 @@ fn eh_frame(
 ) -> Result<(), Error> {
     let mut common = common_entry(isa).expect("both architectures have one");
     common.fde_address_encoding = DW_EH_PE_pcrel;
-    // gimli cannot write the letter `B`, so it writes `S`, which has no operand either.
-    common.signal_trampoline = signs_with_b_key(isa);
 
     let mut table = FrameTable::default();
     let mut referents = Vec::new();
@@ -68,7 +67,7 @@ fn eh_frame(
     };
     let (plain, mut guarded) = (table.add_cie(common.clone()), None);
     for (index, &(function, dwarf)) in functions.iter().enumerate() {
-        let mut entry = dwarf.entry(refer(Referent::Symbol(function)), None);
+        let mut entry = dwarf.entry(refer(Referent::Symbol(function)), None, address_mask(isa));
         let Some(guard) = &dwarf.guard else {
             table.add_fde(plain, entry);
             continue;
@@ -94,8 +93,7 @@ fn eh_frame(
         fields: Vec::new(),
     });
     table.write_eh_frame(&mut frames).map_err(failed)?;
-    let (mut bytes, fields) = (frames.0.bytes.into_vec(), frames.0.fields);
-    name_b_key(&mut bytes);
+    let (bytes, fields) = (frames.0.bytes.into_vec(), frames.0.fields);
 
     let section = object.section_id(StandardSection::EhFrame);
     let start = object.append_section_data(section, &bytes, 8);
@@ -121,23 +119,10 @@ fn eh_frame(
     Ok(())
 }
 
-fn signs_with_b_key(isa: &dyn TargetIsa) -> bool {
-    let flags = isa.isa_flags();
-    let is_set = |name| (flags.iter()).any(|it| it.name == name && it.as_bool() == Some(true));
-    is_set("sign_return_address") && is_set("sign_return_address_with_bkey")
-}
-
-/// Turns each CIE's `S` into `B`.
-fn name_b_key(mut entries: &mut [u8]) {
-    const AUGMENTATION: usize = 9;
-    while let Some(&length) = entries.first_chunk() {
-        let (entry, rest) = entries.split_at_mut(4 + u32::from_le_bytes(length) as usize);
-        if entry[4..8] == [0; 4] {
-            let letters = entry[AUGMENTATION..].iter_mut().take_while(|c| **c != 0);
-            letters.filter(|c| **c == b'S').for_each(|c| *c = b'B');
-        }
-        entries = rest;
-    }
+/// Apple's other systems have shorter addresses, whose size depends on the device.
+fn address_mask(isa: &dyn TargetIsa) -> Option<u64> {
+    use OperatingSystem::{Darwin, MacOSX};
+    matches!(isa.triple().operating_system, Darwin(_) | MacOSX(_)).then_some((1 << 47) - 1)
 }
 
 /// A row is an address, a length, an encoding, and two pointers that the FDE makes needless.

@@ -148,7 +148,7 @@ fn eh_frame(
         let Unwinding::Dwarf(dwarf) = unwinding else {
             continue;
         };
-        let mut entry = dwarf.entry(address_of(start_of(object, *function)), None);
+        let mut entry = dwarf.entry(address_of(start_of(object, *function)), None, None);
         let Some(guard) = &dwarf.guard else {
             table.add_fde(plain, entry);
             continue;

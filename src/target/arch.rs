@@ -1,13 +1,13 @@
 //! The architectures that can jump.
 
 use cranelift_codegen::isa::CallConv;
-use gimli::write::CommonInformationEntry;
+use gimli::write::{CallFrameInstruction, CommonInformationEntry};
 use target_lexicon::{Architecture, BinaryFormat, OperatingSystem, PointerWidth, Triple};
 
 use super::stub::{Described, FrameRegisters, Stub, save_area};
 use super::windows::Codes;
 use super::{aarch64, riscv64, x86_64};
-use crate::unwinding::{Rule, Unwinding, Windows};
+use crate::unwinding::{Unwinding, Windows};
 
 /// The call, the return, and the words that only the stub has to store and its caller to test.
 const STUB_OVERHEAD: usize = 10;
@@ -86,9 +86,9 @@ impl Arch {
         let frame = self.frame_registers();
         let mut entry =
             CommonInformationEntry::new(encoding, shortest_instruction, -8, frame.return_address);
-        entry.add_instruction(Rule::Cfa(frame.stack_pointer, pushed).into());
+        entry.add_instruction(CallFrameInstruction::Cfa(frame.stack_pointer, pushed));
         if pushed > 0 {
-            entry.add_instruction(Rule::Saved(frame.return_address, -pushed).into());
+            entry.add_instruction(CallFrameInstruction::Offset(frame.return_address, -pushed));
         }
         entry
     }

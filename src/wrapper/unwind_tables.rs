@@ -4,8 +4,11 @@ use cranelift_jit::JITModule;
 use cranelift_module::{FuncId, Module};
 use cranelift_sjlj_runtime::abi::symbol;
 use cranelift_sjlj_runtime::jit::{self, UnwindTable, UnwindTables};
-use gimli::write::{Address, CommonInformationEntry, EhFrame, EndianVec, FrameTable};
-use gimli::{DW_EH_PE_absptr, NativeEndian};
+use gimli::write::{
+    Address, CallFrameInstruction, CommonInformationEntry, EhFrame, EndianVec, Expression,
+    FrameTable,
+};
+use gimli::{AArch64, DW_EH_PE_absptr, NativeEndian};
 
 use super::SjljModule;
 use super::inner::Inner;
@@ -89,7 +92,11 @@ fn table(
     start: usize,
     size: u32,
 ) -> Option<UnwindTable> {
-    let mut entry = dwarf.entry(Address::Constant(start as u64), Some(size));
+    let start_address = Address::Constant(start as u64);
+    let mut entry = dwarf.entry(start_address, Some(size), Some(jit::address_mask() as u64));
+    if cfg!(all(target_vendor = "apple", target_arch = "aarch64")) {
+        common.add_instruction(return_address_is_plain());
+    }
     if let Some(guard) = &dwarf.guard {
         common.personality = Some((DW_EH_PE_absptr, Address::Constant(routine())));
         common.lsda_encoding = Some(DW_EH_PE_absptr);
@@ -105,4 +112,12 @@ fn table(
         entries: entries.0.into_vec(),
         guard: dwarf.guard,
     })
+}
+
+/// Cranelift says this of every unsigned function for Apple's unwinder, which may take code outside an
+/// image for signed. libgcc would misread it.
+fn return_address_is_plain() -> CallFrameInstruction {
+    let mut state = Expression::new();
+    state.op_constu(0);
+    CallFrameInstruction::ValExpression(AArch64::RA_SIGN_STATE, state)
 }

@@ -21,6 +21,7 @@ mod matcher;
 mod owned;
 mod polls;
 mod shadow_stack;
+mod system_unwinder;
 
 use cranelift_sjlj::module::Module;
 
@@ -36,6 +37,7 @@ fn main() {
         matcher::CASES,
         polls::CASES,
         shadow_stack::CASES,
+        system_unwinder::CASES,
     ];
     for case in cases.iter().chain(guide::MODULES).copied().flatten() {
         for &model in case.models {

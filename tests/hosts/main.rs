@@ -28,6 +28,7 @@ mod origins;
 mod owned;
 mod panic_abort;
 mod polls;
+mod registering;
 mod repl;
 mod rustc;
 mod scoped_hooks;
@@ -75,6 +76,7 @@ fn main() {
         #[cfg(all(target_arch = "x86_64", target_os = "linux", target_env = "gnu"))]
         unwind_tables::CASES,
         system_unwinder::CASES,
+        registering::CASES,
     ];
     let uncaught = Case {
         path: "hosts::hooks::nothing_catches",

@@ -1,9 +1,8 @@
 //! The system's unwinder in JIT code: backtraces, and panics that pass a try.
 
 use std::backtrace::Backtrace;
+use std::env;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::thread;
 
 use cranelift_reader::{ParseOptions, parse_test};
 use cranelift_sjlj::codegen::Context;
@@ -13,14 +12,12 @@ use cranelift_sjlj::runtime::Chain;
 use cranelift_sjlj::{ChainLocation, Config, Model, SjljModule};
 
 use crate::frames::{Frames, ONE, catch, chain_head, throw};
-use crate::jit::{Program, module};
+use crate::jit::{ISA_FLAGS, Program, module};
 
 cases!(
     a_backtrace_sees_through_generated_frames,
     a_panic_passes_every_shape_of_frame;
     direct_only: a_panic_passes_a_try_on_a_vmctx_chain,
-    modules_may_interleave_and_go_in_any_order,
-    a_thread_unwinds_while_another_defines,
 );
 
 const SHAPES: &str = include_str!("../foreign/clif/shapes.clif");
@@ -62,7 +59,7 @@ pub fn define_line(module: &mut SjljModule<JITModule>) -> Shape {
     unsafe { std::mem::transmute(module.get_finalized_function(id)) }
 }
 
-fn a_panic_passes(line: Shape) -> bool {
+pub fn a_panic_passes(line: Shape) -> bool {
     passes(|callback, closure| _ = line(callback, closure))
 }
 
@@ -91,13 +88,13 @@ fn a_backtrace_sees_through_generated_frames(model: Model) {
 
 fn a_panic_passes_every_shape_of_frame(model: Model) {
     let program = Program::new(module(Config::default().model(model), &[], &[]), &[SHAPES]);
-    for name in [
-        "by_stub",
-        "crowded",
-        "roomy",
-        "never_resumes",
-        "by_tail_calls",
-    ] {
+    // Under BTI, Cranelift's own `return_call_indirect` faults.
+    let has_bti = env::var(ISA_FLAGS).is_ok_and(|flags| flags.contains("use_bti"));
+    let names = ["by_stub", "crowded", "roomy", "never_resumes"];
+    for name in names
+        .into_iter()
+        .chain((!has_bti).then_some("by_tail_calls"))
+    {
         // SAFETY: they all have this signature.
         let shape: Shape = unsafe { program.function(name) };
         let caught = catch(|| {
@@ -124,37 +121,4 @@ fn a_panic_passes_a_try_on_a_vmctx_chain(_: Model) {
     let vmctx = [Chain::new(), Chain::new()];
     assert!(passes(|callback, closure| guard(&vmctx, callback, closure)));
     assert!(vmctx.iter().all(Chain::is_empty));
-}
-
-fn modules_may_interleave_and_go_in_any_order(_: Model) {
-    let mut modules = [(); 3].map(|()| (module(Config::default(), &[], &[]), Vec::new()));
-    for _ in 0..150 {
-        for (module, lines) in &mut modules {
-            lines.push(define_line(module));
-        }
-    }
-    let [(first, old), (second, freed), (third, new)] = modules;
-    assert!(freed.iter().copied().all(a_panic_passes));
-    // SAFETY: its lines are not used again.
-    unsafe { second.free_memory() };
-    // The code of a module that is dropped stays.
-    drop(first);
-    assert!(old.iter().chain(&new).copied().all(a_panic_passes));
-    // SAFETY: likewise.
-    unsafe { third.free_memory() };
-    assert!(old.into_iter().all(a_panic_passes));
-}
-
-fn a_thread_unwinds_while_another_defines(_: Model) {
-    let mut module = module(Config::default(), &[], &[]);
-    let (line, is_done) = (define_line(&mut module), AtomicBool::new(false));
-    thread::scope(|scope| {
-        scope.spawn(|| {
-            while !is_done.load(Ordering::Relaxed) {
-                assert!(a_panic_passes(line));
-            }
-        });
-        (0..200).for_each(|_| _ = define_line(&mut module));
-        is_done.store(true, Ordering::Relaxed);
-    });
 }

@@ -2,6 +2,8 @@
 
 use core::arch::naked_asm;
 
+use crate::signature::without_signature;
+
 /// A frame, as it will be when the call that it is making returns.
 #[derive(Clone, Copy)]
 #[repr(C)]
@@ -52,26 +54,6 @@ impl Registers {
 pub(super) unsafe fn word_at(address: usize) -> usize {
     // SAFETY: the caller's contract.
     unsafe { core::ptr::with_exposed_provenance::<usize>(address).read() }
-}
-
-/// Only the processor knows which bits of a signed return address are the signature.
-#[inline(always)]
-pub(super) fn without_signature(address: usize) -> usize {
-    #[cfg(target_arch = "aarch64")]
-    let address = {
-        let stripped;
-        // SAFETY: this is `xpaclri`, which changes only that register, and is a no-op on processors
-        // that do not sign.
-        unsafe {
-            core::arch::asm!(
-                "hint 7",
-                inout("lr") address => stripped,
-                options(pure, nomem, nostack, preserves_flags),
-            );
-        }
-        stripped
-    };
-    address
 }
 
 #[unsafe(naked)]

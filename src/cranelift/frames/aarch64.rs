@@ -22,31 +22,64 @@ const PACIASP: u32 = 0xd503_233f;
 /// The most instructions from the `ldp` to the end: a constant, its `add`, `aut` and `ret`.
 const LONGEST_EXIT: usize = 6;
 
+/// How an unwinder gets a plain return address.
+#[derive(Clone, Copy)]
+enum Signing {
+    None,
+    /// It authenticates the address, for which it takes the A key and the CFA for granted.
+    Authenticated,
+    /// It clears the signature, which suits any key, but takes knowing the size of an address.
+    Stripped,
+}
+
+impl Signing {
+    fn of(first: Option<u32>, is_apple: bool) -> Self {
+        match first.filter(|first| first & !0x60 == PACIASP & !0x60) {
+            None => Self::None,
+            Some(PACIASP) if !is_apple => Self::Authenticated,
+            Some(_) => Self::Stripped,
+        }
+    }
+
+    /// The rules from the instruction that signs, and from one that authenticates.
+    fn rules(self) -> Option<(Rule, Rule)> {
+        match self {
+            Self::None => None,
+            Self::Authenticated => Some((Rule::ToggleSigning, Rule::ToggleSigning)),
+            Self::Stripped => Some((Rule::SignedInPlace, Rule::Restored(AArch64::X30))),
+        }
+    }
+
+    /// What becomes of `rule` between the two.
+    fn while_signed(self, rule: Rule) -> Rule {
+        match (self, rule) {
+            (Self::Stripped, Rule::Saved(AArch64::X30, offset)) => Rule::SignedAt(offset),
+            (Self::Stripped, Rule::Restored(AArch64::X30)) => Rule::SignedInPlace,
+            _ => rule,
+        }
+    }
+}
+
 pub(super) fn rows(prologue: &Prologue, code: &[u8], is_apple: bool) -> Vec<Row> {
     let words = Vec::from_iter((code.as_chunks().0.iter()).map(|&word| u32::from_le_bytes(word)));
     let after = |index: usize| 4 * (index as u32 + 1);
     let frame = Arch::Aarch64.frame_registers();
 
-    // Other unwinders take the A key and the CFA for granted, and would make nonsense of the address.
-    let (sign, authenticate) = match words.first() {
-        Some(&first) if first & !0x60 != PACIASP & !0x60 => {
-            (is_apple.then_some(Rule::Signed(false)), None)
-        }
-        _ if is_apple => (Some(Rule::Signed(true)), Some(Rule::Signed(false))),
-        Some(&PACIASP) => (Some(Rule::ToggleSigning), Some(Rule::ToggleSigning)),
-        _ => (Some(Rule::Unknown(AArch64::X30)), None),
-    };
+    let signing = Signing::of(words.first().copied(), is_apple);
+    let (sign, authenticate) = signing.rules().unzip();
+    let stored = record_is_stored(frame).map(|rule| signing.while_signed(rule));
+    let loaded = |above| record_is_loaded(frame, above).map(|rule| signing.while_signed(rule));
     let mut rows = Vec::from_iter(sign.map(|rule| (4, rule)));
 
     if let Some(pushed) = prologue.pushed {
-        let stored = |at| record_is_stored(frame).map(|rule| (at, rule));
+        let stored = |at| stored.map(|rule| (at, rule));
         rows.push((pushed, Rule::CfaOffset(RECORD)));
         rows.extend(stored(pushed));
         rows.push((pushed + 4, Rule::CfaRegister(AArch64::X29)));
         let settled = prologue.settled;
         if settled > pushed + 4 && words.get(settled as usize / 4 - 2) == Some(&STORE_RECORD_AGAIN)
         {
-            rows.extend(record_is_loaded(frame, RECORD).map(|rule| (settled - 8, rule)));
+            rows.extend(loaded(RECORD).map(|rule| (settled - 8, rule)));
             rows.push((settled, Rule::CfaRegister(AArch64::X29)));
             rows.extend(stored(settled));
         }
@@ -69,7 +102,7 @@ pub(super) fn rows(prologue: &Prologue, code: &[u8], is_apple: bool) -> Vec<Row>
         rows.push((after(first), Rule::Remember));
         for (at, &word) in (first..).zip(&words[first..index + length]) {
             let rules = match word {
-                POP_RECORD => record_is_loaded(frame, 0).into(),
+                POP_RECORD => loaded(0).into(),
                 _ if authenticates(word) => Vec::from_iter(authenticate),
                 _ => popped(word).map(Rule::Restored).collect(),
             };
@@ -77,15 +110,6 @@ pub(super) fn rows(prologue: &Prologue, code: &[u8], is_apple: bool) -> Vec<Row>
         }
         rows.push((after(index + length), Rule::Recall));
         index += length + 1;
-    }
-
-    if sign == Some(Rule::Unknown(AArch64::X30)) {
-        rows.retain(|(_, rule)| {
-            !matches!(
-                *rule,
-                Rule::Saved(AArch64::X30, _) | Rule::Restored(AArch64::X30)
-            )
-        });
     }
     rows
 }

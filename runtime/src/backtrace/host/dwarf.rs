@@ -232,7 +232,7 @@ impl<'a> Cie<'a> {
             // expression, val_expression
             0x10 => (code.block()?.frame_pointer_plus(&[]))
                 .map_or(Saved::Unknown, Saved::AtFramePointer),
-            0x16 => code.block().map(|_| Saved::Unknown)?,
+            0x16 => (code.block()?.stripped_word()).map_or(Saved::Unknown, Saved::AtCfa),
             _ => return None,
         };
         Some((register, Some(saved)))
@@ -309,6 +309,15 @@ impl<'a> Bytes<'a> {
         let (opcode, offset) = (self.byte()?, self.signed()?);
         (opcode == FRAME_POINTER_PLUS && self.0 == rest).then_some(offset)
     }
+
+    /// The offset from the CFA, if this expression loads a word there and masks it. That is how a JIT
+    /// describes a signed return address.
+    fn stripped_word(mut self) -> Option<i64> {
+        // consts; plus, deref, constu; and
+        let (first, offset, middle) = (self.byte()?, self.signed()?, self.array()?);
+        self.unsigned()?;
+        (first == 0x11 && middle == [0x22, LOAD, 0x10] && self.0 == [0x1a]).then_some(offset)
+    }
 }
 
 #[cfg(test)]
@@ -341,13 +350,20 @@ mod tests {
     }
 
     #[test]
-    fn only_the_expressions_of_a_realigned_stack_are_understood() {
+    fn the_expressions_of_a_realigned_stack_are_understood() {
         let realigned = [0x10, FP, 2, 0x70 + FP, 0, 0x0f, 3, 0x70 + FP, 0x78, LOAD];
         let (cfa, saved) = (Cfa::SavedAtFramePointer(-8), Saved::AtFramePointer(0));
         assert_eq!(row(CIE, &realigned, 0), Some((cfa, saved, Saved::AtCfa(-8))));
         let other = [0x10, FP, 2, 0x70 + SP, 0, 0x0f, 2, 0x70 + FP, 0x78, 0x07, 16];
         let unknown = (Cfa::Unknown, Saved::Unknown, Saved::Unknown);
         assert_eq!(row(CIE, &other, 0), Some(unknown));
+    }
+
+    #[test]
+    fn a_masked_return_address_is_found_and_an_altered_one_is_not() {
+        let ending_in = |last| [0x16, 16, 8, 0x11, 0x70, 0x22, LOAD, 0x10, 0xff, 0x7f, last];
+        let found = [0x1a, 0x22].map(|last| row(CIE, &ending_in(last), 0).map(|row| row.2));
+        assert_eq!(found, [Some(Saved::AtCfa(-16)), Some(Saved::Unknown)]);
     }
 
     #[test]

@@ -7,7 +7,8 @@ use core::ffi::c_void;
 
 use super::dwarf::{self, Cfa, Row, Saved};
 use super::images::{Lifetime, lifetime_of};
-use crate::backtrace::registers::{Registers, without_signature, word_at};
+use crate::backtrace::registers::{Registers, word_at};
+use crate::signature::without_signature;
 
 #[derive(Default)]
 #[repr(C)]
