@@ -1,10 +1,4 @@
-//! The pipeline. Its order is the correctness argument:
-//!
-//! 1. **Prepare**: refuse bad input, and rewrite what the optimiser should see rewritten.
-//! 2. **Optimise**, while the exceptional edges are real.
-//! 3. **Lower** the remaining `try_call`s, and with the verifier on, prove the result.
-//! 4. **Compile** with the optimiser off, because it would make values live into the landing.
-//! 5. **Check** that there is no such value in what the back end was given.
+//! The public way to compile a function: what a front end has said so far, and the errors that it gets.
 
 use std::fmt;
 use std::sync::Arc;
@@ -12,24 +6,21 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use cranelift_codegen::Context;
 use cranelift_codegen::control::ControlPlane;
-use cranelift_codegen::entity::EntitySet;
-use cranelift_codegen::ir::{ExceptionTag, FuncRef, Function, UserExternalName};
+use cranelift_codegen::ir::{ExceptionTag, Function, UserExternalName};
 use cranelift_codegen::isa::TargetIsa;
 use cranelift_sjlj_runtime::jit::Tenant;
 
-use crate::analysis::{Survey, changes_chain};
 use crate::compiled::{Assumptions, Compiled, Import, ImportKind};
 use crate::config::Config;
-use crate::cranelift::{self, Assembler, Companions, in_cranelift};
+use crate::cranelift::{Assembler, Companions};
 use crate::error::{Error, Fault, contain_panic};
-use crate::facts::{Basis, Callee, Facts, Intrinsic, Symbol};
-use crate::ir::{Additions, Editor};
+use crate::facts::{Basis, Facts, Intrinsic, Symbol};
+use crate::ir::Additions;
 use crate::model::{self, Model, Tables};
+use crate::pipeline::{self, Job, Lowered};
 use crate::plan::{Given, Placement, Plan};
-use crate::premises::Premises;
 use crate::report::{Listing, Report, Stats};
 use crate::tag::TagKind;
-use crate::{check, lower, names, prepare};
 
 /// Compiles functions one at a time, with no `Module`. Any number of threads may share one.
 ///
@@ -89,14 +80,6 @@ impl Identity {
             final_symbols: Vec::new(),
         }
     }
-}
-
-/// A function that is ready for the back end.
-struct Lowered<'a> {
-    isa: &'a dyn TargetIsa,
-    additions: Additions,
-    tables: Option<Tables>,
-    assumptions: Assumptions,
 }
 
 impl Compiler {
@@ -226,15 +209,8 @@ impl Compiler {
     ) -> Result<Compiled, Error> {
         self.guard(identity, || {
             let mut report = Report::new(&identity.name, false);
-            let mut lowered = self.lower(identity, ctx, control, &mut report)?;
-            if let Some(guarding) = &mut lowered.additions.guarding {
-                guarding.tag_calls(&mut ctx.func);
-            }
-            // Cranelift tidies the IR even with the optimiser off, so the check comes second. It
-            // also says better than a failure of the back end what was wrong.
-            let compiled = cranelift::compile(ctx, lowered.isa, control);
-            check_structure(&ctx.func, &report)?;
-            compiled?;
+            let mut lowered = pipeline::lower(self.job(identity), ctx, control, &mut report)?;
+            pipeline::compile(&mut lowered, ctx, control, &report)?;
 
             let companions = Companions {
                 wrapper: lowered.additions.wrapper,
@@ -253,20 +229,26 @@ impl Compiler {
                 body,
                 imports,
                 stats: report.stats,
-                assumptions: lowered.assumptions,
+                assumptions: Assumptions {
+                    compiler: self.id,
+                    escapes: lowered.escapes,
+                    premises: lowered.premises,
+                    personality: self.personality_of(identity).map(String::from),
+                },
             })
         })
     }
 
-    fn lower_and_check(
-        &self,
-        identity: &Identity,
+    fn lower_and_check<'a>(
+        &'a self,
+        identity: &'a Identity,
         ctx: &mut Context,
         report: &mut Report<'_>,
-    ) -> Result<Lowered<'_>, Error> {
+    ) -> Result<Lowered<'a>, Error> {
         self.guard(identity, || {
-            let lowered = self.lower(identity, ctx, &mut ControlPlane::default(), report)?;
-            check_structure(&ctx.func, report).map(|()| lowered)
+            let control = &mut ControlPlane::default();
+            let lowered = pipeline::lower(self.job(identity), ctx, control, report)?;
+            pipeline::check_structure(&ctx.func, report).map(|()| lowered)
         })
     }
 
@@ -290,147 +272,18 @@ impl Compiler {
             .map_err(|fault| fault.in_function(&identity.name))
     }
 
-    /// Steps 1 to 3.
-    fn lower(
-        &self,
-        identity: &Identity,
-        ctx: &mut Context,
-        control: &mut ControlPlane,
-        report: &mut Report<'_>,
-    ) -> Result<Lowered<'_>, Fault> {
-        let given = self.given().about(&ctx.func);
-        let (given, survey) = Survey::supposing(&ctx.func, given, &identity.final_symbols);
-        prepare::validate(ctx, &survey, given)?;
-        let premises = Premises::of(&ctx.func, &self.facts);
-        let personality = self
-            .facts
-            .personalities
-            .get(&identity.symbol)
-            .map(String::as_str);
-        if let Some(routine) = personality {
-            names::check_reference(routine)
-                .map_err(|reason| Fault::new(format!("its personality {routine}: {reason}")))?;
-        }
-
-        let (isas, mut additions, mut tables) = (&self.plan.isas, Additions::default(), None);
-        let isa = if survey.sites.is_empty() {
-            report.note("prepare", || {
-                "no context: it has no try_call and no intrinsic".into()
-            });
-            &*isas.plain
-        } else if survey.first_protected_call.is_none() {
-            let editor = &mut Editor::new(&mut ctx.func, given, &mut additions);
-            prepare::run(editor, self.model, &survey, report)?;
-            report.note("prepare", || {
-                "no context: no exception can land in it".into()
-            });
-            if additions.polls {
-                in_cranelift(|| ctx.optimize(&*isas.optimising, control))?;
-                lower::lower_polls_alone(&mut Editor::new(&mut ctx.func, given, &mut additions));
-                self.straighten(&mut ctx.func, report)?;
-            }
-            self.verify_output(ctx)?;
-            match additions.polls {
-                true => isas.back_end_for(&ctx.func),
-                false => isas.optimising_for(&ctx.func),
-            }
-        } else {
-            additions.changes_chain = changes_chain(&ctx.func, given);
-            let editor = &mut Editor::new(&mut ctx.func, given, &mut additions);
-            prepare::run(editor, self.model, &survey, report)?;
-            in_cranelift(|| ctx.optimize(&*isas.optimising, control))?;
-            lower::write_poll_tests(&mut Editor::new(&mut ctx.func, given, &mut additions));
-            let original = self
-                .plan
-                .has_verifier
-                .then(|| Original::of(&ctx.func, given, &additions));
-            tables = lower::run(ctx, given, self.model, &mut additions, personality, report)?;
-            if let Some(original) = original {
-                self.prove(&original, &ctx.func, tables.as_ref(), personality)?;
-            }
-            self.inline_rethrows(ctx, given, &mut additions, report)?;
-            self.straighten(&mut ctx.func, report)?;
-            if additions.polls {
-                lower::gather_poll_tests(&mut ctx.func);
-            }
-            self.verify_output(ctx)?;
-            isas.back_end_for(&ctx.func)
-        };
-        Ok(Lowered {
-            isa,
-            additions,
-            tables,
-            assumptions: Assumptions {
-                compiler: self.id,
-                escapes: survey.escapes,
-                premises,
-                personality: personality.map(String::from),
-            },
-        })
-    }
-
-    /// Comes after the proof, which therefore sees plain calls, and has a check of its own.
-    fn inline_rethrows(
-        &self,
-        ctx: &mut Context,
-        given: Given<'_>,
-        additions: &mut Additions,
-        report: &mut Report<'_>,
-    ) -> Result<(), Fault> {
-        let (throws, blocks) = (
-            std::mem::take(&mut additions.rethrows),
-            ctx.func.dfg.num_blocks(),
-        );
-        let editor = &mut Editor::new(&mut ctx.func, given, additions);
-        self.model.inline_rethrows(editor, &throws, report);
-        if self.plan.has_verifier && ctx.func.dfg.num_blocks() > blocks {
-            check::rethrows(&ctx.func, self.plan.patches.thread_head_offset)
-                .map_err(Fault::internal)?;
-        }
-        Ok(())
-    }
-
-    /// Likewise.
-    fn straighten(&self, func: &mut Function, report: &mut Report<'_>) -> Result<(), Fault> {
-        let order = self.plan.has_verifier.then(|| check::Order::of(func));
-        lower::straighten(func, report);
-        if let Some(order) = order {
-            order.is_kept_in(func).map_err(Fault::internal)?;
-        }
-        func.dfg.resolve_all_aliases();
-        Ok(())
-    }
-
-    fn verify_output(&self, ctx: &mut Context) -> Result<(), Fault> {
-        ctx.cfg.clear();
-        ctx.domtree.clear();
-        if self.plan.has_verifier {
-            let verified = ctx.verify(&*self.plan.isas.back_end);
-            verified.map_err(|errors| Fault::from(errors).internal())?;
-        }
-        Ok(())
-    }
-
-    fn prove(
-        &self,
-        original: &Original,
-        lowered: &Function,
-        tables: Option<&Tables>,
-        personality: Option<&str>,
-    ) -> Result<(), Fault> {
-        let input = check::Input {
-            original: &original.func,
-            lowered,
-            tables: tables.map(Tables::encode),
-            isa: &*self.plan.isas.plain,
+    fn job<'a>(&'a self, identity: &'a Identity) -> Job<'a> {
+        Job {
+            given: self.given(),
+            model: self.model,
             config: &self.config,
-            tags: &self.facts.tags,
-            nothrow: &original.nothrow,
-            personality,
-            thread_head_offset: self.plan.patches.thread_head_offset,
-            arch: self.plan.target.arch,
-        };
-        check::prove(&input).map(drop).map_err(Fault::internal)
+            personality: self.personality_of(identity),
+            own_symbols: &identity.final_symbols,
+        }
+    }
+
+    fn personality_of(&self, identity: &Identity) -> Option<&str> {
+        (self.facts.personalities.get(&identity.symbol)).map(String::as_str)
     }
 }
 
@@ -443,38 +296,12 @@ impl fmt::Debug for Compiler {
     }
 }
 
-/// What the lowering was given, for the proof.
-struct Original {
-    func: Function,
-    nothrow: EntitySet<FuncRef>,
-}
-
-impl Original {
-    fn of(func: &Function, given: Given<'_>, additions: &Additions) -> Self {
-        let mut nothrow = additions.nothrow.clone();
-        let callees = func.dfg.ext_funcs.keys();
-        nothrow.extend(
-            callees.filter(|&callee| matches!(given.callee(func, callee), Callee::NoThrow(_))),
-        );
-        Self {
-            func: func.clone(),
-            nothrow,
-        }
-    }
-}
-
-fn check_structure(func: &Function, report: &Report<'_>) -> Result<(), Fault> {
-    match report.stats.contexts {
-        0 => Ok(()),
-        _ => check::structure(func).map_err(Fault::internal),
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use cranelift_codegen::settings;
 
     use super::*;
+    use crate::cranelift::in_cranelift;
 
     #[test]
     fn a_panic_is_blamed_on_whoever_panicked() {

@@ -91,6 +91,7 @@ mod names;
 #[cfg(feature = "object")]
 mod object_format;
 mod origin;
+mod pipeline;
 mod plan;
 mod premises;
 mod prepare;

@@ -178,7 +178,7 @@ fn cycles(mut graph: Graph) -> Graph {
 #[test]
 fn the_librarys_folders_have_no_cycle() {
     let graph = Crate::read("src").graph(1);
-    assert!(graph["compiler"].contains("lower") && graph["lower"].contains("analysis"));
+    assert!(graph["pipeline"].contains("lower") && graph["lower"].contains("analysis"));
     assert_eq!(cycles(graph), Graph::new());
 }
 
