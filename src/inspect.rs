@@ -1,7 +1,8 @@
 //! Small questions about IR that every part asks.
 
+use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{
-    BlockCall, ExternalName, FuncRef, Function, Inst, InstructionData, SigRef, Value,
+    Block, BlockCall, ExternalName, FuncRef, Function, Inst, InstructionData, SigRef, Value,
 };
 use cranelift_sjlj_runtime::abi::symbol;
 
@@ -28,6 +29,32 @@ pub(crate) fn exits(func: &Function) -> Vec<Inst> {
 pub(crate) fn edges_of(func: &Function, branch: Inst) -> &[BlockCall] {
     let dfg = &func.dfg;
     dfg.insts[branch].branch_destination(&dfg.jump_tables, &dfg.exception_tables)
+}
+
+/// The roots, and every block that `next` leads to from them.
+pub(crate) fn closure<Next: Iterator<Item = Block>>(
+    roots: impl IntoIterator<Item = Block>,
+    mut next: impl FnMut(Block) -> Next,
+) -> EntitySet<Block> {
+    let mut seen = EntitySet::new();
+    let mut work: Vec<Block> = roots
+        .into_iter()
+        .filter(|&root| seen.insert(root))
+        .collect();
+    while let Some(block) = work.pop() {
+        work.extend(next(block).filter(|&found| seen.insert(found)));
+    }
+    seen
+}
+
+/// The blocks that can run before anything has been caught, while exceptional edges are still real.
+pub(crate) fn reached_without_a_catch(func: &Function) -> EntitySet<Block> {
+    closure(func.layout.entry_block(), |block| {
+        let last = func.layout.last_inst(block);
+        let is_try = last.is_some_and(|inst| func.dfg.insts[inst].exception_table().is_some());
+        // A table's normal edge is its last.
+        (func.block_successors(block).rev()).take(if is_try { 1 } else { usize::MAX })
+    })
 }
 
 /// The function that an instruction calls by name.

@@ -10,7 +10,7 @@ use cranelift_codegen::ir::{
 };
 use smallvec::SmallVec;
 
-use crate::inspect::{self, insts};
+use crate::inspect::{self, edges_of, insts};
 use crate::plan::{Chain, Given};
 
 /// A pointer that a loop advances has no end of offsets. Only its first few are followed.
@@ -99,7 +99,7 @@ fn offsets_from_base(func: &Function) -> FxHashMap<Value, SmallVec<[i64; 2]>> {
             }
             _ => {}
         }
-        for edge in data.branch_destination(&dfg.jump_tables, &dfg.exception_tables) {
+        for edge in edges_of(func, inst) {
             let params = dfg.block_params(edge.block(&dfg.value_lists));
             for (arg, &param) in edge.args(&dfg.value_lists).zip(params) {
                 arg.as_value().inspect(|&arg| step(arg, param, Some(0)));

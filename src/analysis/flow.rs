@@ -7,6 +7,8 @@ use cranelift_codegen::entity::{EntityRef, EntitySet, SecondaryMap};
 use cranelift_codegen::flowgraph::ControlFlowGraph;
 use cranelift_codegen::ir::{Block, Function};
 
+use crate::inspect::closure;
+
 pub(crate) type Predecessors<'a> = std::iter::Copied<std::slice::Iter<'a, Block>>;
 
 pub(crate) struct Flow<'a> {
@@ -113,28 +115,4 @@ impl<'a> Flow<'a> {
         }
         a
     }
-}
-
-/// The roots, and every block that `next` leads to from them.
-pub(crate) fn closure<Next: Iterator<Item = Block>>(
-    roots: impl IntoIterator<Item = Block>,
-    mut next: impl FnMut(Block) -> Next,
-) -> EntitySet<Block> {
-    let mut seen = EntitySet::new();
-    let mut work: Vec<Block> = roots
-        .into_iter()
-        .filter(|&root| seen.insert(root))
-        .collect();
-    while let Some(block) = work.pop() {
-        work.extend(next(block).filter(|&found| seen.insert(found)));
-    }
-    seen
-}
-
-/// The blocks that cannot be reached without passing a cold one, and the cold ones themselves.
-pub(crate) fn behind_cold(func: &Function) -> Vec<Block> {
-    let hot = closure(func.layout.entry_block(), |block| {
-        (func.block_successors(block)).filter(|&next| !func.layout.is_cold(next))
-    });
-    Vec::from_iter(func.layout.blocks().filter(|&block| !hot.contains(block)))
 }

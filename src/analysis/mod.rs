@@ -15,7 +15,7 @@ mod survey;
 
 pub(crate) use call_sites::{CallSites, Site};
 pub(crate) use chain_changes::changes_chain;
-pub(crate) use flow::{Flow, behind_cold, closure};
+pub(crate) use flow::Flow;
 pub(crate) use nothrow::find_nothrow;
 pub(crate) use region::{Region, Transition};
 pub(crate) use saves::{integers_across_a_call, reached_by_a_landing, resumes};

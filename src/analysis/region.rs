@@ -28,7 +28,8 @@
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{Block, Function};
 
-use super::flow::{Flow, closure};
+use super::flow::Flow;
+use crate::inspect::closure;
 
 /// With more ways into the region than this, it starts at their common dominator instead.
 const MOST_ENTRIES: usize = 4;

@@ -9,8 +9,8 @@ use cranelift_codegen::ir::{Block, Function, Inst, Opcode, Value};
 use cranelift_codegen::packed_option::PackedOption;
 use cranelift_codegen::{FxHashMap, FxHashSet};
 
-use super::flow::{Flow, closure};
-use crate::inspect::always_throws;
+use super::flow::Flow;
+use crate::inspect::{always_throws, closure};
 
 /// A value is counted at no more than this many of the calls before each use.
 const MOST_CALLS_CROSSED: usize = 4;

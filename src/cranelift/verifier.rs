@@ -4,7 +4,7 @@ use cranelift_codegen::Context;
 use cranelift_codegen::ir::types;
 use cranelift_codegen::isa::CallConv;
 
-use crate::inspect::{call_signature, direct_callee};
+use crate::inspect::{call_signature, direct_callee, terminators};
 
 /// Runs `work` while each `try_call` has a convention that Cranelift's verifier accepts there.
 ///
@@ -34,11 +34,8 @@ use crate::inspect::{call_signature, direct_callee};
 /// ```
 pub fn with_verifiable_calls<T>(ctx: &mut Context, work: impl FnOnce(&mut Context) -> T) -> T {
     let func = &ctx.func;
-    let terminators = func
-        .layout
-        .blocks()
-        .filter_map(|block| func.layout.last_inst(block));
-    let try_calls = terminators.filter(|&inst| func.dfg.insts[inst].exception_table().is_some());
+    let try_calls =
+        terminators(func).filter(|&inst| func.dfg.insts[inst].exception_table().is_some());
     let signatures: Vec<_> = try_calls
         .flat_map(|inst| {
             let callee =

@@ -4,6 +4,7 @@ mod blocks;
 mod calls;
 mod chain;
 mod clauses;
+mod cold;
 pub(crate) mod edges;
 mod editor;
 mod frame;
@@ -15,6 +16,7 @@ mod throws;
 
 pub(crate) use blocks::replace_jump;
 pub(crate) use clauses::{Clause, Context, Test};
+pub(crate) use cold::{make_cold_since, spread_cold};
 #[cfg(feature = "frontend")]
 pub(crate) use editor::NEVER_REACHED;
 pub(crate) use editor::{Additions, Editor};

@@ -12,8 +12,7 @@ use cranelift_codegen::ir::{
     Block, BlockArg, Function, Inst, InstBuilder, Opcode, StackSlot, Value,
 };
 
-use crate::analysis::closure;
-use crate::inspect::{edges_of, terminators};
+use crate::inspect::{closure, edges_of, terminators};
 use crate::ir::Editor;
 use crate::ir::edges::make_private;
 use crate::report::Report;

@@ -26,7 +26,7 @@ use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{Block, InstBuilder, SourceLoc};
 
 use super::spill::CommonReloads;
-use crate::ir::Editor;
+use crate::ir::{Editor, make_cold_since};
 use crate::model::Protocol;
 
 /// No more pads than this share one load of a common place. The register allocator joins the load
@@ -48,16 +48,8 @@ pub(super) fn write_dispatch(
     let no_action = protocol.receive(editor, pads, pads_are_linked, has_no_action);
     write_switch(editor, protocol, pads, reloads, no_action);
 
-    let func = &mut editor.pos.func.stencil;
-    for block in func
-        .dfg
-        .blocks
-        .iter()
-        .skip(first_new_block)
-        .chain([dispatch])
-    {
-        func.layout.set_cold(block);
-    }
+    editor.pos.func.layout.set_cold(dispatch);
+    make_cold_since(editor.pos.func, first_new_block);
 }
 
 /// Branches on the call-site number. No action, where it can land, has the highest.

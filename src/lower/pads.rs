@@ -3,17 +3,14 @@
 use cranelift_codegen::FxHashMap;
 use cranelift_codegen::ir::{Block, ExceptionTableData, ExceptionTableItem, Function, Inst};
 
+use crate::inspect::terminators;
 use crate::ir::{Clause, Editor};
 use crate::model::{Group, Protocol};
 use crate::plan::Given;
 
 pub(super) fn group_calls(func: &Function, given: Given<'_>) -> Vec<Group> {
     let mut groups = FxHashMap::<Vec<Clause>, (usize, Vec<Inst>)>::default();
-    for call in func
-        .layout
-        .blocks()
-        .filter_map(|block| func.layout.last_inst(block))
-    {
+    for call in terminators(func) {
         if let Some(table) = func.dfg.insts[call].exception_table() {
             let next = groups.len();
             groups

@@ -10,9 +10,8 @@ use cranelift_codegen::ir::{
 use cranelift_sjlj_runtime::abi::symbol;
 
 use super::returns;
-use crate::analysis::behind_cold;
 use crate::inspect::{callee_name, definition, insts, terminators, text_of};
-use crate::ir::Editor;
+use crate::ir::{Editor, spread_cold};
 use crate::names::local;
 
 /// Comes before the lowering, so that the proof takes the tests for the function's own code.
@@ -27,6 +26,7 @@ pub(crate) fn write_poll_tests(editor: &mut Editor<'_>) {
             _ => {}
         }
     }
+    // For the handlers of the polls.
     spread_cold(editor.pos.func);
 }
 
@@ -45,13 +45,6 @@ fn rebuild_verdict_address(editor: &mut Editor<'_>, call: Inst) {
         editor.goto(call);
         let address = editor.slot_address(stack_slot, 0);
         editor.pos.func.dfg.inst_args_mut(call)[0] = address;
-    }
-}
-
-/// Makes cold what only cold blocks lead to, such as the handlers of a poll.
-fn spread_cold(func: &mut Function) {
-    for block in behind_cold(func) {
-        func.layout.set_cold(block);
     }
 }
 

@@ -3,9 +3,9 @@
 //! Each landing writes its tag there. One that matches nothing leaves the function, so whenever
 //! the function's own code runs, the field holds the tag that it caught last.
 
-use cranelift_codegen::entity::EntitySet;
-use cranelift_codegen::ir::{Block, Function, Inst, InstBuilder, Opcode, types};
+use cranelift_codegen::ir::{Function, Inst, InstBuilder, Opcode, types};
 
+use crate::inspect::reached_without_a_catch;
 use crate::ir::Editor;
 
 /// Replaces plain and tail calls of the intrinsic.
@@ -36,22 +36,7 @@ pub(super) fn replace(editor: &mut Editor<'_>, calls: &[Inst], can_catch: bool) 
 }
 
 fn can_run_before_a_catch(func: &Function, calls: &[Inst]) -> bool {
-    let mut reached = EntitySet::<Block>::new();
-    let mut work: Vec<Block> = func.layout.entry_block().into_iter().collect();
-    while let Some(block) = work.pop() {
-        if reached.insert(block) {
-            // A table's normal edge is its last.
-            let is_try = func
-                .layout
-                .last_inst(block)
-                .is_some_and(|inst| func.dfg.insts[inst].exception_table().is_some());
-            work.extend(func.block_successors(block).rev().take(if is_try {
-                1
-            } else {
-                usize::MAX
-            }));
-        }
-    }
+    let reached = reached_without_a_catch(func);
     calls
         .iter()
         .filter_map(|&call| func.layout.inst_block(call))

@@ -4,10 +4,10 @@ use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::Inst;
 
 use super::{caught_tag, finally, polls, redundant_params, return_area};
-use crate::analysis::{Role, Survey, behind_cold};
+use crate::analysis::{Role, Survey};
 use crate::error::Fault;
 use crate::facts::Intrinsic;
-use crate::ir::{Clause, Editor, edges};
+use crate::ir::{Clause, Editor, edges, spread_cold};
 use crate::model::{Model, Throws};
 use crate::origin::Origin;
 use crate::report::Report;
@@ -106,9 +106,7 @@ pub(crate) fn run(
 
     // 5. Keep the matching and the handlers of a failed check out of the loop that it is in.
     if has_cold_throw && report.stats.local_throws > 0 {
-        for block in behind_cold(editor.pos.func) {
-            editor.pos.func.layout.set_cold(block);
-        }
+        spread_cold(editor.pos.func);
     }
     Ok(())
 }

@@ -10,7 +10,7 @@ use cranelift_codegen::settings::OptLevel;
 use cranelift_sjlj_runtime::abi::symbol;
 
 use crate::inspect::callee_name;
-use crate::ir::Editor;
+use crate::ir::{Editor, make_cold_since};
 use crate::plan::{Chain, ThreadAccess};
 use crate::report::Report;
 
@@ -64,15 +64,11 @@ fn inline_one(editor: &mut Editor<'_>, call: Inst) {
     editor.goto(call);
     let func = &mut *editor.pos.func;
     let block = func.layout.inst_block(call).expect("it is in the layout");
-    let slowly = func.dfg.make_block();
+    let (first_new_block, slowly) = (func.dfg.num_blocks(), func.dfg.make_block());
     func.layout.split_block(slowly, call);
     editor.pos.goto_bottom(block);
     editor.land_or(slowly, chain, exception);
-
-    let func = &mut editor.pos.func.stencil;
-    for block in func.dfg.blocks.iter().skip_while(|&block| block != slowly) {
-        func.layout.set_cold(block);
-    }
+    make_cold_since(editor.pos.func, first_new_block);
 }
 
 /// The first of the instructions without effects that lead up to `call`. A thread-local's address

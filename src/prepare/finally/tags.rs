@@ -9,8 +9,7 @@ use cranelift_codegen::ir::{
     Block, BlockArg, Function, Inst, InstructionData, Opcode, Value, ValueDef, types,
 };
 
-use crate::analysis::closure;
-use crate::inspect::{edges_of, insts, terminators};
+use crate::inspect::{closure, edges_of, insts, reached_without_a_catch, terminators};
 use crate::ir::edges;
 use crate::report::Report;
 
@@ -104,13 +103,7 @@ fn carriers(func: &Function, readers: &[Inst]) -> EntitySet<Block> {
     }
 
     // A read is current if a landing comes before it on every path, and so is a copy of one.
-    let normal = closure(func.layout.entry_block(), |block| {
-        let is_call = func
-            .layout
-            .last_inst(block)
-            .is_some_and(|it| is_protected(&it));
-        (func.block_successors(block).rev()).take(if is_call { 1 } else { usize::MAX })
-    });
+    let normal = reached_without_a_catch(func);
     let mut reads = EntitySet::<Inst>::new();
     reads.extend(readers.iter().copied());
     let may_carry = |&block: &Block| {
