@@ -15,7 +15,7 @@ use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{Block, Inst, InstBuilder, InstructionData, Opcode, Signature};
 use cranelift_codegen::isa::CallConv;
 
-use crate::ir::Editor;
+use crate::ir::{Editor, copy_inst};
 use crate::names::local;
 
 /// A returning block no longer than this is copied into the handlers that jump to it.
@@ -78,18 +78,7 @@ fn copy_shared_return(editor: &mut Editor<'_>, block: Block) {
     editor.pos.func.layout.remove_inst(jump);
     editor.pos.goto_bottom(block);
     for original in body {
-        let func = &mut *editor.pos.func;
-        let copy = func.dfg.clone_inst(original);
-        func.dfg
-            .map_inst_values(copy, |value| copies.get(&value).copied().unwrap_or(value));
-        copies.extend(
-            func.dfg
-                .inst_results(original)
-                .iter()
-                .copied()
-                .zip(func.dfg.inst_results(copy).iter().copied()),
-        );
-        func.srclocs[copy] = func.srclocs[original];
+        let copy = copy_inst(editor.pos.func, original, &mut copies);
         editor.pos.insert_inst(copy);
     }
 }

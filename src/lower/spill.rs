@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 use crate::analysis::{Flow, Home, Spill, Spills, StorePoint};
 use crate::error::Fault;
-use crate::ir::{Arguments, Editor};
+use crate::ir::{Arguments, Editor, edges};
 use crate::report::Report;
 
 /// Cranelift numbers a block's parameters in 16 bits.
@@ -326,19 +326,16 @@ impl Rewriter<'_, '_> {
             args.reverse();
             args.sort_by_key(|&(target, _)| target);
             let branch = self.editor.terminator(block);
-            let dfg = &mut self.editor.pos.func.stencil.dfg;
-            for edge in dfg.insts[branch]
-                .branch_destination_mut(&mut dfg.jump_tables, &mut dfg.exception_tables)
-            {
-                let target = edge.block(&dfg.value_lists);
+            edges::update(self.editor.pos.func, branch, |edge, pool| {
+                let target = edge.block(pool);
                 let from = args.partition_point(|&(other, _)| other < target);
                 let own = &args[from..args.partition_point(|&(other, _)| other <= target)];
                 if !own.is_empty() {
                     // The optimiser lets removed instructions share lists with live ones.
-                    *edge = edge.deep_clone(&mut dfg.value_lists);
-                    edge.extend(own.iter().map(|&(_, arg)| arg), &mut dfg.value_lists);
+                    *edge = edge.deep_clone(pool);
+                    edge.extend(own.iter().map(|&(_, arg)| arg), pool);
                 }
-            }
+            });
         }
     }
 }

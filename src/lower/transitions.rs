@@ -6,7 +6,7 @@ use cranelift_codegen::cursor::Cursor;
 use cranelift_codegen::ir::{Block, BlockArg, Inst, InstBuilder, Type};
 
 use crate::analysis::{Flow, Region, Transition};
-use crate::ir::Editor;
+use crate::ir::{Editor, edges};
 use crate::model::Protocol;
 
 /// A place to link: before this instruction, on the way into or inside this block.
@@ -69,15 +69,12 @@ pub(super) fn apply(
     sources.dedup();
     for from in sources {
         let branch = editor.terminator(from);
-        let dfg = &mut editor.pos.func.stencil.dfg;
-        for edge in dfg.insts[branch]
-            .branch_destination_mut(&mut dfg.jump_tables, &mut dfg.exception_tables)
-        {
-            if let Some(&detour) = detours.get(&(from, edge.block(&dfg.value_lists))) {
-                *edge = edge.deep_clone(&mut dfg.value_lists);
-                edge.set_block(detour, &mut dfg.value_lists);
+        edges::update(editor.pos.func, branch, |edge, pool| {
+            if let Some(&detour) = detours.get(&(from, edge.block(pool))) {
+                *edge = edge.deep_clone(pool);
+                edge.set_block(detour, pool);
             }
-        }
+        });
     }
     links
 }

@@ -11,10 +11,10 @@
 //! so the cost is that of path compression: all but linear.
 
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
-use cranelift_codegen::ir::{Block, BlockArg, BlockCall, Function, Value, ValueDef};
-use smallvec::SmallVec;
+use cranelift_codegen::ir::{Function, Value, ValueDef};
 
 use crate::inspect::edges_of;
+use crate::ir::remove_params;
 use crate::report::Report;
 
 pub(super) fn remove(func: &mut Function, report: &mut Report<'_>) {
@@ -22,46 +22,14 @@ pub(super) fn remove(func: &mut Function, report: &mut Report<'_>) {
     if origins.is_empty() {
         return;
     }
-    let (mut redundant, mut shortened) = (EntitySet::new(), EntitySet::new());
-    for &(param, _) in &origins {
-        redundant.insert(param);
-        shortened.insert(func.dfg.value_def(param).unwrap_block());
-    }
-    drop_arguments(func, &shortened, &redundant);
-    for block in shortened.iter() {
-        // All at once: removing them one by one would move the others each time.
-        let params = func.dfg.detach_block_params(block);
-        for index in 0..params.len(&func.dfg.value_lists) {
-            let param = params.as_slice(&func.dfg.value_lists)[index];
-            if !redundant.contains(param) {
-                func.dfg.attach_block_param(block, param);
-            }
-        }
-    }
+    let mut redundant = EntitySet::new();
+    redundant.extend(origins.iter().map(|&(param, _)| param));
+    remove_params(func, &redundant);
     for &(param, origin) in &origins {
         report.note("prepare", || {
             format!("{param} is no longer a parameter: it can only be {origin}")
         });
         func.dfg.change_to_alias(param, origin);
-    }
-}
-
-fn drop_arguments(func: &mut Function, shortened: &EntitySet<Block>, redundant: &EntitySet<Value>) {
-    let (dfg, layout) = (&mut func.stencil.dfg, &func.stencil.layout);
-    for branch in layout.blocks().filter_map(|block| layout.last_inst(block)) {
-        for edge in dfg.insts[branch]
-            .branch_destination_mut(&mut dfg.jump_tables, &mut dfg.exception_tables)
-        {
-            let target = edge.block(&dfg.value_lists);
-            let params = dfg.blocks[target].params(&dfg.value_lists);
-            // Branches may share a table, whose edges are then short already.
-            if shortened.contains(target) && edge.len(&dfg.value_lists) == params.len() {
-                let kept: SmallVec<[BlockArg; 8]> = (edge.args(&dfg.value_lists).zip(params))
-                    .filter_map(|(arg, &param)| (!redundant.contains(param)).then_some(arg))
-                    .collect();
-                *edge = BlockCall::new(target, kept, &mut dfg.value_lists);
-            }
-        }
     }
 }
 

@@ -4,8 +4,7 @@ use cranelift_codegen::FxHashMap;
 use cranelift_codegen::ir::{Block, Function, Inst, Value, ValueLabelAssignments};
 
 use super::selectors::Split;
-use crate::ir::Editor;
-use crate::ir::edges;
+use crate::ir::{Editor, copy_inst, edges};
 use crate::report::Report;
 
 /// What stands for the original in one copy.
@@ -84,17 +83,12 @@ impl Replica {
     }
 
     fn copy_inst(&mut self, func: &mut Function, inst: Inst) -> Inst {
-        let new = func.dfg.clone_inst(inst);
-        func.srclocs[new] = func.srclocs[inst];
-        edges::make_private(func, new);
+        let new = copy_inst(func, inst, &mut self.values);
         edges::update(func, new, |edge, pool| {
             if let Some(&block) = self.blocks.get(&edge.block(pool)) {
                 edge.set_block(block, pool);
             }
         });
-        func.dfg.map_inst_values(new, |value| self.value(value));
-        let [old_results, results] = [inst, new].map(|inst| func.dfg.inst_results(inst));
-        (self.values).extend(old_results.iter().copied().zip(results.iter().copied()));
         self.insts.insert(inst, new);
         new
     }

@@ -7,8 +7,7 @@ use super::graph::{Graph, size_of};
 use super::selectors::Splits;
 use super::{copy, tidy};
 use crate::inspect::insts;
-use crate::ir::Editor;
-use crate::ir::edges;
+use crate::ir::{Editor, edges};
 use crate::report::Report;
 
 /// A round copies bodies that do not overlap. A `finally` takes one for its exception and one for

@@ -4,14 +4,12 @@
 //! statement would be saved for the cleanup, and would give calls pads of their own.
 
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
-use cranelift_codegen::ir::{
-    Block, BlockCall, ExceptionTableItem, Function, Inst, Opcode, Value, ValueDef,
-};
+use cranelift_codegen::ir::{Block, ExceptionTableItem, Function, Inst, Opcode, Value, ValueDef};
 use smallvec::SmallVec;
 
 use super::graph::Graph;
 use crate::inspect::{edges_of, insts, terminators};
-use crate::ir::{edges, replace_jump};
+use crate::ir::{remove_params, replace_jump};
 
 /// The values that each block parameter can be given.
 type Sources = SecondaryMap<Value, SmallVec<[Value; 2]>>;
@@ -19,8 +17,7 @@ type Sources = SecondaryMap<Value, SmallVec<[Value; 2]>>;
 pub(super) fn remove_needless_values(func: &mut Function, graph: &Graph) {
     let mut sources = Sources::new();
     let mut edges_into = SecondaryMap::<Block, u32>::new();
-    let branches = Vec::from_iter(terminators(func));
-    for edge in branches.iter().flat_map(|&branch| edges_of(func, branch)) {
+    for edge in terminators(func).flat_map(|branch| edges_of(func, branch)) {
         let (pool, block) = (&func.dfg.value_lists, edge.block(&func.dfg.value_lists));
         edges_into[block] += 1;
         for (&param, arg) in func.dfg.block_params(block).iter().zip(edge.args(pool)) {
@@ -48,7 +45,12 @@ pub(super) fn remove_needless_values(func: &mut Function, graph: &Graph) {
             }
         }
     }
-    keep_parameters(func, &branches, &blocks, &kept);
+    let params = blocks
+        .iter()
+        .flat_map(|&block| func.dfg.block_params(block));
+    let mut needless = EntitySet::new();
+    needless.extend(params.copied().filter(|&param| !kept.contains(param)));
+    remove_params(func, &needless);
     for (param, source) in aliases {
         func.dfg.change_to_alias(param, source);
     }
@@ -116,34 +118,4 @@ fn has_effect(func: &Function, inst: Inst) -> bool {
         || opcode.can_load()
         || opcode.can_store()
         || opcode.other_side_effects()
-}
-
-/// Removes the other parameters of `blocks`, and their arguments.
-fn keep_parameters(
-    func: &mut Function,
-    branches: &[Inst],
-    blocks: &[Block],
-    kept: &EntitySet<Value>,
-) {
-    let mut former = SecondaryMap::<Block, Vec<Value>>::new();
-    for &block in blocks {
-        let params = func.dfg.block_params(block);
-        if params.iter().any(|&param| !kept.contains(param)) {
-            former[block] = params.to_vec();
-            func.dfg.detach_block_params(block);
-            for &param in former[block].iter().filter(|&&param| kept.contains(param)) {
-                func.dfg.attach_block_param(block, param);
-            }
-        }
-    }
-    for &branch in branches {
-        edges::update(func, branch, |edge, pool| {
-            let block = edge.block(pool);
-            if !former[block].is_empty() {
-                let args = edge.args(pool).zip(&former[block]);
-                let args = args.filter_map(|(arg, &param)| kept.contains(param).then_some(arg));
-                *edge = BlockCall::new(block, SmallVec::<[_; 8]>::from_iter(args), pool);
-            }
-        });
-    }
 }
