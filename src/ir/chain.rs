@@ -32,24 +32,35 @@ impl Editor<'_> {
         self.thread_local(ThreadLocal::Head, access)
     }
 
-    /// The address of the head, in a form that the optimiser may be shown.
-    pub(crate) fn chain(&mut self) -> Value {
+    /// A base and an offset for the chain's head or the poll word. Where that is the runtime's, it is
+    /// one of these two variables.
+    pub(super) fn locate(
+        &mut self,
+        place: Chain,
+        variable: ThreadLocal,
+        global: &str,
+    ) -> (Value, i32) {
         let pointer = self.pointer;
-        let (base, offset) = match self.plan.chain {
-            Chain::Unused => unreachable!("only a model that catches has a chain"),
-            Chain::Thread(_) => (self.thread_head(ThreadAccess::Call), 0),
-            Chain::Global => (self.data_address(symbol::GLOBAL_HEAD), 0),
+        match place {
+            Chain::Unused => unreachable!("code that needs a word which has no place is refused"),
+            Chain::Thread(access) => (self.thread_local(variable, access), 0),
+            Chain::Global => (self.data_address(global), 0),
             Chain::PinnedRegister { offset } => (self.ins().get_pinned_reg(pointer), offset),
             Chain::VmContext { offset } => {
                 let vmctx = self.pos.func.special_param(ArgumentPurpose::VMContext);
                 (vmctx.expect("validated"), offset)
             }
-        };
-        if offset == 0 {
-            base
-        } else {
-            self.ins().iadd_imm_s(base, i64::from(offset))
         }
+    }
+
+    /// The address of the head, in a form that the optimiser may be shown.
+    pub(crate) fn chain(&mut self) -> Value {
+        let place = match self.plan.chain {
+            Chain::Thread(_) => Chain::Thread(ThreadAccess::Call),
+            place => place,
+        };
+        let head = self.locate(place, ThreadLocal::Head, symbol::GLOBAL_HEAD);
+        self.displace(head)
     }
 
     /// The same in its cheapest form, for code that the optimiser will not see.

@@ -6,12 +6,13 @@ use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{
     Block, ExtFuncData, ExternalName, FuncRef, Function, GlobalValue, GlobalValueData,
     InsertBuilder, Inst, InstBuilder, MemFlagsData, Signature, StackSlot, StackSlotData,
-    StackSlotKind, TrapCode, Type, Value,
+    StackSlotKind, TrapCode, Type, UserFuncName, Value, types,
 };
 use smallvec::SmallVec;
 
 use super::frame::Frame;
 use crate::cranelift::Guarding;
+use crate::layout::EXCEPTION_FIELDS;
 use crate::plan::{Given, Plan};
 
 /// The code of the traps after calls that never return. None of them can run.
@@ -45,6 +46,21 @@ pub(crate) struct Editor<'a> {
     pub(crate) plan: &'a Plan,
     pub(crate) additions: &'a mut Additions,
     pub(crate) pointer: Type,
+}
+
+/// A function of our own. `body` gets its parameters, with the cursor in its entry block.
+pub(crate) fn write_function(
+    name: &str,
+    signature: Signature,
+    given: Given<'_>,
+    body: impl FnOnce(&mut Editor<'_>, Vec<Value>),
+) -> Function {
+    let mut func = Function::with_name_signature(UserFuncName::testcase(name), signature);
+    let mut additions = Additions::default();
+    let mut editor = Editor::new(&mut func, given, &mut additions);
+    let params = editor.start_function();
+    body(&mut editor, params);
+    func
 }
 
 impl<'a> Editor<'a> {
@@ -174,6 +190,20 @@ impl<'a> Editor<'a> {
     pub(crate) fn store_slot(&mut self, value: Value, slot: StackSlot, offset: i32) {
         let address = self.slot_address(slot, 0);
         self.store(value, address, offset);
+    }
+
+    /// The tag and the payload, from a slot that starts with an exception.
+    pub(crate) fn load_exception(&mut self, slot: StackSlot) -> [Value; 3] {
+        let types = [types::I32, self.pointer, self.pointer];
+        [0, 1, 2].map(|index| self.load_slot(types[index], slot, EXCEPTION_FIELDS[index]))
+    }
+
+    /// `base + offset`, with no instruction if that is 0.
+    pub(crate) fn displace(&mut self, (base, offset): (Value, i32)) -> Value {
+        match offset {
+            0 => base,
+            _ => self.ins().iadd_imm_s(base, i64::from(offset)),
+        }
     }
 
     /// The function's context, made on first use.

@@ -19,7 +19,7 @@ pub(crate) use clauses::{Clause, Context, Test};
 pub(crate) use cold::{make_cold_since, spread_cold};
 #[cfg(feature = "frontend")]
 pub(crate) use editor::NEVER_REACHED;
-pub(crate) use editor::{Additions, Editor};
+pub(crate) use editor::{Additions, Editor, write_function};
 pub(crate) use frame::Frame;
 pub(crate) use matching::{Source, Thrown};
 pub(crate) use polls::{MUST_THROW, PollStub};

@@ -2,15 +2,13 @@
 
 use cranelift_codegen::ir::types::I32;
 use cranelift_codegen::ir::{
-    AbiParam, ArgumentPurpose, FuncRef, Function, InstBuilder, Signature, StackSlot, UserFuncName,
-    Value,
+    AbiParam, ArgumentPurpose, FuncRef, InstBuilder, Signature, StackSlot, UserFuncName, Value,
 };
 use cranelift_codegen::isa::CallConv;
 use cranelift_sjlj_runtime::abi::{ExceptionWords, symbol};
 
-use super::editor::{Additions, Editor};
+use super::editor::{Editor, write_function};
 use crate::cranelift::{can_preserve_all, poll_test};
-use crate::layout::EXCEPTION_FIELDS;
 use crate::names::local;
 use crate::origin::Origin;
 use crate::plan::{Chain, Plan, ThreadAccess};
@@ -55,14 +53,11 @@ impl PollStub {
         signature
     }
 
-    fn write(self, editor: &mut Editor<'_>) {
-        let (pointer, params) = (editor.pointer, editor.start_function());
+    fn write(self, editor: &mut Editor<'_>, params: &[Value]) {
+        let pointer = editor.pointer;
         let ask = |editor: &mut Editor<'_>, verdict| {
-            let (base, offset) = editor.poll_word(Some(ThreadAccess::Call));
-            let word = match offset {
-                0 => base,
-                _ => editor.ins().iadd_imm_s(base, i64::from(offset)),
-            };
+            let word = editor.poll_word(Some(ThreadAccess::Call));
+            let word = editor.displace(word);
             let stack_pointer = editor.ins().get_stack_pointer(pointer);
             editor.ask(symbol::POLL, &[word, stack_pointer, verdict], I32)
         };
@@ -77,7 +72,7 @@ impl PollStub {
                 let must_throw = ask(editor, address);
                 let throw = editor.write_block(|editor| {
                     let (callee, first) = editor.runtime_throw(Origin::Throw);
-                    let exception = editor.exception_of(verdict);
+                    let exception = editor.load_exception(verdict);
                     editor.call_noreturn(callee, &[first.as_slice(), &exception].concat());
                 });
                 editor.leave_if(must_throw, throw);
@@ -105,30 +100,16 @@ impl Editor<'_> {
 
     /// A base and an offset. A thread-local is reached by `access`, or else in the cheapest way.
     fn poll_word(&mut self, access: Option<ThreadAccess>) -> (Value, i32) {
-        let pointer = self.pointer;
-        match self.plan.poll_word {
-            Chain::Unused => unreachable!("a poll with no word is refused"),
-            Chain::Thread(cheapest) => {
-                let access = access.unwrap_or(cheapest);
-                (self.thread_local(ThreadLocal::PollWord, access), 0)
-            }
-            Chain::Global => (self.data_address(symbol::GLOBAL_POLL_WORD), 0),
-            Chain::PinnedRegister { offset } => (self.ins().get_pinned_reg(pointer), offset),
-            Chain::VmContext { offset } => {
-                let vmctx = self.pos.func.special_param(ArgumentPurpose::VMContext);
-                (vmctx.expect("validated"), offset)
-            }
-        }
+        let place = match (self.plan.poll_word, access) {
+            (Chain::Thread(_), Some(access)) => Chain::Thread(access),
+            (place, _) => place,
+        };
+        self.locate(place, ThreadLocal::PollWord, symbol::GLOBAL_POLL_WORD)
     }
 
     /// Room for an exception, and for whether it is to be thrown.
     pub(crate) fn new_verdict(&mut self) -> StackSlot {
         self.new_slot(MUST_THROW as u32 + I32.bytes(), 3)
-    }
-
-    pub(crate) fn exception_of(&mut self, verdict: StackSlot) -> [Value; 3] {
-        let types = [I32, self.pointer, self.pointer];
-        [0, 1, 2].map(|index| self.load_slot(types[index], verdict, EXCEPTION_FIELDS[index]))
     }
 
     /// Gives the function this stub as a companion. Returns it, and its last argument if it has one.
@@ -138,12 +119,8 @@ impl Editor<'_> {
             stub.signature(self.plan),
         );
         if self.additions.thunks.iter().all(|known| known.name != name) {
-            let mut func = Function::with_name_signature(name, signature.clone());
-            stub.write(&mut Editor::new(
-                &mut func,
-                self.given,
-                &mut Additions::default(),
-            ));
+            let write = |editor: &mut Editor<'_>, params: Vec<Value>| stub.write(editor, &params);
+            let func = write_function(stub.name(), signature.clone(), self.given, write);
             self.additions.thunks.push(func);
         }
         let vmctx = (self.pos.func.special_param(ArgumentPurpose::VMContext))

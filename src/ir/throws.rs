@@ -1,11 +1,9 @@
 //! `sjlj_throw` and `sjlj_rethrow`, as a call into the runtime and as an address.
 
 use cranelift_codegen::cursor::Cursor;
-use cranelift_codegen::ir::{
-    Function, Inst, InstructionData, Opcode, Signature, UserFuncName, Value,
-};
+use cranelift_codegen::ir::{Function, Inst, InstructionData, Opcode, Signature, Value};
 
-use super::editor::{Additions, Editor};
+use super::editor::{Editor, write_function};
 use crate::origin::Origin;
 use crate::plan::{Given, Plan};
 
@@ -81,11 +79,9 @@ pub(crate) fn needs_thunk(declared: &Signature, plan: &Plan) -> bool {
 /// this convention. It reads only 32 bits of the tag, so it does not matter how that is extended.
 pub(crate) fn thunk(declared: &Signature, origin: Origin, given: Given<'_>) -> (String, Function) {
     let name = format!("{}{}", origin.entries().thunk_prefix, declared.call_conv);
-    let mut func = Function::with_name_signature(UserFuncName::testcase(&name), declared.clone());
-    let mut additions = Additions::default();
-    let mut editor = Editor::new(&mut func, given, &mut additions);
-    let exception = editor.start_function();
-    let (callee, first) = editor.runtime_throw(origin);
-    editor.call_noreturn(callee, &[first.as_slice(), &exception].concat());
+    let func = write_function(&name, declared.clone(), given, |editor, exception| {
+        let (callee, first) = editor.runtime_throw(origin);
+        editor.call_noreturn(callee, &[first.as_slice(), &exception].concat());
+    });
     (name, func)
 }

@@ -4,9 +4,9 @@
 //! that can read them also spares it.
 
 use cranelift_codegen::ir::types::I8;
-use cranelift_codegen::ir::{Function, InstBuilder, Signature, UserFuncName};
+use cranelift_codegen::ir::{Function, InstBuilder, Signature};
 
-use crate::ir::{Additions, Editor, Source};
+use crate::ir::{Source, write_function};
 use crate::names::local;
 use crate::plan::Given;
 
@@ -17,17 +17,14 @@ pub(super) fn name(matcher: &str) -> String {
 
 /// A matcher that says no for a panic or a foreign exception, and otherwise asks `matcher`.
 pub(super) fn stand_in(matcher: &str, signature: Signature, given: Given<'_>) -> Function {
-    let mut func = Function::with_name_signature(UserFuncName::testcase(name(matcher)), signature);
-    let mut additions = Additions::default();
-    let mut editor = Editor::new(&mut func, given, &mut additions);
-    let question = editor.start_function();
-    let refuse = editor.write_block(|editor| {
-        let no = editor.constant(I8, 0);
-        editor.ins().return_(&[no]);
-    });
-    let thrown_tag = question[2];
-    editor.leave_unless_native(Source::Value(thrown_tag), refuse);
-    let answer = editor.ask(matcher, &question, I8);
-    editor.ins().return_(&[answer]);
-    func
+    write_function(&name(matcher), signature, given, |editor, question| {
+        let refuse = editor.write_block(|editor| {
+            let no = editor.constant(I8, 0);
+            editor.ins().return_(&[no]);
+        });
+        let thrown_tag = question[2];
+        editor.leave_unless_native(Source::Value(thrown_tag), refuse);
+        let answer = editor.ask(matcher, &question, I8);
+        editor.ins().return_(&[answer]);
+    })
 }

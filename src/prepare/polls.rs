@@ -63,7 +63,7 @@ pub(super) fn replace(
         editor.ins().brif(must_throw, throwing, &[], next, &[]);
 
         editor.goto(poll);
-        let exception = editor.exception_of(verdict);
+        let exception = editor.load_exception(verdict);
         let throw = editor.import_for(symbol::THROW, &exception, &[]);
         editor.redirect(poll, throw, &exception);
         if editor.pos.func.dfg.insts[poll].exception_table().is_none() {

@@ -1,7 +1,7 @@
 //! The runtime's variables and functions, as they are collected.
 
 use cranelift_codegen::Context;
-use cranelift_codegen::ir::{ArgumentPurpose, Function, Signature, Type, UserFuncName, Value};
+use cranelift_codegen::ir::{ArgumentPurpose, Signature, Type, Value};
 use cranelift_codegen::isa::TargetIsa;
 use cranelift_module::Linkage;
 
@@ -10,7 +10,7 @@ use crate::compiler::Compiler;
 use crate::config::{ChainLocation, Config, Model};
 use crate::cranelift::for_runtime;
 use crate::error::Error;
-use crate::ir::{Additions, Editor};
+use crate::ir::{Editor, write_function};
 use crate::names::backtrace;
 use crate::names::object::{
     ARM, CHECK_SHADOW_STACK, FATAL, HAS_SHADOW_STACK, RAISE_SLOWLY, STAND_IN_HOOK,
@@ -94,18 +94,13 @@ impl Runtime {
             &self.compiler
         };
         let signature = compiler.plan.target.c_signature(&params, returns);
-        let mut func =
-            Function::with_name_signature(UserFuncName::testcase(name), signature.clone());
+        let mut own = signature.clone();
         if given_chain {
-            func.signature.params[0].purpose = ArgumentPurpose::VMContext;
+            own.params[0].purpose = ArgumentPurpose::VMContext;
         }
-        let mut additions = Additions::default();
-        let mut editor = Editor::new(&mut func, compiler.given(), &mut additions);
-        let params = editor
-            .start_function()
-            .try_into()
-            .expect("one value for each type");
-        body(&mut editor, params);
+        let func = write_function(name, own, compiler.given(), |editor, params| {
+            body(editor, params.try_into().expect("one value for each type"))
+        });
         let linkage = if [RAISE_SLOWLY, FATAL, STAND_IN_HOOK, ARM].contains(&name)
             || [HAS_SHADOW_STACK, CHECK_SHADOW_STACK].contains(&name)
             || name.starts_with(backtrace::PREFIX)

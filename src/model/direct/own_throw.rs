@@ -35,9 +35,7 @@ pub(super) fn replace(
         let args = [editor.chain(), editor.slot_address(slot, 0)];
         let call = editor.call_nothrow(origin.entries().run_hooks, &args, &[]);
         editor.copy_safepoint(throw, call);
-        let caught = [0, 1, 2].map(|index| {
-            BlockArg::Value(editor.load_slot(types[index], slot, EXCEPTION_FIELDS[index]))
-        });
+        let caught = editor.load_exception(slot).map(BlockArg::Value);
         editor.ins().jump(matching, &caught);
     });
     editor.pos.func.layout.set_cold(with_hooks);
