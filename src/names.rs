@@ -140,10 +140,10 @@ const IMPORTS: &[&str] = &[
     symbol::THREAD_POLL_WORD_ADDRESS,
 ];
 
-/// Refuses a name that only this crate may refer to.
-pub(crate) fn check_reference(name: &str) -> Result<(), &'static str> {
+/// Whether only this crate may refer to a name.
+pub(crate) fn is_private(name: &str) -> bool {
     let (number_prefix, number_suffix) = object::TAG_NUMBER;
-    let is_private = PRIVATE.contains(&name)
+    PRIVATE.contains(&name)
         || (name.strip_prefix(local::THUNK_PREFIX))
             .or(name.strip_prefix(local::RETHROW_THUNK_PREFIX))
             .is_some_and(|rest| rest.parse::<CallConv>().is_ok())
@@ -153,8 +153,12 @@ pub(crate) fn check_reference(name: &str) -> Result<(), &'static str> {
         || name.starts_with(object::CHAIN_LOCATION_PREFIX)
         || name.starts_with(object::TAG_NAME_PREFIX)
         || name.starts_with(backtrace::PREFIX)
-        || (name.starts_with(number_prefix) && name.ends_with(number_suffix));
-    if is_private {
+        || (name.starts_with(number_prefix) && name.ends_with(number_suffix))
+}
+
+/// Refuses a private name.
+pub(crate) fn check_reference(name: &str) -> Result<(), &'static str> {
+    if is_private(name) {
         return Err("the name is reserved for cranelift-sjlj");
     }
     Ok(())

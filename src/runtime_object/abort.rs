@@ -6,7 +6,8 @@ use cranelift_module::Linkage;
 use cranelift_sjlj_runtime::abi::{message, symbol};
 
 use super::fatal::fatal;
-use super::hooks::{self, in_memory, run_hook};
+use super::hooks::{self, run_hook};
+use super::memory::in_memory;
 use super::runtime::Runtime;
 use crate::config::ChainLocation;
 use crate::error::Error;

@@ -6,11 +6,11 @@ use cranelift_codegen::ir::{
     BlockArg, ExceptionTable, ExceptionTableData, ExceptionTableItem, InstBuilder, SigRef, Value,
 };
 
+use super::memory::store_exception;
 use super::runtime::Runtime;
 use crate::error::Error;
 use crate::facts::Intrinsic;
 use crate::ir::Editor;
-use crate::layout::EXCEPTION_FIELDS;
 
 impl Runtime {
     /// `sjlj_try` or `sjlj_try_on`.
@@ -76,10 +76,4 @@ pub(super) fn catch_into(
     );
     let table = ExceptionTableData::new(signature, dfg.block_call(returned, &[]), [handler]);
     dfg.exception_tables.push(table)
-}
-
-pub(super) fn store_exception(editor: &mut Editor<'_>, exception: [Value; 3], address: Value) {
-    for (value, field) in exception.into_iter().zip(EXCEPTION_FIELDS) {
-        editor.store(value, address, field);
-    }
 }

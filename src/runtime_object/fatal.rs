@@ -14,10 +14,6 @@ impl Runtime {
     pub(super) fn fatal(&mut self) -> Result<(), Error> {
         const LONGEST: u32 = "4294967295\n".len() as u32;
         let pointer = self.pointer;
-        let write = |editor: &mut Editor<'_>, text, length| {
-            let stderr = editor.constant(I32, 2);
-            editor.call_nothrow(editor.plan.target.write, &[stderr, text, length], &[]);
-        };
         self.function(
             FATAL,
             false,
@@ -64,4 +60,16 @@ pub(super) fn fatal(editor: &mut Editor<'_>, variable: &str, text: &str, tag: Va
         tag,
     ];
     editor.call_noreturn(FATAL, &args);
+}
+
+/// Writes the first `length` bytes of a variable to standard error.
+pub(super) fn print(editor: &mut Editor<'_>, variable: &str, length: usize) {
+    let text = editor.data_address(variable);
+    let length = editor.constant(editor.pointer, length as u32);
+    write(editor, text, length);
+}
+
+fn write(editor: &mut Editor<'_>, text: Value, length: Value) {
+    let stderr = editor.constant(I32, 2);
+    editor.call_nothrow(editor.plan.target.write, &[stderr, text, length], &[]);
 }

@@ -4,9 +4,9 @@ use cranelift_codegen::cursor::Cursor;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::I8;
 use cranelift_codegen::ir::{AtomicRmwOp, InstBuilder, MemFlagsData, Value};
-use cranelift_sjlj_runtime::abi::{ExceptionWords, HookWords, MoreHookWords, symbol};
+use cranelift_sjlj_runtime::abi::{HookWords, MoreHookWords, symbol};
 
-use super::catching::store_exception;
+use super::memory::{atomic_get, field};
 use super::runtime::Runtime;
 use crate::error::Error;
 use crate::ir::Editor;
@@ -27,18 +27,18 @@ const STAND_IN: Field = Field(symbol::MORE_HOOKS, offset!(MoreHookWords, stand_i
 const LOCK: Field = Field(symbol::MORE_HOOKS, offset!(MoreHookWords, lock));
 
 impl Field {
-    fn address(self, editor: &mut Editor<'_>) -> Value {
-        let variable = editor.data_address(self.0);
-        editor.ins().iadd_imm_u(variable, i64::from(self.1))
+    fn place(self, editor: &mut Editor<'_>) -> (Value, i32) {
+        (editor.data_address(self.0), self.1)
     }
 
     fn load(self, editor: &mut Editor<'_>) -> Value {
-        let (pointer, address) = (editor.pointer, self.address(editor));
-        (editor.ins()).atomic_load(pointer, MemFlagsData::trusted(), address)
+        let place = self.place(editor);
+        atomic_get(editor, place)
     }
 
     fn swap(self, editor: &mut Editor<'_>, new: Value) -> Value {
-        let (ty, address) = (editor.pos.func.dfg.value_type(new), self.address(editor));
+        let (ty, place) = (editor.pos.func.dfg.value_type(new), self.place(editor));
+        let address = field(editor, place);
         (editor.ins()).atomic_rmw(ty, MemFlagsData::trusted(), AtomicRmwOp::Xchg, address, new)
     }
 }
@@ -128,13 +128,6 @@ pub(super) fn run_hook(editor: &mut Editor<'_>, field: Field, args: &[Value]) {
         );
         editor.ins().call_indirect(signature, hook, args);
     });
-}
-
-pub(super) fn in_memory(editor: &mut Editor<'_>, exception: [Value; 3]) -> Value {
-    let slot = editor.new_slot(size_of::<ExceptionWords>() as u32, 3);
-    let address = editor.slot_address(slot, 0);
-    store_exception(editor, exception, address);
-    address
 }
 
 pub(super) fn when(editor: &mut Editor<'_>, condition: Value, body: impl FnOnce(&mut Editor<'_>)) {

@@ -8,7 +8,9 @@ use cranelift_module::Linkage;
 use cranelift_sjlj_runtime::abi::{LimitWords, PollWords, limit, message, symbol};
 
 use super::bounds;
+use super::fatal::print;
 use super::hooks::when;
+use super::memory::{atomic_get, field, get, number, update};
 use super::runtime::Runtime;
 use crate::config::ChainLocation;
 use crate::error::Error;
@@ -282,12 +284,7 @@ fn unless(editor: &mut Editor<'_>, condition: Value, exit: impl FnOnce(&mut Edit
 
 fn require(editor: &mut Editor<'_>, condition: Value, (name, text): Message) {
     unless(editor, condition, |editor| {
-        let stderr = editor.constant(I32, 2);
-        let line = [
-            editor.data_address(name),
-            number(editor, text.len() as i64 + 1),
-        ];
-        editor.call_nothrow(editor.plan.target.write, &[stderr, line[0], line[1]], &[]);
+        print(editor, name, text.len() + 1);
         editor.call_noreturn("abort", &[]);
     });
 }
@@ -295,32 +292,4 @@ fn require(editor: &mut Editor<'_>, condition: Value, (name, text): Message) {
 fn answer(editor: &mut Editor<'_>, value: u32) {
     let value = editor.constant(I32, value);
     editor.ins().return_(&[value]);
-}
-
-fn number(editor: &mut Editor<'_>, value: i64) -> Value {
-    let pointer = editor.pointer;
-    editor.ins().iconst(pointer, value)
-}
-
-fn get(editor: &mut Editor<'_>, base: Value, offset: i32) -> Value {
-    editor.load(editor.pointer, base, offset)
-}
-
-fn field(editor: &mut Editor<'_>, (base, offset): (Value, i32)) -> Value {
-    editor.ins().iadd_imm_u(base, i64::from(offset))
-}
-
-fn atomic_get(editor: &mut Editor<'_>, place: (Value, i32)) -> Value {
-    let (pointer, address) = (editor.pointer, field(editor, place));
-    (editor.ins()).atomic_load(pointer, MemFlagsData::trusted(), address)
-}
-
-/// Returns the old value.
-fn update(editor: &mut Editor<'_>, op: AtomicRmwOp, place: (Value, i32), operand: i64) -> Value {
-    let (pointer, address, operand) = (
-        editor.pointer,
-        field(editor, place),
-        number(editor, operand),
-    );
-    (editor.ins()).atomic_rmw(pointer, MemFlagsData::trusted(), op, address, operand)
 }

@@ -12,6 +12,7 @@ mod fatal;
 mod guard;
 mod hooks;
 mod limits;
+mod memory;
 mod runtime;
 mod shadow_stack;
 

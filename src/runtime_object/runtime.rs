@@ -11,10 +11,7 @@ use crate::config::{ChainLocation, Config, Model};
 use crate::cranelift::for_runtime;
 use crate::error::Error;
 use crate::ir::{Editor, write_function};
-use crate::names::backtrace;
-use crate::names::object::{
-    ARM, CHECK_SHADOW_STACK, FATAL, HAS_SHADOW_STACK, RAISE_SLOWLY, STAND_IN_HOOK,
-};
+use crate::names;
 use crate::plan::Placement;
 use crate::target::Described;
 
@@ -101,10 +98,7 @@ impl Runtime {
         let func = write_function(name, own, compiler.given(), |editor, params| {
             body(editor, params.try_into().expect("one value for each type"))
         });
-        let linkage = if [RAISE_SLOWLY, FATAL, STAND_IN_HOOK, ARM].contains(&name)
-            || [HAS_SHADOW_STACK, CHECK_SHADOW_STACK].contains(&name)
-            || name.starts_with(backtrace::PREFIX)
-        {
+        let linkage = if names::is_private(name) {
             Linkage::Local
         } else {
             Linkage::Export

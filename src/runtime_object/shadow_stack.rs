@@ -1,11 +1,11 @@
 //! Warning at start-up of a hardware shadow stack, which no jump unwinds.
 
 use cranelift_codegen::ir::InstBuilder;
-use cranelift_codegen::ir::types::I32;
 use cranelift_module::Linkage;
 use cranelift_sjlj_runtime::abi::message;
 use target_lexicon::Triple;
 
+use super::fatal::print;
 use super::hooks::when;
 use super::runtime::Runtime;
 use crate::error::Error;
@@ -24,12 +24,7 @@ impl Runtime {
         self.function(CHECK_SHADOW_STACK, false, ([], &[]), |editor, []| {
             let is_on = editor.ask(HAS_SHADOW_STACK, &[], pointer);
             when(editor, is_on, |editor| {
-                let args = [
-                    editor.constant(I32, 2),
-                    editor.data_address(SHADOW_STACK_MESSAGE),
-                    editor.constant(pointer, text.len() as u32),
-                ];
-                editor.call_nothrow(editor.plan.target.write, &args, &[]);
+                print(editor, SHADOW_STACK_MESSAGE, text.len())
             });
             editor.ins().return_(&[]);
         })

@@ -43,14 +43,6 @@ pub(super) fn return_if(
     });
 }
 
-pub(super) fn zero(editor: &mut Editor<'_>) -> Value {
-    editor.constant(editor.pointer, 0)
-}
-
-pub(super) fn word(editor: &mut Editor<'_>, address: Value, offset: i32) -> Value {
-    editor.load(editor.pointer, address, offset)
-}
-
 /// The address of a C function.
 pub(super) fn address_of(
     editor: &mut Editor<'_>,

@@ -9,12 +9,13 @@ use cranelift_codegen::ir::{InstBuilder, MemFlagsData, Value};
 use cranelift_sjlj_runtime::abi::backtrace::windows::{self, Context, RuntimeFunction};
 use target_lexicon::{BinaryFormat, Triple};
 
-use super::flow::{address_of, repeat, return_if, word, zero};
+use super::flow::{address_of, repeat, return_if};
 use super::walk::{CALLERS_FRAME, RECORD_SIZE, RETURN_ADDRESS, Walk, caller};
 use crate::error::Error;
 use crate::ir::Editor;
 use crate::layout::offset;
 use crate::names::backtrace::{CROSS, FOLLOW, VISIT};
+use crate::runtime_object::memory::{get, number};
 use crate::runtime_object::runtime::Runtime;
 
 /// `_URC_NO_REASON` and `_URC_NORMAL_STOP`.
@@ -61,18 +62,18 @@ fn by_unwinder(editor: &mut Editor<'_>, [walk, record]: [Value; 2]) {
         (record, RETURN_ADDRESS, unsigned),
     ];
     let originals = changes.map(|(base, field, value)| {
-        let original = word(editor, base, field);
+        let original = get(editor, base, field);
         editor.store(value, base, field);
         (base, field, original)
     });
-    let none = zero(editor);
+    let none = number(editor, 0);
     editor.store(none, walk, offset!(Walk, record));
     let visit = address_of(editor, VISIT, &[I64; 2], &[I32]);
     editor.call_nothrow("_Unwind_Backtrace", &[visit, walk], &[I32]);
     for (base, field, original) in originals {
         editor.store(original, base, field);
     }
-    let outermost = word(editor, walk, offset!(Walk, record));
+    let outermost = get(editor, walk, offset!(Walk, record));
     editor.ins().return_(&[outermost]);
 }
 
@@ -107,12 +108,12 @@ fn by_virtual_unwinding(editor: &mut Editor<'_>, [walk, record]: [Value; 2]) {
     editor.store(frame_pointer, context, rbp);
     editor.store(address, context, rip);
 
-    let none = zero(editor);
+    let none = number(editor, 0);
     let outwards = |editor: &mut Editor<'_>, [address]: [Value; 1]| {
         let function = editor.ask("RtlLookupFunctionEntry", &[address, image, none], I64);
         let is_unknown = editor.ins().icmp_imm_u(IntCC::Equal, function, 0);
         return_if(editor, is_unknown, |_| Some(none));
-        let base = word(editor, image, 0);
+        let base = get(editor, image, 0);
         let has_another_base = has_another_base(editor, base, function);
         return_if(editor, has_another_base, |_| Some(none));
 
@@ -129,7 +130,7 @@ fn by_virtual_unwinding(editor: &mut Editor<'_>, [walk, record]: [Value; 2]) {
             none,
         ];
         editor.call_nothrow("RtlVirtualUnwind", &args, &[I64]);
-        let frame @ [address, _] = [rip, rbp].map(|field| word(editor, context, field));
+        let frame @ [address, _] = [rip, rbp].map(|field| get(editor, context, field));
         return_if_generated(editor, walk, frame);
         [address]
     };

@@ -7,12 +7,13 @@ use cranelift_sjlj_runtime::abi::backtrace::{
     CallRow, CallSiteWords, FunctionRow, Registry, Table, symbol,
 };
 
-use super::flow::{repeat, return_if, word, zero};
+use super::flow::{repeat, return_if};
 use crate::error::Error;
 use crate::ir::Editor;
 use crate::layout::offset;
 use crate::names::backtrace::FIND;
 use crate::runtime_object::hooks::when;
+use crate::runtime_object::memory::{get, number, update};
 use crate::runtime_object::runtime::Runtime;
 
 /// What [`FIND`] gives for a call that backtraces leave out.
@@ -43,20 +44,9 @@ pub(super) fn unlock(editor: &mut Editor<'_>, registry: Value) {
     set_lock(editor, registry, 0);
 }
 
-fn set_lock(editor: &mut Editor<'_>, registry: Value, state: u32) -> Value {
+fn set_lock(editor: &mut Editor<'_>, registry: Value, state: i64) -> Value {
     let field = offset!(Registry, is_locked);
     update(editor, AtomicRmwOp::Xchg, (registry, field), state)
-}
-
-fn update(
-    editor: &mut Editor<'_>,
-    how: AtomicRmwOp,
-    (base, field): (Value, i32),
-    by: u32,
-) -> Value {
-    let address = editor.ins().iadd_imm_u(base, i64::from(field));
-    let (flags, by) = (MemFlagsData::trusted(), editor.constant(I64, by));
-    editor.ins().atomic_rmw(I64, flags, how, address, by)
 }
 
 fn finish_change(editor: &mut Editor<'_>, registry: Value) {
@@ -88,10 +78,10 @@ fn each_table(
     registry: Value,
     visit: impl FnOnce(&mut Editor<'_>, Value),
 ) {
-    let newest = word(editor, registry, offset!(Registry, newest));
+    let newest = get(editor, registry, offset!(Registry, newest));
     let next = |editor: &mut Editor<'_>, [table]: [Value; 1]| {
         visit(editor, table);
-        [word(editor, table, offset!(Table, older))]
+        [get(editor, table, offset!(Table, older))]
     };
     repeat(editor, [newest], |_, [table]| table, next);
 }
@@ -99,13 +89,13 @@ fn each_table(
 fn register(editor: &mut Editor<'_>, [table]: [Value; 1]) {
     sort_functions(editor, table);
     let registry = lock(editor);
-    let issued = word(editor, registry, offset!(Registry, frames_issued));
+    let issued = get(editor, registry, offset!(Registry, frames_issued));
     let first_frame = editor.ins().iadd_imm_u(issued, 1);
     editor.store(first_frame, table, offset!(Table, first_frame));
     let calls = half_word(editor, table, offset!(Table, calls));
     let issued = editor.ins().iadd(issued, calls);
     editor.store(issued, registry, offset!(Registry, frames_issued));
-    let older = word(editor, registry, offset!(Registry, newest));
+    let older = get(editor, registry, offset!(Registry, newest));
     editor.store(older, table, offset!(Table, older));
     editor.store(table, registry, offset!(Registry, newest));
     finish_change(editor, registry);
@@ -118,7 +108,7 @@ fn sort_functions(editor: &mut Editor<'_>, table: Value) {
     let [first, end] = functions_of(editor, table);
     let sink = |editor: &mut Editor<'_>, [place]: [Value; 1]| {
         for field in (0..FUNCTION_ROW as i32).step_by(8) {
-            let [earlier, later] = [BEFORE, 0].map(|row| word(editor, place, row + field));
+            let [earlier, later] = [BEFORE, 0].map(|row| get(editor, place, row + field));
             editor.store(later, place, BEFORE + field);
             editor.store(earlier, place, field);
         }
@@ -127,7 +117,7 @@ fn sort_functions(editor: &mut Editor<'_>, table: Value) {
     // What is before the first row is the table's header, which may be read.
     let is_too_late = |editor: &mut Editor<'_>, [place]: [Value; 1]| {
         let start = offset!(FunctionRow, start);
-        let [earlier, later] = [BEFORE, 0].map(|row| word(editor, place, row + start));
+        let [earlier, later] = [BEFORE, 0].map(|row| get(editor, place, row + start));
         let is_lower = editor.ins().icmp(IntCC::UnsignedLessThan, later, earlier);
         let can_move = editor.ins().icmp(IntCC::NotEqual, place, first);
         editor.ins().band(is_lower, can_move)
@@ -147,10 +137,10 @@ fn unregister(editor: &mut Editor<'_>, [table]: [Value; 1]) {
     let registry = lock(editor);
     let newest = (editor.ins()).iadd_imm_u(registry, i64::from(offset!(Registry, newest)));
     let next = |editor: &mut Editor<'_>, [link]: [Value; 1]| {
-        let candidate = word(editor, link, 0);
+        let candidate = get(editor, link, 0);
         let is_it = editor.ins().icmp(IntCC::Equal, candidate, table);
         when(editor, is_it, |editor| {
-            let older = word(editor, table, offset!(Table, older));
+            let older = get(editor, table, offset!(Table, older));
             editor.store(older, link, 0);
         });
         [(editor.ins()).iadd_imm_u(candidate, i64::from(offset!(Table, older)))]
@@ -158,7 +148,7 @@ fn unregister(editor: &mut Editor<'_>, [table]: [Value; 1]) {
     repeat(
         editor,
         [newest],
-        |editor, [link]| word(editor, link, 0),
+        |editor, [link]| get(editor, link, 0),
         next,
     );
     finish_change(editor, registry);
@@ -173,7 +163,7 @@ fn is_hidden(editor: &mut Editor<'_>, call: Value) -> Value {
 fn resolve(editor: &mut Editor<'_>, [frame, site]: [Value; 2]) {
     let registry = lock(editor);
     each_table(editor, registry, |editor, table| {
-        let first_frame = word(editor, table, offset!(Table, first_frame));
+        let first_frame = get(editor, table, offset!(Table, first_frame));
         let index = editor.ins().isub(frame, first_frame);
         let count = half_word(editor, table, offset!(Table, calls));
         let is_here = editor.ins().icmp(IntCC::UnsignedLessThan, index, count);
@@ -205,12 +195,12 @@ fn find(editor: &mut Editor<'_>, [address]: [Value; 1]) {
     each_table(editor, registry, |editor, table| {
         let [functions, calls] = functions_of(editor, table);
         let rows = [
-            zero(editor),
+            number(editor, 0),
             half_word(editor, table, offset!(Table, functions)),
         ];
         let after = first_not_below(editor, rows, address, |editor, index| {
             let function = row(editor, functions, index, FUNCTION_ROW);
-            word(editor, function, offset!(FunctionRow, start))
+            get(editor, function, offset!(FunctionRow, start))
         });
         when(editor, after, |editor| {
             let index = editor.ins().iadd_imm_s(after, -1);
@@ -218,12 +208,12 @@ fn find(editor: &mut Editor<'_>, [address]: [Value; 1]) {
             find_in_function(editor, [table, calls, function], address);
         });
     });
-    let none = zero(editor);
+    let none = number(editor, 0);
     editor.ins().return_(&[none]);
 }
 
 fn find_in_function(editor: &mut Editor<'_>, [table, calls, function]: [Value; 3], address: Value) {
-    let start = word(editor, function, offset!(FunctionRow, start));
+    let start = get(editor, function, offset!(FunctionRow, start));
     let wanted = editor.ins().isub(address, start);
     let first = half_word(editor, function, offset!(FunctionRow, first_call));
     let count = half_word(editor, function, offset!(FunctionRow, calls));
@@ -238,7 +228,7 @@ fn find_in_function(editor: &mut Editor<'_>, [table, calls, function]: [Value; 3
     let found = return_offset(editor, index);
     let is_it = editor.ins().icmp(IntCC::Equal, found, wanted);
     return_if(editor, is_it, |editor| {
-        let first_frame = word(editor, table, offset!(Table, first_frame));
+        let first_frame = get(editor, table, offset!(Table, first_frame));
         let frame = editor.ins().iadd(first_frame, index);
         let call = row(editor, calls, index, CALL_ROW);
         let (is_hidden, hidden) = (is_hidden(editor, call), editor.ins().iconst(I64, HIDDEN));

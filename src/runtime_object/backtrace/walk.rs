@@ -11,13 +11,14 @@ use cranelift_module::Linkage;
 use cranelift_sjlj_runtime::abi::backtrace::{Registry, symbol};
 use target_lexicon::Triple;
 
-use super::flow::{repeat, return_if, word, zero};
+use super::flow::{repeat, return_if};
 use super::registry::{HIDDEN, lock, unlock};
 use crate::error::Error;
 use crate::ir::Editor;
 use crate::layout::offset;
 use crate::names::backtrace::{CACHE, CROSS, FIND, FOLLOW, STRIP};
 use crate::runtime_object::hooks::when;
+use crate::runtime_object::memory::{get, number};
 use crate::runtime_object::runtime::{Runtime, Variable};
 use crate::target::Target;
 
@@ -64,7 +65,7 @@ impl Runtime {
 
 /// The return address in a record, without its signature, and the caller's frame pointer.
 pub(super) fn caller(editor: &mut Editor<'_>, record: Value) -> [Value; 2] {
-    let mut address = word(editor, record, RETURN_ADDRESS);
+    let mut address = get(editor, record, RETURN_ADDRESS);
     if editor
         .plan
         .target
@@ -74,7 +75,7 @@ pub(super) fn caller(editor: &mut Editor<'_>, record: Value) -> [Value; 2] {
     {
         address = editor.ask(STRIP, &[address], I64);
     }
-    [address, word(editor, record, CALLERS_FRAME)]
+    [address, get(editor, record, CALLERS_FRAME)]
 }
 
 fn capture(editor: &mut Editor<'_>, [frames, capacity]: [Value; 2]) {
@@ -92,14 +93,14 @@ fn capture(editor: &mut Editor<'_>, [frames, capacity]: [Value; 2]) {
     let outermost = editor.ask(FOLLOW, &[walk, address, frame_pointer], I64);
     let start = editor.ins().select(outermost, outermost, own);
     let goes_on = |editor: &mut Editor<'_>, [record]: [Value; 1]| {
-        let next = word(editor, walk, offset!(Walk, next));
+        let next = get(editor, walk, offset!(Walk, next));
         let room = editor.ins().isub(end, next);
         editor.ins().select(room, record, room)
     };
     repeat(editor, [start], goes_on, |editor, [record]| {
         [editor.ask(CROSS, &[walk, record], I64)]
     });
-    let next = word(editor, walk, offset!(Walk, next));
+    let next = get(editor, walk, offset!(Walk, next));
     let size = editor.ins().isub(next, frames);
     let count = editor.ins().ushr_imm_u(size, 3);
     editor.ins().return_(&[count]);
@@ -109,13 +110,13 @@ fn capture(editor: &mut Editor<'_>, [frames, capacity]: [Value; 2]) {
 /// which has room. Returns the last one's record, or 0 if this frame is the host's.
 fn follow(editor: &mut Editor<'_>, [walk, address, frame_pointer]: [Value; 3]) {
     let registry = lock(editor);
-    let generation = word(editor, registry, offset!(Registry, generation));
+    let generation = get(editor, registry, offset!(Registry, generation));
     let cache = editor.data_address(CACHE);
     let [next, end] =
-        [offset!(Walk, next), offset!(Walk, end)].map(|field| word(editor, walk, field));
+        [offset!(Walk, next), offset!(Walk, end)].map(|field| get(editor, walk, field));
     let frame = frame_at(editor, [cache, generation], address);
 
-    let initial = [frame, frame_pointer, next, zero(editor)];
+    let initial = [frame, frame_pointer, next, number(editor, 0)];
     let goes_on = |editor: &mut Editor<'_>, [frame, _, next, _]: [Value; 4]| {
         let has_room = editor.ins().icmp(IntCC::NotEqual, next, end);
         let is_generated = editor.ins().icmp_imm_u(IntCC::NotEqual, frame, 0);
@@ -151,7 +152,7 @@ fn frame_at(editor: &mut Editor<'_>, [cache, generation]: [Value; 2], address: V
         (generation, offset!(Slot, generation)),
     ];
     let [other_address, other_generation] = key.map(|(wanted, field)| {
-        let found = word(editor, slot, field);
+        let found = get(editor, slot, field);
         editor.ins().bxor(found, wanted)
     });
     let is_stale = editor.ins().bor(other_address, other_generation);
@@ -163,5 +164,5 @@ fn frame_at(editor: &mut Editor<'_>, [cache, generation]: [Value; 2], address: V
             editor.store(value, slot, field);
         }
     });
-    word(editor, slot, offset!(Slot, frame))
+    get(editor, slot, offset!(Slot, frame))
 }

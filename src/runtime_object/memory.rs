@@ -1,0 +1,55 @@
+//! Words and exceptions in memory, for writing the runtime in IR.
+
+use cranelift_codegen::ir::{AtomicRmwOp, InstBuilder, MemFlagsData, Value};
+use cranelift_sjlj_runtime::abi::ExceptionWords;
+
+use crate::ir::Editor;
+use crate::layout::EXCEPTION_FIELDS;
+
+/// A base address and an offset.
+type Place = (Value, i32);
+
+/// A constant word.
+pub(super) fn number(editor: &mut Editor<'_>, value: i64) -> Value {
+    let pointer = editor.pointer;
+    editor.ins().iconst(pointer, value)
+}
+
+pub(super) fn get(editor: &mut Editor<'_>, base: Value, offset: i32) -> Value {
+    editor.load(editor.pointer, base, offset)
+}
+
+pub(super) fn field(editor: &mut Editor<'_>, (base, offset): Place) -> Value {
+    editor.ins().iadd_imm_u(base, i64::from(offset))
+}
+
+pub(super) fn atomic_get(editor: &mut Editor<'_>, place: Place) -> Value {
+    let (pointer, address) = (editor.pointer, field(editor, place));
+    (editor.ins()).atomic_load(pointer, MemFlagsData::trusted(), address)
+}
+
+/// Changes a word atomically, and returns its old value.
+pub(super) fn update(
+    editor: &mut Editor<'_>,
+    op: AtomicRmwOp,
+    place: Place,
+    operand: i64,
+) -> Value {
+    let (address, operand) = (field(editor, place), number(editor, operand));
+    let pointer = editor.pointer;
+    (editor.ins()).atomic_rmw(pointer, MemFlagsData::trusted(), op, address, operand)
+}
+
+pub(super) fn store_exception(editor: &mut Editor<'_>, exception: [Value; 3], address: Value) {
+    for (value, field) in exception.into_iter().zip(EXCEPTION_FIELDS) {
+        editor.store(value, address, field);
+    }
+}
+
+/// The address of a copy of the exception in this frame.
+pub(super) fn in_memory(editor: &mut Editor<'_>, exception: [Value; 3]) -> Value {
+    let slot = editor.new_slot(size_of::<ExceptionWords>() as u32, 3);
+    let address = editor.slot_address(slot, 0);
+    store_exception(editor, exception, address);
+    address
+}
