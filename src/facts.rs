@@ -34,6 +34,10 @@ pub enum Intrinsic {
 }
 
 impl Intrinsic {
+    /// Those that the lowering replaces.
+    pub(crate) const REPLACED: [Self; 4] =
+        [Self::Throw, Self::Rethrow, Self::CaughtTag, Self::Poll];
+
     /// The name to import it by.
     pub const fn name(self) -> &'static str {
         match self {
@@ -56,7 +60,7 @@ impl Intrinsic {
 
     /// The one of this name, if the lowering replaces it.
     pub(crate) fn named(name: &str) -> Option<Self> {
-        [Self::Throw, Self::Rethrow, Self::CaughtTag, Self::Poll]
+        Self::REPLACED
             .into_iter()
             .find(|intrinsic| intrinsic.name() == name)
     }

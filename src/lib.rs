@@ -49,7 +49,7 @@
 //! - An exception is a `u32` tag and two pointer-sized words, which handlers get as `exn0` and
 //!   `exn1`. A table is read left to right and the first match wins; `default` matches everything.
 //!   With no match, and for every plain `call`, the exception goes on to the caller.
-//! - Two imports are [`Intrinsic`]s, recognised by name in any calling convention.
+//! - The [`Intrinsic`]s, such as `sjlj_throw`, are imports that are recognised by name.
 //! - Callees may use any calling convention, also those that Cranelift refuses under a `try_call`.
 //! - An exception that nothing catches prints its tag and aborts, unless a hook is set.
 //!

@@ -1,4 +1,5 @@
-//! The word that holds the throw hook, which is also how every throw learns of the newer hooks.
+//! The word that holds the throw hook, which is also how every throw learns of the other hooks
+//! that watch it.
 //!
 //! Compiled code tests that word and the jump hook's, and calls the runtime only if one is set. So
 //! while another hook has to see throws, and the program has no throw hook, a stand-in fills it.

@@ -121,7 +121,12 @@ impl Survey {
 
         // Without an unwinder, a throw under the function's own handlers becomes a branch.
         let matches_in_code = plan.rules.catching.is_some() && !plan.has_unwinder();
-        let is_throw = matches!(callee, Some(Callee::Intrinsic(known)) if known.origin().is_some() || *known == Intrinsic::Poll);
+        let is_throw = matches!(
+            callee,
+            Some(Callee::Intrinsic(
+                Intrinsic::Throw | Intrinsic::Rethrow | Intrinsic::Poll
+            ))
+        );
         let lands = plan.has_unwinder() || (matches_in_code && !is_throw);
         let is_try = lands && items().any(|item| !matches!(item, ExceptionTableItem::Context(_)));
         if is_try && (may_throw || callee == Some(&Callee::NoThrow(Basis::Inferred))) {

@@ -11,6 +11,7 @@ use super::{SjljModule, user_name};
 use crate::compiled::{Compiled, Import, ImportKind, Part, PartKind, RelocationTarget};
 use crate::cranelift::{Companions, relocation_is_lacking, symbol_of};
 use crate::error::{Error, contain_panic};
+use crate::names::local::{BODY, TABLES};
 use crate::{ir, prepare};
 
 impl<M: Module> SjljModule<M> {
@@ -45,11 +46,11 @@ impl<M: Module> SjljModule<M> {
             let (owner, _) = self.describe_symbol(ids[0]);
             ids.push(match &part.kind {
                 PartKind::Code => {
-                    FuncOrDataId::Func(self.declare_helper(&format!("{owner}.sjlj_body"))?)
+                    FuncOrDataId::Func(self.declare_helper(&format!("{owner}.{BODY}"))?)
                 }
                 PartKind::SharedCode(name) => FuncOrDataId::Func(self.declare_helper(name)?),
                 PartKind::Tables => {
-                    let name = format!("{owner}.sjlj_tables");
+                    let name = format!("{owner}.{TABLES}");
                     FuncOrDataId::Data(self.inner.get_mut().declare_data(
                         &name,
                         Linkage::Local,
@@ -226,14 +227,9 @@ impl<M: Module> SjljModule<M> {
 
     /// Where data or raw code refers to a throw, points it at code in the declared convention.
     pub(super) fn replace_intrinsic(&mut self, target: &mut ModuleRelocTarget) -> ModuleResult<()> {
-        let ModuleRelocTarget::User {
-            namespace: 0,
-            index,
-        } = *target
-        else {
+        let Some(FuncOrDataId::Func(id)) = symbol_of(target) else {
             return Ok(());
         };
-        let id = FuncId::from_u32(index);
         let Some(&intrinsic) = self.compiler.facts.intrinsics.get(&user_name(id)) else {
             return Ok(());
         };

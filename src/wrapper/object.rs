@@ -96,22 +96,17 @@ impl SjljModule<ObjectModule> {
         {
             return Err(Error::symbol(name, "it is declared, but was never defined").into());
         }
-        let unused_intrinsics: Vec<_> = [
-            Intrinsic::Throw,
-            Intrinsic::Rethrow,
-            Intrinsic::CaughtTag,
-            Intrinsic::Poll,
-        ]
-        .into_iter()
-        .filter_map(|intrinsic| match self.get_name(intrinsic.name())? {
-            id @ FuncOrDataId::Func(function)
-                if !self.referenced.contains(&id) && !self.defined.contains(function) =>
-            {
-                Some(function)
-            }
-            _ => None,
-        })
-        .collect();
+        let unused_intrinsics: Vec<_> = Intrinsic::REPLACED
+            .into_iter()
+            .filter_map(|intrinsic| match self.get_name(intrinsic.name())? {
+                id @ FuncOrDataId::Func(function)
+                    if !self.referenced.contains(&id) && !self.defined.contains(function) =>
+                {
+                    Some(function)
+                }
+                _ => None,
+            })
+            .collect();
 
         #[cfg_attr(
             not(feature = "jit"),
