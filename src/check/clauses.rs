@@ -10,12 +10,12 @@ use super::meaning::Meaning;
 use crate::tag::{TagKind, finally, native};
 
 /// A `context` item, with its position in the table. `None` gives the matcher 0.
-pub(super) type Context = Option<(usize, Value)>;
+pub(super) type MatcherContext = Option<(usize, Value)>;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Takes<'a> {
-    Tag(ExceptionTag, Context),
-    AllBut(&'a [ExceptionTag], Context),
+    Tag(ExceptionTag, MatcherContext),
+    AllBut(&'a [ExceptionTag], MatcherContext),
     /// All that do not have the reserved tag.
     Native,
     All,
@@ -93,6 +93,6 @@ pub(super) fn read<'a>(
 }
 
 /// The matcher's first argument.
-pub(super) fn context_word(input: &Input<'_>, context: Context) -> Meaning {
+pub(super) fn context_word(input: &Input<'_>, context: MatcherContext) -> Meaning {
     context.map_or(Meaning::Number(0), |(_, value)| Meaning::of(input, value))
 }

@@ -6,7 +6,7 @@ use cranelift_codegen::FxHashSet;
 use cranelift_codegen::ir::{BlockCall, ExceptionTag};
 use cranelift_sjlj_runtime::abi::RESERVED_TAG;
 
-use super::clauses::{Clause, Context, Takes};
+use super::clauses::{Clause, MatcherContext, Takes};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Outcome {
@@ -42,7 +42,7 @@ pub(super) enum Progress {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Subject {
     /// The matcher answers this one.
-    Matches(ExceptionTag, Context),
+    Matches(ExceptionTag, MatcherContext),
     /// A comparison with the reserved tag answers this one.
     IsNative,
 }

@@ -5,7 +5,7 @@ use cranelift_codegen::ir::ExceptionTag;
 use cranelift_sjlj_runtime::abi::{RESERVED_TAG, TagEntry};
 use cranelift_sjlj_runtime::lsda::{CallSite, Lsda, Malformed};
 
-use super::clauses::{Clause, Context, Takes, context_word};
+use super::clauses::{Clause, MatcherContext, Takes, context_word};
 use super::input::Input;
 use super::meaning::Meaning;
 use crate::tag::TagKind;
@@ -122,7 +122,7 @@ impl<'a> Tables<'a> {
         &self,
         id: usize,
         tag: ExceptionTag,
-        context: Context,
+        context: MatcherContext,
         row: &mut Row,
     ) -> Result<bool, Malformed> {
         let (input, word, symbol) = (self.input, self.lsda.type_entry(id)?, self.symbol(id)?);

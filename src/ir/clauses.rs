@@ -10,9 +10,9 @@ use crate::inspect::constant;
 use crate::plan::Given;
 use crate::tag::{TagKind, finally, native};
 
-/// A `context` item of a table.
+/// A `context` item of a table: the first argument of a matcher, and no kin of the function context.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Context {
+pub(crate) struct MatcherContext {
     /// How many came before it.
     pub(crate) index: usize,
     pub(crate) value: Value,
@@ -21,9 +21,9 @@ pub(crate) struct Context {
 /// Which exceptions a clause takes.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Test {
-    Tag(ExceptionTag, Option<Context>),
+    Tag(ExceptionTag, Option<MatcherContext>),
     /// Those that match none of the tags.
-    Outside(Vec<ExceptionTag>, Option<Context>),
+    Outside(Vec<ExceptionTag>, Option<MatcherContext>),
     /// Those that do not have the reserved tag.
     Native,
     Any,
@@ -49,14 +49,14 @@ impl Clause {
         let pool = &func.dfg.value_lists;
         let searches_past_cleanups = given.plan.has_unwinder();
         let mut clauses = Vec::new();
-        let mut context: Option<Context> = None;
+        let mut context: Option<MatcherContext> = None;
         let mut contexts = 0;
         let mut cleanup = None;
         for item in func.dfg.exception_tables[table].items() {
             let (test, edge) = match item {
                 ExceptionTableItem::Context(value) => {
                     // A matcher gets 0 where there is no context, so that constant ends one.
-                    context = (constant(func, value) != Some(0)).then_some(Context {
+                    context = (constant(func, value) != Some(0)).then_some(MatcherContext {
                         index: contexts,
                         value,
                     });
@@ -114,7 +114,7 @@ impl Clause {
     }
 
     /// The context that a matcher is given for this clause, if it is asked.
-    pub(crate) fn context(&self) -> Option<Context> {
+    pub(crate) fn context(&self) -> Option<MatcherContext> {
         match self.test {
             Test::Outside(ref allowed, _) if allowed.is_empty() => None,
             Test::Tag(_, context) | Test::Outside(_, context) => context,

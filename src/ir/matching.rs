@@ -6,7 +6,7 @@ use cranelift_codegen::ir::{Block, BlockArg, InstBuilder, Type, Value, types};
 use cranelift_sjlj_runtime::abi::RESERVED_TAG;
 use smallvec::SmallVec;
 
-use super::clauses::{Clause, Context, Test};
+use super::clauses::{Clause, MatcherContext, Test};
 use super::editor::Editor;
 
 /// Where a word of the exception is.
@@ -116,7 +116,7 @@ impl Editor<'_> {
         &mut self,
         cases: Vec<(u32, Block)>,
         default: Block,
-        context: Option<Context>,
+        context: Option<MatcherContext>,
         thrown: Thrown,
     ) {
         let Some(matcher) = &self.plan.matcher else {
@@ -136,12 +136,16 @@ impl Editor<'_> {
     }
 
     /// The matcher's first argument.
-    pub(crate) fn context_word(&mut self, context: Option<Context>) -> Value {
+    pub(crate) fn context_word(&mut self, context: Option<MatcherContext>) -> Value {
         let pointer = self.pointer;
         match context {
             None => self.constant(pointer, 0),
-            Some(Context { value, .. }) if self.pos.func.dfg.value_type(value) == pointer => value,
-            Some(Context { value, .. }) => self.ins().uextend(pointer, value),
+            Some(MatcherContext { value, .. })
+                if self.pos.func.dfg.value_type(value) == pointer =>
+            {
+                value
+            }
+            Some(MatcherContext { value, .. }) => self.ins().uextend(pointer, value),
         }
     }
 

@@ -15,7 +15,7 @@ mod switch;
 mod throws;
 
 pub(crate) use blocks::{copy_inst, remove_params, replace_jump};
-pub(crate) use clauses::{Clause, Context, Test};
+pub(crate) use clauses::{Clause, MatcherContext, Test};
 pub(crate) use cold::{make_cold_since, spread_cold};
 #[cfg(feature = "frontend")]
 pub(crate) use editor::NEVER_REACHED;

@@ -12,7 +12,7 @@ use super::interface::{Group, Model, Numbering, Protocol, Throws};
 use super::links::Links;
 use super::spared;
 use super::tables::{Tables, TypeEntry};
-use crate::ir::{Clause, Context, Editor, Source, Test, Thrown};
+use crate::ir::{Clause, Editor, MatcherContext, Source, Test, Thrown};
 use crate::layout::{ContextLayout, offset};
 use crate::names::local;
 use crate::plan::{Catching, Chain, Given, Rules, ThreadAccess};
@@ -111,7 +111,7 @@ struct PersonalityProtocol<'a> {
 }
 
 impl PersonalityProtocol<'_> {
-    fn offset_of(&self, context: Context) -> i32 {
+    fn offset_of(&self, context: MatcherContext) -> i32 {
         self.first_context + 8 * context.index as i32
     }
 
@@ -224,7 +224,8 @@ impl Protocol for PersonalityProtocol<'_> {
 
     fn before_call(&self, editor: &mut Editor<'_>, clauses: &[Clause]) {
         self.links.save_pinned_register(editor);
-        let mut contexts: Vec<Context> = clauses.iter().filter_map(Clause::context).collect();
+        let mut contexts: Vec<MatcherContext> =
+            clauses.iter().filter_map(Clause::context).collect();
         contexts.dedup();
         for context in contexts {
             let word = editor.context_word(Some(context));
