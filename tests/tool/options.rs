@@ -18,6 +18,7 @@ pub fn trials() -> Vec<Trial> {
         default_convention_is_the_targets,
         opt_level_reaches_the_optimiser,
         every_chain_location_without_a_host_runs,
+        a_poll_word_can_be_pinned_without_the_chain,
         stats,
         nothrow_takes_several_patterns,
         explain,
@@ -140,6 +141,12 @@ fn every_chain_location_without_a_host_runs() -> Result<()> {
         run(PROGRAM, &format!("run in.clif --chain {chain}"))?.clean()?;
     }
     Ok(())
+}
+
+fn a_poll_word_can_be_pinned_without_the_chain() -> Result<()> {
+    let source = "function %f() {\nfn0 = %sjlj_poll()\nblock0:\ncall fn0()\nreturn\n}";
+    let lowered = run(source, "lower in.clif --poll-word pinned:16")?.clean()?;
+    lowered.stdout_has("get_pinned_reg").map(drop)
 }
 
 fn stats() -> Result<()> {

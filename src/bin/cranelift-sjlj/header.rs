@@ -89,7 +89,8 @@ impl Header {
         if triple.operating_system == OperatingSystem::Windows {
             flags.enable("enable_probestack")?;
         }
-        if matches!(options.chain, ChainLocation::PinnedRegister { .. }) {
+        let is_pinned = |place| matches!(place, ChainLocation::PinnedRegister { .. });
+        if is_pinned(options.chain) || is_pinned(options.poll_word()) {
             flags.enable("enable_pinned_reg")?;
         }
         for (name, value) in object_flags(&triple) {
