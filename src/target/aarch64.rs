@@ -66,19 +66,22 @@ fn saved_registers([integer, float]: [u32; 2], base: u32) -> impl Iterator<Item 
 }
 
 /// On entry: `x0` the buffer, `x1` and `x2` the payload. It lands with that in `x0` and `x1`.
+///
+/// LLVM's libunwind cannot count from `x0`, whose number it takes for no register. So the frame pointer
+/// is loaded last, and until then the stub still belongs to its caller.
 pub(super) fn jump() -> Described {
     let code = [
         BTI_C,
-        ldr(FP, 0, FRAME_POINTER),
         ldr(3, 0, STACK_POINTER),
         ldr(SCRATCH, 0, RESUME),
+        ldr(FP, 0, FRAME_POINTER),
         mov(0, 1),
         mov(1, 2),
         mov_sp(31, 3),
         ret(SCRATCH),
     ];
     let loaded = FRAME.loaded(AArch64::X3, AArch64::X16);
-    Described::of_words(&code, &[(0, &FRAME.jumping(AArch64::X0)), (4, &loaded)])
+    Described::of_words(&code, &[(4, &loaded)])
 }
 
 /// On entry: `x0` the buffer, `x1` the save area.
