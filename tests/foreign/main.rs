@@ -10,6 +10,7 @@ mod descriptors;
 mod hardware_stack;
 mod header;
 mod libraries;
+mod macos_steps;
 mod personality;
 mod plug_ins;
 mod polls;

@@ -10,7 +10,8 @@ use object::Object;
 
 use crate::runtimes::{RUNTIMES, Runtime, frames, source};
 use crate::support::{
-    AARCH64, Build, Model, Need, RISCV64, Result, Run, Target, WINDOWS, X86_64, fixture, trial,
+    AARCH64, Build, Imitation, LD64_AARCH64, LD64_X86_64, Model, Need, RISCV64, Result, Run,
+    TARGETS, Target, WINDOWS, X86_64, fixture, trial,
 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -23,9 +24,14 @@ type Test = Box<dyn FnOnce(&Build, Runtime) -> Result<()> + Send>;
 
 pub fn trials() -> Vec<Trial> {
     let mut trials = Vec::new();
-    for target in [&X86_64, &WINDOWS, &AARCH64, &RISCV64] {
+    let by_ld64 = [&LD64_X86_64, &LD64_AARCH64];
+    for target in TARGETS.into_iter().chain(by_ld64) {
         for runtime in RUNTIMES {
             if runtime.model() == Model::Personality && *target == RISCV64 {
+                continue;
+            }
+            // The crate's tables are the assembler's work, for which one linker will do.
+            if runtime != Runtime::Emitted && by_ld64.contains(&target) {
                 continue;
             }
             let mut add = |name: &str, needs: &[Need], test: Test| {
@@ -37,12 +43,20 @@ pub fn trials() -> Vec<Trial> {
             };
             let is_emitted = runtime == Runtime::Emitted;
             let steps = |chain, isa| -> Test { Box::new(move |b, r| stepping(b, r, chain, isa)) };
-            add("steps", &[], steps("thread-local", ""));
+            // A real Mac does not let a program put breakpoints in itself.
+            if !target.is_macos() || Imitation::of(target).is_some() {
+                add("steps", &[], steps("thread-local", ""));
+            }
             match target.name {
                 // Only with this chain does a handler there jump by itself.
                 "windows" if is_emitted => add("steps_global", &[], steps("global", "")),
                 "aarch64" if is_emitted => {
                     let signed = "aarch64 has_pauth sign_return_address sign_return_address_all";
+                    add("steps_signed", &[], steps("thread-local", signed));
+                }
+                "macos_aarch64_ld64" if is_emitted => {
+                    let signed =
+                        "aarch64 has_pauth sign_return_address sign_return_address_with_bkey";
                     add("steps_signed", &[], steps("thread-local", signed));
                 }
                 "riscv64" if is_emitted => {
@@ -75,6 +89,8 @@ fn unwinders(target: &Target) -> Vec<(&'static str, Unwinder, &'static [Need])> 
             Unwinder::Cxx,
             &[Need::Program("x86_64-w64-mingw32-g++")],
         )],
+        // There a thread ends without unwinding.
+        _ if target.is_macos() => vec![("cxx", Unwinder::Cxx, &[])],
         _ => vec![exit],
     }
 }
@@ -111,6 +127,9 @@ fn stepping(build: &Build, runtime: Runtime, chain: &str, isa: &str) -> Result<(
     );
     flags.extend(isa.contains("sign").then_some("-DSIGNED"));
     let inputs = generated(build, runtime, chain, isa)?;
+    if build.target.is_macos() {
+        return crate::macos_steps::run(build, &inputs, &flags);
+    }
     // Some of `std` draws warnings from a static link.
     let mut linker = build.linker("steps.exe", &[vec![source("stepping.c")], inputs].concat());
     linker.args(flags).run()?.success()?;
@@ -124,7 +143,11 @@ fn link(
     rest: Vec<PathBuf>,
     flags: &[&str],
 ) -> Result<PathBuf> {
+    let stand_in = Imitation::cxx_library();
+    let stand_in = stand_in.each_ref().map(String::as_str);
     let (language, libraries): (_, &[&str]) = match unwinder {
+        Unwinder::Cxx if Imitation::of(build.target).is_some() => ("-xc++", &stand_in),
+        Unwinder::Cxx if build.target.is_macos() => ("-xc++", &["-lc++"]),
         Unwinder::Cxx if *build.target == WINDOWS => ("-xc++", &["-lstdc++", "-static"]),
         Unwinder::Cxx => ("-xc++", &["-lstdc++"]),
         Unwinder::ThreadExit => ("-xc", &["-fexceptions"]),

@@ -6,6 +6,7 @@
 //! | dyld | `macos/loader.c`, natively or under `qemu-user` |
 //! | the SDK and the system library | glibc, `macos/system.c`, and the names in `libSystem.tbd` |
 //! | the unwinder | LLVM's libunwind, from which Apple's comes, compiled for Darwin |
+//! | libc++abi | `macos/cxx.c` |
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -54,6 +55,11 @@ const LD64: [(&Target, &str); 2] = [
     (&LD64_AARCH64, "target/ld64/bin/arm64-apple-darwin20.0.0-ld"),
 ];
 
+/// Rust's sources include LLVM's libunwind.
+fn unwinder_root() -> PathBuf {
+    (project_root().join(RUST_SOURCES)).join("src/llvm-project/libunwind")
+}
+
 /// A macOS target that this machine only imitates.
 #[derive(Clone, Copy)]
 pub struct Imitation<'a> {
@@ -101,6 +107,13 @@ impl<'a> Imitation<'a> {
         };
         // Not every input is compiled. On Darwin, clang has a macro with the name of one of glibc's.
         clang.args(["-Qunused-arguments", "-nostdlibinc", "-U__nonnull"]);
+        // The SDK's <unwind.h> is libunwind's, and clang's own defers to it.
+        for directory in [
+            unwinder_root().join("include"),
+            fixture("support/macos/include"),
+        ] {
+            clang.arg("-idirafter").arg(directory);
+        }
         clang.args(directories.iter().map(|path| format!("-idirafter{path}")));
     }
 
@@ -115,6 +128,12 @@ impl<'a> Imitation<'a> {
             None => clang.arg("-fuse-ld=lld"),
         };
         clang.arg("-nostdlib").arg(fixture("support/libSystem.tbd"));
+    }
+
+    /// What a link line needs for C++ that throws and catches.
+    pub fn cxx_library() -> [String; 2] {
+        let source = fixture("support/macos/cxx.c");
+        ["-nostdinc++".into(), source.display().to_string()]
     }
 
     /// Lets C and Rust import whatever the loader can find.
@@ -142,10 +161,9 @@ impl<'a> Imitation<'a> {
         command
     }
 
-    /// Rust's sources include it.
     fn unwinder(self) -> Result<PathBuf> {
         once_per_run(&format!("libunwind-{}.a", self.target.triple), |library| {
-            let root = (project_root().join(RUST_SOURCES)).join("src/llvm-project/libunwind");
+            let root = unwinder_root();
             let objects = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?;
             let sources = [
                 "libunwind.cpp",
@@ -165,7 +183,6 @@ impl<'a> Imitation<'a> {
                 .args(["-nostdinc++", "-DNDEBUG", "-D_GNU_SOURCE"])
                 .arg("-D_LIBUNWIND_IS_NATIVE_ONLY")
                 .args([Path::new("-I"), &root.join("include")])
-                .args([Path::new("-I"), &fixture("support/macos/include")])
                 .args(sources.map(|name| root.join("src").join(name)))
                 .run()?
                 .clean()?;

@@ -57,6 +57,9 @@ static const int CALLEE_SAVED[] = {19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29};
 static const int CALLEE_SAVED[] = {8, 9, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27};
 #endif
 
+#ifdef __APPLE__
+#include "stepping_macos.h"
+#else
 static _Unwind_Reason_Code visit(struct _Unwind_Context *frame, void *argument) {
     struct walk *walk = argument;
     if (_Unwind_GetIP(frame) == into_drive) {
@@ -69,7 +72,8 @@ static _Unwind_Reason_Code visit(struct _Unwind_Context *frame, void *argument) 
     return walk->reached_main ? _URC_END_OF_STACK : _URC_NO_REASON;
 }
 
-static void walk_from(uintptr_t pc) {
+static void walk_from(uintptr_t pc, const void *registers) {
+    (void)registers;
 #ifdef __riscv
     /* The C library has no unwind rules for this function, which calls nothing. */
     extern char __tls_get_addr[];
@@ -80,6 +84,7 @@ static void walk_from(uintptr_t pc) {
     _Unwind_Backtrace(visit, &walk);
     judge(&walk, pc);
 }
+#endif
 
 #ifdef __x86_64__
 static void on_step(int signal, siginfo_t *info, void *argument) {
@@ -87,7 +92,7 @@ static void on_step(int signal, siginfo_t *info, void *argument) {
     (void)signal, (void)info;
     registers[REG_EFL] &= ~TRAP_FLAG;
     if (is_stepping) {
-        walk_from(registers[REG_RIP]);
+        walk_from(registers[REG_RIP], registers);
         registers[REG_EFL] |= TRAP_FLAG;
     }
 }
@@ -177,7 +182,7 @@ static void on_step(int signal, siginfo_t *info, void *argument) {
         patch(breakpoints[breakpoint_count - 1].place, breakpoints[breakpoint_count - 1].was);
     if (!is_stepping)
         return;
-    walk_from(PC(machine));
+    walk_from(PC(machine), machine);
     uintptr_t places[2];
     places[1] = target(machine, &places[0]);
     for (int i = 0; i < 2; i++) {

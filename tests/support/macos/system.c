@@ -91,6 +91,8 @@ static bool find_unwind_sections(const char *address, struct unwind_sections *se
 /* The image is never unloaded. */
 static void on_unload(void *callback) { (void)callback; }
 
+static void clear_cache(char *start, char *end) { __builtin___clear_cache(start, end); }
+
 static uintptr_t stack_guard = 0x5a17c0de00ff0a00;
 
 #ifdef __aarch64__
@@ -136,6 +138,7 @@ static const struct {
     {"memset_pattern16", fill_with_pattern},
     {"___chkstk_darwin", check_stack},
     {"__chkstk_darwin", check_stack},
+    {"__clear_cache", clear_cache},
     {"__stack_chk_guard", &stack_guard},
     {"pthread_create", create_thread},
     {"pthread_threadid_np", thread_id},
