@@ -1,6 +1,10 @@
 //! Unwind tables for Mach-O, in the form that clang gives a function with an unusual frame: an entry
 //! in `__eh_frame`, and a row in `__compact_unwind` which says to use it. From the rows the linker
 //! makes the index that the unwinder searches.
+//!
+//! That index has room for three personality routines. The unwinder takes ours from the entry, yet
+//! Apple's linker and lld 16 follow the entry to its routine and count it, whatever the row says. Both
+//! accept a routine only through the GOT, so no form escapes them. Only an object with no tables does.
 
 use cranelift_codegen::isa::TargetIsa;
 use cranelift_object::object::write::{

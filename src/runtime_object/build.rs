@@ -4,6 +4,7 @@ use cranelift_codegen::ir::{InstBuilder, types::I32};
 use cranelift_codegen::isa::TargetIsa;
 use cranelift_module::Linkage;
 use cranelift_sjlj_runtime::abi::symbol;
+use target_lexicon::BinaryFormat;
 
 use super::runtime::Runtime;
 use crate::config::{ChainLocation, Config, Model};
@@ -36,8 +37,9 @@ impl Runtime {
             }
         };
 
-        // A backtrace from a hook crosses the runtime's own frames.
-        let changes = config.backtraces.then_some(("unwind_info", "true"));
+        // A backtrace from a hook crosses the runtime's own frames. In Mach-O it follows their records.
+        let needs_tables = config.backtraces && isa.triple().binary_format != BinaryFormat::Macho;
+        let changes = needs_tables.then_some(("unwind_info", "true"));
         let isa = &*with_flags(isa, changes.as_slice())?;
         let mut runtime = Self::new(isa, config.model, own_chain.unwrap_or_default())?;
         // First, so that it is the first duplicate that a linker reports.

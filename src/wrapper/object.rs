@@ -48,7 +48,8 @@ impl SjljModule<ObjectModule> {
     /// Use in place of `ObjectModule::new`.
     ///
     /// Objects get unwind tables that suit a PIE, unless the ISA's `unwind_info` flag is
-    /// off; `ObjectBuilder::unwind_info` has no effect.
+    /// off; `ObjectBuilder::unwind_info` has no effect. In Mach-O the tables take one of an image's three
+    /// personality routines, so turn the flag off if the linker finds too many.
     ///
     /// ```
     /// use cranelift_sjlj::codegen::settings::{self, Configurable};

@@ -34,6 +34,9 @@ pub fn trials() -> Vec<Trial> {
         if way.model == Model::Direct {
             add("no_call_for_the_chain", &[], no_call_for_the_chain);
         }
+        if way.model == Model::Direct && !way.prefers_crate {
+            add("personality_routines", &[], personality_routines);
+        }
         if Imitation::of(way.target).is_some() {
             add("tables_are_like_clangs", &[], tables_are_like_clangs);
             // A real Mac has no barriers.
@@ -159,6 +162,50 @@ fn weaken_definitions(bytes: &mut [u8]) -> Result<()> {
         bytes[offset] |= N_WEAK_DEF as u8;
     }
     Ok(())
+}
+
+/// An image has room for three. Ours takes one, and none without tables, as in the first release.
+fn personality_routines(way: Linked) -> Result<()> {
+    let build = way.build()?;
+    let source = Case::read("run/throw-in-cleanup.clif").source;
+    let link = |others: usize, options: &[&str]| -> Result<_> {
+        let options = [options, &["--backtraces"]].concat();
+        let runtime = build.path("runtime.o");
+        let mut tool = build.tool("runtime");
+        tool.args(&options).arg("-o").arg(&runtime).run()?.clean()?;
+        let inputs = [
+            way.compile(&build, &source, &[&options[..], &["--with-main"]].concat())?,
+            build.write("others.s", with_routines(others))?,
+            runtime,
+        ];
+        build.linker("program", &inputs).run()
+    };
+    for (others, options) in [(2, &[][..]), (3, &["--no-unwind-info"])] {
+        link(others, options)?.clean()?;
+        build.run(&build.path("program"))?.clean()?;
+    }
+    // Not every linker counts ours, and a real Mac may have any.
+    if Imitation::of(way.target).is_some() {
+        (link(3, &[])?.failure()?).stderr_has("too many personalit")?;
+    }
+    Ok(())
+}
+
+/// Assembly for functions that each are their own personality routine.
+fn with_routines(count: usize) -> String {
+    let function = |n| {
+        format!(
+            ".globl _routine{n}
+            .p2align 2
+            _routine{n}:
+            .cfi_startproc
+            .cfi_personality 155, _routine{n}
+            .cfi_def_cfa_offset 16
+            ret
+            .cfi_endproc\n"
+        )
+    };
+    (0..count).map(function).collect()
 }
 
 /// What linkers and unwinders go by, in the tables of an object's first function.

@@ -113,6 +113,9 @@ pub struct Options {
     /// Promise that the runtime is linked into the same executable or library: faster on Windows and macOS
     #[arg(long)]
     runtime_in_same_image: bool,
+    /// Write no unwind tables, and so name no personality routine, of which a Mach-O image has room for three
+    #[arg(long)]
+    pub no_unwind_info: bool,
     /// Where polls find their word, as for --chain. `runtime` serves polls only if given this
     #[arg(long, value_name = "LOCATION", value_parser = chain)]
     poll_word: Option<ChainLocation>,

@@ -102,6 +102,9 @@ impl Header {
         if let Some(level) = &options.opt_level {
             flags.set("opt_level", level)?;
         }
+        if options.no_unwind_info {
+            flags.set("unwind_info", "false")?;
+        }
 
         let mut builder = if is_jit {
             flags.set("is_pic", &jit_is_pic().to_string())?;
