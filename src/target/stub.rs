@@ -30,8 +30,8 @@
 //!            | frames that a jump leaves |
 //! ```
 //!
-//! To an unwinder, a jump has been called by the landing that it is going to, and the second half by
-//! the function that called the first.
+//! To an unwinder, a jump that has changed the frame pointer has been called by the landing that it is
+//! going to, and the second half by the function that called the first.
 
 use cranelift_sjlj_runtime::abi::JumpBuffer;
 use gimli::Register;
