@@ -175,10 +175,11 @@ fn pads_share_their_reloads() -> Result<()> {
                 .count(),
         )
     };
-    let (few, many) = (loads(20)?, loads(100)?);
+    // On aarch64 a function this long takes the stub, which has loads of its own.
+    let (few, many) = (loads(100)?, loads(125)?);
     ensure!(
         few == many,
-        "cold code has {few} loads for 20 tries, and {many} for 100"
+        "cold code has {few} loads for 100 tries, and {many} for 125"
     );
     Ok(())
 }
