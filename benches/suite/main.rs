@@ -27,7 +27,6 @@ mod workload;
 
 use std::fs;
 use std::num::NonZero;
-use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
@@ -40,7 +39,7 @@ use generate::Offset;
 use journal::Journal;
 use measure::{Sampler, TOLERANCE};
 use peers::{Peer, build, runner};
-use report::{Report, chart};
+use report::{DOCS, Report};
 use sections::Section;
 
 /// The tries that a table gets when the docs are to be written.
@@ -139,19 +138,13 @@ fn main() -> Result<()> {
         100.0 * TOLERANCE
     );
 
-    let mut chart_path = build::scratch("performance.svg")?;
-    if write_docs {
-        let page = Path::new(env!("CARGO_MANIFEST_DIR")).join("docs/performance.md");
-        fs::write(
-            &page,
-            report.insert_into(&fs::read_to_string(&page)?, &machine)?,
-        )?;
-        chart_path = page.with_extension("svg");
-    }
-    if !report.panels.is_empty() {
-        fs::write(&chart_path, chart::svg(&report.panels))?;
-        eprintln!("The chart is in {}", chart_path.display());
-    }
+    let folder = if write_docs {
+        DOCS.into()
+    } else {
+        build::scratch("")?
+    };
+    report.write_pages(&folder, &machine)?;
+    eprintln!("The pages and the chart are in {}", folder.display());
     Ok(())
 }
 

@@ -1,15 +1,18 @@
-//! The Markdown that the suite prints.
+//! The Markdown that the suite prints, and the part of it that goes into the manual.
 
 pub mod chart;
 mod number;
 
 use std::fmt::Display;
+use std::fs;
+use std::path::Path;
 
 use anyhow::{Context, Result};
 
 use chart::Panel;
 pub use number::{figure, two_places};
 
+pub const DOCS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/docs");
 const BLOCK_START: &str = "<!-- figures: start -->\n";
 const BLOCK_END: &str = "<!-- figures: end -->";
 
@@ -29,13 +32,15 @@ pub struct Report {
     targets: Vec<Row>,
     gaps: Vec<String>,
     pub panels: Vec<Panel>,
+    /// The table that opens `performance.md`: a header, and a row for each main workload.
+    pub summary: Vec<Row>,
 }
 
 impl Report {
     /// Adds a table, and prints it at once.
     pub fn table(&mut self, title: &str, caption: &str, header: &[impl AsRef<str>], rows: &[Row]) {
         let text = format!(
-            "### {title}\n\n{caption}\n\n{}\n",
+            "## {title}\n\n{caption}\n\n{}\n",
             markdown_table(header, rows)
         );
         print!("{text}");
@@ -75,7 +80,9 @@ impl Report {
 
     pub fn targets(&self) -> String {
         let table = markdown_table(&["Measure", "Target", "Measured", ""], &self.targets);
-        format!("### Targets\n\n{table}\n{}", self.gaps())
+        let caption =
+            "A ratio within a few percent of its target can fall on either side in another run.";
+        format!("## Targets\n\n{caption}\n\n{table}\n{}", self.gaps())
     }
 
     fn gaps(&self) -> String {
@@ -86,19 +93,34 @@ impl Report {
         }
     }
 
-    /// `page` with its block of figures replaced.
-    pub fn insert_into(&self, page: &str, machine: &str) -> Result<String> {
-        let (before, rest) = page
-            .split_once(BLOCK_START)
-            .context("the figures have no start")?;
-        let (_, after) = rest
-            .split_once(BLOCK_END)
-            .context("the figures have no end")?;
-        let (gaps, sections) = (self.gaps(), &self.sections);
-        Ok(format!(
-            "{before}{BLOCK_START}\n{machine}\n\n{gaps}{sections}{BLOCK_END}{after}"
-        ))
+    /// Writes the manual's two pages of figures, and its chart, into `folder`.
+    pub fn write_pages(&self, folder: &Path, machine: &str) -> Result<()> {
+        let summary = self.summary.split_first();
+        let summary = summary.map_or(String::new(), |(header, rows)| {
+            markdown_table(header, rows) + "\n"
+        });
+        let everything = self.gaps() + &self.sections;
+        for (name, figures) in [("performance.md", summary), ("figures.md", everything)] {
+            let page = with_figures(name, &format!("{machine}\n\n{figures}"))?;
+            fs::write(folder.join(name), page)?;
+        }
+        let chart = chart::svg(&self.panels);
+        Ok(fs::write(folder.join("performance.svg"), chart)?)
     }
+}
+
+/// A page of the manual, with its block of figures replaced.
+fn with_figures(name: &str, figures: &str) -> Result<String> {
+    let page = fs::read_to_string(Path::new(DOCS).join(name))?;
+    let (before, rest) = page
+        .split_once(BLOCK_START)
+        .with_context(|| format!("the figures in {name} have no start"))?;
+    let (_, after) = rest
+        .split_once(BLOCK_END)
+        .with_context(|| format!("the figures in {name} have no end"))?;
+    Ok(format!(
+        "{before}{BLOCK_START}\n{figures}{BLOCK_END}{after}"
+    ))
 }
 
 /// Padded, to be as readable in a terminal as when rendered.

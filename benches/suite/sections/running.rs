@@ -16,6 +16,7 @@ pub fn entering(field: &mut Field, sampler: &mut Sampler, report: &mut Report) -
     let heading = ("When nothing is thrown", 6);
     let times = counted_table(heading, "per iteration", &columns, field, sampler, report)?;
     panels(report, &times, &[ENTER, LOOP]);
+    summarise(report, &times, &[ENTER, LOOP]);
 
     let clang = |case| times.ratio(case, Peer::ClangSjlj, Peer::ClangNoTry);
     for place in Place::BOTH {
@@ -58,6 +59,7 @@ pub fn throwing(field: &mut Field, sampler: &mut Sampler, report: &mut Report) -
     let unit = "to enter the try, descend, throw and catch";
     let times = counted_table(("Throwing", 6), unit, &columns, field, sampler, report)?;
     panels(report, &times, &columns);
+    summarise(report, &times, &columns);
 
     let two_phase = if build::llvm_source().is_ok() {
         Peer::ClangSjlj
@@ -90,6 +92,7 @@ pub fn cleaning(field: &mut Field, sampler: &mut Sampler, report: &mut Report) -
     let columns = [FINALLY_RETURN, FINALLY_THROW, BOXED_FIB, TREES];
     let heading = ("A cleanup in every frame", 6);
     let times = counted_table(heading, "per iteration", &columns, field, sampler, report)?;
+    summarise(report, &times, &columns);
     for place in Place::BOTH {
         let (flag, at) = (Peer::Flag(place), place.name());
         for (ours, written) in [
@@ -247,6 +250,28 @@ fn table(
         times.summary
     );
     report.table(title, &caption, &header, &rows);
+}
+
+/// Adds a row for each of these workloads to the report's summary.
+fn summarise(report: &mut Report, times: &Timings, workloads: &[Column]) {
+    const PEERS: [(&str, Peer); 6] = [
+        ("this crate", Peer::Direct(Place::Jit)),
+        ("no try", Peer::NoTry(Place::Jit)),
+        ("error flag", Peer::Flag(Place::Jit)),
+        ("libc setjmp", Peer::Setjmp),
+        ("tables", Peer::Tables),
+        ("OCaml", Peer::Ocaml),
+    ];
+    let row = |name: &str, cells: [String; 6]| [name.into()].into_iter().chain(cells).collect();
+    if report.summary.is_empty() {
+        report
+            .summary
+            .push(row("", PEERS.map(|(name, _)| name.into())));
+    }
+    for &(name, case) in workloads {
+        let cells = PEERS.map(|(_, peer)| figure(times.get(peer, case)));
+        report.summary.push(row(name, cells));
+    }
 }
 
 fn panels(report: &mut Report, times: &Timings, columns: &[Column]) {
