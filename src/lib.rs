@@ -4,6 +4,8 @@
 //! [`SjljModule`] where your `JITModule` or `ObjectModule` was. Each function is optimised, lowered
 //! to setjmp/longjmp-style code, checked and compiled, in that order.
 //!
+//! **To add exceptions to a language, start with the [`guide`].**
+//!
 //! ```
 //! # #[cfg(feature = "jit")]
 //! # fn main() -> Result<(), Box<dyn std::error::Error>> {
@@ -122,6 +124,6 @@ pub use target::object_flags;
 pub use wrapper::runtime_object;
 pub use wrapper::{CompilerSnapshot, SjljModule};
 
-#[cfg(all(doctest, feature = "frontend", feature = "jit"))]
-#[doc = include_str!("../docs/guide.md")]
-mod guide {}
+// Its snippets are parts of programs, which `tests/hosts/guide` runs, so they are no doctests.
+#[cfg(all(doc, not(doctest)))]
+pub mod guide;

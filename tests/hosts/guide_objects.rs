@@ -15,11 +15,12 @@ use libtest_mimic::Trial;
 
 use crate::cases::JUMPING_MODELS;
 use crate::guide::front_end::{define, import, install, words, write};
-use crate::guide_text::GUIDE;
 use crate::support::{
     self, AARCH64, Build, Need, Result, Run, TARGETS, Target, X86_64, fixture, project_root,
     rustc_for, trial,
 };
+
+const PAGE: &str = include_str!("../../docs/guide/objects.md");
 
 type Object = SjljModule<ObjectModule>;
 
@@ -88,7 +89,7 @@ fn define_main(module: &mut Object) -> Result<()> {
 
 /// Links by the row of the guide's table that has `words`, and runs the program.
 fn link_and_run(build: &Build, words: &str) -> Result<()> {
-    let row = GUIDE
+    let row = PAGE
         .lines()
         .find(|line| line.starts_with('|') && line.contains(words));
     let (_, files) = row

@@ -1,13 +1,12 @@
-//! The guide's code is the code that `guide/` tests.
+//! The manual's Rust is the code that `guide/` tests.
 
 use std::fs;
+use std::path::PathBuf;
 
 use anyhow::ensure;
 use libtest_mimic::Trial;
 
-use crate::support::{self, Result, fixture};
-
-pub const GUIDE: &str = include_str!("../../docs/guide.md");
+use crate::support::{self, Result, fixture, project_root};
 
 pub fn trial() -> Trial {
     support::trial(
@@ -17,14 +16,25 @@ pub fn trial() -> Trial {
     )
 }
 
-/// The pieces of `text` between a line `open` and the next line `close`, without the lines that
-/// rustdoc hides.
-fn pieces(text: &str, open: &str, close: &str) -> Vec<String> {
+/// The README, and every page under `docs/`.
+pub fn pages() -> Result<Vec<PathBuf>> {
+    let mut pages = vec![project_root().join("README.md")];
+    for folder in ["docs", "docs/guide"] {
+        for entry in fs::read_dir(project_root().join(folder))? {
+            pages.push(entry?.path());
+        }
+    }
+    pages.retain(|path| path.extension().is_some_and(|extension| extension == "md"));
+    Ok(pages)
+}
+
+/// The pieces of `text` between a line `open` and the next line `close`, without their indentation.
+pub fn pieces(text: &str, open: &str, close: &str) -> Vec<String> {
     let (mut lines, mut pieces) = (text.lines(), Vec::new());
-    while lines.any(|line| line == open) {
-        let piece = lines.by_ref().take_while(|&line| line != close);
-        let shown: Vec<&str> = piece.filter(|line| !line.starts_with("# ")).collect();
-        pieces.push(shown.join("\n"));
+    while let Some(indent) = lines.find_map(|line| line.strip_suffix(open)) {
+        let piece = lines.by_ref().take_while(|line| line.trim() != close);
+        let piece = piece.map(|line| line.strip_prefix(indent).unwrap_or(line));
+        pieces.push(Vec::from_iter(piece).join("\n"));
     }
     pieces
 }
@@ -39,10 +49,9 @@ fn every_snippet_is_tested() -> Result<()> {
             "// The guide ends.",
         ));
     }
-    let mut shown = pieces(GUIDE, "```rust", "```");
-    for page in fs::read_dir(support::project_root().join("docs/guide"))? {
-        let page = fs::read_to_string(page?.path())?;
-        shown.extend(pieces(&page, "```rust", "```"));
+    let mut shown = Vec::new();
+    for page in pages()? {
+        shown.extend(pieces(&fs::read_to_string(page)?, "```rust", "```"));
     }
     for snippet in &shown {
         ensure!(
@@ -53,7 +62,7 @@ fn every_snippet_is_tested() -> Result<()> {
     for snippet in &tested {
         ensure!(
             shown.contains(snippet),
-            "the guide lacks this snippet:\n{snippet}"
+            "the manual lacks this snippet:\n{snippet}"
         );
     }
     Ok(())

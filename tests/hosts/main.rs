@@ -16,6 +16,8 @@ mod collector;
 mod fibers;
 mod frames;
 mod guide;
+mod guide_c;
+mod guide_links;
 mod guide_objects;
 mod guide_text;
 mod helpers;
@@ -87,6 +89,8 @@ fn main() {
     trials.extend(guide_objects::trials());
     trials.extend(rustc::trials());
     trials.push(guide_text::trial());
+    trials.extend(guide_links::trials());
+    trials.extend(guide_c::trials());
     for case in modules.iter().chain(guide::MODULES).copied().flatten() {
         trials.extend(isolated(case, |_, child| {
             child.success()?.stdout_has("finished")

@@ -24,7 +24,7 @@ fn now_at(builder: &mut FunctionBuilder, line: u32) {
 // The guide ends.
 
 // The guide begins.
-use cranelift_sjlj::runtime::{Exception, Frame, throwing};
+use cranelift_sjlj::runtime::{Backtrace, Exception, Frame, throwing};
 
 /// What the first payload word of this language's exceptions points to.
 struct Error {
@@ -44,8 +44,6 @@ extern "C" fn divide(a: i64, b: i64) -> i64 {
 // The guide ends.
 
 // The guide begins.
-use cranelift_sjlj::runtime::Backtrace;
-
 fn describe(backtrace: &Backtrace) -> String {
     let mut text = String::new();
     for call in backtrace

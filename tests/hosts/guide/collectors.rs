@@ -1,10 +1,9 @@
-//! "Collectors", under one that moves every object at every allocation.
+//! "Tracing collectors", under one that moves every object at every allocation.
 
 use cranelift_sjlj::Model;
-use cranelift_sjlj::builder::{Clause, ScopeError, Scopes};
+use cranelift_sjlj::builder::Clause;
 use cranelift_sjlj::codegen::ir::types::{I32, I64};
-use cranelift_sjlj::codegen::ir::{InstBuilder, TrapCode, Value};
-use cranelift_sjlj::frontend::FunctionBuilder;
+use cranelift_sjlj::codegen::ir::{InstBuilder, TrapCode};
 use cranelift_sjlj::module::{FuncId, Module};
 
 use super::front_end::catching;
@@ -17,6 +16,10 @@ cases![
 ];
 
 // The guide begins.
+use cranelift_sjlj::builder::{ScopeError, Scopes};
+use cranelift_sjlj::codegen::ir::Value;
+use cranelift_sjlj::frontend::FunctionBuilder;
+
 fn begin_function(scopes: &mut Scopes) {
     scopes.payload_needs_stack_map([true, false]); // The first word is the exception object.
 }

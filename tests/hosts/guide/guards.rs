@@ -1,7 +1,7 @@
 //! "Try, catch and finally": guards, `else`, values, and why a `finally` runs.
 
 use cranelift_sjlj::Model;
-use cranelift_sjlj::builder::{Clause, Leaving, ScopeError, Scopes};
+use cranelift_sjlj::builder::{Clause, ScopeError, Scopes};
 use cranelift_sjlj::codegen::ir::types::I64;
 use cranelift_sjlj::codegen::ir::{ExceptionTag, FuncRef, InstBuilder, Value};
 use cranelift_sjlj::frontend::FunctionBuilder;
@@ -47,6 +47,8 @@ fn read_or_code(
 // The guide ends.
 
 // The guide begins.
+use cranelift_sjlj::builder::Leaving;
+
 /// finally { close(the exception's first word, or 0) }
 fn finally_close(
     scopes: &mut Scopes,

@@ -20,12 +20,12 @@ use cranelift_sjlj::{Config, Error, SjljModule};
 
 /// The parent of each class: Error, ArithmeticError, DivisionByZero.
 static PARENT: [Option<u32>; 3] = [None, Some(0), Some(1)];
-/// The tag of a clause whose class is its context.
+/// The tag of a clause whose class is a run-time value.
 const DYNAMIC: u32 = 1000;
 
-extern "C" fn is_a(context: usize, clause: u32, thrown: u32, _: usize, _: usize) -> bool {
+extern "C" fn is_a(value: usize, clause: u32, thrown: u32, _: usize, _: usize) -> bool {
     let wanted = match clause {
-        DYNAMIC => context as u32,
+        DYNAMIC => value as u32,
         class => class,
     };
     let parent = |&class: &u32| PARENT[class as usize];

@@ -1,4 +1,4 @@
-//! The recipes of the guide, each run against generated code.
+//! The recipes of the guide, the README and the page on migrating, each run against generated code.
 //!
 //! A file for each section has the guide's own text between two marks, and `guide_text.rs` fails
 //! when the two differ.
@@ -15,9 +15,12 @@ mod guards;
 mod hooks;
 mod hosts;
 mod matcher;
+mod migrating;
 mod nothrow;
 mod overflow;
 mod parallel;
+mod readme;
+mod roots;
 mod scopes;
 
 pub const MODULES: &[&[crate::cases::Case]] = &[
@@ -32,8 +35,11 @@ pub const MODULES: &[&[crate::cases::Case]] = &[
     hooks::CASES,
     hosts::CASES,
     matcher::CASES,
+    migrating::CASES,
     nothrow::CASES,
     overflow::CASES,
     parallel::CASES,
+    readme::CASES,
+    roots::CASES,
     scopes::CASES,
 ];

@@ -26,8 +26,8 @@ fn define_in_parallel(
         let mut jobs = Vec::new();
         for (id, mut function) in functions {
             function.name = UserFuncName::user(0, id.as_u32());
-            let mut context = Context::for_function(function);
-            jobs.push(scope.spawn(move || (id, compiler.compile(&mut context))));
+            let mut ctx = Context::for_function(function);
+            jobs.push(scope.spawn(move || (id, compiler.compile(&mut ctx))));
         }
         jobs.into_iter().map(|job| job.join().unwrap()).collect()
     });

@@ -3,18 +3,49 @@
 use std::cell::Cell;
 
 use cranelift_sjlj::Model;
-use cranelift_sjlj::codegen::ir::InstBuilder;
 use cranelift_sjlj::runtime::Exception;
 
 use super::front_end::{define, events, import, jit, link, note};
 use crate::frames::{ONE, TWO, catch, throwing};
 
-cases![every_way_out_runs_the_finally];
+cases![
+    a_throw_has_its_tag_and_payload,
+    every_way_out_runs_the_finally
+];
 
 // The guide begins.
-use cranelift_sjlj::builder::{Clause, Label, ScopeError, Scopes};
-use cranelift_sjlj::codegen::ir::{ExceptionTag, FuncRef};
+use cranelift_sjlj::builder::{ScopeError, Scopes};
+use cranelift_sjlj::codegen::ir::types::{I32, I64};
+use cranelift_sjlj::codegen::ir::{ExceptionTag, InstBuilder, Value};
 use cranelift_sjlj::frontend::FunctionBuilder;
+
+/// throw Class(object);
+fn throw(
+    scopes: &mut Scopes,
+    b: &mut FunctionBuilder,
+    class: ExceptionTag, // Such as `ExceptionTag::from_u32(1)`.
+    object: Value,
+) -> Result<(), ScopeError> {
+    let tag = b.ins().iconst(I32, i64::from(class.as_u32()));
+    let unused = b.ins().iconst(I64, 0);
+    scopes.throw(b, tag, [object, unused])
+}
+// The guide ends.
+
+fn a_throw_has_its_tag_and_payload(model: Model) {
+    let module = &mut jit(model, &[]);
+    let id = define(module, "main", 1, |f| {
+        let class = ExceptionTag::from_u32(5);
+        throw(&mut f.scopes, &mut f.b, class, f.params[0])
+    });
+    // SAFETY: this is its signature.
+    let main: extern "C" fn(u64) -> u64 = unsafe { link(module, id) };
+    assert_eq!(catch(|| main(42)), Err(Exception::new(5, [42, 0])));
+}
+
+// The guide begins.
+use cranelift_sjlj::builder::{Clause, Label};
+use cranelift_sjlj::codegen::ir::FuncRef;
 
 /// try { step(); } catch Done { break; } catch (...) { log(); throw; } finally { unlock(); }
 fn loop_body(
