@@ -1,5 +1,8 @@
 //! The public API, used as a front end would use it.
 
+#[path = "../support/locations.rs"]
+mod locations;
+
 mod errors;
 mod inference;
 mod jit_methods;

@@ -29,13 +29,9 @@ fn stack_maps_source_locations_traps_and_debug_tags() {
             .unwrap()
             .compile(&mut ctx)
             .unwrap();
-        let code = &ctx.compiled_code().unwrap().buffer;
-        let location_at = |offset| {
-            code.get_srclocs_sorted()
-                .iter()
-                .find(|range| (range.start..range.end).contains(&offset))
-                .map(|range| range.loc.bits())
-        };
+        let compiled = ctx.compiled_code().unwrap();
+        let code = &compiled.buffer;
+        let location_at = |offset| crate::locations::location_at(compiled, offset);
 
         let [(return_address, _, map)] = code.user_stack_maps() else {
             panic!("expected one stack map")

@@ -132,12 +132,7 @@ fn the_cold_path_has_the_polls_stack_map_and_source_location() {
         let mut lines = Vec::from_iter(calls_of_stubs.map(|call| {
             let (at, after) = (call.offset, call.offset + 4);
             assert!(buffer.user_stack_maps().iter().any(|map| map.0 == after));
-            let mut places = buffer.get_srclocs_sorted().iter();
-            places
-                .find(|place| (place.start..place.end).contains(&at))
-                .unwrap()
-                .loc
-                .bits()
+            crate::locations::location_at(ctx.compiled_code().unwrap(), at).unwrap()
         }));
         lines.sort();
         assert_eq!(lines, [7, 9], "{model:?}");

@@ -1,5 +1,7 @@
 //! What a front end sees: the helpers on `FunctionBuilder`, the examples and the example language.
 
+#[path = "../support/locations.rs"]
+mod locations;
 #[path = "../support/mod.rs"]
 mod support;
 

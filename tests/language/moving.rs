@@ -9,6 +9,7 @@ use cranelift_sjlj::codegen::ir::{FuncRef, InstBuilder, SourceLoc};
 use cranelift_sjlj::frontend::FunctionBuilder;
 
 use crate::jit::Jit;
+use crate::locations::location_at;
 
 pub const MOVE: usize = 1000;
 
@@ -41,15 +42,14 @@ pub fn collect_at(
 
 /// Learns the stack maps of the function defined last, and returns how many each site has.
 pub fn load_stack_maps(jit: &Jit) -> HashMap<u32, usize> {
-    let code = &jit.context.compiled_code().expect("just compiled").buffer;
+    let code = jit.context.compiled_code().expect("just compiled");
     let mut maps_at = HashMap::new();
     STACK_MAPS.take();
-    for (return_address, _, map) in code.user_stack_maps() {
-        let mut ranges = code.get_srclocs_sorted().iter();
-        if let Some(range) = ranges.find(|r| (r.start + 1..=r.end).contains(return_address)) {
+    for (return_address, _, map) in code.buffer.user_stack_maps() {
+        if let Some(site) = location_at(code, return_address - 1) {
             let offsets = map.entries().map(|(_, offset)| offset).collect();
-            STACK_MAPS.with_borrow_mut(|maps| maps.insert(range.loc.bits() as usize, offsets));
-            *maps_at.entry(range.loc.bits()).or_default() += 1;
+            STACK_MAPS.with_borrow_mut(|maps| maps.insert(site as usize, offsets));
+            *maps_at.entry(site).or_default() += 1;
         }
     }
     maps_at
