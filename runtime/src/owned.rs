@@ -4,9 +4,11 @@ use core::any::{Any, type_name};
 use core::error::Error;
 use core::fmt;
 use std::boxed::Box;
+use std::sync::{Mutex, PoisonError};
 
 use crate::Exception;
 use crate::departure::replace_note;
+use crate::exception::Passenger;
 use crate::tickets::Tickets;
 
 /// An exception that may own a Rust value, and drops it unless it is thrown again.
@@ -38,6 +40,9 @@ use crate::tickets::Tickets;
 /// A handler gets the tag and two opaque words, which stand for the value under any tag. It either
 /// throws them again, or passes them to `sjlj_release`, which drops the value. The value can be had
 /// only once: after that, copies of the words are an ordinary exception.
+///
+/// One that is made from the words of a [panic](crate::ExceptionKind::Panic) owns that panic. So a
+/// helper can end whatever a handler received by dropping it, as `sjlj_release` does.
 pub struct OwnedException {
     exception: Exception,
     cargo: Option<Cargo>,
@@ -54,6 +59,11 @@ enum View<'a> {
     Error(&'a (dyn Error + 'static)),
     TypeName(&'static str),
 }
+
+pub(crate) type Panic = Box<dyn Any + Send>;
+
+/// The value of a panic. The lock is there to make it `Sync`.
+struct HeldPanic(Mutex<Panic>);
 
 static IN_FLIGHT: Tickets<Cargo> = Tickets::new();
 
@@ -90,6 +100,18 @@ impl OwnedException {
             cargo: Some(Cargo { value, view }),
             was_caught: false,
         }
+    }
+
+    pub(crate) fn from_panic(panic: Panic) -> Self {
+        let value = Box::new(HeldPanic(Mutex::new(panic)));
+        let mut owner = Self::carrying(0, value, |_| View::TypeName("a panic"));
+        owner.exception = Passenger::Panic.wrap(owner.exception.payload[0]);
+        owner
+    }
+
+    pub(crate) fn into_panic(self) -> Result<Panic, Self> {
+        let HeldPanic(panic) = self.downcast()?;
+        Ok(panic.into_inner().unwrap_or_else(PoisonError::into_inner))
     }
 
     /// One that a helper will rethrow.
@@ -166,7 +188,8 @@ impl From<Exception> for OwnedException {
     #[inline]
     fn from(exception: Exception) -> Self {
         let [ticket, second] = exception.payload;
-        let cargo = (second == mark()).then(|| IN_FLIGHT.take(ticket)).flatten();
+        let is_ticket = second == mark() || Passenger::Panic.unwrap(&exception).is_some();
+        let cargo = is_ticket.then(|| IN_FLIGHT.take(ticket)).flatten();
         Self {
             exception,
             cargo,

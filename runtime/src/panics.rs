@@ -8,17 +8,11 @@ use crate::departure::Departure;
 
 cfg_select! {
     feature = "std" => {
-        use std::any::Any;
-        use std::boxed::Box;
         use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
         use crate::OwnedException;
         use crate::exception::Passenger;
-        use crate::tickets::Tickets;
-
-        type Panic = Box<dyn Any + Send>;
-
-        static IN_FLIGHT: Tickets<Panic> = Tickets::new();
+        use crate::owned::Panic;
 
         /// Runs the body of a helper.
         #[inline]
@@ -41,17 +35,22 @@ cfg_select! {
 
         #[cold]
         fn park(panic: Panic) -> Departure {
-            unwinding_exception(panic).map(Departure::of).unwrap_or_else(|panic| {
-                let ticket = IN_FLIGHT.issue();
-                IN_FLIGHT.put(ticket, panic);
-                Departure::of(Passenger::Panic.wrap(ticket))
-            })
+            Departure::of(unwinding_exception(panic).unwrap_or_else(OwnedException::from_panic))
         }
 
         #[inline]
         pub(crate) fn resume_if_panic(exception: &Exception) {
-            if let Some(panic) = take(exception) {
-                resume_unwind(panic)
+            if Passenger::Panic.unwrap(exception).is_some() {
+                resume_unless_spent(*exception);
+            }
+        }
+
+        /// Words that are forged or spent stand for no panic, and stay as they were.
+        #[cold]
+        fn resume_unless_spent(exception: Exception) {
+            match OwnedException::from(exception).into_panic() {
+                Ok(panic) => resume_unwind(panic),
+                Err(other) => _ = Into::<Exception>::into(other),
             }
         }
 
@@ -76,17 +75,8 @@ cfg_select! {
             Ok(*panic.downcast()?)
         }
 
-        /// The panic that the exception stands for, unless its ticket is forged or spent.
-        #[inline]
-        fn take(exception: &Exception) -> Option<Panic> {
-            let ticket = Passenger::Panic.unwrap(exception)?;
-            core::hint::cold_path();
-            IN_FLIGHT.take(ticket)
-        }
-
         /// Drops the panic or the owned value that the exception stands for, if any.
         pub(crate) fn release(exception: Exception) {
-            drop(take(&exception));
             drop(OwnedException::from(exception));
         }
     }

@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::error::Error;
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::{fmt, io, thread};
@@ -18,6 +19,7 @@ cases![
     passed_on_intact,
     copies_and_forgeries_own_nothing,
     handlers_release_values_and_panics,
+    the_words_of_a_panic_convert_to_its_owner,
     taken_once_among_threads,
     a_destructor_may_throw_and_catch,
     errors_keep_their_type_and_message,
@@ -166,6 +168,28 @@ fn handlers_release_values_and_panics(model: Model) {
             (Err(swallowed), 0)
         );
     }
+}
+
+fn the_words_of_a_panic_convert_to_its_owner(model: Model) {
+    let frames = Frames::new(model);
+    let panic = || throwing(|| std::panic::resume_unwind(Box::new(Counted(Box::new(7)))));
+    let owner = OwnedException::from(frames.catch_all(panic).unwrap_err());
+    assert_eq!(drops(), 0);
+    drop(owner);
+    assert_eq!(drops(), 1);
+
+    let words = frames.catch_all(panic).unwrap_err();
+    let passed_on: Exception = OwnedException::from(words).into();
+    assert_eq!((passed_on, drops()), (words, 0));
+    let resumed = std::panic::catch_unwind(AssertUnwindSafe(|| catch(|| frames.throw(passed_on))));
+    assert_eq!(*resumed.unwrap_err().downcast::<Counted>().unwrap().0, 7);
+    assert_eq!(drops(), 1);
+
+    // The ticket of an ordinary value is no panic's, and the value stays where it was.
+    let value: Exception = counted(2, 9).into();
+    let forged = Exception::new(words.tag, [value.payload[0], words.payload[1]]);
+    assert_eq!(catch(|| frames.throw(forged)), Err(forged));
+    assert_eq!(number_in(&value.into()), Some(9));
 }
 
 /// Every thread is given the words of every value, and there are more threads than shelves.
