@@ -94,7 +94,7 @@ impl Scopes {
     /// but not jump out or return. If it throws, the remaining cleanups still run.
     ///
     /// An error from `emit` is returned by the method that ends the scope, and the function cannot
-    /// be finished.
+    /// be finished. To pass on an error of [`Checks`](super::Checks), use `.map_err(Into::into)?`.
     pub fn defer(
         &mut self,
         builder: &mut FunctionBuilder,

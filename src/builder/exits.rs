@@ -30,7 +30,10 @@ type Place = (ScopeId, bool);
 
 impl Scopes {
     /// Names `block` as a target for [`jump`](Self::jump), inside the scopes and statements that
-    /// are open now. Do not seal it while one that jumps to it is open.
+    /// are open now. So make a loop's labels where the loop begins: one that is made at a `break`
+    /// leaves nothing, and runs no cleanup or `finally`.
+    ///
+    /// A jump reaches `block` only when the scopes that it leaves have ended. Do not seal it before.
     pub fn label(&self, block: Block) -> Label {
         let depth = self.open.len();
         Label {

@@ -1,7 +1,8 @@
 //! `try`, `catch`, `finally` and cleanups for front ends that use a [`FunctionBuilder`].
 //!
 //! Keep one [`Scopes`] beside the builder and tell it where each part of a statement begins.
-//! Emit calls, throws and early exits through it, and everything else as usual.
+//! Emit calls, throws and early exits through it, and everything else as usual. At the end,
+//! [`check_with`](Scopes::check_with) finds any that went past it.
 //!
 //! ```
 //! use cranelift_sjlj::builder::{Clause, Scopes};
@@ -109,6 +110,7 @@ use crate::facts::Intrinsic;
 use crate::ir::NEVER_REACHED;
 use crate::names;
 use audit::Audit;
+use checked::NO_OPEN_BLOCK;
 pub use checked::{CheckError, Checks, Fault, Sign};
 use clauses::ActiveClauses;
 pub use cleanups::Cleanup;
@@ -201,8 +203,9 @@ impl Caught {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum ScopeError {
-    /// The builder has no current block, or that block has its terminator.
-    #[error("the builder is not in a block that can take another instruction")]
+    /// The builder has no current block, or that block has its terminator. Source that follows a
+    /// throw, a jump or a return needs a new block, which nothing branches to.
+    #[error("{NO_OPEN_BLOCK}")]
     NoOpenBlock,
     /// A part was begun or ended outside any `try`.
     #[error("no `try` is open")]
@@ -210,8 +213,9 @@ pub enum ScopeError {
     /// [`Clause::Finally`] has another clause after it.
     #[error("`finally` must be the last clause")]
     FinallyNotLast,
-    /// The parts of a statement did not follow its clauses. Holds the method that was due.
-    #[error("the clauses of this `try` call for `{0}` next")]
+    /// The parts of a statement did not follow its clauses, or a scope in one is still open. Holds
+    /// the method that was due.
+    #[error("`{0}` must come next in this `try`")]
     OutOfOrder(&'static str),
     /// [`Scopes::rethrow`] or [`Scopes::decline`] was called outside any `catch`.
     #[error("there is nothing to rethrow outside a `catch`")]
@@ -224,7 +228,7 @@ pub enum ScopeError {
     #[error("{0} scopes or `try` statements were never ended")]
     Unfinished(usize),
     /// A method that needs a scope was called outside any. The code of a cleanup begins in none.
-    #[error("no scope is open")]
+    #[error("no scope is open; call `begin_scope` first")]
     NoOpenScope,
     /// [`Scopes::cancel`] was called after the end of the cleanup's scope.
     #[error("cannot cancel a cleanup whose scope has ended")]
@@ -245,18 +249,53 @@ pub enum ScopeError {
     #[error("every way to the end of a scope or a `try` must yield the same types")]
     YieldMismatch,
     /// This call, return or branch would skip a handler or a cleanup, because it did not go through
-    /// `Scopes`, or was emitted before the cleanup. `func.dfg.display_inst` shows it.
-    #[error("{0} was emitted past `Scopes`, inside a `try` or under a cleanup")]
+    /// `Scopes`, was emitted before the cleanup, or goes to a [label](Scopes::label) that was made too
+    /// late. `func.dfg.display_inst` shows it.
+    #[error(
+        "{0} skips a handler or a cleanup; emit it with `Scopes::call`, `jump` or `return_`, or \
+         declare that its callee cannot throw"
+    )]
     Bypassed(Inst),
     /// This way out of a scope is reached only by a branch into the middle of the scope. It traps.
     #[error("{0} is reached without passing the beginning of its scope")]
     EnteredSideways(Block),
+    /// A [`CheckError`] was converted to this error, as in the code of a cleanup. Holds the reason.
+    #[error("a checked operation could not be emitted: {0}")]
+    Check(&'static str),
+}
+
+/// For the closures that `Scopes` keeps, which write `checks.add(..).map_err(Into::into)?`.
+///
+/// A `ScopeError` from a cold path comes back as it was. Any other error of a cold path is reported
+/// without its message, which a `ScopeError` has no room for.
+#[expect(
+    clippy::from_over_into,
+    reason = "with a second `From`, `?` could no longer infer that an error is a `ScopeError`"
+)]
+impl Into<ScopeError> for CheckError {
+    fn into(self) -> ScopeError {
+        use ScopeError::{Check, NoOpenBlock};
+        match self {
+            Self::NoOpenBlock => NoOpenBlock,
+            Self::UnsupportedType(_) => Check("it does not take this type"),
+            Self::MixedTypes(..) => Check("its operands have different types"),
+            Self::ColdPathNotEnded(_) => Check("its cold path does not end its block"),
+            Self::ColdPath(error) => match error.downcast::<Self>() {
+                Ok(nested) => (*nested).into(),
+                Err(error) => (error.downcast_ref().copied())
+                    .unwrap_or(Check("its cold path returned an error")),
+            },
+        }
+    }
 }
 
 type Result<T = (), E = ScopeError> = std::result::Result<T, E>;
 
 impl Scopes {
     /// Starts a function of `module`, and imports the intrinsics into it.
+    ///
+    /// A plain `JITModule` or `ObjectModule` lowers nothing: the function catches nothing there, and
+    /// `sjlj_caught_tag` stays undefined.
     ///
     /// `sjlj_rethrow` is among them only in an [`SjljModule`](crate::SjljModule). With a
     /// [`Compiler`](crate::Compiler) of your own, declare that to it and add
@@ -331,7 +370,8 @@ impl Scopes {
         self.references.insert(value);
     }
 
-    /// Checks that every scope and statement has ended.
+    /// Checks that every scope and statement has ended. It does not see the function, so call
+    /// [`check_with`](Self::check_with) first to find what skips a handler.
     pub fn finish(self) -> Result {
         match self.unfinished_from(0) {
             0 => Ok(()),

@@ -93,7 +93,7 @@ impl Scopes {
     /// Each part is a scope for [`defer`](Self::defer), and ends as
     /// [`end_scope`](Self::end_scope) says.
     pub fn begin_try(&mut self, builder: &mut FunctionBuilder, clauses: &[Clause]) -> Result {
-        open_block(builder)?;
+        let entry = open_block(builder)?;
         if clauses.iter().rev().skip(1).any(|&c| c == Clause::Finally) {
             return Err(ScopeError::FinallyNotLast);
         }
@@ -116,6 +116,9 @@ impl Scopes {
                 _ => statement.catches.push((clause, block)),
             }
             handlers.push((clause, block));
+        }
+        if statement.finally.is_some() {
+            self.audit.enclose(builder.func, entry);
         }
         self.clauses.extend(&handlers);
         self.push(Kind::Try(statement));
@@ -216,8 +219,11 @@ impl Scopes {
                 &caught.values(),
             );
         }
+        let first_join = builder.func.dfg.num_insts();
+        let resumption = finally.begin(builder, &mut self.references, &mut self.next_number);
+        self.audit.end_enclosure(builder.func, first_join);
         let part = Part::Finally {
-            resumption: finally.begin(builder, &mut self.references, &mut self.next_number),
+            resumption,
             first_event: self.events.len(),
         };
         self.begin_part(builder, level, part)?;

@@ -2,13 +2,19 @@
 //! emitted past `Scopes`.
 
 use anyhow::{Result, bail};
-use cranelift_sjlj::builder::{Clause, Cleanup, Label, ScopeError, Scopes};
-use cranelift_sjlj::codegen::ir::types::I64;
-use cranelift_sjlj::codegen::ir::{Inst, InstBuilder};
+use cranelift_sjlj::Config;
+use cranelift_sjlj::builder::{
+    CheckError, Checks, Clause, Cleanup, Label, ScopeError, Scopes, Sign,
+};
+use cranelift_sjlj::codegen::ir::types::{F64, I32, I64};
+use cranelift_sjlj::codegen::ir::{Block, Inst, InstBuilder, Value};
 use cranelift_sjlj::frontend::FunctionBuilder;
+use cranelift_sjlj::module::Module;
+use cranelift_sjlj::runtime::Exception;
 use libtest_mimic::Trial;
 
-use crate::source::Source;
+use crate::jit::{Jit, signature};
+use crate::source::{Source, target};
 use crate::support::trial;
 
 /// Fills a scope, and returns the error that its end must give.
@@ -238,6 +244,176 @@ fn the_check_finds_a_way_into_the_middle() -> Result<()> {
     })
 }
 
+fn the_check_finds_a_branch_past_a_finally() -> Result<()> {
+    /// Emits a way to the block from inside a loop that begins with a `try`.
+    type Way = fn(&mut Source, Block, Label) -> Result<()>;
+    let plain: Way = |f, to, _| {
+        f.b.ins().jump(to, &[]);
+        Ok(())
+    };
+    let by_a_late_label: Way = |f, to, _| Ok(f.scopes.jump(&mut f.b, f.scopes.label(to), &[])?);
+    let by_its_label: Way = |f, _, label| Ok(f.scopes.jump(&mut f.b, label, &[])?);
+
+    let ways = [
+        (plain, true),
+        (by_a_late_label, true),
+        (by_its_label, false),
+    ];
+    for (way, is_direct) in ways {
+        // The way out is in the body, a `catch` or the `finally` of the inner statement.
+        for (part, is_continue, is_nested) in (0..12).map(|n| (n / 4, n & 1 != 0, n & 2 != 0)) {
+            Source::build(|f| {
+                let [top, exit] = [(); 2].map(|()| f.b.create_block());
+                f.b.ins().jump(top, &[]);
+                f.b.switch_to_block(top);
+                let to = if is_continue { top } else { exit };
+                let (label, mut from) = (f.scopes.label(to), None);
+                let mut fill = |f: &mut Source, this_part| {
+                    f.work()?;
+                    if this_part == part {
+                        f.exit_if(f.param, |f| {
+                            from = f.b.current_block();
+                            way(f, to, label)
+                        })?;
+                    }
+                    anyhow::Ok(())
+                };
+                let outer = if is_nested {
+                    Clause::Finally
+                } else {
+                    Clause::CatchAll
+                };
+                f.scopes.begin_try(&mut f.b, &[outer])?;
+                (f.scopes).begin_try(&mut f.b, &[Clause::CatchNative, Clause::Finally])?;
+                fill(f, 0)?;
+                f.scopes.begin_catch(&mut f.b)?;
+                fill(f, 1)?;
+                f.scopes.begin_finally(&mut f.b)?;
+                fill(f, 2)?;
+                f.scopes.end_try(&mut f.b)?;
+                match is_nested {
+                    true => f.scopes.begin_finally(&mut f.b)?,
+                    false => _ = f.scopes.begin_catch(&mut f.b)?,
+                }
+                f.scopes.end_try(&mut f.b)?;
+                f.b.ins().brif(f.param, top, &[], exit, &[]);
+                f.b.seal_block(top);
+                f.enter(exit);
+
+                let branch = from.and_then(|block| f.b.func.layout.last_inst(block));
+                let skips = is_direct && (part < 2 || is_nested);
+                let expected = branch.filter(|_| skips).map(ScopeError::Bypassed);
+                assert_eq!(f.scopes.check(f.b.func, |_| false).err(), expected);
+                Ok(())
+            })?;
+        }
+    }
+    Ok(())
+}
+
+fn the_check_takes_the_promises_made_to_the_module() -> Result<()> {
+    let mut jit = Jit::new(Config::default(), "none", &[])?;
+    let (promised, unknown) = (jit.import("promised", &[])?, jit.import("unknown", &[])?);
+    jit.module.assume_nothrow(promised);
+    let empty = signature(jit.module.isa().default_call_conv(), &[], &[]);
+    let inferred = jit.define(empty.clone(), |f| Ok(f.scopes.return_(&mut f.b, &[])?))?;
+    for callee in [promised, unknown, inferred] {
+        jit.build(empty.clone(), |f| {
+            let imported = f.module.declare_func_in_func(callee, f.b.func);
+            f.scopes.begin_try(&mut f.b, &[Clause::CatchAll])?;
+            let call = f.b.ins().call(imported, &[]);
+            f.scopes.begin_catch(&mut f.b)?;
+            f.scopes.end_try(&mut f.b)?;
+            f.scopes.return_(&mut f.b, &[])?;
+            assert_eq!(
+                f.scopes.check_with(f.b.func, f.module.compiler()).err(),
+                (callee != promised).then_some(ScopeError::Bypassed(call))
+            );
+            Ok(())
+        })?;
+    }
+    Ok(())
+}
+
+fn a_cleanup_uses_checked_operations() -> Result<()> {
+    let mut jit = Jit::new(Config::default(), "none", &[])?;
+    let checks = Checks::new(jit.module.isa());
+    let entry = jit.entry(|f| {
+        let (x, y) = (f.params[0], f.params[1]);
+        f.scopes.begin_scope(&mut f.b)?;
+        f.scopes.defer(&mut f.b, move |scopes, b| {
+            let throw = |b: &mut FunctionBuilder, _| {
+                let tag = b.ins().iconst(I32, 3);
+                Ok(scopes.throw(b, tag, [x, y])?)
+            };
+            (checks.div(b, Sign::Unsigned, x, y, throw)).map_err(Into::into)?;
+            Ok(())
+        })?;
+        f.scopes.end_scope(&mut f.b)?;
+        f.return_(x)
+    })?;
+    assert_eq!(entry.call(6, 2), Ok(6));
+    assert_eq!(entry.call(6, 0), Err(Exception::new(3, [6, 0])));
+    Ok(())
+}
+
+fn a_cleanup_reports_the_errors_of_checked_operations() -> Result<()> {
+    use ScopeError::{Check, NoOpenBlock, NothingCaught};
+    type Misuse = fn(Checks, &mut Scopes, &mut FunctionBuilder, Value) -> Result<(), CheckError>;
+    let misuses: [(Misuse, ScopeError); 6] = [
+        (
+            |checks, _, b, x| checks.not_null(b, x, |_, _| Ok(())),
+            Check("its cold path does not end its block"),
+        ),
+        (
+            |checks, _, b, _| {
+                let float = b.ins().f64const(0.0);
+                let error = checks.not_null(b, float, |_, _| Ok(()));
+                assert!(matches!(error, Err(CheckError::UnsupportedType(F64))));
+                error
+            },
+            Check("it does not take this type"),
+        ),
+        (
+            |checks, _, b, x| {
+                let narrow = b.ins().ireduce(I32, x);
+                checks.in_bounds(b, x, narrow, |_, _| Ok(()))
+            },
+            Check("its operands have different types"),
+        ),
+        (
+            |checks, _, b, x| checks.not_null(b, x, |_, _| Err("its own".into())),
+            Check("its cold path returned an error"),
+        ),
+        (
+            |checks, scopes, b, x| {
+                checks.not_null(b, x, |b, _| {
+                    Ok(checks.not_null(b, x, |b, _| Ok(scopes.rethrow(b)?))?)
+                })
+            },
+            NothingCaught,
+        ),
+        (
+            |checks, _, b, x| {
+                b.ins().return_(&[x]);
+                checks.not_null(b, x, |_, _| Ok(()))
+            },
+            NoOpenBlock,
+        ),
+    ];
+    let checks = Checks::new(&*target("none", false)?);
+    for (misuse, expected) in misuses {
+        is_reported(|f| {
+            let x = f.param;
+            (f.scopes).defer(&mut f.b, move |s, b| {
+                misuse(checks, s, b, x).map_err(Into::into)
+            })?;
+            Ok(expected)
+        })?;
+    }
+    Ok(())
+}
+
 pub fn trials() -> Vec<Trial> {
     let others = [
         (
@@ -252,6 +428,22 @@ pub fn trials() -> Vec<Trial> {
         (
             "the_check_finds_a_way_into_the_middle",
             the_check_finds_a_way_into_the_middle,
+        ),
+        (
+            "the_check_finds_a_branch_past_a_finally",
+            the_check_finds_a_branch_past_a_finally,
+        ),
+        (
+            "the_check_takes_the_promises_made_to_the_module",
+            the_check_takes_the_promises_made_to_the_module,
+        ),
+        (
+            "a_cleanup_uses_checked_operations",
+            a_cleanup_uses_checked_operations,
+        ),
+        (
+            "a_cleanup_reports_the_errors_of_checked_operations",
+            a_cleanup_reports_the_errors_of_checked_operations,
         ),
     ];
     let mistakes = MISTAKES.map(|(name, mistake)| {

@@ -6,6 +6,9 @@ use cranelift_codegen::entity::EntityRef;
 use cranelift_codegen::ir::{Block, Function, InstBuilder, Type, Value};
 use cranelift_frontend::FunctionBuilder;
 
+pub(in crate::builder) const NO_OPEN_BLOCK: &str = "the builder is not in a block that can take \
+    another instruction; after a throw, a jump or a return, switch to a new one";
+
 /// Why an operation of [`Checks`](super::Checks) failed at run time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -30,7 +33,7 @@ pub enum Fault {
 #[non_exhaustive]
 pub enum CheckError {
     /// The builder has no current block, or that block has its terminator.
-    #[error("the builder is not in a block that can take another instruction")]
+    #[error("{NO_OPEN_BLOCK}")]
     NoOpenBlock,
     /// The operation does not exist for this type on this target.
     #[error("this operation cannot be checked for the type {0}")]

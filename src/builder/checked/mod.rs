@@ -14,6 +14,7 @@ use cranelift_codegen::isa::TargetIsa;
 use cranelift_frontend::FunctionBuilder;
 
 use crate::cranelift::{divides_i128, has_overflow_instructions};
+pub(super) use cold::NO_OPEN_BLOCK;
 pub use cold::{CheckError, Fault};
 use cold::{Guard, Result};
 use integer::Integer;
