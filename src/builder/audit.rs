@@ -12,7 +12,7 @@ use super::landings::successors;
 use super::{Result, ScopeError, Scopes};
 use crate::compiler::Compiler;
 use crate::facts::{Basis, Callee};
-use crate::inspect::{direct_callee, insts};
+use crate::inspect::{closure, direct_callee, insts};
 use crate::ir::NEVER_REACHED;
 
 #[derive(Debug, Default)]
@@ -154,14 +154,7 @@ impl Scopes {
 }
 
 fn reachable(func: &Function) -> EntitySet<Block> {
-    let mut reached = EntitySet::new();
-    let mut work = Vec::from_iter(func.layout.entry_block());
-    while let Some(block) = work.pop() {
-        if reached.insert(block)
-            && let Some(last) = func.layout.last_inst(block)
-        {
-            work.extend(successors(func, last));
-        }
-    }
-    reached
+    closure(func.layout.entry_block(), |block| {
+        (func.layout.last_inst(block).into_iter()).flat_map(|last| successors(func, last))
+    })
 }

@@ -32,6 +32,7 @@ use super::landings::Landing;
 use super::ownership::Ownership;
 use super::pending::Leaving;
 use super::{Result, Scopes, enter, jump, open_block, reaches_end};
+use crate::ir::make_cold_since;
 
 /// The most rungs that one cleanup has for one destination. Further exits share the last, and flags
 /// tell what is due. So code stays linear when each exit has cancelled something else.
@@ -218,7 +219,7 @@ impl Ladder<'_, '_> {
                 self.run_next(&mut dues, Some(&leaving))?;
             }
             if exit == Exit::UNWINDING {
-                self.make_cold(first_new);
+                make_cold_since(self.builder.func, first_new);
             }
             if reaches_end(self.builder) {
                 self.descend(exit, &args, &dues);
@@ -267,7 +268,7 @@ impl Ladder<'_, '_> {
         }
         let caught = self.scopes.receive(self.builder, block);
         (self.scopes).displace(self.builder, leaving, &Leaving::Throw(caught))?;
-        self.make_cold(first_new);
+        make_cold_since(self.builder.func, first_new);
         for landing in self.new_landings() {
             self.land(landing, dues);
         }
@@ -280,12 +281,6 @@ impl Ladder<'_, '_> {
     /// Those of the calls in the code that was just emitted.
     fn new_landings(&mut self) -> Vec<Landing> {
         take(&mut self.scopes.scope_at(self.level).landings)
-    }
-
-    fn make_cold(&mut self, first_block: usize) {
-        for number in first_block..self.builder.func.dfg.num_blocks() {
-            self.builder.set_cold_block(Block::from_u32(number as u32));
-        }
     }
 
     /// Continues where the flag is set, and returns the block for where it is not.
