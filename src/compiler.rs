@@ -210,7 +210,7 @@ impl Compiler {
         self.guard(identity, || {
             let mut report = Report::new(&identity.name, false);
             let mut lowered = pipeline::lower(self.job(identity), ctx, control, &mut report)?;
-            pipeline::compile(&mut lowered, ctx, control, &report)?;
+            pipeline::compile(&mut lowered, self.plan.patches, ctx, control, &report)?;
 
             let companions = Companions {
                 wrapper: lowered.additions.wrapper,

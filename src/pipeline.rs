@@ -14,7 +14,7 @@ use cranelift_codegen::isa::TargetIsa;
 
 use crate::analysis::{Survey, changes_chain};
 use crate::config::Config;
-use crate::cranelift::{self, in_cranelift};
+use crate::cranelift::{self, Patches, in_cranelift};
 use crate::error::Fault;
 use crate::facts::{Callee, Escapes, Symbol};
 use crate::ir::{Additions, Editor};
@@ -89,6 +89,7 @@ pub(crate) fn lower<'a>(
 /// Steps 4 and 5.
 pub(crate) fn compile(
     lowered: &mut Lowered<'_>,
+    patches: Patches,
     ctx: &mut Context,
     control: &mut ControlPlane,
     report: &Report<'_>,
@@ -98,7 +99,7 @@ pub(crate) fn compile(
     }
     // Cranelift tidies the IR even with the optimiser off, so the check comes second. It also says
     // better than a failure of the back end what was wrong.
-    let compiled = cranelift::compile(ctx, lowered.isa, control);
+    let compiled = cranelift::compile(ctx, lowered.isa, patches, control);
     check_structure(&ctx.func, report)?;
     compiled
 }

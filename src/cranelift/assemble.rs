@@ -106,7 +106,9 @@ impl Assembler<'_> {
         let is_shared = matches!(kind, PartKind::SharedCode(_));
         let once = SharedCode::default();
         let compiled = if is_shared { self.shared_code } else { &once };
-        let mut part = compiled.with(func, self.isa, |ctx| self.code(ctx, kind, None, names))?;
+        let mut part = compiled.with(func, self.isa, self.patches, |ctx| {
+            self.code(ctx, kind, None, names)
+        })?;
         part.calls.are_hidden = true;
         Ok(part)
     }

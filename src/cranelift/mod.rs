@@ -50,9 +50,9 @@ pub(crate) use isas::{for_runtime, without_signed_returns};
 #[cfg(feature = "jit")]
 pub(crate) use jit::Linker;
 pub(crate) use panics::{compile, in_cranelift, relocation_is_lacking};
-#[cfg(feature = "object")]
-pub(crate) use patches::descriptor;
 pub(crate) use patches::{Patches, ThreadPointerForm, poll_test};
+#[cfg(feature = "object")]
+pub(crate) use patches::{descriptor, poll_descriptor};
 pub(crate) use registers::{
     can_preserve_all, clobbering_signature, inline_setjmp_obstacle, ordinary_signature,
     preserved_registers,

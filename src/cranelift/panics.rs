@@ -4,7 +4,7 @@ use cranelift_codegen::Context;
 use cranelift_codegen::control::ControlPlane;
 use cranelift_codegen::isa::TargetIsa;
 
-use super::patches::make_room;
+use super::patches::{Patches, make_room};
 use crate::error::{Fault, contain_panic};
 
 /// Runs a part of Cranelift, which panics on some input that its verifier accepts.
@@ -20,9 +20,10 @@ pub(crate) fn in_cranelift<T, E: Into<Fault>>(
 pub(crate) fn compile(
     ctx: &mut Context,
     isa: &dyn TargetIsa,
+    patches: Patches,
     control: &mut ControlPlane,
 ) -> Result<(), Fault> {
-    make_room(&mut ctx.func, isa);
+    make_room(&mut ctx.func, isa, patches);
     in_cranelift(|| {
         ctx.compile(isa, control)
             .map(drop)

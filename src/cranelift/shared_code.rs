@@ -9,6 +9,7 @@ use cranelift_codegen::isa::TargetIsa;
 use cranelift_codegen::{Context, FxHashMap};
 
 use super::panics::compile;
+use super::patches::Patches;
 use crate::error::Fault;
 use crate::unwinding::Unwinding;
 
@@ -41,6 +42,7 @@ impl SharedCode {
         &self,
         func: Function,
         isa: &dyn TargetIsa,
+        patches: Patches,
         read: impl FnOnce(&Context) -> Result<T, Fault>,
     ) -> Result<T, Fault> {
         let mut compiled = self.compiled.lock().unwrap_or_else(PoisonError::into_inner);
@@ -48,7 +50,7 @@ impl SharedCode {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(place) => {
                 let mut ctx = Context::for_function(func);
-                compile(&mut ctx, isa, &mut ControlPlane::default())?;
+                compile(&mut ctx, isa, patches, &mut ControlPlane::default())?;
                 place.insert(ctx)
             }
         })

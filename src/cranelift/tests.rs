@@ -52,10 +52,25 @@ fn parse(isa: &dyn TargetIsa, text: &str) -> Context {
     Context::for_function(file.functions.remove(0).0)
 }
 
+fn patches(isa: &dyn TargetIsa, thread_head_offset: Option<i32>) -> Patches {
+    Patches {
+        arch: Target::of(isa.triple()).arch,
+        has_fixed_epilogues: false,
+        thread_head_offset,
+        polls_by_descriptor: true,
+    }
+}
+
 fn compiled(isa: &dyn TargetIsa, text: &str) -> Context {
     let mut ctx = parse(isa, text);
     ctx.set_disasm(true);
-    compile(&mut ctx, isa, &mut ControlPlane::default()).unwrap();
+    compile(
+        &mut ctx,
+        isa,
+        patches(isa, None),
+        &mut ControlPlane::default(),
+    )
+    .unwrap();
     ctx
 }
 
@@ -68,11 +83,7 @@ fn patched(isa: &dyn TargetIsa, text: &str, thread_head_offset: Option<i32>) -> 
     let assembler = Assembler {
         isa,
         shared_code: &Default::default(),
-        patches: Patches {
-            arch: Target::of(isa.triple()).arch,
-            has_fixed_epilogues: false,
-            thread_head_offset,
-        },
+        patches: patches(isa, thread_head_offset),
         wants_unwind_info: false,
         wants_calls: false,
         tenant: &Arc::new(Tenant::new(Code::Jumping)),
@@ -212,6 +223,33 @@ fn the_coff_sequence_has_room_for_a_descriptor_and_is_no_call() {
     let mut bytes = code(&ctx).code_buffer().to_vec();
     assert_eq!(descriptor::write(&mut bytes, 4), Some(()));
     assert_eq!(descriptor::write(&mut bytes, 4), None);
+}
+
+#[test]
+#[cfg(feature = "object")]
+fn multiplying_bytes_frees_rax_for_a_poll() {
+    use super::poll_descriptor::{self, Written};
+    let isa = with_flags(&*back_end(X86_64, &[]), &[("is_pic", "true")]).unwrap();
+    for (ty, form) in [("i64", Written::Asking), ("f64", Written::Guarded)] {
+        let text = format!(
+            "function %f({ty}) -> {ty} {{
+                gv0 = symbol tls %sjlj_v1_thread_poll_word
+            block0(v0: {ty}):
+                v1 = iconst.i64 4096
+                v2 = symbol_value.i64 gv0
+                v3 = icmp ult v2, v1
+                brif v3, block1, block2
+            block1 cold:
+                trap user1
+            block2:
+                return v0
+            }}"
+        );
+        let mut bytes = code(&compiled(&*isa, &text)).code_buffer().to_vec();
+        assert_eq!(poll_descriptor::write(&mut bytes, 4), Some(form));
+        // cmp rsp, fs:[rax]; jb
+        assert!(contains(&bytes, &[0x64, 0x48, 0x3b, 0x60, 0, 0x0f, 0x82]));
+    }
 }
 
 #[test]
@@ -466,7 +504,13 @@ fn refused_signatures_are_those_that_the_back_ends_lack() {
             "{triple}: {text}"
         );
         assert!(
-            compile(&mut ctx, &*isa, &mut ControlPlane::default()).is_err(),
+            compile(
+                &mut ctx,
+                &*isa,
+                patches(&*isa, None),
+                &mut ControlPlane::default()
+            )
+            .is_err(),
             "{triple}: {text}"
         );
     }

@@ -20,6 +20,10 @@ pub(crate) enum TlsForm {
     Descriptor {
         start: u32,
     },
+    /// The first instruction of that, without the call.
+    DescriptorAddress {
+        start: u32,
+    },
     /// A load of the variable's distance from the thread pointer.
     InitialExec {
         displacement: u32,
@@ -33,6 +37,9 @@ impl TlsAccess {
                 (start + at::DESCRIPTOR, elf::R_X86_64_GOTPC32_TLSDESC, -4),
                 (start + at::CALL, elf::R_X86_64_TLSDESC_CALL, 0),
             ],
+            TlsForm::DescriptorAddress { start } => {
+                &[(start + at::DESCRIPTOR, elf::R_X86_64_GOTPC32_TLSDESC, -4)]
+            }
             TlsForm::InitialExec { displacement } => &[(displacement, elf::R_X86_64_GOTTPOFF, -4)],
         };
         let symbol = product.data_symbol(self.variable);

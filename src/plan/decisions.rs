@@ -110,6 +110,8 @@ impl Plan {
             _ if target.has_thread_blocks => Tls::Coff,
             _ => Tls::Elf,
         };
+        let polls_in_elf =
+            poll_word == Chain::Thread(ThreadAccess::Variable) && tls == Tls::Descriptor;
         Ok(Self {
             rules,
             isas: Isas::new(isa, tls)?,
@@ -118,14 +120,12 @@ impl Plan {
                 arch: target.arch,
                 has_fixed_epilogues: target.has_fixed_epilogues,
                 thread_head_offset: in_jit.map(|(_, offset)| offset),
+                polls_by_descriptor: polls_in_elf && isa.flags().is_pic(),
             },
             chain,
             poll_word,
-            patches_polls: match poll_word {
-                Chain::Thread(ThreadAccess::Offset(_)) => true,
-                Chain::Thread(ThreadAccess::Variable) => tls == Tls::Descriptor,
-                _ => false,
-            },
+            patches_polls: polls_in_elf
+                || matches!(poll_word, Chain::Thread(ThreadAccess::Offset(_))),
             matcher: config.matcher.clone(),
             spares_matcher: config.spare_matcher && config.matcher.is_some(),
             has_verifier: isa.flags().enable_verifier(),

@@ -7,6 +7,8 @@ use cranelift_module::{FuncId, FuncOrDataId, Module, ModuleReloc};
 use cranelift_sjlj_runtime::abi::symbol;
 
 use super::SjljModule;
+use crate::cranelift::descriptor::at;
+use crate::cranelift::poll_descriptor::{self, Written};
 use crate::cranelift::{poll_test, symbol_of};
 use crate::error::Error;
 use crate::object_format::{TlsAccess, TlsForm};
@@ -30,17 +32,30 @@ impl<M: Module> SjljModule<M> {
         };
         let mut tests = Vec::new();
         for reloc in relocs.to_mut().extract_if(.., is_test) {
-            let written = poll_test::through_got(bytes.to_mut(), reloc.offset as usize, reloc.kind);
-            let displacement = written.ok_or_else(|| {
+            let form = write_test(bytes.to_mut(), &reloc).ok_or_else(|| {
                 let (name, _) = self.describe_symbol(FuncOrDataId::Func(function));
                 Error::symbol(name, "it reaches the poll word by unexpected code")
             })?;
-            tests.extend(displacement.map(|displacement| TlsAccess {
+            tests.extend(form.map(|form| TlsAccess {
                 function,
                 variable: word,
-                form: TlsForm::InitialExec { displacement },
+                form,
             }));
         }
         Ok(tests)
     }
+}
+
+/// How the test now refers to the word, if it does. `None` if the code is not the expected one.
+fn write_test(code: &mut [u8], reloc: &ModuleReloc) -> Option<Option<TlsForm>> {
+    if reloc.kind == Reloc::Abs8 {
+        let displacement = poll_test::through_got(code, reloc.offset as usize)?;
+        return Some(displacement.map(|displacement| TlsForm::InitialExec { displacement }));
+    }
+    let start = reloc.offset.checked_sub(at::DESCRIPTOR)?;
+    Some(match poll_descriptor::write(code, start)? {
+        Written::Asking => Some(TlsForm::Descriptor { start }),
+        Written::Guarded => Some(TlsForm::DescriptorAddress { start }),
+        Written::AlwaysDue => None,
+    })
 }

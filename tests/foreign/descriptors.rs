@@ -1,16 +1,20 @@
-//! The TLS descriptors through which x86-64 objects find the chain, under each linker.
+//! The TLS descriptors through which x86-64 objects find the chain and the poll word, under each linker.
 
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::PathBuf;
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 use cranelift_sjlj::codegen::{isa, settings};
 use cranelift_sjlj::{ChainLocation, Config, runtime_object};
 use libtest_mimic::Trial;
-use object::{Object, ObjectSection, RelocationFlags, elf};
+use object::{
+    Object, ObjectSection, ObjectSymbol, Relocation, RelocationFlags, RelocationTarget, SymbolKind,
+    elf,
+};
 
-use crate::runtimes::source;
+use crate::plug_ins::run_as_plug_in;
+use crate::runtimes::{frames, source};
 use crate::support::{Build, Model, Need, Result, X86_64, fixture, trial};
 
 /// Each linker's program, and the options that choose it.
@@ -22,9 +26,9 @@ const LINKERS: [(&str, &[&str]); 3] = [
 
 pub fn trials() -> Vec<Trial> {
     let mut trials = vec![trial(
-        "descriptors::only_integer_code_has_them",
+        "descriptors::each_function_has_its_cheapest_safe_form",
         &[],
-        only_integer_code_has_them,
+        each_function_has_its_cheapest_safe_form,
     )];
     let (name, needs) = ("descriptors::runtime_by_call", X86_64.needs(Model::Direct));
     trials.push(trial(name, &needs, in_a_runtime_for_a_chain_by_call));
@@ -33,11 +37,13 @@ pub fn trials() -> Vec<Trial> {
         for kind in ["-pie", "-no-pie", "-static"] {
             let name = format!("descriptors::{linker}::{}", &kind[1..]);
             trials.push(trial(name, &needs, move || {
-                in_executable(&[choice, &[kind]].concat(), Build::runtime)
+                in_executable(&[choice, &[kind]].concat(), Build::runtime_for_polls)
             }));
         }
         let name = format!("descriptors::{linker}::plug_in");
         trials.push(trial(name, &needs, move || in_plug_in(choice)));
+        let name = format!("descriptors::{linker}::cold_polls");
+        trials.push(trial(name, &needs, move || cold_polls(choice)));
     }
     trials
 }
@@ -46,26 +52,46 @@ fn compiled(build: &Build) -> Result<PathBuf> {
     build.compile(fixture("foreign/clif/registers.clif"), &[])
 }
 
-fn only_integer_code_has_them() -> Result<()> {
-    let bytes = fs::read(compiled(&Build::new(&X86_64, Model::Direct)?)?)?;
+/// The thread-local relocations of each function, in order and without repeats.
+fn accesses(object: PathBuf) -> Result<BTreeMap<String, Vec<u32>>> {
+    let bytes = fs::read(object)?;
     let file = object::File::parse(&*bytes)?;
-    let relocations = file.sections().flat_map(|section| section.relocations());
-    let mut kinds = Vec::from_iter(
-        BTreeMap::from_iter(relocations.filter_map(
-            |(offset, relocation)| match relocation.flags() {
-                RelocationFlags::Elf {
-                    r_type: kind @ (elf::R_X86_64_TLSDESC_CALL | elf::R_X86_64_TLSGD),
-                } => Some((offset, kind)),
-                _ => None,
-            },
-        ))
-        .into_values(),
-    );
-    kinds.dedup();
-    ensure!(
-        kinds == [elf::R_X86_64_TLSDESC_CALL, elf::R_X86_64_TLSGD],
-        "{kinds:?}"
-    );
+    let text = file.section_by_name(".text").context("it has no code")?;
+    let is_thread_local = |relocation: &Relocation| {
+        matches!(relocation.target(), RelocationTarget::Symbol(index)
+            if file.symbol_by_index(index).is_ok_and(|it| it.kind() == SymbolKind::Tls))
+    };
+    let relocations = BTreeMap::from_iter(text.relocations().filter(|it| is_thread_local(&it.1)));
+    let functions = (file.symbols()).filter(|it| it.section_index() == Some(text.index()));
+    let mut accesses = BTreeMap::new();
+    for function in functions {
+        let kinds: &mut Vec<_> = accesses.entry(function.name()?.into()).or_default();
+        for (_, it) in relocations.range(function.address()..function.address() + function.size()) {
+            if let RelocationFlags::Elf { r_type } = it.flags()
+                && !kinds.contains(&r_type)
+            {
+                kinds.push(r_type);
+            }
+        }
+    }
+    Ok(accesses)
+}
+
+fn each_function_has_its_cheapest_safe_form() -> Result<()> {
+    const CALL: &[u32] = &[elf::R_X86_64_TLSGD];
+    const DESCRIPTOR: &[u32] = &[elf::R_X86_64_GOTPC32_TLSDESC, elf::R_X86_64_TLSDESC_CALL];
+    let build = Build::new(&X86_64, Model::Direct)?;
+    let mut found = accesses(compiled(&build)?)?;
+    found.extend(accesses(frames(&build, "", &[])?)?);
+    for (function, expected) in [
+        ("weigh_integers", DESCRIPTOR),
+        ("weigh_floats", CALL),
+        ("poll_integers", DESCRIPTOR),
+        ("poll_floats", &DESCRIPTOR[..1]),
+    ] {
+        let kinds = &found[function];
+        ensure!(kinds == expected, "{function} has {kinds:?}");
+    }
     Ok(())
 }
 
@@ -73,7 +99,8 @@ fn in_a_runtime_for_a_chain_by_call() -> Result<()> {
     in_executable(&[], |build| {
         let flags = settings::Flags::new(settings::builder());
         let isa = isa::lookup_by_name(X86_64.triple)?.finish(flags)?;
-        let config = Config::default().chain(ChainLocation::ThreadLocalByCall);
+        let by_call = ChainLocation::ThreadLocalByCall;
+        let config = Config::default().chain(by_call).poll_word(by_call);
         build.write("runtime.o", runtime_object(&*isa, &config)?)
     })
 }
@@ -91,9 +118,25 @@ fn in_executable(flags: &[&str], runtime: fn(&Build) -> Result<PathBuf>) -> Resu
 
 fn in_plug_in(flags: &[&str]) -> Result<()> {
     let build = Build::new(&X86_64, Model::Direct)?;
-    let inputs = [source("plug_in.c"), compiled(&build)?, build.runtime()?];
+    let inputs = [
+        source("plug_in.c"),
+        compiled(&build)?,
+        build.runtime_for_polls()?,
+    ];
     let flags = [flags, &["-shared", "-fPIC"]].concat();
     build.link_as("libplug_in.so", &inputs, &flags)?;
     let host = build.link(&[source("first_use.c")], &["-DDLOPEN"])?;
     build.run(&host)?.clean().map(drop)
+}
+
+/// With no limit entered, only a library's function with floats asks the runtime.
+fn cold_polls(flags: &[&str]) -> Result<()> {
+    let build = Build::new(&X86_64, Model::Direct)?;
+    let objects = [compiled(&build)?, build.runtime_for_polls()?];
+    let inputs = [[source("cold_polls.c"), source("plug_in.c")], objects].concat();
+    let flags = [flags, &["-Wl,--wrap=sjlj_v1_poll"]].concat();
+    let executable = build.run(&build.link(&inputs, &flags)?)?;
+    executable.clean()?.stdout_has("integers: 0, floats: 0")?;
+    let plug_in = run_as_plug_in(&build, &inputs, &flags)?;
+    plug_in.stdout_has("integers: 0, floats: 1").map(drop)
 }

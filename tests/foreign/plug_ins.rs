@@ -1,21 +1,19 @@
 //! Libraries that are opened at run time, and have large thread-locals of their own.
 
-use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 
-use anyhow::ensure;
 use libtest_mimic::Trial;
-use object::{Object, ObjectSymbol, SymbolKind};
 
 use crate::portability::{build_runtime, rustc};
 use crate::runtimes::{Runtime, source};
 use crate::support::{
-    AARCH64, Build, Model, Need, RISCV64, Result, Run, Target, X86_64, examples, fixture,
-    project_root, tool, trial,
+    AARCH64, Build, Model, Need, Outcome, RISCV64, Result, Run, Target, X86_64, examples, fixture,
+    project_root, trial,
 };
 
 const MUSL: &str = "musl-gcc";
+const SHARED: [&str; 2] = ["-shared", "-fPIC"];
 const CRATE: Runtime = Runtime::Crate(Model::Direct);
 
 pub fn trials() -> Vec<Trial> {
@@ -23,16 +21,24 @@ pub fn trials() -> Vec<Trial> {
     let mut trials = vec![
         trial("plug_ins::jit", &X86_64.needs(Model::Direct), jit),
         trial("plug_ins::musl::emitted", &musl, || {
-            under_musl(Build::runtime)
+            under_musl(Build::runtime_for_polls)
         }),
         trial("plug_ins::musl::crate", &musl, || under_musl(bare_crate)),
-        trial("plug_ins::android", &CRATE.needs(&AARCH64), android),
     ];
     for target in [&X86_64, &AARCH64, &RISCV64] {
         let name = format!("plug_ins::glibc::{}", target.name);
         trials.push(trial(name, &CRATE.needs(target), || under_glibc(target)));
     }
     trials
+}
+
+/// Links a program that has a `main` as a library, and runs that from a host that opens it.
+pub fn run_as_plug_in(build: &Build, inputs: &[PathBuf], flags: &[&str]) -> Result<Outcome> {
+    let flags = [flags, &SHARED].concat();
+    build.link_as("libplug_in.so", inputs, &flags)?;
+    build
+        .run(&build.link(&[source("open_main.c")], &[])?)?
+        .clean()
 }
 
 fn jit() -> Result<()> {
@@ -44,7 +50,12 @@ fn jit() -> Result<()> {
     // A library that is there from the start has its thread-locals at a fixed place.
     let mut preloaded = Command::new(&host);
     let preloaded = preloaded.arg(&library).env("LD_PRELOAD", &library).run()?;
-    preloaded.clean()?.stdout_has("inline").map(drop)
+    preloaded.clean()?.stdout_has("inline")?;
+    // So has one that fits in the room that glibc keeps, also on the threads that were there before it.
+    let mut roomy = Command::new(&host);
+    roomy.env("GLIBC_TUNABLES", "glibc.rtld.optional_static_tls=65536");
+    let roomy = roomy.arg(&library).run()?;
+    roomy.clean()?.stdout_has("inline").map(drop)
 }
 
 fn own_code(build: &Build, options: &[&str]) -> Result<Vec<PathBuf>> {
@@ -55,7 +66,7 @@ fn own_code(build: &Build, options: &[&str]) -> Result<Vec<PathBuf>> {
 fn under_glibc(target: &'static Target) -> Result<()> {
     let build = Build::new(target, Model::Direct)?;
     let inputs = [own_code(&build, &[])?, CRATE.inputs(&build)?].concat();
-    build.link_as("libplug_in.so", &inputs, &["-shared", "-fPIC"])?;
+    build.link_as("libplug_in.so", &inputs, &SHARED)?;
     let host = build.link(&[source("first_use.c")], &["-DDLOPEN"])?;
     build.run(&host)?.clean().map(drop)
 }
@@ -67,34 +78,17 @@ fn bare_crate(build: &Build) -> Result<PathBuf> {
     Ok(build.path("libbare.a"))
 }
 
-fn under_musl(runtime: fn(&Build) -> Result<PathBuf>) -> Result<()> {
-    let build = Build::new(&X86_64, Model::Direct)?;
-    let link = |name, inputs: &[PathBuf], flags: &[&str]| {
-        let mut cc = Command::new(MUSL);
-        cc.arg("-I").arg(project_root().join("runtime/include"));
-        cc.args(inputs).args(flags).arg("-o").arg(build.path(name));
-        cc.run()?.clean()
-    };
-    let inputs = [own_code(&build, &[])?, vec![runtime(&build)?]].concat();
-    link("libplug_in.so", &inputs, &["-shared", "-fPIC"])?;
-    link("host", &[source("first_use.c")], &["-DDLOPEN"])?;
-    build.run(&build.path("host"))?.clean().map(drop)
+fn link_for_musl(build: &Build, name: &str, inputs: &[PathBuf], flags: &[&str]) -> Result<PathBuf> {
+    let mut cc = Command::new(MUSL);
+    cc.arg("-I").arg(project_root().join("runtime/include"));
+    cc.args(inputs).args(flags).arg("-o").arg(build.path(name));
+    cc.run()?.clean().map(|_| build.path(name))
 }
 
-/// The runtime crate has no thread-local to offer there. Its functions are the same as on Linux.
-fn android() -> Result<()> {
-    let build = Build::new(&AARCH64, Model::Direct)?;
-    let object = build.path("android.o");
-    let mut compile = tool();
-    compile.args(["compile", "--target", "aarch64-linux-android", "-o"]);
-    compile.args([&object, &fixture("foreign/clif/registers.clif")]);
-    compile.run()?.clean()?;
-    let bytes = fs::read(&object)?;
-    let file = object::File::parse(&*bytes)?;
-    let thread_local = file.symbols().find(|it| it.kind() == SymbolKind::Tls);
-    ensure!(thread_local.is_none(), "{thread_local:?}");
-
-    let own = vec![source("first_use.c"), source("plug_in.c"), object];
-    let program = build.link(&[own, CRATE.inputs(&build)?].concat(), &[])?;
-    build.run(&program)?.clean().map(drop)
+fn under_musl(runtime: fn(&Build) -> Result<PathBuf>) -> Result<()> {
+    let build = Build::new(&X86_64, Model::Direct)?;
+    let inputs = [own_code(&build, &[])?, vec![runtime(&build)?]].concat();
+    link_for_musl(&build, "libplug_in.so", &inputs, &SHARED)?;
+    let host = link_for_musl(&build, "host", &[source("first_use.c")], &["-DDLOPEN"])?;
+    build.run(&host)?.clean().map(drop)
 }

@@ -7,6 +7,7 @@ use std::process::Command;
 use anyhow::{Context, ensure};
 use libtest_mimic::Trial;
 
+use crate::plug_ins::run_as_plug_in;
 use crate::runtimes::{RUNTIMES, Runtime, VALGRIND, run_under_valgrind, source};
 use crate::support::{
     Build, Model, Need, RISCV64, Result, Run, TARGETS, Target, X86_64, fixture, project_root, trial,
@@ -35,6 +36,10 @@ pub fn trials() -> Vec<Trial> {
             add("misuse_aborts", &X86_64, &[], misuse_aborts);
             add("main_stacks", &X86_64, &[], main_stacks);
             add("shared_library", &X86_64, &[], shared_library);
+            add("plug_in", &X86_64, &[], |build, runtime| {
+                let own = vec![source("polls.c"), source("plug_in.c")];
+                run_as_plug_in(build, &[own, objects(build, runtime)?].concat(), &[]).map(drop)
+            });
             add("valgrind", &X86_64, &[VALGRIND], |build, runtime| {
                 let program = link(build, runtime, &[])?;
                 run_under_valgrind(&program)
@@ -42,6 +47,7 @@ pub fn trials() -> Vec<Trial> {
         }
         if runtime == Runtime::Emitted {
             add("global_word", &X86_64, &[], global_word);
+            add("beside_floats", &X86_64, &[], beside_floats);
             add("musl", &X86_64, &[Need::Program("musl-gcc")], with_musl);
         }
     }
@@ -115,6 +121,22 @@ fn shared_library(build: &Build, runtime: Runtime) -> Result<()> {
         &[],
     )?;
     build.run(&program)?.clean().map(drop)
+}
+
+/// A function with a float has another test.
+fn beside_floats(build: &Build, _: Runtime) -> Result<()> {
+    let (text, entry) = (
+        fixture("hosts/clif/polls.clif"),
+        "block0(v0: i64, v1: i64):",
+    );
+    let text = fs::read_to_string(text)?;
+    ensure!(text.contains(entry));
+    let text = text.replace(entry, &format!("{entry}\n    v99 = fcvt_from_sint.f64 v1"));
+    let object = build.compile(build.write("floats.clif", text)?, &["--cleanup", "99"])?;
+    let sources = [source("polls.c"), source("plug_in.c")];
+    let inputs = [sources, [object, build.runtime_for_polls()?]].concat();
+    build.run(&build.link(&inputs, &[])?)?.clean()?;
+    run_as_plug_in(build, &inputs, &[]).map(drop)
 }
 
 /// The tool's own `main` enters the limit.

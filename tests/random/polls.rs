@@ -11,9 +11,15 @@ use cranelift_sjlj::codegen::ir::{
     InstructionData, Signature, ValueList,
 };
 use cranelift_sjlj::codegen::isa::CallConv;
+use cranelift_sjlj::codegen::settings::{self, Configurable};
+use cranelift_sjlj::module::{Linkage, Module, default_libcall_names};
+use cranelift_sjlj::object::ObjectBuilder;
 use cranelift_sjlj::runtime::{Exception, Limit};
+use cranelift_sjlj::{Model, SjljModule, codegen};
 use target_lexicon::Triple;
 
+use crate::case::{Case, special_tags};
+use crate::generate::name_of;
 use crate::listing::insts;
 use crate::seeds;
 
@@ -66,10 +72,36 @@ pub fn jit() -> Result<()> {
         // SAFETY: the check catches what the programs throw, and has no fibers.
         let checked = unsafe { LIMIT.enter(handler, || case.check()) };
         checked.with_context(|| format!("{case}\nseed {seed}"))?;
+        if cfg!(all(target_os = "linux", target_arch = "x86_64")) {
+            compile_for_a_plug_in(&case).with_context(|| format!("{case}\nseed {seed}"))?;
+        }
         let warnings = WARNINGS.take();
         ensure!(warnings.is_empty(), "seed {seed}: {warnings:?}");
     }
     ensure!(throws > 0, "no throw became a poll");
+    Ok(())
+}
+
+/// The tests in such an object need a particular register, and so are the easiest to split.
+fn compile_for_a_plug_in(case: &Case) -> Result<()> {
+    let mut flags = settings::builder();
+    let own = [("is_pic", "true"), ("enable_verifier", "false")];
+    for (name, value) in case.dialect.flags().into_iter().chain(own) {
+        flags.set(name, value)?;
+    }
+    let isa = cranelift_native::builder().map_err(anyhow::Error::msg)?;
+    let isa = isa.finish(settings::Flags::new(flags))?;
+    let builder = ObjectBuilder::new(isa, "random", default_libcall_names())?;
+    let mut module = SjljModule::object(builder, case.config(Model::Direct))?;
+    for (tag, kind) in special_tags() {
+        module.describe_tag(tag, kind);
+    }
+    let declare =
+        |it: &Function| module.declare_function(&name_of(it), Linkage::Export, &it.signature);
+    let ids: Result<Vec<_>, _> = case.functions().map(declare).collect();
+    for (id, function) in ids?.into_iter().zip(case.functions()) {
+        module.define_function(id, &mut codegen::Context::for_function(function.clone()))?;
+    }
     Ok(())
 }
 

@@ -39,6 +39,8 @@ pub(crate) struct Patches {
     /// In a JIT, how far the thread's chain is from the thread pointer, or on Windows from the start
     /// of its block.
     pub(crate) thread_head_offset: Option<i32>,
+    /// Whether a poll's test is to be [the one that suits a plug-in](super::poll_descriptor).
+    pub(crate) polls_by_descriptor: bool,
 }
 
 impl Patches {

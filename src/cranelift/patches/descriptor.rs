@@ -20,16 +20,26 @@ pub(in crate::cranelift) fn suits(func: &Function) -> bool {
         }
         _ => false,
     };
-    // Before glibc 2.40, a thread's first use of a descriptor in a library that was opened at run time
-    // can overwrite the vector registers.
+    !func.global_values.values().any(is_foreign) && is_safe_in(func)
+}
+
+/// Whether `func` keeps nothing in vector registers. Before glibc 2.40, a thread's first use of a
+/// descriptor in a library that was opened at run time can overwrite them.
+pub(super) fn is_safe_in(func: &Function) -> bool {
     let dfg = &func.dfg;
-    let has_vector_registers = dfg.values().any(|value| !dfg.value_type(value).is_int())
-        || !matches!(
+    dfg.values().all(|value| dfg.value_type(value).is_int())
+        && matches!(
             func.signature.call_conv,
             CallConv::SystemV | CallConv::Fast | CallConv::Tail
-        );
-    !func.global_values.values().any(is_foreign) && !has_vector_registers
+        )
 }
+
+/// `lea rax, [rip + descriptor]`, which the linker of an executable makes a constant.
+#[cfg(feature = "object")]
+pub(super) const FIND: &[u8] = &[0x48, 0x8d, 0x05, 0, 0, 0, 0];
+/// `call [rax]`, which it makes a `nop`. Either way `rax` is then the distance from the thread pointer.
+#[cfg(feature = "object")]
+pub(super) const CALL: &[u8] = &[0xff, 0x10];
 
 /// Offsets in the sequence.
 #[cfg(feature = "object")]
@@ -47,10 +57,10 @@ pub(crate) mod at {
 #[cfg(feature = "object")]
 pub(crate) fn write(code: &mut [u8], start: u32) -> Option<()> {
     const ELF: [&[u8]; 4] = [
-        &[0x48, 0x8d, 0x05, 0, 0, 0, 0], // lea rax, [rip + descriptor]
-        &[0xff, 0x10],                   // call [rax]
+        FIND,
+        CALL,
         &[0x64, 0x48, 0x03, 0x04, 0x25, 0, 0, 0, 0], // add rax, fs:[0]
-        &[0x0f, 0x1f, 0x84, 0, 0, 0, 0, 0], // nop
+        &[0x0f, 0x1f, 0x84, 0, 0, 0, 0, 0],          // nop
     ];
     let expected = super::x86_64::COFF_TLS.concat();
     let code = code.get_mut(start as usize..)?.get_mut(..expected.len())?;

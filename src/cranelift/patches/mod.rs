@@ -6,6 +6,7 @@
 mod aarch64;
 mod choice;
 pub(crate) mod descriptor;
+pub(crate) mod poll_descriptor;
 pub(crate) mod poll_test;
 mod room;
 mod x86_64;

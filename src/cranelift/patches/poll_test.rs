@@ -2,12 +2,13 @@
 //!
 //! IR needs an instruction each for the thread pointer, the stack pointer and the load. So it asks
 //! instead for "the word's symbol is below a constant", and this writes over both instructions, leaving
-//! the branch. A JIT knows the word's offset. An object loads it from the GOT, in the initial-exec model,
-//! and the linker of an executable makes that load a constant.
+//! the branch. A JIT knows the word's offset. An object that is only for executables loads it from the
+//! GOT, in the initial-exec model, and the linker makes that load a constant. A position-independent one
+//! has [a test of its own](super::poll_descriptor).
 
 use cranelift_codegen::binemit::Reloc;
 
-const FS: u8 = 0x64;
+pub(super) const FS: u8 = 0x64;
 
 /// The constant to compare with. Its size makes up for that of the address, so that the two
 /// instructions take 13 or 14 bytes.
@@ -24,10 +25,11 @@ pub(super) fn with_offset(code: &mut [u8], at: usize, kind: Reloc, offset: i32) 
     Some(())
 }
 
-/// The same for an object. The result is where the displacement of the GOT entry is, if it is needed.
+/// The same for an object that is not position-independent. The result is where the displacement of the
+/// GOT entry is, if it is needed.
 #[cfg(feature = "object")]
-pub(crate) fn through_got(code: &mut [u8], at: usize, kind: Reloc) -> Option<Option<u32>> {
-    let place = Place::find(code, at, kind)?;
+pub(crate) fn through_got(code: &mut [u8], at: usize) -> Option<Option<u32>> {
+    let place = Place::find(code, at, Reloc::Abs8)?;
     let (high, low) = (place.register >> 3, place.register & 7);
     let load = [0x48 | high << 2, 0x8b, low << 3 | 5, 0, 0, 0, 0];
     let compare: &[u8] = match low {
@@ -40,6 +42,12 @@ pub(crate) fn through_got(code: &mut [u8], at: usize, kind: Reloc) -> Option<Opt
             .write(code, &load, compare)
             .then_some(place.start as u32 + 3),
     )
+}
+
+/// Gives up on the position-independent test that begins at `start`.
+#[cfg(feature = "object")]
+pub(super) fn leave_due(code: &mut [u8], start: usize) -> Option<()> {
+    Place::find(code, start + 3, Reloc::X86GOTPCRel4).map(|place| place.leave_due(code))
 }
 
 /// The instruction that takes the address, and the comparison if that comes next.
@@ -80,24 +88,26 @@ impl Place {
         })
     }
 
-    /// Writes `first` and then `compare`, with as many segment prefixes as fill the place.
-    ///
-    /// If the register allocator has put something in between, this makes the address 0 and returns
-    /// false. The poll then always asks the runtime, which is slow but right.
+    /// Makes the address 0. The poll then always asks the runtime, which is slow but right.
+    fn leave_due(self, code: &mut [u8]) {
+        log::warn!("a poll always takes its cold path: its test is not the expected code");
+        let (high, low) = (self.register >> 3, self.register & 7);
+        let zero = [0x48 | high, 0xc7, 0xc0 | low, 0, 0, 0, 0];
+        let nop = [0x0f, 0x1f, 0];
+        code[self.start..][..self.address_length]
+            .copy_from_slice(&[&zero[..], &nop].concat()[..self.address_length]);
+    }
+
+    /// Writes `first` and then `compare`, with as many segment prefixes as fill the place. If the
+    /// register allocator has put something in between, this leaves the poll due and returns false.
     fn write(self, code: &mut [u8], first: &[u8], compare: &[u8]) -> bool {
-        let code = &mut code[self.start..];
         let Some(compare_length) = self.compare_length else {
-            log::warn!("a poll always takes its cold path: its test is not the expected code");
-            let (high, low) = (self.register >> 3, self.register & 7);
-            let zero = [0x48 | high, 0xc7, 0xc0 | low, 0, 0, 0, 0];
-            let nop = [0x0f, 0x1f, 0];
-            code[..self.address_length]
-                .copy_from_slice(&[&zero[..], &nop].concat()[..self.address_length]);
+            self.leave_due(code);
             return false;
         };
         let length = self.address_length + compare_length;
         let prefixes = vec![FS; length - first.len() - compare.len()];
-        code[..length].copy_from_slice(&[first, &prefixes, compare].concat());
+        code[self.start..][..length].copy_from_slice(&[first, &prefixes, compare].concat());
         true
     }
 }
@@ -130,30 +140,20 @@ mod tests {
     #[cfg(feature = "object")]
     #[test]
     fn each_kind_of_base_register_is_encoded() {
-        let cases: [(&[u8], &[u8], &[u8]); 3] = [
+        let cases: [(u8, &[u8], &[u8]); 3] = [
+            (0, &[0x48, 0x8b, 0x05], &[FS, FS, FS, FS, 0x48, 0x3b, 0x20]),
             (
-                &[0x48, 0x8b, 0x05],
-                &[0x48, 0x3d],
-                &[FS, FS, FS, 0x48, 0x3b, 0x20],
-            ),
-            (
+                12,
                 &[0x4c, 0x8b, 0x25],
-                &[0x49, 0x81, 0xfc],
                 &[FS, FS, FS, 0x49, 0x3b, 0x24, 0x24],
             ),
-            (
-                &[0x4c, 0x8b, 0x2d],
-                &[0x49, 0x81, 0xfd],
-                &[FS, FS, FS, 0x49, 0x3b, 0x65, 0],
-            ),
+            (13, &[0x4c, 0x8b, 0x2d], &[FS, FS, FS, 0x49, 0x3b, 0x65, 0]),
         ];
-        for (load, compare, patched) in cases {
-            let mut code = [load, &[0; 4], compare, &[0, 0x10, 0, 0]].concat();
-            assert_eq!(
-                through_got(&mut code, 3, Reloc::X86GOTPCRel4),
-                Some(Some(3))
-            );
-            assert_eq!(code, [load, &[0; 4], patched].concat());
+        for (register, load, compare) in cases {
+            let (rex, low) = (0x48 | register >> 3, register & 7);
+            let mut code = [&[rex, 0xb8 | low][..], &[0; 8], &[rex, 0x83, 0xf8 | low, 1]].concat();
+            assert_eq!(through_got(&mut code, 2), Some(Some(3)));
+            assert_eq!(code, [load, &[0; 4], compare].concat());
         }
     }
 }

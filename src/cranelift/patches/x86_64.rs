@@ -81,7 +81,7 @@ fn split_epilogue(code: &[u8], frame_size: u32) -> Option<(&[u8], &[u8])> {
 
 /// The length of a move, load or extension that means the same at any address and leaves `rsp` and
 /// `rbp` alone.
-fn length_of_move(code: &[u8]) -> Option<usize> {
+pub(super) fn length_of_move(code: &[u8]) -> Option<usize> {
     const RSP_OR_RBP: [u8; 2] = [4, 5];
     let (before_modrm, writes_integer, rex) = match *code {
         // VEX: vmovups, vmovaps, vmovss, vmovsd and vmovdqu.

@@ -1,13 +1,15 @@
 /* Calls each function of clif/registers.clif as the first thing that a thread does. With -DDLOPEN
- * the loader then allocates the thread's chain, in the middle of that function. */
+ * the loader then allocates the thread's chain or poll word, in the middle of that function. */
 
 #include <dlfcn.h>
 #include <pthread.h>
 
 #include "check.h"
 
-long weigh_integers(long, long, long, long, long, long);
-long weigh_floats(double, double, double);
+typedef long of_integers(long, long, long, long, long, long);
+typedef long of_floats(double, double, double);
+of_integers weigh_integers, poll_integers;
+of_floats weigh_floats, poll_floats;
 
 #ifdef DLOPEN
 #define FIND(name) ((__typeof__(&name))dlsym(dlopen("./libplug_in.so", RTLD_NOW), #name))
@@ -41,12 +43,12 @@ void *malloc(size_t size) {
 #endif
 
 static void *integers(void *function) {
-    CHECK(ALLOCATES(((__typeof__(&weigh_integers))function)(1, 2, 3, 4, 5, 6) == 123456));
+    CHECK(ALLOCATES(((of_integers *)function)(1, 2, 3, 4, 5, 6) == 123456));
     return NULL;
 }
 
 static void *floats(void *function) {
-    CHECK(ALLOCATES(((__typeof__(&weigh_floats))function)(7, 8, 9) == 789));
+    CHECK(ALLOCATES(((of_floats *)function)(7, 8, 9) == 789));
     return NULL;
 }
 
@@ -59,4 +61,6 @@ static void on_new_thread(void *(*body)(void *), void *function) {
 int main(void) {
     on_new_thread(integers, FIND(weigh_integers));
     on_new_thread(floats, FIND(weigh_floats));
+    on_new_thread(integers, FIND(poll_integers));
+    on_new_thread(floats, FIND(poll_floats));
 }
