@@ -88,6 +88,9 @@ fn each_function_has_its_cheapest_safe_form() -> Result<()> {
         ("weigh_floats", CALL),
         ("poll_integers", DESCRIPTOR),
         ("poll_floats", &DESCRIPTOR[..1]),
+        // Both pass one argument. The first saves every register, and the second none.
+        ("catch_one", CALL),
+        ("with_cleanup", DESCRIPTOR),
     ] {
         let kinds = &found[function];
         ensure!(kinds == expected, "{function} has {kinds:?}");

@@ -5,12 +5,18 @@
 //! any library, and changes only `rax`. Cranelift has no such sequence, but its COFF one is long
 //! enough and leaves the address in that register. So we ask for that, and write over it.
 
-use cranelift_codegen::ir::{ExternalName, Function, GlobalValueData};
+use cranelift_codegen::ir::{ExternalName, Function, GlobalValueData, Opcode};
 use cranelift_codegen::isa::CallConv;
 
+use crate::cranelift::registers::clobbering_signature;
+use crate::inspect::{call_signature, insts};
 use crate::thread_local::ThreadLocal;
 
-/// Whether every thread-local that `func` reaches can be given a descriptor.
+/// In an executable the call is two instructions shorter, at a link and again at an unlink. An argument
+/// that crosses it takes two moves.
+const MOST_ARGUMENTS_FOR_CALL: usize = 2;
+
+/// Whether every thread-local that `func` reaches can be given a descriptor, and gains by it.
 pub(in crate::cranelift) fn suits(func: &Function) -> bool {
     let is_foreign = |global: &GlobalValueData| match global {
         GlobalValueData::Symbol {
@@ -20,7 +26,7 @@ pub(in crate::cranelift) fn suits(func: &Function) -> bool {
         }
         _ => false,
     };
-    !func.global_values.values().any(is_foreign) && is_safe_in(func)
+    !func.global_values.values().any(is_foreign) && is_safe_in(func) && !call_is_cheaper(func)
 }
 
 /// Whether `func` keeps nothing in vector registers. Before glibc 2.40, a thread's first use of a
@@ -32,6 +38,25 @@ pub(super) fn is_safe_in(func: &Function) -> bool {
             func.signature.call_conv,
             CallConv::SystemV | CallConv::Fast | CallConv::Tail
         )
+}
+
+/// Whether the prologue saves every register anyway, and few values have to move into those.
+fn call_is_cheaper(func: &Function) -> bool {
+    let mut saves_everything = false;
+    for inst in insts(func) {
+        let Some(callee) = call_signature(func, inst) else {
+            continue;
+        };
+        let is_cold = |block| func.layout.is_cold(block);
+        if func.dfg.insts[inst].opcode() == Opcode::TryCallIndirect {
+            saves_everything |= func.dfg.signatures[callee] == clobbering_signature();
+        } else if func.dfg.inst_args(inst).len() > MOST_ARGUMENTS_FOR_CALL
+            && !func.layout.inst_block(inst).is_some_and(is_cold)
+        {
+            return false;
+        }
+    }
+    saves_everything
 }
 
 /// `lea rax, [rip + descriptor]`, which the linker of an executable makes a constant.
