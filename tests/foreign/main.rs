@@ -3,6 +3,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod android;
 mod backtraces;
 mod borders;
 mod debugger;
@@ -22,6 +23,7 @@ mod unwinding;
 
 fn main() {
     let modules = [
+        android::trials,
         backtraces::trials,
         borders::trials,
         debugger::trials,
