@@ -1,5 +1,6 @@
 //! Libraries that are opened at run time, and have large thread-locals of their own.
 
+use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -24,6 +25,7 @@ pub fn trials() -> Vec<Trial> {
             under_musl(Build::runtime_for_polls)
         }),
         trial("plug_ins::musl::crate", &musl, || under_musl(bare_crate)),
+        trial("plug_ins::musl::jit", &musl, jit_under_musl),
     ];
     for target in [&X86_64, &AARCH64, &RISCV64] {
         let name = format!("plug_ins::glibc::{}", target.name);
@@ -91,4 +93,20 @@ fn under_musl(runtime: fn(&Build) -> Result<PathBuf>) -> Result<()> {
     link_for_musl(&build, "libplug_in.so", &inputs, &SHARED)?;
     let host = link_for_musl(&build, "host", &[source("first_use.c")], &["-DDLOPEN"])?;
     build.run(&host)?.clean().map(drop)
+}
+
+/// To build Cranelift for musl would take minutes, so this is the library that was built for glibc. Its
+/// loader, thread-locals, threads and C library are musl's.
+fn jit_under_musl() -> Result<()> {
+    let build = Build::new(&X86_64, Model::Direct)?;
+    let loader = [source("glibc_loader.c")];
+    link_for_musl(&build, "ld-linux-x86-64.so.2", &loader, &SHARED)?;
+    let libgcc = X86_64.cc().arg("-print-file-name=libgcc_s.so.1").run()?;
+    fs::copy(libgcc.clean()?.stdout.trim(), build.path("libgcc_s.so.1"))?;
+
+    let host = link_for_musl(&build, "host", &[source("plug_in_host.c")], &[])?;
+    let mut host = Command::new(host);
+    host.env("LD_LIBRARY_PATH", build.path(""));
+    let opened = host.arg(examples()?.join("libplug_in.so")).run()?;
+    opened.clean()?.stdout_has("by a call").map(drop)
 }

@@ -1,4 +1,5 @@
-/* Opens rust/plug_in.rs, and runs its code on threads that have not met the library yet. */
+/* Opens rust/plug_in.rs, and runs its code on several threads at once. Some are older than the
+ * library, and only the first has met it. */
 
 #include <dlfcn.h>
 #include <pthread.h>
@@ -6,8 +7,11 @@
 
 #include "check.h"
 
-typedef long guard_fn(long tag);
-static uint32_t (*tag_that_escapes)(guard_fn *, long);
+enum { OLD_THREADS = 2, THREADS = 4, MODELS = 2 };
+
+static pthread_barrier_t compiled;
+static void *code[MODELS];
+static void (*exercise)(void *code);
 
 #ifdef __GLIBC__
 void *__libc_malloc(size_t size);
@@ -19,25 +23,30 @@ void *malloc(size_t size) {
 }
 #endif
 
-static void *run(void *code) {
-    guard_fn *guard = (guard_fn *)code;
-    CHECK(guard(1) == 41 && tag_that_escapes(guard, 1) == 0 && tag_that_escapes(guard, 2) == 2);
+static void *run(void *first_model) {
+    pthread_barrier_wait(&compiled);
+    for (int i = 0; i < MODELS; i++) exercise(code[((uintptr_t)first_model + i) % MODELS]);
     return NULL;
 }
 
+static void start(pthread_t *threads, uintptr_t from, uintptr_t to) {
+    for (uintptr_t i = from; i < to; i++) CHECK(!pthread_create(&threads[i], NULL, run, (void *)i));
+}
+
 int main(int count, char **arguments) {
+    pthread_t threads[THREADS];
+    CHECK(!pthread_barrier_init(&compiled, NULL, THREADS + 1));
+    start(threads, 0, OLD_THREADS);
+
     void *library = dlopen(arguments[count - 1], RTLD_NOW);
     if (!library) return fprintf(stderr, "%s\n", dlerror()), 1;
     void *(*compile)(bool) = dlsym(library, "compile");
     bool (*jit_needs_a_call)(void) = dlsym(library, "jit_needs_a_call");
-    tag_that_escapes = dlsym(library, "tag_that_escapes");
+    exercise = dlsym(library, "exercise");
     printf("%s\n", jit_needs_a_call() ? "by a call" : "inline");
+    for (int model = 0; model < MODELS; model++) code[model] = compile(model);
 
-    for (int model = 0; model < 2; model++) {
-        void *code = compile(model);
-        pthread_t threads[2];
-        for (int i = 0; i < 2; i++) CHECK(pthread_create(&threads[i], NULL, run, code) == 0);
-        for (int i = 0; i < 2; i++) CHECK(pthread_join(threads[i], NULL) == 0);
-        run(code);
-    }
+    start(threads, OLD_THREADS, THREADS);
+    run(NULL);
+    for (int i = 0; i < THREADS; i++) CHECK(!pthread_join(threads[i], NULL));
 }
