@@ -74,18 +74,23 @@ impl Windows {
         }
     }
 
-    /// Adds a piece that goes on in the frame of the piece numbered `primary`, which has this `base`.
+    /// Adds a piece that goes on in the frame of the piece numbered `primary`. An unwind takes the steps
+    /// of each link and then the primary's. The first link must have the primary's base.
     pub(crate) fn add_continuation(
         &mut self,
         [start, end]: [u32; 2],
+        links: &[Codes],
         primary: usize,
-        base: (u8, u8),
     ) {
+        const ENTRY_SIZE: u32 = 12;
         self.pieces.push([start, end, self.codes.len() as u32]);
-        let steps = Vec::new();
-        Codes { base, steps }.encode(IS_CHAINED, &mut self.codes);
-        let [start, end, codes] = self.pieces[primary];
-        self.refer_to([Place::Code(start), Place::Code(end), Place::Codes(codes)]);
+        let [start, end, last] = self.pieces[primary];
+        let mut links = links.iter().peekable();
+        while let Some(link) = links.next() {
+            link.encode(IS_CHAINED, &mut self.codes);
+            let next = (links.peek()).map_or(last, |_| self.codes.len() as u32 + ENTRY_SIZE);
+            self.refer_to([Place::Code(start), Place::Code(end), Place::Codes(next)]);
+        }
     }
 
     fn refer_to(&mut self, places: impl IntoIterator<Item = Place>) {

@@ -111,22 +111,28 @@ impl Codes {
     }
 }
 
-/// The first half needs no codes. The second leaves a wrong stack pointer, as the jump does.
+/// The first half needs codes only while it has borrowed `rbx`. The second leaves a wrong stack pointer,
+/// as the jump does.
 pub(super) fn setjmp_codes(stub: &Described) -> Windows {
     use windows::Code::{Base, Free, Load};
-    let mut starts = stub.rows.iter().filter_map(|&(start, rule)| match rule {
-        Rule::Cfa(..) => Some((start, RBP)),
-        Rule::CfaRegister(_) => Some((start, RCX)),
-        _ => None,
-    });
-    let (mut tables, mut end) = (Windows::default(), stub.bytes.len() as u32);
-    while let Some((start, base)) = starts.next_back() {
+    let borrowing = || Codes::throughout(RSI, [Load(RBX, area::REGISTERS as u32)]);
+    let restoring = |base| {
         let saved = SAVED.into_iter().zip((area::REGISTERS as u32..).step_by(8));
         let steps = [Base, Load(RBP, area::FRAME_POINTER as u32)]
             .into_iter()
             .chain(saved.map(|(register, offset)| Load(register, offset)))
             .chain([Free(area::RETURN_ADDRESS as u32)]);
-        tables.add([start, end], &Codes::throughout(base, steps), None);
+        Codes::throughout(base, steps)
+    };
+    let (mut tables, mut end) = (Windows::default(), stub.bytes.len() as u32);
+    for &(start, rule) in stub.rows.iter().rev() {
+        let codes = match rule {
+            Rule::SavedBehind(X86_64::RBX, X86_64::RSI, _) => borrowing(),
+            Rule::Cfa(..) => restoring(RBP),
+            Rule::CfaRegister(_) => restoring(RCX),
+            _ => continue,
+        };
+        tables.add([start, end], &codes, None);
         end = start;
     }
     tables.pieces.reverse();

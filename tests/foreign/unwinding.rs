@@ -72,7 +72,7 @@ pub fn trials() -> Vec<Trial> {
                     add(&format!("{name}_own_chains"), needs, test);
                 }
             }
-            if is_emitted && *target == X86_64 {
+            if is_emitted && target.is_linux() {
                 add("no_unwinder_is_linked", &[], Box::new(no_unwinder));
             }
         }
@@ -113,7 +113,10 @@ fn generated(build: &Build, runtime: Runtime, chain: &str, isa: &str) -> Result<
     }
     let options = ["--chain", chain];
     let shapes = build.compile(build.write("shapes.clif", text)?, &options)?;
-    let objects = vec![shapes, frames(build, "", &options)?];
+    let mut objects = vec![shapes, frames(build, "", &options)?];
+    if build.target.architecture() == "x86_64" {
+        objects.push(build.compile(fixture("foreign/clif/conventions.clif"), &options)?);
+    }
     Ok([objects, runtime_for(build, runtime, chain)?].concat())
 }
 

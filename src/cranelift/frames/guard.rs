@@ -39,7 +39,7 @@ pub(super) struct Placed {
     context: i32,
     chain: ChainWord,
     /// `None` for anywhere.
-    pub(super) calls: Option<Vec<u32>>,
+    calls: Option<Vec<u32>>,
 }
 
 impl Guarding {

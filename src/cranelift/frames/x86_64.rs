@@ -33,6 +33,8 @@ pub(super) struct Frame {
 
 /// Instructions at which `rbp` is not the function's own.
 pub(super) struct Exit {
+    /// Where the saved registers are back, and their places are below the stack pointer.
+    pub(super) freed: u32,
     pub(super) start: u32,
     pub(super) end: u32,
     pub(super) kind: ExitKind,
@@ -70,7 +72,9 @@ impl Frame {
         })
     }
 
-    pub(super) fn rows(&self) -> Vec<Row> {
+    pub(super) fn rows(mut self) -> Vec<Row> {
+        // LLVM's unwinder gives up at a rule for a vector register, and libgcc's ignores it.
+        (self.prologue.saves).retain(|save| save.register < X86_64::XMM0);
         let prologue = &self.prologue;
         let mut rows = vec![
             (self.pushed, Rule::CfaOffset(RECORD)),
@@ -82,17 +86,23 @@ impl Frame {
             rows.push((prologue.settled, Rule::CfaOffset(RECORD)));
         }
         rows.extend(prologue.saving());
-        let frameless = |at| {
+        let frameless = |freed, at| {
             let rules = [Rule::Cfa(X86_64::RSP, 8), Rule::Restored(X86_64::RBP)];
-            prologue.restored(at).chain(rules.map(|rule| (at, rule)))
+            (prologue.restored(freed)).chain(rules.map(|rule| (at, rule)))
         };
-        for &Exit { start, end, kind } in &self.exits {
-            rows.push((start, Rule::Remember));
+        for &Exit {
+            freed,
+            start,
+            end,
+            kind,
+        } in &self.exits
+        {
+            rows.push((freed, Rule::Remember));
             if kind == ExitKind::Throw {
                 let jumping = Arch::X86_64.described(Stub::Jump).rows;
                 rows.extend(jumping.into_iter().map(|(at, rule)| (start + at, rule)));
             } else {
-                rows.extend(frameless(start));
+                rows.extend(frameless(freed, start));
             }
             if kind == ExitKind::ReturnByJump {
                 rows.push((start + 2, Rule::CfaOffset(0)));
@@ -100,7 +110,7 @@ impl Frame {
             }
             rows.push((end, Rule::Recall));
         }
-        rows.extend(frameless(self.length));
+        rows.extend(frameless(self.length, self.length));
         rows
     }
 }
@@ -116,28 +126,34 @@ fn growth(prologue: &[u8]) -> Option<(u32, i32)> {
     Some(((at + MOV_RBP_RSP.len()) as u32, by))
 }
 
-/// No pattern is shorter than five bytes, so a constant is unlikely to match. One that does gets
-/// rules for addresses at which no instruction starts.
-fn exits(code: &[u8], mut at: usize, frame_size: u32) -> Vec<Exit> {
+/// No pattern is shorter than five bytes, so a constant is unlikely to match.
+fn exits(code: &[u8], mut body: usize, frame_size: u32) -> Vec<Exit> {
     let jump = Arch::X86_64.code(Stub::Jump);
     let add = match i8::try_from(frame_size) {
         Ok(short) => vec![0x48, 0x83, 0xc4, short.cast_unsigned()],
         Err(_) => [&[0x48, 0x81, 0xc4], &frame_size.to_le_bytes()[..]].concat(),
     };
-    let mut exits = Vec::new();
-    while let Some((before, rest @ [byte, after @ ..])) = code.split_at_checked(at) {
+    let (mut exits, mut at) = (Vec::new(), body);
+    while let Some(rest @ [byte, after @ ..]) = code.get(at..) {
+        let before = &code[body..at];
+        let popping = |freed| leaving(after).map(|(length, kind)| (freed, at + 1, length, kind));
         let found = match *byte {
-            POP_RBP if before.ends_with(&MOV_RSP_RBP) || before.ends_with(&add) => {
-                leaving(after).map(|(length, kind)| (at + 1, length, kind))
-            }
-            0x48 if rest.starts_with(&jump) => Some((at, jump.len(), ExitKind::Throw)),
+            POP_RBP if before.ends_with(&MOV_RSP_RBP) => popping(at - MOV_RSP_RBP.len()),
+            POP_RBP if before.ends_with(&add) => popping(at),
+            0x48 if rest.starts_with(&jump) => Some((at, at, jump.len(), ExitKind::Throw)),
             _ => None,
         };
         at += 1;
-        if let Some((start, length, kind)) = found {
-            at = start + length;
-            let (start, end) = (start as u32, at as u32);
-            exits.push(Exit { start, end, kind });
+        if let Some((freed, start, length, kind)) = found {
+            body = start + length;
+            at = body;
+            let [freed, start, end] = [freed, start, at].map(|offset| offset as u32);
+            exits.push(Exit {
+                freed,
+                start,
+                end,
+                kind,
+            });
         }
     }
     exits

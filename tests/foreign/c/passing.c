@@ -45,7 +45,7 @@ static void check(body_fn *body) {
 }
 
 int main(int count, char **arguments) {
-    shape_fn *const shapes[] = {by_stub, crowded, roomy, never_resumes, by_tail_calls};
+    shape_fn *const shapes[] = {OTHER_CONVENTIONS by_stub, crowded, roomy, never_resumes, by_tail_calls};
     try_fn *const tries[] = {sjlj_try, catch_all};
     shape = tagged;
     if (count > 1)

@@ -71,23 +71,19 @@ static void throws_if(void *wanted) {
 }
 
 static shape_fn *shape;
-static void through_shape(void *wanted) { shape(throws_if, wanted); }
+static void *wanted;
+static void through_shape(void *unused) { (void)unused, shape(throws_if, wanted); }
 
-static void shapes(void) {
-    static shape_fn *const all[] = {by_stub, crowded, roomy, never_resumes,
-#ifndef SIGNED /* The system's unwinder cannot read the signed return address of a `tail` function. */
-                                    by_tail_calls
-#endif
-    };
+/* No frame between this one and `drive` saves a register, which would hide a wrong rule. */
+static void alone(void) { shape(throws_if, wanted); }
+static void without_a_context(void) { by_stub(NULL, NULL); }
+
+static void under_a_try(void) {
     sjlj_exception e;
-    CHECK(by_stub(NULL, NULL) == 0);
-    for (size_t i = 0; i < sizeof all / sizeof *all; i++) {
-        shape = all[i];
-        may_never_resume = shape == never_resumes;
-        try_fn *attempt = may_never_resume ? catch_all : sjlj_try;
-        CHECK(attempt(through_shape, NULL, &e) == 0);
-        CHECK(attempt(through_shape, &e, &e) == (shape == crowded || shape == never_resumes));
-    }
+    may_never_resume = shape == never_resumes;
+    try_fn *attempt = may_never_resume ? catch_all : sjlj_try;
+    CHECK(attempt(through_shape, NULL, &e) == (wanted != NULL));
+    may_never_resume = 0;
 }
 
 static void cleans_up(void *unused) { with_cleanup(throws_in_clif, unused, nothing, NULL); }
@@ -106,15 +102,33 @@ static void handlers(void) {
     CHECK(count_throws(throws, NULL, 2) == 2);
 }
 
-int main(void) {
+/* It is part of `main`, so that `drive` returns there. */
+__attribute__((always_inline)) static inline void step_through(void (*what)(void)) {
     void (*volatile unknown)(void) = drive;
-    void (*const scenarios[])(void) = {shapes, handlers};
+    /* Once without stepping, so that the loader has bound every symbol. */
+    (scenario = what)();
+    unknown();
+}
+
+int main(void) {
+    shape_fn *const shapes[] = {OTHER_CONVENTIONS by_stub, crowded, roomy, never_resumes,
+#ifndef SIGNED /* The system's unwinder cannot read the signed return address of a `tail` function. */
+                                by_tail_calls
+#endif
+    };
     prepare_to_step();
-    for (int i = 0; i < 2; i++) {
-        /* Once without stepping, so that the loader has bound every symbol. */
-        (scenario = scenarios[i])();
-        unknown();
+    for (size_t i = 0; i < sizeof shapes / sizeof *shapes; i++) {
+        shape = shapes[i];
+        int catches = shape != crowded && shape != never_resumes;
+        wanted = NULL;
+        step_through(alone);
+        if (!catches)
+            step_through(under_a_try);
+        wanted = &wanted;
+        step_through(catches ? alone : under_a_try);
     }
+    step_through(without_a_context);
+    step_through(handlers);
     printf("%d steps, %d failures\n", steps, failures);
     CHECK(steps > 1000 && failures == 0);
 }

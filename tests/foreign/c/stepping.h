@@ -92,6 +92,8 @@ static void on_step(int signal, siginfo_t *info, void *argument) {
     (void)signal, (void)info;
     registers[REG_EFL] &= ~TRAP_FLAG;
     if (is_stepping) {
+        /* A signal may overwrite all that is below the red zone. */
+        memset((char *)registers[REG_RSP] - 128 - 512, 0x55, 512);
         walk_from(registers[REG_RIP], registers);
         registers[REG_EFL] |= TRAP_FLAG;
     }
@@ -194,7 +196,9 @@ static void on_step(int signal, siginfo_t *info, void *argument) {
 #endif
 
 static void prepare_to_step(void) {
-    struct sigaction action = {.sa_sigaction = on_step, .sa_flags = SA_SIGINFO};
+    static char stack[1 << 18];
+    struct sigaction action = {.sa_sigaction = on_step, .sa_flags = SA_SIGINFO | SA_ONSTACK};
+    CHECK(sigaltstack(&(stack_t){.ss_sp = stack, .ss_size = sizeof stack}, NULL) == 0);
     CHECK(sigaction(SIGTRAP, &action, NULL) == 0);
 }
 #endif
