@@ -48,6 +48,7 @@ pub(crate) mod object {
     pub(crate) const NO_UNWINDER_MESSAGE: &str = "sjlj_no_unwinder_message";
     pub(crate) const CANNOT_PASS_MESSAGE: &str = "sjlj_cannot_pass_message";
     pub(crate) const NO_ACCESSORS_MESSAGE: &str = "sjlj_no_accessors_message";
+    pub(crate) const ACCESSOR_NAMES: &str = "sjlj_accessor_names";
     pub(crate) const ARM: &str = "sjlj_arm";
     pub(crate) const OVERFLOW_MESSAGE: &str = "sjlj_overflow_message";
     pub(crate) const ENTERED_TWICE_MESSAGE: &str = "sjlj_entered_twice_message";
@@ -103,6 +104,7 @@ const PRIVATE: &[&str] = &[
     object::NO_UNWINDER_MESSAGE,
     object::CANNOT_PASS_MESSAGE,
     object::NO_ACCESSORS_MESSAGE,
+    object::ACCESSOR_NAMES,
     local::POLL_TEST,
     local::POLL_AND_THROW,
     local::POLL_AND_TELL,

@@ -9,6 +9,7 @@ use cranelift_module::Linkage;
 use cranelift_sjlj_runtime::abi::{DirectContext, Guard, message, symbol};
 use target_lexicon::OperatingSystem;
 
+use super::accessors;
 use super::hooks::when;
 use super::runtime::Runtime;
 use crate::config::ChainLocation;
@@ -17,14 +18,6 @@ use crate::ir::Editor;
 use crate::layout::offset;
 use crate::names::object::{CANNOT_PASS_MESSAGE, NO_ACCESSORS_MESSAGE};
 use crate::plan::ThreadAccess;
-
-/// They are imported weakly, so that a program which has no unwinder needs none.
-pub(crate) const UNWINDER_ACCESSORS: [&str; 4] = [
-    "_Unwind_GetGR",
-    "_Unwind_GetIP",
-    "_Unwind_GetRegionStart",
-    "_Unwind_GetLanguageSpecificData",
-];
 
 const CLEANUP_PHASE: i64 = 2;
 const FORCE_UNWIND: i64 = 8;
@@ -58,6 +51,7 @@ impl Runtime {
             );
         }
         self.line(NO_ACCESSORS_MESSAGE, message::NO_ACCESSORS);
+        self.accessor_names();
         let signature = ([I32, I32, I64, I64, I64], &[I32][..]);
         self.function(
             symbol::FOREIGN_UNWIND,
@@ -95,7 +89,7 @@ fn windows_handler(
 
 fn personality(
     editor: &mut Editor<'_>,
-    [_, actions, _, _, unwinder]: [Value; 5],
+    [_, actions, class, _, unwinder]: [Value; 5],
     chain: Option<ChainLocation>,
 ) {
     let done = returning(editor, CONTINUE_UNWIND);
@@ -103,27 +97,30 @@ fn personality(
     let is_searching = editor.ins().icmp_imm_u(IntCC::Equal, phase, 0);
     editor.leave_if(is_searching, done);
 
-    let frame_pointer = editor.plan.target.jumping_arch().dwarf_frame_pointer();
-    let args = [unwinder, editor.constant(I32, frame_pointer)];
-    let [register, others @ ..] = UNWINDER_ACCESSORS;
+    let stop = stopping(editor, NO_ACCESSORS_MESSAGE, message::NO_ACCESSORS);
+    let forced = editor.ins().band_imm_u(actions, FORCE_UNWIND);
+    // A forced unwind ends its thread, and with it every context of that thread. Any other chain
+    // lives on.
     let blind = editor.write_block(|editor| {
-        let stop = stopping(editor, NO_ACCESSORS_MESSAGE, message::NO_ACCESSORS);
-        let forced = editor.ins().band_imm_u(actions, FORCE_UNWIND);
+        if chain != Some(ChainLocation::ThreadLocal) {
+            editor.ins().jump(stop, &[]);
+            return;
+        }
         let is_exception = editor.ins().icmp_imm_u(IntCC::Equal, forced, 0);
         editor.leave_if(is_exception, stop);
-        if let Some(chain) = own_chain(editor, chain) {
-            let empty = editor.constant(I64, 0);
-            editor.store(empty, chain, 0);
-        }
+        let (empty, chain) = (
+            editor.constant(I64, 0),
+            editor.thread_head(ThreadAccess::Variable),
+        );
+        editor.store(empty, chain, 0);
         editor.ins().jump(done, &[]);
     });
-    let accessor = editor.import_for(register, &args, &[I64]);
-    let accessor = editor.ins().func_addr(I64, accessor);
-    let is_missing = editor.ins().icmp_imm_u(IntCC::Equal, accessor, 0);
-    editor.leave_if(is_missing, blind);
+    let [register, others @ ..] = accessors::find(editor, (forced, class), blind);
 
-    let frame = editor.ask(register, &args, I64);
-    let [address, start, guard] = others.map(|name| editor.ask(name, &[unwinder], I64));
+    let frame_pointer = editor.plan.target.jumping_arch().dwarf_frame_pointer();
+    let args = [unwinder, editor.constant(I32, frame_pointer)];
+    let frame = accessors::ask(editor, register, &args);
+    let [address, start, guard] = others.map(|other| accessors::ask(editor, other, &[unwinder]));
     let offset = editor.ins().isub(address, start);
     let offset = editor.ins().ireduce(I32, offset);
     let leaving = Leaving {

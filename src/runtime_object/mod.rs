@@ -3,6 +3,7 @@
 //! It behaves as `cranelift-sjlj-runtime` does; `sjlj.h` and `docs/abi.md` describe the symbols.
 
 mod abort;
+mod accessors;
 mod backtrace;
 mod bounds;
 mod build;
@@ -16,5 +17,5 @@ mod memory;
 mod runtime;
 mod shadow_stack;
 
-pub(crate) use guard::UNWINDER_ACCESSORS;
+pub(crate) use accessors::WEAK_IMPORTS;
 pub(crate) use runtime::{Runtime, Variable};

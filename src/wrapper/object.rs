@@ -14,7 +14,7 @@ use crate::cranelift::{relocation_is_lacking, with_flags};
 use crate::error::{Error, contain_panic};
 use crate::facts::Intrinsic;
 use crate::plan::Placement;
-use crate::runtime_object::{Runtime, UNWINDER_ACCESSORS, Variable};
+use crate::runtime_object::{Runtime, Variable, WEAK_IMPORTS};
 use crate::{names, object_format};
 
 /// The runtime of the direct or abort model as an object file, for programs that do not link the
@@ -154,6 +154,12 @@ impl SjljModule<ObjectModule> {
         let uses_limits =
             ([symbol::POLL, symbol::ENTER_LIMIT].iter()).any(|name| self.get_name(name).is_some());
         let runtime = Runtime::build(self.isa(), &self.compiler.config, uses_limits)?;
+        // What the program imports itself, it needs.
+        let weak = Vec::from_iter(
+            WEAK_IMPORTS
+                .into_iter()
+                .filter(|name| self.get_name(name).is_none()),
+        );
         let reason = "the runtime needs the C library's; rename yours, or use runtime_object";
         self.define_runtime(runtime, reason)?;
         let triple = self.isa().triple().clone();
@@ -164,7 +170,7 @@ impl SjljModule<ObjectModule> {
             object_format::run_on_load(&mut product.object, check, None)?;
         }
         object_format::share_state_between_libraries(&mut product.object, &triple);
-        object_format::import_weakly(&mut product.object, &UNWINDER_ACCESSORS);
+        object_format::import_weakly(&mut product.object, &weak);
         Ok(product)
     }
 

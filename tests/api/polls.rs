@@ -85,7 +85,8 @@ fn the_emitted_runtime_has_limits_only_when_asked() {
         assert!(!has_limits(&usual));
         let mut imports = symbols(&usual, false);
         // The unwinder's are weak.
-        imports.retain(|name| name != "__tls_get_addr" && !name.starts_with("_Unwind_Get"));
+        let others = ["__tls_get_addr", "_Unwind_Get", "dladdr1", "dlvsym"];
+        imports.retain(|name| !others.iter().any(|other| name.starts_with(other)));
         assert_eq!(imports, ["abort", "write"]);
 
         let asked = config.clone().poll_word(ChainLocation::Global);

@@ -15,8 +15,30 @@ static void *run(void *unused) {
     return NULL;
 }
 
-int main(void) {
+static void run_in_thread(void *(*body)(void *), void *argument) {
     pthread_t thread;
-    CHECK(pthread_create(&thread, NULL, run, NULL) == 0 && pthread_join(thread, NULL) == 0);
+    CHECK(pthread_create(&thread, NULL, body, argument) == 0 && pthread_join(thread, NULL) == 0);
+}
+
+static void *exits_on(void *chain) {
+    sjlj_exception e;
+    sjlj_try_on(chain, exits, NULL, &e);
+    return NULL;
+}
+
+/* The chain outlives the thread, and has a context of this one. */
+static void lends(void *chain) {
+    uintptr_t head = ((sjlj_chain *)chain)->head;
+    run_in_thread(exits_on, chain);
+    CHECK(((sjlj_chain *)chain)->head == head);
+    sjlj_throw_on(chain, 1, 2, 3);
+}
+
+int main(void) {
+    run_in_thread(run, NULL);
     CHECK(traced("e"));
+
+    sjlj_chain chain = {0};
+    sjlj_exception e;
+    CHECK(sjlj_try_on(&chain, lends, &chain, &e) && is(e, 1, 2, 3));
 }
