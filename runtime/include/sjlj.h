@@ -299,27 +299,39 @@ class SJLJ_SHARED in_flight {
         return zeroed;
     }
 
-public:
     in_flight() noexcept : all(shared()) {
         while (all.is_locked.exchange(true, std::memory_order_acquire)) {}
     }
     in_flight(const in_flight &) = delete;
     ~in_flight() { all.is_locked.store(false, std::memory_order_release); }
 
-    uintptr_t park(const std::exception_ptr &exception) {
+    uintptr_t add(parked *node) noexcept {
+        node->older = all.newest;
+        all.newest = node;
         /* Where libraries do have a list each, each counts from a place of its own. */
-        uintptr_t ticket = (reinterpret_cast<uintptr_t>(&all) << 16) + ++all.tickets;
-        all.newest = new parked{ticket, exception, all.newest};
-        return ticket;
+        return node->ticket = (reinterpret_cast<uintptr_t>(&all) << 16) + ++all.tickets;
     }
 
-    std::exception_ptr take(uintptr_t ticket) noexcept {
+    parked *remove(uintptr_t ticket) noexcept {
         parked **link = &all.newest;
         while (*link && (*link)->ticket != ticket) link = &(*link)->older;
         parked *found = *link;
+        if (found) *link = found->older;
+        return found;
+    }
+
+public:
+    /* The allocator runs outside the lock. Without memory the ticket is 0, for a std::bad_alloc. */
+    static uintptr_t park(const std::exception_ptr &exception) noexcept {
+        parked *node = new (std::nothrow) parked{0, exception, nullptr};
+        return node ? in_flight().add(node) : 0;
+    }
+
+    static std::exception_ptr take(uintptr_t ticket) noexcept {
+        if (ticket == 0) return std::make_exception_ptr(std::bad_alloc());
+        parked *found = in_flight().remove(ticket);
         if (!found) return nullptr;
         std::exception_ptr exception = found->exception;
-        *link = found->older;
         delete found;
         return exception;
     }
@@ -385,7 +397,7 @@ template <class = void> struct given_chain {
  * A handler that ends such an exception calls this through a helper, or else leaks it. */
 inline std::exception_ptr take(const sjlj_exception &exception) noexcept {
     if (exception.tag != SJLJ_FOREIGN_TAG || exception.payload[1] != SJLJ_CXX_MARK) return nullptr;
-    return detail::in_flight().take(exception.payload[0]);
+    return detail::in_flight::take(exception.payload[0]);
 }
 
 namespace detail {
@@ -429,7 +441,7 @@ template <class Chain, class F> auto throwing(Chain chain, F &body) -> decltype(
         thrown = own.value;
     } catch (...) {
         std::exception_ptr exception = current();
-        thrown = {SJLJ_FOREIGN_TAG, {in_flight().park(exception), SJLJ_CXX_MARK}};
+        thrown = {SJLJ_FOREIGN_TAG, {in_flight::park(exception), SJLJ_CXX_MARK}};
     }
     chain.raise(thrown, again);
 }

@@ -118,6 +118,28 @@ static void a_chain_of_ones_own() {
     CHECK(traced("9") && !chain.head);
 }
 
+static bool has_memory = true;
+
+FRAME void *operator new(size_t size) {
+    if (void *memory = has_memory ? malloc(size) : NULL) return memory;
+    throw std::bad_alloc();
+}
+FRAME void operator delete(void *memory) noexcept { free(memory); }
+FRAME void operator delete(void *memory, size_t) noexcept { free(memory); }
+
+static void runs_out(void *) {
+    sjlj::throwing([] {
+        has_memory = false;
+        throw std::bad_alloc();
+    });
+}
+
+static void cleanups_run_without_memory() {
+    thrown_by<std::bad_alloc>([] { under_cleanup((void *)runs_out); });
+    has_memory = true;
+    CHECK(traced("c"));
+}
+
 static void notes_first(const sjlj_exception *) { note('F'); }
 static void notes_any(const sjlj_exception *) { note('T'); }
 
@@ -150,6 +172,7 @@ int main() {
     a_handler_may_keep_one();
     results_pass_through();
     a_chain_of_ones_own();
+    cleanups_run_without_memory();
     what_was_caught_is_rethrown();
 #ifdef OWNING_CLOSURE
     std::string owned;

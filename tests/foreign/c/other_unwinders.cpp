@@ -28,4 +28,11 @@ int main() {
     auto exits = [](void *) { return attempt([](void *) { pthread_exit(NULL); }); };
     CHECK(pthread_create(&thread, NULL, exits, NULL) == 0 && pthread_join(thread, NULL) == 0);
     CHECK(traced("e"));
+
+    // Both borders catch everything, and must let the end of a thread go on.
+    auto exits_at_borders = [](void *) {
+        return attempt([](void *) { sjlj::catching([] { sjlj::throwing([] { pthread_exit(NULL); }); }); });
+    };
+    CHECK(pthread_create(&thread, NULL, exits_at_borders, NULL) == 0 && pthread_join(thread, NULL) == 0);
+    CHECK(traced("e"));
 }
