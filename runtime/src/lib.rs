@@ -67,6 +67,12 @@ pub mod lsda;
 
 mod exception;
 mod fatal;
+#[cfg(all(
+    feature = "std",
+    target_os = "linux",
+    any(can_jump, target_env = "gnu")
+))]
+mod fde;
 mod hook_table;
 mod hooks;
 mod lock;

@@ -65,11 +65,11 @@ fn append(tables: &mut Windows, code: &mut Vec<u8>) {
 /// Registers those of the `waiting` parts that have been linked.
 #[expect(unsafe_code, reason = "the unwinder trusts the tables")]
 pub(super) fn register(
-    linker: &Linker<JITModule>,
+    linker: &mut Linker<JITModule>,
     waiting: &mut Vec<(FuncId, Unwinding)>,
     registered: &mut UnwindTables,
 ) {
-    let common = common_entry(linker.isa());
+    let (common, data) = (common_entry(linker.isa()), linker.take_linked_data());
     let linked = waiting.extract_if(.., |(part, _)| linker.extent(*part).is_some());
     let tables = linked.filter_map(|(part, unwinding)| {
         let (start, size) = linker.extent(part)?;
@@ -81,7 +81,7 @@ pub(super) fn register(
             }),
         }
     });
-    let tables = Vec::from_iter(tables);
+    let tables = Vec::from_iter(tables.chain(data.into_iter().map(UnwindTable::Data)));
     // SAFETY: they describe linked code, which stays until `free_memory` has removed them.
     unsafe { registered.add(tables) }
 }
@@ -108,7 +108,7 @@ fn table(
     let mut entries = EhFrame(EndianVec::new(NativeEndian::default()));
     table.write_eh_frame(&mut entries).ok()?;
     Some(UnwindTable::Dwarf {
-        start,
+        code: start..start + size as usize,
         entries: entries.0.into_vec(),
         guard: dwarf.guard,
     })

@@ -5,8 +5,9 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use cranelift_sjlj::codegen::settings::{self, Configurable};
 use cranelift_sjlj::jit::JITBuilder;
-use cranelift_sjlj::module::default_libcall_names;
+use cranelift_sjlj::module::{DataDescription, Module, default_libcall_names};
 use cranelift_sjlj::{Config, Model, SjljModule};
+use gimli::write::{Address, EhFrame, EndianVec, FrameDescriptionEntry, FrameTable};
 
 use crate::frames::{Frames, ONE, catch};
 use crate::jit::module;
@@ -17,19 +18,27 @@ cases!(
     direct_only: tables_go_with_their_code,
     the_flag_turns_tables_off,
     a_long_session_has_few_tables,
+    a_search_does_not_allocate,
+    another_jits_code_may_lie_between_ours,
+    a_thread_searches_while_tables_split_and_join,
 );
 
 type Visit = extern "C" fn(*mut c_void, &mut bool) -> c_int;
 
 unsafe extern "C" {
     fn _Unwind_Find_FDE(address: usize, bases: &mut [usize; 3]) -> *const u8;
+    fn __register_frame(entries: *const u8);
     fn _Unwind_Backtrace(visit: Visit, reached: &mut bool) -> c_int;
     fn _Unwind_GetRegionStart(frame: *mut c_void) -> usize;
 }
 
-fn is_known(line: Shape) -> bool {
+fn has_table(address: usize) -> bool {
     // SAFETY: it takes any address.
-    !unsafe { _Unwind_Find_FDE(line as usize, &mut [0; 3]) }.is_null()
+    !unsafe { _Unwind_Find_FDE(address, &mut [0; 3]) }.is_null()
+}
+
+fn is_known(line: Shape) -> bool {
+    has_table(line as usize)
 }
 
 fn tables_go_with_their_code(_: Model) {
@@ -51,22 +60,103 @@ fn the_flag_turns_tables_off(_: Model) {
     assert!(!is_known(define_line(&mut module)));
 }
 
-/// Before GCC 13, libgcc's time is quadratic in its tables. It allocates for each on the first search.
+/// Before GCC 13, libgcc passes every table on its way to an address below them all.
 fn a_long_session_has_few_tables(_: Model) {
-    const LINES: usize = 2000;
+    const LINES: usize = 1000;
     let mut module = module(Config::default(), &[], &[]);
-    let lines = Vec::from_iter((0..LINES).map(|_| define_line(&mut module)));
-    // SAFETY: it has no preconditions.
-    let in_use = || unsafe { libc::mallinfo2() }.uordblks;
-    let before = in_use();
+    let mut text = DataDescription::new();
+    text.define_zeroinit(8);
+    let lines = Vec::from_iter((0..LINES).map(|_| {
+        let id = module.declare_anonymous_data(false, false).unwrap();
+        module.define_data(id, &text).unwrap();
+        define_line(&mut module)
+    }));
     assert!(lines.iter().copied().all(is_known));
-    // A pointer for each line. A table for each would take at least the 32 bytes of a block.
-    let grown = in_use().saturating_sub(before);
-    // SAFETY: the name ends in a zero. The function is one that came with GCC 13.
-    let is_newer = !unsafe { libc::dlsym(libc::RTLD_DEFAULT, c"__truncsfbf2".as_ptr()) }.is_null();
-    assert!(is_newer || grown < 24 * LINES, "{grown} bytes");
+    let lowest = lines.into_iter().min_by_key(|&line| line as usize).unwrap();
+    ONLY_COUNTS.store(true, Relaxed);
+    stepping(&|| assert!(is_known(lowest)));
+    assert!(STEPS.load(Relaxed) < 2 * LINES, "{STEPS:?} instructions");
 }
 
+/// A profiler searches from a signal handler, which may have interrupted `malloc`.
+fn a_search_does_not_allocate(_: Model) {
+    let mut modules = [(); 2].map(|()| module(Config::default(), &[], &[]));
+    let mut lines = Vec::new();
+    for _ in 0..100 {
+        lines.push(modules.each_mut().map(define_line)[0]);
+    }
+    let search = || {
+        // SAFETY: it has no preconditions.
+        let in_use = || unsafe { libc::mallinfo2() }.uordblks;
+        // Blocks in the thread's cache count as used, so leave none that a table could get.
+        let _cached = Vec::from_iter((0..1024).map(|n| Vec::<u8>::with_capacity(8 + n % 64 * 16)));
+        let before = in_use();
+        assert!(lines.iter().copied().all(is_known));
+        assert_eq!(in_use(), before);
+    };
+    search();
+    let [_kept, freed] = modules;
+    // SAFETY: its lines are not called.
+    unsafe { freed.free_memory() };
+    search();
+}
+
+fn another_jits_code_may_lie_between_ours(_: Model) {
+    let mut module = module(Config::default(), &[], &[]);
+    let common = module.isa().create_systemv_cie().unwrap();
+    let (mut lines, mut others) = (Vec::new(), Vec::new());
+    for _ in 0..20 {
+        lines.push(define_line(&mut module));
+        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
+        // SAFETY: it maps a new page.
+        let page = unsafe { libc::mmap(std::ptr::null_mut(), 4096, libc::PROT_READ, flags, -1, 0) };
+        let (mut table, mut entries) = (
+            FrameTable::default(),
+            EhFrame(EndianVec::new(gimli::LittleEndian)),
+        );
+        let common = table.add_cie(common.clone());
+        table.add_fde(
+            common,
+            FrameDescriptionEntry::new(Address::Constant(page as u64), 16),
+        );
+        table.write_eh_frame(&mut entries).unwrap();
+        // SAFETY: the entries end in a zero, and they and the page stay.
+        unsafe { __register_frame([entries.slice(), &[0; 4]].concat().leak().as_ptr()) };
+        others.push(page as usize);
+    }
+    let has_line_at = |address| lines.iter().any(|&line| line as usize == address);
+    assert!((others.iter()).any(|page| has_line_at(page - 4096) && has_line_at(page + 4096)));
+    // The first round makes libgcc look at every table.
+    for _ in 0..2 {
+        assert!(others.iter().all(|&page| has_table(page)));
+        assert!(lines.iter().copied().all(is_known));
+    }
+}
+
+/// Each passing module fills the pages between those of one that stays.
+fn a_thread_searches_while_tables_split_and_join(_: Model) {
+    let fresh = || module(Config::default(), &[], &[]);
+    let mut modules = [fresh(), fresh()];
+    let lines = [(); 8].map(|()| modules.each_mut().map(define_line)[0]);
+    let ([_kept, mut passing], is_done) = (modules, AtomicBool::new(false));
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            while !is_done.load(Relaxed) {
+                assert!(lines.into_iter().all(is_known));
+            }
+        });
+        for _ in 0..30 {
+            // SAFETY: its lines are not called.
+            unsafe { std::mem::replace(&mut passing, fresh()).free_memory() };
+            for _ in lines {
+                define_line(&mut passing);
+            }
+        }
+        is_done.store(true, Relaxed);
+    });
+}
+
+static ONLY_COUNTS: AtomicBool = AtomicBool::new(false);
 static IS_STEPPING: AtomicBool = AtomicBool::new(false);
 static STEPS: AtomicUsize = AtomicUsize::new(0);
 static LOST_AT: AtomicUsize = AtomicUsize::new(0);
@@ -90,9 +180,11 @@ extern "C" fn on_step(_: c_int, _: *mut libc::siginfo_t, context: &mut libc::uco
     let registers = &mut context.uc_mcontext.gregs;
     registers[libc::REG_EFL as usize] &= !TRAP_FLAG;
     if IS_STEPPING.load(Relaxed) {
-        let mut reached = false;
-        // SAFETY: the interrupted code is not in the unwinder.
-        unsafe { _Unwind_Backtrace(visit, &mut reached) };
+        let mut reached = ONLY_COUNTS.load(Relaxed);
+        if !reached {
+            // SAFETY: the interrupted code is not in the unwinder.
+            unsafe { _Unwind_Backtrace(visit, &mut reached) };
+        }
         let address = registers[libc::REG_RIP as usize] as usize;
         if !reached && !is_linkers_stub(address) {
             LOST_AT.store(address, Relaxed);

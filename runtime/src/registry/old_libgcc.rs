@@ -1,15 +1,19 @@
 //! Registering with the libgcc of GCC 12 and earlier, in few tables.
 //!
 //! It keeps its tables in a list, which it sorts by insertion and searches for every frame, so a table
-//! for each line of a REPL would take quadratic time. It also needs their addresses not to interleave.
-//! So all the functions that start in one *window* of the address space share a table, whichever JIT
-//! made them. A table is only pointers to FDEs, and is replaced when its window changes. The new one is
-//! registered first, so that another thread never misses a function.
+//! for each line of a REPL would take quadratic time. And it looks only in the last table that starts
+//! at or below an address, so a table must leave no room inside it for another JIT's code.
+//!
+//! A *run* is a series of definitions, from any of our JITs, with no free page between them. It ends
+//! with its *window* of the address space, which bounds the work of a change. The functions of a run
+//! share a table. That is only pointers to FDEs, and is replaced when the run changes.
 
 use std::boxed::Box;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Mutex, OnceLock, PoisonError};
 use std::vec::Vec;
+
+use crate::fde::sort_table_of;
 
 const WINDOW: usize = 1 << 20;
 
@@ -24,6 +28,7 @@ unsafe extern "C" {
     fn __register_frame_info_table(fdes: *const usize, record: *mut Record);
     fn __deregister_frame_info(fdes: *const usize) -> *mut Record;
     fn __register_frame_info(entries: *const usize, record: *mut Record);
+    safe fn getpagesize() -> core::ffi::c_int;
 }
 
 /// A record, which libgcc writes to for as long as it is registered.
@@ -45,12 +50,29 @@ impl Drop for Lent {
     }
 }
 
+/// The memory of one definition.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Span {
+    pub(super) start: usize,
+    pub(super) end: usize,
+    /// Its address, unless this is data.
+    pub(super) fde: Option<usize>,
+}
+
+/// What libgcc is to know of a run.
+#[derive(PartialEq, Eq)]
+struct Table {
+    first_function: usize,
+    /// The addresses of the FDEs, and then a zero.
+    fdes: Vec<usize>,
+}
+
 #[derive(Default)]
 struct Window {
-    /// The addresses of the FDEs and then a zero, unless there are none.
-    table: Vec<usize>,
-    /// The table's is the last.
-    records: VecDeque<Lent>,
+    /// In the order of their addresses, as are the tables.
+    spans: Vec<Span>,
+    tables: Vec<(Table, Lent)>,
+    retired: VecDeque<Lent>,
 }
 
 static WINDOWS: Mutex<BTreeMap<usize, Window>> = Mutex::new(BTreeMap::new());
@@ -92,59 +114,77 @@ fn describe_byte(address: usize) -> [usize; 9] {
     words
 }
 
-/// Each function is its address and its FDE's.
-///
 /// # Safety
 ///
 /// The FDEs are right, and stay until they are [removed](remove).
-pub(super) unsafe fn add(functions: impl Iterator<Item = (usize, *const u8)>) {
-    change(functions, |table, new| table.extend(new));
-}
-
-pub(super) fn remove(functions: impl Iterator<Item = (usize, *const u8)>) {
-    change(functions, |table, mut gone| {
-        gone.sort_unstable();
-        table.retain(|fde| gone.binary_search(fde).is_err());
+pub(super) unsafe fn add(spans: impl Iterator<Item = Span>) {
+    change(spans, |spans, new| {
+        spans.extend(new);
+        spans.sort();
     });
 }
 
-fn change(
-    functions: impl Iterator<Item = (usize, *const u8)>,
-    edit: impl Fn(&mut Vec<usize>, Vec<usize>),
-) {
-    let mut changes = BTreeMap::<usize, Vec<usize>>::new();
-    for (start, fde) in functions {
-        let fdes = changes.entry(start / WINDOW).or_default();
-        fdes.push(fde.expose_provenance());
+pub(super) fn remove(spans: impl Iterator<Item = Span>) {
+    change(spans, |spans, mut gone| {
+        gone.sort_unstable();
+        spans.retain(|span| gone.binary_search(span).is_err());
+    });
+}
+
+fn change(spans: impl Iterator<Item = Span>, edit: impl Fn(&mut Vec<Span>, Vec<Span>)) {
+    let mut changes = BTreeMap::<usize, Vec<Span>>::new();
+    for span in spans.filter(|span| span.start < span.end) {
+        changes.entry(span.start / WINDOW).or_default().push(span);
     }
     let mut windows = WINDOWS.lock().unwrap_or_else(PoisonError::into_inner);
-    for (number, fdes) in changes {
+    for (number, spans) in changes {
         let window = windows.entry(number).or_default();
-        let mut table = Vec::from_iter(window.table.iter().copied().filter(|&fde| fde != 0));
-        edit(&mut table, fdes);
-        window.replace(table);
-        if window.table.is_empty() {
+        edit(&mut window.spans, spans);
+        window.replace_tables();
+        if window.spans.is_empty() {
             windows.remove(&number);
         }
     }
 }
 
+impl Table {
+    fn of(run: &[Span]) -> Option<Self> {
+        Some(Self {
+            first_function: run.iter().find(|span| span.fde.is_some())?.start,
+            fdes: run.iter().filter_map(|span| span.fde).chain([0]).collect(),
+        })
+    }
+}
+
 impl Window {
-    fn replace(&mut self, mut table: Vec<usize>) {
-        if !table.is_empty() {
-            table.push(0);
-            let record = Lent::new();
-            // SAFETY: the FDEs are as `add` was promised. The table and record stay while registered.
-            unsafe { __register_frame_info_table(table.as_ptr(), record.0) };
-            self.records.push_back(record);
+    /// Another thread must never miss a function. So the new tables come before the old ones go, and
+    /// in an order in which none hides a function that it lacks: the highest comes first and goes last.
+    fn replace_tables(&mut self) {
+        let page = getpagesize() as usize;
+        let touch = |low: &Span, high: &Span| high.start / page <= low.end.div_ceil(page);
+        let mut old = core::mem::take(&mut self.tables);
+        let (mut outdated, mut new) = (Vec::new(), Vec::new());
+        for table in self.spans.chunk_by(touch).rev().filter_map(Table::of) {
+            let is_passed = |(old, _): &mut (Table, _)| {
+                old.first_function >= table.first_function && *old != table
+            };
+            outdated.extend(core::iter::from_fn(|| old.pop_if(is_passed)));
+            let same = old.pop_if(|(old, _)| *old == table);
+            self.tables.push(same.unwrap_or_else(|| {
+                let record = Lent::new();
+                // SAFETY: the FDEs are as `add` was promised. The table and record stay while registered.
+                unsafe { __register_frame_info_table(table.fdes.as_ptr(), record.0) };
+                new.push(table.first_function);
+                (table, record)
+            }));
         }
-        let old = core::mem::replace(&mut self.table, table);
-        if !old.is_empty() {
-            // SAFETY: the last call registered it.
-            unsafe { __deregister_frame_info(old.as_ptr()) };
+        self.tables.reverse();
+        for (table, record) in old.into_iter().chain(outdated.into_iter().rev()) {
+            // SAFETY: an earlier call registered it.
+            unsafe { __deregister_frame_info(table.fdes.as_ptr()) };
+            self.retired.push_back(record);
         }
-        if self.records.len() > MOST_RETIRED {
-            self.records.pop_front();
-        }
+        (self.retired).drain(..self.retired.len().saturating_sub(MOST_RETIRED));
+        new.into_iter().for_each(sort_table_of);
     }
 }

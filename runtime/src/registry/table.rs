@@ -1,5 +1,6 @@
-//! What a JIT says of one function.
+//! What a JIT says of one definition.
 
+use core::ops::Range;
 use std::boxed::Box;
 use std::vec::Vec;
 
@@ -8,8 +9,8 @@ use std::vec::Vec;
 pub enum UnwindTable {
     /// For every system but Windows.
     Dwarf {
-        /// The function's address.
-        start: usize,
+        /// The function's addresses.
+        code: Range<usize>,
         /// A CIE and then an FDE, as in `.eh_frame`, with absolute addresses.
         entries: Vec<u8>,
         /// Memory that they point to.
@@ -22,4 +23,6 @@ pub enum UnwindTable {
         /// `RUNTIME_FUNCTION`s in order, with offsets from there.
         pieces: Box<[[u32; 3]]>,
     },
+    /// The addresses of data, where no other JIT can put code. Functions around it may share a table.
+    Data(Range<usize>),
 }

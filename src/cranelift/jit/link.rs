@@ -147,7 +147,7 @@ impl Linker<JITModule> {
         !self.linked.is_empty()
     }
 
-    fn start_of(&self, own: FuncOrDataId) -> usize {
+    pub(super) fn start_of(&self, own: FuncOrDataId) -> usize {
         self.jit.lock().get_address(&own.into()).expose_provenance()
     }
 

@@ -1,6 +1,7 @@
 //! The linker as a `Module`: what has been declared and defined.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use cranelift_codegen::binemit::Reloc;
 use cranelift_codegen::control::ControlPlane;
@@ -57,6 +58,8 @@ pub(crate) struct Linker<M> {
     pub(super) linked: FxHashMap<FuncOrDataId, FuncOrDataId>,
     /// The size of each function, with its veneers.
     sizes: SecondaryMap<FuncId, u32>,
+    /// The data whose addresses have not been taken, with its size.
+    new_data: Vec<(FuncOrDataId, usize)>,
     pub(super) libcalls: FxHashMap<LibCall, Result<usize, String>>,
 }
 
@@ -73,6 +76,7 @@ impl Linker<JITModule> {
             unlinked: BTreeMap::new(),
             linked: FxHashMap::default(),
             sizes: SecondaryMap::new(),
+            new_data: Vec::new(),
             libcalls: FxHashMap::default(),
         })
     }
@@ -80,6 +84,18 @@ impl Linker<JITModule> {
     /// The address and size of a function, once it is linked.
     pub(crate) fn extent(&self, function: FuncId) -> Option<(usize, u32)> {
         Some((self.address_if_linked(function)?, self.sizes[function]))
+    }
+
+    /// The addresses of the data that has been linked since the last call.
+    pub(crate) fn take_linked_data(&mut self) -> Vec<Range<usize>> {
+        let (mut waiting, mut linked) = (std::mem::take(&mut self.new_data), Vec::new());
+        waiting.retain(|&(id, size)| {
+            let start = self.linked.get(&id).map(|&own| self.start_of(own));
+            linked.extend(start.map(|start| start..start + size));
+            start.is_none()
+        });
+        self.new_data = waiting;
+        linked
     }
 
     pub(crate) fn into_jit(self) -> JITModule {
@@ -115,8 +131,9 @@ impl<M: Module> Linker<M> {
         // At once, as the JIT would: what is near it now may be far from later memory.
         let placement =
             definition.place(id, &self.declarations, &mut *self.jit.lock(), &self.lookup)?;
-        if let FuncOrDataId::Func(function) = id {
-            self.sizes[function] = definition.size() as u32;
+        match id {
+            FuncOrDataId::Func(function) => self.sizes[function] = definition.size() as u32,
+            FuncOrDataId::Data(_) => self.new_data.push((id, definition.size())),
         }
         let unlinked = Unlinked {
             definition,

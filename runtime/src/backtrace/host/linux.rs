@@ -3,24 +3,11 @@
 //! The system's unwinder reads that afresh for every frame, cannot start from a frame of our
 //! choice, and stops at JIT code. So it only finds the description, which is boiled down to a step.
 
-use core::ffi::c_void;
-
 use super::dwarf::{self, Cfa, Row, Saved};
 use super::images::{Lifetime, lifetime_of};
 use crate::backtrace::registers::{Registers, word_at};
+use crate::fde;
 use crate::signature::without_signature;
-
-#[derive(Default)]
-#[repr(C)]
-struct Bases {
-    text: usize,
-    data: usize,
-    function: usize,
-}
-
-unsafe extern "C" {
-    fn _Unwind_Find_FDE(address: *const c_void, bases: &mut Bases) -> *const u8;
-}
 
 /// How to find the *CFA*, which is the caller's stack pointer, and from it the two saved registers.
 #[derive(Clone, Copy, Default)]
@@ -44,12 +31,9 @@ const UNLOADABLE: u32 = 1 << 6;
 impl Step {
     pub(in crate::backtrace) fn find(address: usize) -> (Self, bool) {
         // A call that does not return may be the last instruction of its function.
-        let (call, mut bases) = (address - 1, Bases::default());
-        // SAFETY: any address may be asked about, and the answer is null or the function's FDE.
-        let row = unsafe {
-            let fde = _Unwind_Find_FDE(core::ptr::without_provenance(call), &mut bases);
-            (!fde.is_null()).then(|| dwarf::row_at(fde, (call - bases.function) as u64))
-        };
+        let call = address - 1;
+        // SAFETY: that is the function's FDE.
+        let row = fde::find(call).map(|(fde, offset)| unsafe { dwarf::row_at(fde, offset as u64) });
         let mut step = row.flatten().and_then(Self::of).unwrap_or(Self {
             flags: LAST,
             ..Self::default()
