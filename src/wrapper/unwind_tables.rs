@@ -70,6 +70,9 @@ pub(super) fn register(
     registered: &mut UnwindTables,
 ) {
     let (common, data) = (common_entry(linker.isa()), linker.take_linked_data());
+    if !linker.isa().flags().unwind_info() {
+        return;
+    }
     let linked = waiting.extract_if(.., |(part, _)| linker.extent(*part).is_some());
     let tables = linked.filter_map(|(part, unwinding)| {
         let (start, size) = linker.extent(part)?;
