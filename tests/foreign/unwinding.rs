@@ -75,6 +75,9 @@ pub fn trials() -> Vec<Trial> {
             if is_emitted && target.is_linux() {
                 add("no_unwinder_is_linked", &[], Box::new(no_unwinder));
             }
+            if is_emitted && *target == X86_64 {
+                add("no_unwinder_is_found", &[], Box::new(unfindable_unwinder));
+            }
         }
     }
     trials
@@ -202,4 +205,20 @@ fn no_unwinder(build: &Build, runtime: Runtime) -> Result<()> {
         "it needs {names:?}"
     );
     build.run(&program)?.clean().map(drop)
+}
+
+/// The thread's chain can still be emptied. The global one may have other threads' contexts.
+fn unfindable_unwinder(build: &Build, runtime: Runtime) -> Result<()> {
+    let run = |chain| {
+        let inputs = [
+            vec![source("exiting.c")],
+            generated(build, runtime, chain, "")?,
+        ];
+        build.run(&build.link(&inputs.concat(), &["-DUNFINDABLE"])?)
+    };
+    run("thread-local")?.clean()?;
+    run("global")?
+        .aborts()?
+        .stderr_has(message::NO_ACCESSORS)
+        .map(drop)
 }

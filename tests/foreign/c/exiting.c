@@ -34,9 +34,18 @@ static void lends(void *chain) {
     sjlj_throw_on(chain, 1, 2, 3);
 }
 
+#ifdef UNFINDABLE
+/* Stands for a C library that cannot say where that unwinder is. */
+int dladdr1(void) { return 0; }
+#else
+#define UNFINDABLE 0
+#endif
+
 int main(void) {
     run_in_thread(run, NULL);
     CHECK(traced("e"));
+    if (UNFINDABLE)
+        return 0;
 
     sjlj_chain chain = {0};
     sjlj_exception e;
