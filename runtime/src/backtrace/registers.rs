@@ -56,27 +56,47 @@ pub(super) unsafe fn word_at(address: usize) -> usize {
     unsafe { core::ptr::with_exposed_provenance::<usize>(address).read() }
 }
 
+/// A function that leaves the stack alone, with the unwind rules that say so.
+macro_rules! leaf {
+    ($($line:tt)*) => {
+        naked_asm!(
+            #[cfg(unix)]
+            ".cfi_startproc",
+            $($line)*,
+            "ret",
+            #[cfg(unix)]
+            ".cfi_endproc",
+        )
+    };
+}
+
 #[unsafe(naked)]
 unsafe extern "C" fn of_caller(registers: *mut Registers) {
     cfg_select! {
         target_arch = "x86_64" => {
-            naked_asm!(
+            leaf!(
                 #[cfg(not(any(windows, target_os = "uefi", target_os = "cygwin")))]
                 "mov rcx, rdi",
                 "mov rax, [rsp]",
                 "mov [rcx], rax",
                 "lea rax, [rsp + 8]",
                 "mov [rcx + 8], rax",
-                "mov [rcx + 16], rbp",
-                "ret",
+                "mov [rcx + 16], rbp"
             )
         }
         target_arch = "aarch64" => {
             // The first is `bti c`, for a linker's veneer.
-            naked_asm!("hint 34", "mov x1, sp", "stp x30, x1, [x0]", "str x29, [x0, 16]", "ret")
+            leaf!("hint 34", "mov x1, sp", "stp x30, x1, [x0]", "str x29, [x0, 16]")
         }
-        target_arch = "riscv64" => {
-            naked_asm!("sd ra, 0(a0)", "sd sp, 8(a0)", "sd s0, 16(a0)", "ret")
-        }
+        target_arch = "riscv64" => { leaf!("sd ra, 0(a0)", "sd sp, 8(a0)", "sd s0, 16(a0)") }
+    }
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    #[test]
+    fn a_profiler_can_unwind_the_reading_of_the_registers() {
+        let found = crate::fde::find(super::of_caller as *const () as usize);
+        assert_eq!(found.map(|(_, offset)| offset), Some(0));
     }
 }
