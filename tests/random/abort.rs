@@ -9,12 +9,13 @@ use cranelift_sjlj::Model;
 use cranelift_sjlj::codegen::settings::OptLevel;
 use cranelift_sjlj::runtime::{self, Exception, abi::message};
 
-use crate::case::Starter;
+use crate::case::{Starter, Way};
 use crate::generate::memory::{self, Memory};
 use crate::isolate::isolated;
 use crate::oracle::Outcome;
 use crate::seeds;
 use crate::support::Run;
+use crate::tally::Tally;
 
 pub const TRIAL: &str = "abort::jit";
 pub const USUAL_COUNT: u64 = 80;
@@ -27,9 +28,12 @@ pub fn jit() -> Result<()> {
     if env::var_os(IS_ALONE).is_none() {
         let mut alone = Command::new(env::current_exe()?);
         alone.args(["--exact", TRIAL]).env(IS_ALONE, "1");
-        return alone.run()?.success()?.stdout_has(" 1 passed").map(drop);
+        let outcome = alone.run()?.success()?.stdout_has(" 1 passed")?;
+        Tally::repeat(&outcome.stdout);
+        return Ok(());
     }
-    seeds::from_environment(USUAL_COUNT)?.try_for_each(|seed| {
+    let mut tally = Tally::default();
+    for seed in seeds::from_environment(USUAL_COUNT)? {
         let case = seeds::case(seed)?;
         let level = [OptLevel::Speed, OptLevel::None][seed as usize % 2];
         let check = |start| {
@@ -38,10 +42,13 @@ pub fn jit() -> Result<()> {
                 compare(start, *input, outcome).with_context(|| format!("input {input:#x}"))
             })
         };
-        case.with_code(Model::Abort, level, case.nothrow, check)
-            .map(drop)
-            .with_context(|| format!("{case}\nseed {seed}, opt_level={level}"))
-    })
+        let model = Model::Abort;
+        case.with_code(model, level, case.nothrow, check)
+            .with_context(|| format!("{case}\nseed {seed}, opt_level={level}"))?;
+        tally.case(&case, &[Way { model, level }]);
+    }
+    tally.print();
+    Ok(())
 }
 
 fn compare(start: Starter, input: u64, expected: &Outcome) -> Result<()> {

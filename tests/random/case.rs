@@ -41,6 +41,19 @@ pub enum Nothrow {
     Assumed,
 }
 
+/// One of the ways to compile a program.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Way {
+    pub model: Model,
+    pub level: OptLevel,
+}
+
+impl fmt::Display for Way {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{:?} model, opt_level={}", self.model, self.level)
+    }
+}
+
 pub struct Case {
     pub dialect: Dialect,
     pub program: Program,
@@ -89,6 +102,14 @@ impl Case {
         })
     }
 
+    /// A fuzzer's input. Its first byte chooses the way, and the rest are the generator's.
+    pub fn of_input(input: &[u8]) -> Option<(Self, Way)> {
+        let (&choice, bytes) = input.split_first()?;
+        let case = Self::generate(Unstructured::new(bytes)).ok()?;
+        let way = case.way(choice.into());
+        Some((case, way))
+    }
+
     /// Everything to compile. The first is the one to call.
     pub fn functions(&self) -> impl Iterator<Item = &Function> {
         [&self.starter]
@@ -98,17 +119,24 @@ impl Case {
             .chain(&self.allocator)
     }
 
-    /// Checks the program at both optimisation levels, in each model that its chain allows.
-    pub fn check(&self) -> Result<()> {
-        for model in [Model::Direct, Model::Personality] {
-            if model == Model::Direct || self.dialect.has_thread_chain() {
-                for level in [OptLevel::None, OptLevel::Speed] {
-                    self.check_in(model, level, self.nothrow)
-                        .with_context(|| format!("{model:?} model, opt_level={level}"))?;
-                }
-            }
-        }
-        Ok(())
+    /// Both optimisation levels, in each model that the chain allows.
+    pub fn ways(&self) -> Vec<Way> {
+        let personality = (self.dialect.has_thread_chain()).then_some(Model::Personality);
+        let models = [Model::Direct].into_iter().chain(personality);
+        let levels = |model| [OptLevel::None, OptLevel::Speed].map(|level| Way { model, level });
+        models.flat_map(levels).collect()
+    }
+
+    pub fn way(&self, choice: u64) -> Way {
+        let ways = self.ways();
+        ways[choice as usize % ways.len()]
+    }
+
+    pub fn check(&self, ways: &[Way]) -> Result<()> {
+        ways.iter().try_for_each(|&way| {
+            let checked = self.check_in(way.model, way.level, self.nothrow);
+            checked.map(drop).context(way)
+        })
     }
 
     pub fn isa(&self, level: OptLevel) -> Result<OwnedTargetIsa> {
@@ -204,47 +232,53 @@ impl Case {
         }
     }
 
-    /// Runs compiled code on every input, with each choice of hooks.
+    /// Runs compiled code on every input, with each choice of hooks, in a process of its own.
     ///
     /// # Safety
     ///
     /// `start` is this program's, and the collector knows its code.
     pub unsafe fn compare(&self, start: Starter) -> Result<()> {
-        let check = || {
-            // A shadow stack cannot do without its hook.
-            let needs_hooks = self.dialect.features.shadow_stack;
-            let choices = [Hooked::No, Hooked::FirstThrows, Hooked::All];
-            for hooked in choices
-                .into_iter()
-                .filter(|&hooked| hooked == Hooked::All || !needs_hooks)
-            {
-                for (input, expected) in &self.expected {
-                    // SAFETY: the caller's contract, and this process is ours alone.
-                    let mut actual = unsafe { self.run(start, *input, hooked) };
-                    if hooked != Hooked::All {
-                        actual.throws.clone_from(&expected.throws);
-                    }
-                    if hooked == Hooked::No {
-                        actual.first_throws.clone_from(&expected.first_throws);
-                    }
-                    actual.memory_at_first_throw = expected.memory_at_first_throw;
-                    ensure!(
-                        actual == *expected,
-                        "input {input:#x}, hooks {hooked:?}\nexpected {expected:x?}\n  actual {actual:x?}"
-                    );
-                    ensure!(shadow::is_empty(), "input {input:#x} leaves shadow entries");
+        // SAFETY: the caller's contract, and neither generated code nor the runtime takes a lock.
+        unsafe { isolated(|| self.compare_here(start)) }?.success()
+    }
+
+    /// The same in this process, which wrong code may crash.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::compare`], and no other thread throws or sets a hook.
+    pub unsafe fn compare_here(&self, start: Starter) -> Result<()> {
+        // A shadow stack cannot do without its hook.
+        let needs_hooks = self.dialect.features.shadow_stack;
+        let choices = [Hooked::No, Hooked::FirstThrows, Hooked::All];
+        for hooked in choices
+            .into_iter()
+            .filter(|&hooked| hooked == Hooked::All || !needs_hooks)
+        {
+            for (input, expected) in &self.expected {
+                // SAFETY: the caller's contract.
+                let mut actual = unsafe { self.run(start, *input, hooked) };
+                if hooked != Hooked::All {
+                    actual.throws.clone_from(&expected.throws);
                 }
+                if hooked == Hooked::No {
+                    actual.first_throws.clone_from(&expected.first_throws);
+                }
+                actual.memory_at_first_throw = expected.memory_at_first_throw;
+                ensure!(
+                    actual == *expected,
+                    "input {input:#x}, hooks {hooked:?}\nexpected {expected:x?}\n  actual {actual:x?}"
+                );
+                ensure!(shadow::is_empty(), "input {input:#x} leaves shadow entries");
             }
-            Ok(())
-        };
-        // SAFETY: neither generated code nor the runtime takes a lock.
-        unsafe { isolated(check) }?.success()
+        }
+        Ok(())
     }
 
     unsafe fn run(&self, start: Starter, input: u64, hooked: Hooked) -> Outcome {
         let mut memory = memory::initial();
         let base = memory.as_mut_ptr();
-        // SAFETY: the contract of `compare`. Each chain is the one that the code was compiled
+        // SAFETY: the contract of `compare_here`. Each chain is the one that the code was compiled
         // for, the closure owns nothing, and the hooks accept any exception.
         let result = unsafe {
             let (any, all) = (hooked != Hooked::No, hooked == Hooked::All);

@@ -21,6 +21,7 @@ use crate::support::{
     AARCH64, Build, MACOS_AARCH64, MACOS_X86_64, Model, RISCV64, Run, Target, WINDOWS, X86_64,
     fixture, trial,
 };
+use crate::tally::Tally;
 
 /// The programs of one executable, which share a configuration.
 const BATCH: u64 = 4;
@@ -55,25 +56,28 @@ pub fn trials() -> impl Iterator<Item = Trial> {
             let name = format!("linked::{}::{runtime}{}", target.name, model.name());
             trial(name, &needs, move || {
                 let seeds = seeds::from_environment(5 * BATCH)?;
-                seeds.clone().step_by(BATCH as usize).try_for_each(|first| {
+                let mut tally = Tally::default();
+                for first in seeds.clone().step_by(BATCH as usize) {
                     let mut build = Build::new(target, model)?;
                     build.links_crate |= prefers_crate;
-                    check_batch(&build, first..seeds.end.min(first + BATCH))
-                })
+                    check_batch(&build, first..seeds.end.min(first + BATCH), &mut tally)?;
+                }
+                tally.print();
+                Ok(())
             })
         })
 }
 
-fn check_batch(build: &Build, seeds: Range<u64>) -> Result<()> {
-    let Err(error) = check(build, seeds.clone()) else {
+fn check_batch(build: &Build, seeds: Range<u64>, tally: &mut Tally) -> Result<()> {
+    let Err(error) = check(build, seeds.clone(), tally) else {
         return Ok(());
     };
     // A program that fails by itself makes a shorter report.
-    let alone = seeds.map(|seed| check(build, seed..seed + 1));
+    let alone = seeds.map(|seed| check(build, seed..seed + 1, tally));
     Err(alone.filter_map(Result::err).next().unwrap_or(error))
 }
 
-fn check(build: &Build, seeds: Range<u64>) -> Result<()> {
+fn check(build: &Build, seeds: Range<u64>, tally: &mut Tally) -> Result<()> {
     let batch = (seeds.start / BATCH) as usize;
     let chains = match build.model {
         Model::Personality => &[Chain::ThreadLocal][..],
@@ -115,7 +119,7 @@ fn check(build: &Build, seeds: Range<u64>) -> Result<()> {
         OptLevel::Speed
     };
 
-    let (clif, mut checks) = programs(&dialect, seeds.clone())?;
+    let (clif, programs, mut checks) = programs(&dialect, seeds.clone())?;
     let mut options = options(&dialect, level);
     let mut inputs = Vec::new();
     let fatal = match build.model {
@@ -145,9 +149,13 @@ fn check(build: &Build, seeds: Range<u64>) -> Result<()> {
             None => outcome.success(),
         }
     };
-    run()
-        .map(drop)
-        .with_context(|| format!("{clif}\nseeds {seeds:?}, compiled with {options}"))
+    run().with_context(|| format!("{clif}\nseeds {seeds:?}, compiled with {options}"))?;
+    for program in &programs {
+        let made = checks.iter().chain(&fatal);
+        let inputs = made.filter(|check| check.function.starts_with(&program.prefix));
+        tally.program(program, &dialect, inputs.count());
+    }
+    Ok(())
 }
 
 struct Check {
@@ -165,20 +173,20 @@ fn take_throwing(checks: &mut Vec<Check>) -> Option<Check> {
         .last()
 }
 
-/// The programs as one CLIF file, and what they must return.
-fn programs(dialect: &Dialect, seeds: Range<u64>) -> Result<(String, Vec<Check>)> {
+/// One CLIF file, the programs in it, and what they must return.
+fn programs(dialect: &Dialect, seeds: Range<u64>) -> Result<(String, Vec<Program>, Vec<Check>)> {
     let mut clif = String::new();
     for (name, value) in dialect.flags() {
         writeln!(clif, "set {name}={value}")?;
     }
-    let mut checks = Vec::new();
+    let (mut programs, mut checks) = (Vec::new(), Vec::new());
     let matcher = dialect.has_matcher.then(|| generate::matcher(dialect));
     if let Some(matcher) = &matcher {
         writeln!(clif, "{matcher}")?;
     }
     for seed in seeds {
         let prefix = format!("seed{seed}_");
-        let program = Program::generate(Unstructured::new(&bytes(seed)), dialect, &prefix);
+        let program = Program::generate(Unstructured::new(&bytes(seed)?), dialect, &prefix);
         let [guarded, checksum] = &generate::checksum_functions(&program, dialect);
         write!(clif, "{program}{guarded}\n{checksum}")?;
         let functions = program.functions.iter().chain(&matcher).chain([guarded]);
@@ -196,8 +204,9 @@ fn programs(dialect: &Dialect, seeds: Range<u64>) -> Result<(String, Vec<Check>)
                 });
             }
         }
+        programs.push(program);
     }
-    Ok((clif, checks))
+    Ok((clif, programs, checks))
 }
 
 /// A `main` that makes the checks, says so, and then makes the `fatal` one.

@@ -1,11 +1,14 @@
 //! Random programs with exceptions, checked against an interpreter.
 //!
-//! `SJLJ_RANDOM_SEED` and `SJLJ_RANDOM_COUNT` choose the programs, and `SJLJ_RANDOM_BYTES` caps
-//! their size. A failure prints the CLIF and the seed. For a long run:
+//! A failure prints the CLIF and the seed. `.ci/evidence` makes long runs, with these variables:
 //!
-//! ```sh
-//! SJLJ_RANDOM_COUNT=100000 cargo test --release --all-features --test random jit
-//! ```
+//! | Variable | Value |
+//! |---|---|
+//! | `SJLJ_RANDOM_SEED` | the first seed |
+//! | `SJLJ_RANDOM_COUNT` | how many programs each test takes; with it, they print what they ran |
+//! | `SJLJ_RANDOM_BYTES` | a cap on each program's choices, or `all`, with which they never run out |
+//! | `SJLJ_RANDOM_WAYS` | `one` compiles a program in one model and at one level, not in `all` |
+//! | `SJLJ_RANDOM_CORPUS` | a folder of the fuzzer's inputs, for the `reach` tests to look through |
 
 mod abort;
 mod case;
@@ -21,12 +24,14 @@ mod reach;
 mod seeds;
 #[path = "../support/mod.rs"]
 mod support;
+mod tally;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use anyhow::{Context, Result, anyhow};
 
 use support::{Need, run_trials, trial};
+use tally::Tally;
 
 fn main() {
     let trials = [
@@ -49,15 +54,15 @@ fn main() {
 }
 
 fn jit_agrees_with_the_oracle() -> Result<()> {
-    let seeds = seeds::from_environment(seeds::USUAL_COUNT)?;
-    for (seed, done) in seeds.zip(1..) {
+    let mut tally = Tally::default();
+    for seed in seeds::from_environment(seeds::USUAL_COUNT)? {
         let case = seeds::case(seed)?;
-        let checked = catch_unwind(AssertUnwindSafe(|| case.check()));
+        let ways = seeds::ways(&case, seed)?;
+        let checked = catch_unwind(AssertUnwindSafe(|| case.check(&ways)));
         let checked = checked.unwrap_or_else(|_| Err(anyhow!("the compiler panicked")));
         checked.with_context(|| format!("{case}\nseed {seed}"))?;
-        if done % 1000 == 0 {
-            println!("{done} programs agree");
-        }
+        tally.case(&case, &ways);
     }
+    tally.print();
     Ok(())
 }

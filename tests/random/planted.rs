@@ -76,7 +76,8 @@ fn find_deceived(deceive: Deception) -> Result<()> {
             Ok(())
         })?;
         if noticed {
-            let honest = seeds::case(seed)?.check();
+            let honest = seeds::case(seed)?;
+            let honest = honest.check(&honest.ways());
             return honest.with_context(|| format!("seed {seed} fails with no bug"));
         }
     }

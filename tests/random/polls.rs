@@ -22,6 +22,7 @@ use crate::case::{Case, special_tags};
 use crate::generate::name_of;
 use crate::listing::insts;
 use crate::seeds;
+use crate::tally::Tally;
 
 const USUAL_COUNT: u64 = 60;
 
@@ -55,14 +56,15 @@ impl log::Log for KeepWarnings {
 pub fn jit() -> Result<()> {
     log::set_logger(&KeepWarnings).map_err(anyhow::Error::msg)?;
     log::set_max_level(log::LevelFilter::Warn);
-    let mut throws = 0;
+    let (mut throws, mut tally) = (0, Tally::default());
     for seed in seeds::from_environment(USUAL_COUNT)? {
         let (mut case, mut dice) = (seeds::case(seed)?, fastrand::Rng::with_seed(seed));
         for function in &mut case.program.to_compile {
             throws += rewrite(function, &mut dice);
         }
-        // In every other program, each poll takes its cold path.
-        let keep_interrupting = || seed.is_multiple_of(2).then(|| LIMIT.interrupt());
+        let ways = seeds::ways(&case, seed)?;
+        // In half the programs of each way, each poll takes its cold path.
+        let keep_interrupting = || (seed % 8 < 4).then(|| LIMIT.interrupt());
         let handler = |_| {
             keep_interrupting();
             NEXT.take().map_or(Ok(()), Err)
@@ -70,14 +72,16 @@ pub fn jit() -> Result<()> {
         LIMIT.cancel_interrupt();
         keep_interrupting();
         // SAFETY: the check catches what the programs throw, and has no fibers.
-        let checked = unsafe { LIMIT.enter(handler, || case.check()) };
+        let checked = unsafe { LIMIT.enter(handler, || case.check(&ways)) };
         checked.with_context(|| format!("{case}\nseed {seed}"))?;
         if cfg!(all(target_os = "linux", target_arch = "x86_64")) {
             compile_for_a_plug_in(&case).with_context(|| format!("{case}\nseed {seed}"))?;
         }
         let warnings = WARNINGS.take();
         ensure!(warnings.is_empty(), "seed {seed}: {warnings:?}");
+        tally.case(&case, &ways);
     }
+    tally.print();
     ensure!(throws > 0, "no throw became a poll");
     Ok(())
 }

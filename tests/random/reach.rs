@@ -34,8 +34,8 @@ fn reach_within(
     found: impl Fn(&Case) -> Result<Vec<String>>,
 ) -> Result<()> {
     let mut missing = BTreeSet::from_iter(wanted.into_iter().map(Into::into));
-    for seed in 0..programs {
-        for feature in found(&seeds::case(seed)?)? {
+    for case in seeds::to_search(programs)? {
+        for feature in found(&case?)? {
             missing.remove(&feature);
         }
         if missing.is_empty() {

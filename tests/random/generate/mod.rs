@@ -289,6 +289,8 @@ pub struct Program {
     pub inlined: CallSites,
     /// The names of the functions that let no exception out.
     pub nothrow: Vec<String>,
+    /// The choices ran out, so it is smaller than they had planned.
+    pub is_cut_short: bool,
 }
 
 impl Program {
@@ -317,6 +319,7 @@ impl Program {
             to_compile,
             inlined,
             nothrow: nothrow.map(|f| f.name.clone()).collect(),
+            is_cut_short: dice.0.is_empty(),
         }
     }
 }

@@ -43,6 +43,17 @@ struct Heap {
     starter: Range<usize>,
     safepoints: HashMap<usize, Vec<u32>>,
     objects: Vec<*mut u64>,
+    /// Kept until the next program, so that a stale reference always finds the poison.
+    poisoned: Vec<*mut u64>,
+}
+
+impl Drop for Heap {
+    fn drop(&mut self) {
+        for &object in self.objects.iter().chain(&self.poisoned) {
+            // SAFETY: each is a box that is listed once, and the program that used it has ended.
+            drop(unsafe { Box::from_raw(object) });
+        }
+    }
 }
 
 thread_local!(static HEAP: RefCell<Heap> = RefCell::default());
@@ -95,8 +106,6 @@ impl Heap {
     }
 }
 
-/// Objects are never freed, so that a stale reference always finds the poison.
-///
 /// # Safety
 ///
 /// `frame` belongs to code that has been [`install`]ed, keeps frame pointers and runs under its
@@ -111,6 +120,7 @@ pub unsafe extern "C" fn collect_and_allocate(word: u64, frame: *mut FrameRecord
         }
         for old in heap.objects.drain(..) {
             *old = POISON;
+            heap.poisoned.push(old);
         }
         let new = allocate(word);
         heap.objects.extend(moved.into_values().chain([new]));
