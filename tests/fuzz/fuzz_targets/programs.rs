@@ -16,13 +16,16 @@ mod random {
     pub mod oracle;
 }
 
-use arbitrary::Unstructured;
 use random::{case::Case, generate, host, isolate, oracle};
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    if let Ok(case) = Case::generate(Unstructured::new(bytes))
-        && let Err(error) = case.check()
-    {
-        panic!("{case}\n{error:?}");
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    let Some((case, way)) = Case::of_input(input) else {
+        return;
+    };
+    // libFuzzer reports a crash or an endless loop, and would not see the coverage of a fork.
+    // SAFETY: the code is this program's, and only this thread runs any.
+    let compare = |start| unsafe { case.compare_here(start) };
+    if let Err(error) = case.with_code(way.model, way.level, case.nothrow, compare) {
+        panic!("{case}\n{way}\n{error:?}");
     }
 });
