@@ -24,7 +24,7 @@ helpers! {
     }
 }
 
-fn main() -> anyhow::Result<()> {
+fn main() -> Result<(), Box<dyn std::error::Error>> {
     let mut builder = JITBuilder::new(default_libcall_names())?;
     builder.symbol("divide", divide as *const u8);
     let mut module = SjljModule::jit(builder, Config::default())?;

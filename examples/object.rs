@@ -4,6 +4,8 @@
 //! cargo run --example object
 //! cc answer.o -o answer && ./answer; echo $?    # 42
 //! ```
+//!
+//! A copy of it also needs the crates `anyhow` and `cranelift-native`.
 
 use anyhow::{Result, anyhow};
 use cranelift_sjlj::builder::{Clause, Scopes};
