@@ -239,13 +239,13 @@ impl Form {
     }
 }
 
+/// Ours strip a signature themselves, so they name no key even where the code signs.
 fn tables_are_like_clangs(way: Linked) -> Result<()> {
     let build = way.build()?;
     // No compact encoding can say what the escape does.
     let source = r#"void g(void); int f(void) { g(); __asm__(".cfi_escape 0x2e, 0"); return 0; }"#;
     (way.target.cc())
         .args(["-c", "-O2", "-funwind-tables"])
-        .args(way.b_key.then_some("-mbranch-protection=pac-ret+b-key"))
         .arg(build.write("clangs.c", source)?)
         .arg("-o")
         .arg(build.path("clangs.o"))
