@@ -14,10 +14,11 @@ use cranelift_object::object::{
     Architecture, RelocationEncoding, RelocationFlags, RelocationKind, SectionKind, SymbolFlags,
     SymbolKind, SymbolScope, macho,
 };
-use gimli::write::{Address, EhFrame, EndianVec, FrameTable, RelocateWriter, RelocationTarget};
-use gimli::{DW_EH_PE_indirect, DW_EH_PE_pcrel, DW_EH_PE_sdata4, LittleEndian};
+use gimli::write::{Address, FrameTable};
+use gimli::{DW_EH_PE_indirect, DW_EH_PE_pcrel, DW_EH_PE_sdata4, RunTimeEndian};
 use target_lexicon::OperatingSystem;
 
+use super::eh_frame::{Frames, failed};
 use crate::cranelift::common_entry;
 use crate::error::Error;
 use crate::unwinding::{Dwarf, Unwinding};
@@ -92,15 +93,10 @@ fn eh_frame(
         table.add_fde(guarded, entry);
     }
 
-    let mut frames = EhFrame(Frames {
-        bytes: EndianVec::new(LittleEndian),
-        fields: Vec::new(),
-    });
-    table.write_eh_frame(&mut frames).map_err(failed)?;
-    let (bytes, fields) = (frames.0.bytes.into_vec(), frames.0.fields);
+    let Frames { bytes, fields } = Frames::of(&table, RunTimeEndian::Little)?;
 
     let section = object.section_id(StandardSection::EhFrame);
-    let start = object.append_section_data(section, &bytes, 8);
+    let start = object.append_section_data(section, bytes.slice(), 8);
     let base = label(object, "eh_frame", section, start);
     for (field, index) in fields {
         let offset = start + field as u64;
@@ -183,33 +179,5 @@ fn through_the_got(architecture: Architecture) -> RelocationFlags {
         },
         r_pcrel: true,
         r_length: 2,
-    }
-}
-
-fn failed(error: impl std::fmt::Display) -> Error {
-    Error::Object(format!("its unwind tables: {error}"))
-}
-
-struct Frames {
-    bytes: EndianVec<LittleEndian>,
-    /// The offset of each address, and the number of its referent.
-    fields: Vec<(usize, usize)>,
-}
-
-impl RelocateWriter for Frames {
-    type Writer = EndianVec<LittleEndian>;
-
-    fn writer(&self) -> &Self::Writer {
-        &self.bytes
-    }
-
-    fn writer_mut(&mut self) -> &mut Self::Writer {
-        &mut self.bytes
-    }
-
-    fn relocate(&mut self, relocation: gimli::write::Relocation) {
-        if let RelocationTarget::Symbol(index) = relocation.target {
-            self.fields.push((relocation.offset, index));
-        }
     }
 }

@@ -1,6 +1,7 @@
 //! What differs between ELF, COFF and Mach-O, and is added to what `cranelift-object` has written.
 
 mod backtraces;
+mod eh_frame;
 mod groups;
 mod macho_unwind;
 mod symbols;

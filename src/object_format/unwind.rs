@@ -11,11 +11,10 @@ use cranelift_object::object::{
     SymbolKind, SymbolScope,
 };
 use cranelift_sjlj_runtime::abi::symbol;
-use gimli::write::{
-    Address, EhFrame, EndianVec, FrameTable, RelocateWriter, Relocation, RelocationTarget,
-};
+use gimli::write::{Address, FrameTable};
 use gimli::{DW_EH_PE_indirect, DW_EH_PE_pcrel, DW_EH_PE_sdata4, RunTimeEndian};
 
+use super::eh_frame::{Frames, failed};
 use crate::cranelift::common_entry;
 use crate::error::Error;
 use crate::unwinding::{Place, Unwinding};
@@ -100,31 +99,6 @@ fn start_of(object: &Object<'_>, function: SymbolId) -> (SectionId, u64) {
     )
 }
 
-fn failed(error: impl std::fmt::Display) -> Error {
-    Error::Object(format!("its unwind tables: {error}"))
-}
-
-struct Section {
-    bytes: EndianVec<RunTimeEndian>,
-    relocations: Vec<Relocation>,
-}
-
-impl RelocateWriter for Section {
-    type Writer = EndianVec<RunTimeEndian>;
-
-    fn writer(&self) -> &Self::Writer {
-        &self.bytes
-    }
-
-    fn writer_mut(&mut self) -> &mut Self::Writer {
-        &mut self.bytes
-    }
-
-    fn relocate(&mut self, relocation: Relocation) {
-        self.relocations.push(relocation);
-    }
-}
-
 fn eh_frame(
     object: &mut Object<'_>,
     isa: &dyn TargetIsa,
@@ -173,23 +147,13 @@ fn eh_frame(
         cranelift_codegen::ir::Endianness::Little => RunTimeEndian::Little,
         cranelift_codegen::ir::Endianness::Big => RunTimeEndian::Big,
     };
-    let mut frames = EhFrame(Section {
-        bytes: EndianVec::new(endian),
-        relocations: Vec::new(),
-    });
-    table.write_eh_frame(&mut frames).map_err(failed)?;
+    let Frames { bytes, fields } = Frames::of(&table, endian)?;
 
     let section = object.section_id(StandardSection::EhFrame);
-    let start = object.append_section_data(section, frames.0.bytes.slice(), 8);
-    for relocation in &frames.0.relocations {
-        if let RelocationTarget::Symbol(index) = relocation.target {
-            refer(
-                object,
-                (section, start + relocation.offset as u64),
-                RelocationKind::Relative,
-                places[index],
-            )?;
-        }
+    let start = object.append_section_data(section, bytes.slice(), 8);
+    for (field, index) in fields {
+        let field = (section, start + field as u64);
+        refer(object, field, RelocationKind::Relative, places[index])?;
     }
     Ok(())
 }

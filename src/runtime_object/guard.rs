@@ -10,6 +10,7 @@ use cranelift_sjlj_runtime::abi::{DirectContext, Guard, message, symbol};
 use target_lexicon::OperatingSystem;
 
 use super::accessors;
+use super::fatal::print;
 use super::hooks::when;
 use super::runtime::Runtime;
 use crate::config::ChainLocation;
@@ -216,12 +217,7 @@ fn returning(editor: &mut Editor<'_>, result: u32) -> Block {
 /// A block that prints the line in `variable`, which is `text`, and aborts.
 fn stopping(editor: &mut Editor<'_>, variable: &str, text: &str) -> Block {
     editor.write_block(|editor| {
-        let args = [
-            editor.constant(I32, 2),
-            editor.data_address(variable),
-            editor.constant(I64, text.len() as u32 + 1),
-        ];
-        editor.call_nothrow(editor.plan.target.write, &args, &[]);
+        print(editor, variable, text.len() + 1);
         editor.call_noreturn("abort", &[]);
     })
 }
