@@ -1,7 +1,7 @@
 //! The public API, used as a front end would use it.
 
-#[path = "../support/locations.rs"]
-mod locations;
+#[path = "../../src/cranelift/versions/for_tests.rs"]
+mod versions;
 
 mod errors;
 mod inference;

@@ -31,7 +31,7 @@ fn stack_maps_source_locations_traps_and_debug_tags() {
             .unwrap();
         let compiled = ctx.compiled_code().unwrap();
         let code = &compiled.buffer;
-        let location_at = |offset| crate::locations::location_at(compiled, offset);
+        let location_at = |offset| crate::versions::location_at(compiled, offset);
 
         let [(return_address, _, map)] = code.user_stack_maps() else {
             panic!("expected one stack map")

@@ -133,7 +133,7 @@ fn the_cold_path_has_the_polls_stack_map_and_source_location() {
         let mut lines = Vec::from_iter(calls_of_stubs.map(|call| {
             let (at, after) = (call.offset, call.offset + 4);
             assert!(buffer.user_stack_maps().iter().any(|map| map.0 == after));
-            crate::locations::location_at(ctx.compiled_code().unwrap(), at).unwrap()
+            crate::versions::location_at(ctx.compiled_code().unwrap(), at).unwrap()
         }));
         lines.sort();
         assert_eq!(lines, [7, 9], "{model:?}");
@@ -150,7 +150,7 @@ fn the_test_is_one_comparison_on_x86_64_linux() {
     ];
     for (is_pic, r_type, call) in forms {
         let mut module = crate::object(isa(X86_64, &[("is_pic", is_pic)]), Config::default());
-        define(&mut module, POLLS).unwrap();
+        define(&mut module, &POLLS.replace("i64 {", "i64 system_v {")).unwrap();
         let bytes = module.finish().unwrap().emit().unwrap();
         let file = object::File::parse(&*bytes).unwrap();
         let text = file.section_by_name(".text").unwrap();

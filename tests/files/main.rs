@@ -13,6 +13,8 @@
 
 #[path = "../support/mod.rs"]
 mod support;
+#[path = "../../src/cranelift/versions/for_tests.rs"]
+mod versions;
 
 mod abort;
 mod behaviour;

@@ -7,6 +7,7 @@ use crate::support::{
     AARCH64, Build, LD64_AARCH64, LD64_X86_64, MACOS_AARCH64, MACOS_X86_64, MSVC, Model, Need,
     Outcome, RISCV64, Result, Run, Target, WINDOWS, X86_64, fixture,
 };
+use crate::versions::SIGNED_WINCH_FAULTS;
 
 /// An executable for some target.
 #[derive(Clone, Copy)]
@@ -111,8 +112,7 @@ impl Linked {
             "target aarch64 use_bti\n"
         } else if self.branch_protection {
             "target aarch64 use_bti sign_return_address sign_return_address_all\n"
-        } else if self.b_key && cfg!(cranelift_since = "0.137") && source.contains(" winch") {
-            // There a `winch` function pops its arguments before it checks the signature against `sp`.
+        } else if self.b_key && SIGNED_WINCH_FAULTS && source.contains(" winch") {
             ""
         } else if self.b_key {
             "target aarch64 has_lse has_pauth sign_return_address sign_return_address_with_bkey\n"

@@ -1,9 +1,9 @@
 //! What a front end sees: the helpers on `FunctionBuilder`, the examples and the example language.
 
-#[path = "../support/locations.rs"]
-mod locations;
 #[path = "../support/mod.rs"]
 mod support;
+#[path = "../../src/cranelift/versions/for_tests.rs"]
+mod versions;
 
 mod checked;
 mod cleanups;

@@ -9,7 +9,7 @@ use cranelift_sjlj::codegen::ir::{FuncRef, InstBuilder, SourceLoc};
 use cranelift_sjlj::frontend::FunctionBuilder;
 
 use crate::jit::Jit;
-use crate::locations::location_at;
+use crate::versions::location_at;
 
 pub const MOVE: usize = 1000;
 
