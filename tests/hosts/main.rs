@@ -39,6 +39,8 @@ mod system_unwinder;
 #[cfg(all(target_arch = "x86_64", target_os = "linux", target_env = "gnu"))]
 mod unwind_tables;
 mod unwinding;
+#[cfg(all(target_arch = "x86_64", windows))]
+mod windows_tables;
 
 use std::env;
 use std::process::{self, Command};
@@ -77,6 +79,8 @@ fn main() {
         repl::CASES,
         #[cfg(all(target_arch = "x86_64", target_os = "linux", target_env = "gnu"))]
         unwind_tables::CASES,
+        #[cfg(all(target_arch = "x86_64", windows))]
+        windows_tables::CASES,
         system_unwinder::CASES,
         registering::CASES,
     ];
