@@ -35,6 +35,11 @@ mod repl;
 mod rustc;
 mod scoped_hooks;
 mod shadow_stack;
+#[cfg(all(
+    target_arch = "x86_64",
+    any(windows, all(target_os = "linux", target_env = "gnu"))
+))]
+mod stepped;
 mod system_unwinder;
 #[cfg(all(target_arch = "x86_64", target_os = "linux", target_env = "gnu"))]
 mod unwind_tables;

@@ -9,8 +9,8 @@ use cranelift_sjlj::module::{DataDescription, Module, default_libcall_names};
 use cranelift_sjlj::{Config, Model, SjljModule};
 use gimli::write::{Address, EhFrame, EndianVec, FrameDescriptionEntry, FrameTable};
 
-use crate::frames::{Frames, ONE, catch};
 use crate::jit::module;
+use crate::stepped;
 use crate::system_unwinder::{Shape, define_line};
 
 cases!(
@@ -213,12 +213,7 @@ fn stepping(body: &dyn Fn()) {
 }
 
 fn every_instruction_of_a_throw_can_be_unwound(model: Model) {
-    let frames = Frames::new(model);
-    let cleans_up = || frames.with_cleanup(|| frames.throw(ONE), || {});
-    let throws = || {
-        assert_eq!(frames.catch_one(cleans_up), Err(ONE));
-        assert_eq!(catch(cleans_up), Err(ONE));
-    };
+    let throws = stepped::throws(model);
     stepping(&throws);
     assert_eq!(LOST_AT.load(Relaxed), 0);
     assert!(STEPS.load(Relaxed) > 300);

@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use cranelift_sjlj::{Config, Model};
 
-use crate::frames::{Frames, ONE, catch};
 use crate::jit::module;
+use crate::stepped;
 use crate::system_unwinder::define_line;
 
 cases!(
@@ -131,12 +131,7 @@ fn stepping(body: &dyn Fn()) {
 }
 
 fn every_instruction_of_a_throw_can_be_unwound(model: Model) {
-    let frames = Frames::new(model);
-    let cleans_up = || frames.with_cleanup(|| frames.throw(ONE), || {});
-    let throws = || {
-        assert_eq!(frames.catch_one(cleans_up), Err(ONE));
-        assert_eq!(catch(cleans_up), Err(ONE));
-    };
+    let throws = stepped::throws(model);
     // The first time sets up the thread, in system code that is not ours to describe.
     throws();
     stepping(&throws);
