@@ -35,6 +35,7 @@ mod symbols;
 mod tests;
 mod verifier;
 mod versions;
+mod x86_64;
 
 #[cfg(feature = "frontend")]
 pub(crate) use arithmetic::{divides_i128, has_overflow_instructions};
@@ -66,3 +67,5 @@ pub use verifier::with_verifiable_calls;
 pub use versions::jit::jit_is_pic;
 #[cfg(feature = "object")]
 pub(crate) use versions::{elf, initializers};
+#[cfg(feature = "jit")]
+pub(crate) use x86_64::VENEER;

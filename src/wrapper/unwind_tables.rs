@@ -13,11 +13,9 @@ use gimli::{AArch64, DW_EH_PE_absptr, NativeEndian};
 use super::SjljModule;
 use super::inner::Inner;
 use crate::compiled::Part;
-use crate::cranelift::{Linker, common_entry};
+use crate::cranelift::{Linker, VENEER, common_entry};
 use crate::unwinding::{Dwarf, Place, Unwinding, Windows};
 
-/// `jmp [rip]`, which the target's address follows.
-const FAR_JUMP: [u8; 6] = [0xff, 0x25, 0, 0, 0, 0];
 const CODES_ALIGNMENT: usize = 4;
 
 fn routine() -> u64 {
@@ -44,7 +42,7 @@ impl<M> SjljModule<M> {
 fn append(tables: &mut Windows, code: &mut Vec<u8>) {
     let handler = code.len() as u32;
     if (tables.addresses.iter()).any(|&(_, place)| place == Place::Routine) {
-        code.extend(FAR_JUMP.into_iter().chain(routine().to_le_bytes()));
+        code.extend(VENEER.into_iter().chain(routine().to_le_bytes()));
     }
     code.resize(code.len().next_multiple_of(CODES_ALIGNMENT), 0);
     let first_code = code.len() as u32;

@@ -12,12 +12,11 @@
 use gimli::X86_64;
 
 use super::prologue::{Prologue, RECORD};
+use crate::cranelift::x86_64::{MOV_RSP_RBP, POP_RBP, add_rsp};
 use crate::target::{Arch, Stub};
 use crate::unwinding::{Row, Rule};
 
 const MOV_RBP_RSP: [u8; 3] = [0x48, 0x89, 0xe5];
-const MOV_RSP_RBP: [u8; 3] = [0x48, 0x89, 0xec];
-const POP_RBP: u8 = 0x5d;
 const STORE_RETURN_ADDRESS: [u8; 5] = [0x4c, 0x89, 0x5c, 0x24, 0x08];
 
 pub(super) struct Frame {
@@ -129,10 +128,7 @@ fn growth(prologue: &[u8]) -> Option<(u32, i32)> {
 /// No pattern is shorter than five bytes, so a constant is unlikely to match.
 fn exits(code: &[u8], mut body: usize, frame_size: u32) -> Vec<Exit> {
     let jump = Arch::X86_64.code(Stub::Jump);
-    let add = match i8::try_from(frame_size) {
-        Ok(short) => vec![0x48, 0x83, 0xc4, short.cast_unsigned()],
-        Err(_) => [&[0x48, 0x81, 0xc4], &frame_size.to_le_bytes()[..]].concat(),
-    };
+    let add = add_rsp(frame_size);
     let (mut exits, mut at) = (Vec::new(), body);
     while let Some(rest @ [byte, after @ ..]) = code.get(at..) {
         let before = &code[body..at];

@@ -10,9 +10,8 @@ use cranelift_module::{
 
 use super::lookup::Lookup;
 use crate::cranelift::symbols::symbol_of;
+use crate::cranelift::x86_64::VENEER;
 
-/// `jmp [rip]`, which the target's address follows. It changes no register.
-const VENEER: [u8; 6] = [0xff, 0x25, 0, 0, 0, 0];
 /// `call` and `jmp`, with a 32-bit displacement.
 const NEAR_BRANCHES: [u8; 2] = [0xe8, 0xe9];
 

@@ -2,11 +2,11 @@
 
 use cranelift_codegen::binemit::Reloc;
 
+use crate::cranelift::x86_64::{MOV_RSP_RBP, POP_RBP, add_rsp};
+
 const CALL: [u8; 5] = [0xe8, 0, 0, 0, 0];
 const NOP: [u8; 5] = [0x0f, 0x1f, 0x44, 0, 0];
 const SHORT_NOP: [u8; 4] = [0x0f, 0x1f, 0x40, 0];
-const MOV_RSP_RBP: [u8; 3] = [0x48, 0x89, 0xec];
-const POP_RBP: u8 = 0x5d;
 const RET: u8 = 0xc3;
 const RET_AND_POP: u8 = 0xc2;
 /// `pop r11; jmp r11`. No convention returns a value in that register.
@@ -60,10 +60,7 @@ pub(super) fn rewrite_return(
 
 /// The moves with the `add` that makes `rsp` equal `rbp`, and the `ret`.
 fn split_epilogue(code: &[u8], frame_size: u32) -> Option<(&[u8], &[u8])> {
-    let add = match i8::try_from(frame_size) {
-        Ok(short) => vec![0x48, 0x83, 0xc4, short.cast_unsigned()],
-        Err(_) => [&[0x48, 0x81, 0xc4], &frame_size.to_le_bytes()[..]].concat(),
-    };
+    let add = add_rsp(frame_size);
     let mut starts =
         std::iter::successors(Some(0), |&at| Some(at + length_of_move(code.get(at..)?)?));
     let moves = starts
