@@ -6,7 +6,7 @@ use cranelift_codegen::ir::{InstBuilder, StackSlot, Value};
 use cranelift_sjlj_runtime::abi::limit::{WINDOWS_GUARD, linux};
 use target_lexicon::OperatingSystem;
 
-use super::hooks::when;
+use super::flow::when;
 use crate::ir::Editor;
 
 /// The lowest address and the size, which is 0 if the system does not say. `None` if it never does.

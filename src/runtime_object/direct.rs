@@ -8,7 +8,8 @@ use cranelift_sjlj_runtime::abi::{DirectContext, LLVM_LINK, message, symbol};
 
 use super::catching::catch_into;
 use super::fatal::fatal;
-use super::hooks::{self, run_hook, when};
+use super::flow::when;
+use super::hooks::{self, run_hook};
 use super::memory::in_memory;
 use super::runtime::Runtime;
 use crate::config::ChainLocation;

@@ -11,7 +11,7 @@ use target_lexicon::OperatingSystem;
 
 use super::accessors;
 use super::fatal::print;
-use super::hooks::when;
+use super::flow::when;
 use super::runtime::Runtime;
 use crate::config::ChainLocation;
 use crate::error::Error;

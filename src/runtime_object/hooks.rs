@@ -6,6 +6,7 @@ use cranelift_codegen::ir::types::I8;
 use cranelift_codegen::ir::{AtomicRmwOp, InstBuilder, MemFlagsData, Value};
 use cranelift_sjlj_runtime::abi::{HookWords, MoreHookWords, symbol};
 
+use super::flow::when;
 use super::memory::{atomic_get, field};
 use super::runtime::Runtime;
 use crate::error::Error;
@@ -128,14 +129,4 @@ pub(super) fn run_hook(editor: &mut Editor<'_>, field: Field, args: &[Value]) {
         );
         editor.ins().call_indirect(signature, hook, args);
     });
-}
-
-pub(super) fn when(editor: &mut Editor<'_>, condition: Value, body: impl FnOnce(&mut Editor<'_>)) {
-    let after = editor.new_block();
-    let taken = editor.write_block(|editor| {
-        body(editor);
-        editor.ins().jump(after, &[]);
-    });
-    editor.ins().brif(condition, taken, &[], after, &[]);
-    editor.pos.goto_bottom(after);
 }

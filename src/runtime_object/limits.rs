@@ -9,7 +9,7 @@ use cranelift_sjlj_runtime::abi::{LimitWords, PollWords, limit, message, symbol}
 
 use super::bounds;
 use super::fatal::print;
-use super::hooks::when;
+use super::flow::when;
 use super::memory::{atomic_get, field, get, number, update};
 use super::runtime::Runtime;
 use crate::config::ChainLocation;

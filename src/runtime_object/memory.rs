@@ -1,6 +1,6 @@
-//! Words and exceptions in memory, for writing the runtime in IR.
+//! Words, exceptions and functions in memory, for writing the runtime in IR.
 
-use cranelift_codegen::ir::{AtomicRmwOp, InstBuilder, MemFlagsData, Value};
+use cranelift_codegen::ir::{AtomicRmwOp, InstBuilder, MemFlagsData, Type, Value};
 use cranelift_sjlj_runtime::abi::ExceptionWords;
 
 use crate::ir::Editor;
@@ -52,4 +52,16 @@ pub(super) fn in_memory(editor: &mut Editor<'_>, exception: [Value; 3]) -> Value
     let address = editor.slot_address(slot, 0);
     store_exception(editor, exception, address);
     address
+}
+
+/// The address of a C function.
+pub(super) fn address_of(
+    editor: &mut Editor<'_>,
+    name: &str,
+    params: &[Type],
+    returns: &[Type],
+) -> Value {
+    let (pointer, target) = (editor.pointer, &editor.plan.target);
+    let function = editor.import(name, false, || target.c_signature(params, returns));
+    editor.ins().func_addr(pointer, function)
 }

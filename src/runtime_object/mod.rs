@@ -10,6 +10,7 @@ mod build;
 mod catching;
 mod direct;
 mod fatal;
+mod flow;
 mod guard;
 mod hooks;
 mod limits;

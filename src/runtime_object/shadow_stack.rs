@@ -6,7 +6,7 @@ use cranelift_sjlj_runtime::abi::message;
 use target_lexicon::Triple;
 
 use super::fatal::print;
-use super::hooks::when;
+use super::flow::when;
 use super::runtime::Runtime;
 use crate::error::Error;
 use crate::names::object::{CHECK_SHADOW_STACK, HAS_SHADOW_STACK, SHADOW_STACK_MESSAGE};

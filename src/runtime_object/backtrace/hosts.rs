@@ -9,13 +9,13 @@ use cranelift_codegen::ir::{InstBuilder, MemFlagsData, Value};
 use cranelift_sjlj_runtime::abi::backtrace::windows::{self, Context, RuntimeFunction};
 use target_lexicon::{BinaryFormat, Triple};
 
-use super::flow::{address_of, repeat, return_if};
 use super::walk::{CALLERS_FRAME, RECORD_SIZE, RETURN_ADDRESS, Walk, caller};
 use crate::error::Error;
 use crate::ir::Editor;
 use crate::layout::offset;
 use crate::names::backtrace::{CROSS, FOLLOW, VISIT};
-use crate::runtime_object::memory::{get, number};
+use crate::runtime_object::flow::{repeat, return_if};
+use crate::runtime_object::memory::{address_of, get, number};
 use crate::runtime_object::runtime::Runtime;
 
 /// `_URC_NO_REASON` and `_URC_NORMAL_STOP`.

@@ -5,7 +5,6 @@
 //! it follows generated frames, and leaves the host's frames to the system's unwinder every time.
 
 mod build;
-mod flow;
 mod hosts;
 mod registry;
 mod walk;

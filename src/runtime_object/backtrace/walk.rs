@@ -11,13 +11,12 @@ use cranelift_module::Linkage;
 use cranelift_sjlj_runtime::abi::backtrace::{Registry, symbol};
 use target_lexicon::Triple;
 
-use super::flow::{repeat, return_if};
 use super::registry::{HIDDEN, lock, unlock};
 use crate::error::Error;
 use crate::ir::Editor;
 use crate::layout::offset;
 use crate::names::backtrace::{CACHE, CROSS, FIND, FOLLOW, STRIP};
-use crate::runtime_object::hooks::when;
+use crate::runtime_object::flow::{repeat, return_if, when};
 use crate::runtime_object::memory::{get, number};
 use crate::runtime_object::runtime::{Runtime, Variable};
 use crate::target::Target;

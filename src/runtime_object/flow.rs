@@ -1,10 +1,20 @@
-//! Loops and early returns, for writing functions in IR.
+//! Conditions, loops and early returns, for writing functions in IR.
 
 use cranelift_codegen::cursor::Cursor;
-use cranelift_codegen::ir::{BlockArg, InstBuilder, Type, Value};
+use cranelift_codegen::ir::{BlockArg, InstBuilder, Value};
 
 use crate::ir::Editor;
-use crate::runtime_object::hooks::when;
+
+/// Runs `body` if `condition` is not zero.
+pub(super) fn when(editor: &mut Editor<'_>, condition: Value, body: impl FnOnce(&mut Editor<'_>)) {
+    let after = editor.new_block();
+    let taken = editor.write_block(|editor| {
+        body(editor);
+        editor.ins().jump(after, &[]);
+    });
+    editor.ins().brif(condition, taken, &[], after, &[]);
+    editor.pos.goto_bottom(after);
+}
 
 /// Runs `body` on the variables while `condition` is not zero, and returns their last values.
 pub(super) fn repeat<const N: usize>(
@@ -41,16 +51,4 @@ pub(super) fn return_if(
         let unreachable = editor.new_block();
         editor.pos.goto_bottom(unreachable);
     });
-}
-
-/// The address of a C function.
-pub(super) fn address_of(
-    editor: &mut Editor<'_>,
-    name: &str,
-    params: &[Type],
-    returns: &[Type],
-) -> Value {
-    let (pointer, target) = (editor.pointer, &editor.plan.target);
-    let function = editor.import(name, false, || target.c_signature(params, returns));
-    editor.ins().func_addr(pointer, function)
 }
