@@ -19,69 +19,48 @@ pub enum TagKind {
     Native,
 }
 
-/// The builder helpers have no module to describe their tags to. So each has its meaning only in a
-/// function that they have marked for it, and elsewhere every tag is ordinary.
+/// A tag of the builder helpers, which have no module to describe their tags to. So each has its
+/// meaning only in a function that they have marked for it, and elsewhere every tag is ordinary.
 ///
 /// A mark is an empty stack slot, which costs nothing and survives inlining.
-struct Mark([u8; 8]);
+pub(crate) struct BuilderTag {
+    number: u32,
+    mark: [u8; 8],
+}
 
-impl Mark {
-    fn slot(&self) -> StackSlotData {
-        let key = StackSlotKey::new(u64::from_be_bytes(self.0));
-        StackSlotData::new_with_key(StackSlotKind::ExplicitSlot, 0, 0, key)
+/// A [`TagKind::Cleanup`] where it is marked.
+pub(crate) const FINALLY: BuilderTag = BuilderTag {
+    number: 0xc1ea_0000,
+    mark: *b"sjlj_fin",
+};
+
+/// A [`TagKind::Native`] where it is marked.
+pub(crate) const NATIVE: BuilderTag = BuilderTag {
+    number: 0xc1ea_0001,
+    mark: *b"sjlj_nat",
+};
+
+impl BuilderTag {
+    pub(crate) fn tag(&self) -> ExceptionTag {
+        ExceptionTag::from_u32(self.number)
     }
 
     /// It reads every stack slot, so ask once for each function.
-    fn is_on(&self, func: &Function) -> bool {
+    pub(crate) fn is_marked(&self, func: &Function) -> bool {
         let mark = self.slot();
         func.sized_stack_slots.values().any(|slot| *slot == mark)
     }
 
     #[cfg(feature = "frontend")]
-    fn put_on(&self, func: &mut Function) {
-        if !self.is_on(func) {
+    pub(crate) fn mark(&self, func: &mut Function) {
+        if !self.is_marked(func) {
             func.create_sized_stack_slot(self.slot());
         }
     }
-}
 
-/// The tag of a `finally`, which is a [`TagKind::Cleanup`] where it is marked.
-pub(crate) mod finally {
-    use super::{ExceptionTag, Function, Mark};
-
-    const MARK: Mark = Mark(*b"sjlj_fin");
-
-    pub(crate) fn is_marked(func: &Function) -> bool {
-        MARK.is_on(func)
-    }
-
-    pub(crate) fn tag() -> ExceptionTag {
-        ExceptionTag::from_u32(0xc1ea_0000)
-    }
-
-    #[cfg(feature = "frontend")]
-    pub(crate) fn mark(func: &mut Function) {
-        MARK.put_on(func);
-    }
-}
-
-/// The tag that is a [`TagKind::Native`] where it is marked.
-pub(crate) mod native {
-    use super::{ExceptionTag, Function, Mark};
-
-    const MARK: Mark = Mark(*b"sjlj_nat");
-
-    pub(crate) fn is_marked(func: &Function) -> bool {
-        MARK.is_on(func)
-    }
-
-    pub(crate) fn tag() -> ExceptionTag {
-        ExceptionTag::from_u32(0xc1ea_0001)
-    }
-
-    #[cfg(feature = "frontend")]
-    pub(crate) fn mark(func: &mut Function) {
-        MARK.put_on(func);
+    fn slot(&self) -> StackSlotData {
+        let key = StackSlotKey::new(u64::from_be_bytes(self.mark));
+        StackSlotData::new_with_key(StackSlotKind::ExplicitSlot, 0, 0, key)
     }
 }
 

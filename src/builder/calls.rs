@@ -10,7 +10,7 @@ use super::landings::Landing;
 use super::{Caught, Clause, Result, Scopes};
 use super::{create_block_with, enter, open_block};
 use crate::ir::NEVER_REACHED;
-use crate::tag::{finally, native};
+use crate::tag::{FINALLY, NATIVE};
 
 #[derive(Clone, Copy)]
 enum Callee {
@@ -115,11 +115,11 @@ impl Scopes {
         }
 
         if !self.is_marked && clauses.iter().any(|it| it.0 == Clause::Finally) {
-            finally::mark(builder.func);
+            FINALLY.mark(builder.func);
             self.is_marked = true;
         }
         if !self.is_marked_native && clauses.iter().any(|it| it.0 == Clause::CatchNative) {
-            native::mark(builder.func);
+            NATIVE.mark(builder.func);
             self.is_marked_native = true;
         }
         let signature = match callee {
@@ -158,8 +158,8 @@ fn exception_table(
             Clause::CatchWithContext(tag, wanted) => (Some(tag), Some(wanted)),
             // No matcher is asked, so any context will do.
             Clause::CatchAll => (None, context),
-            Clause::CatchNative => (Some(native::tag()), context),
-            Clause::Finally => (Some(finally::tag()), context),
+            Clause::CatchNative => (Some(NATIVE.tag()), context),
+            Clause::Finally => (Some(FINALLY.tag()), context),
         };
         if wanted != context {
             // A context lasts until the next one, so a clause that has none resets it.

@@ -11,7 +11,7 @@ use cranelift_codegen::ir::{
 use super::clauses::Handler;
 use super::{Clause, Scopes};
 use crate::inspect::edges_of;
-use crate::tag::finally;
+use crate::tag::FINALLY;
 
 #[derive(Debug)]
 pub(super) struct Landing {
@@ -61,8 +61,7 @@ pub(super) fn successors(func: &Function, branch: Inst) -> impl Iterator<Item = 
     let cleanup = func.dfg.insts[branch].exception_table().and_then(|table| {
         let mut clauses =
             (func.dfg.exception_tables[table].items()).filter(|item| edge_of(item).is_some());
-        clauses
-            .position(|it| matches!(it, ExceptionTableItem::Tag(tag, _) if tag == finally::tag()))
+        clauses.position(|it| matches!(it, ExceptionTableItem::Tag(tag, _) if tag == FINALLY.tag()))
     });
     // A table's normal edge is its last.
     let (first, normal) = match cleanup {

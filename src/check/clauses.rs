@@ -7,7 +7,7 @@ use cranelift_codegen::ir::{
 
 use super::input::Input;
 use super::meaning::Meaning;
-use crate::tag::{TagKind, finally, native};
+use crate::tag::{FINALLY, NATIVE, TagKind};
 
 /// A `context` item, with its position in the table. `None` gives the matcher 0.
 pub(super) type MatcherContext = Option<(usize, Value)>;
@@ -40,8 +40,8 @@ pub(super) struct Marked {
 impl Marked {
     pub(super) fn of(func: &Function) -> Self {
         Self {
-            finally: finally::is_marked(func).then(finally::tag),
-            native: native::is_marked(func).then(native::tag),
+            finally: FINALLY.is_marked(func).then(|| FINALLY.tag()),
+            native: NATIVE.is_marked(func).then(|| NATIVE.tag()),
         }
     }
 }

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use crate::inspect::constant;
 use crate::plan::Given;
-use crate::tag::{TagKind, finally, native};
+use crate::tag::{FINALLY, NATIVE, TagKind};
 
 /// A `context` item of a table: the first argument of a matcher, and no kin of the function context.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -124,11 +124,11 @@ impl Clause {
 }
 
 fn is_native(tag: ExceptionTag, given: Given<'_>) -> bool {
-    (given.has_native_clause && tag == native::tag())
+    (given.has_native_clause && tag == NATIVE.tag())
         || given.facts.tags.get(&tag) == Some(&TagKind::Native)
 }
 
 fn is_cleanup(tag: ExceptionTag, given: Given<'_>) -> bool {
-    (given.has_finally && tag == finally::tag())
+    (given.has_finally && tag == FINALLY.tag())
         || given.facts.tags.get(&tag) == Some(&TagKind::Cleanup)
 }

@@ -4,7 +4,7 @@ use cranelift_codegen::ir::{FuncRef, Function};
 
 use super::decisions::Plan;
 use crate::facts::{Basis, Callee, Facts, Symbol};
-use crate::tag::{finally, native};
+use crate::tag::{FINALLY, NATIVE};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Given<'a> {
@@ -32,8 +32,8 @@ impl<'a> Given<'a> {
     /// Adds what holds for this function alone.
     pub(crate) fn about(self, func: &Function) -> Self {
         Self {
-            has_finally: finally::is_marked(func),
-            has_native_clause: native::is_marked(func),
+            has_finally: FINALLY.is_marked(func),
+            has_native_clause: NATIVE.is_marked(func),
             ..self
         }
     }

@@ -3,7 +3,7 @@
 use cranelift_codegen::ir::Function;
 use cranelift_codegen::settings;
 
-use crate::tag::{finally, native};
+use crate::tag::{FINALLY, NATIVE};
 use crate::{Compiler, Config, Model};
 
 #[test]
@@ -17,7 +17,7 @@ fn the_builders_native_tag_is_ordinary_until_the_function_is_marked() {
         block1:
             return
         }}",
-        native::tag()
+        NATIVE.tag()
     );
     let flags = settings::Flags::new(settings::builder());
     let isa = cranelift_native::builder().unwrap().finish(flags).unwrap();
@@ -28,8 +28,8 @@ fn the_builders_native_tag_is_ordinary_until_the_function_is_marked() {
     };
 
     let mut func = cranelift_reader::parse_functions(&text).unwrap().remove(0);
-    finally::mark(&mut func);
+    FINALLY.mark(&mut func);
     assert!(!is_native(&func));
-    native::mark(&mut func);
+    NATIVE.mark(&mut func);
     assert!(is_native(&func));
 }
