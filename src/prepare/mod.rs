@@ -10,4 +10,4 @@ mod validate;
 mod wrap;
 
 pub(crate) use phase::run;
-pub(crate) use validate::{intrinsic_address, validate};
+pub(crate) use validate::{intrinsic_address, takes_an_exception, validate};

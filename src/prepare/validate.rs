@@ -152,16 +152,30 @@ fn intrinsic_signature(
     declared: &Signature,
     pointer: Type,
 ) -> Result<(), String> {
-    let (params, returns, expected): (&[Type], &[Type], _) = match intrinsic {
-        Intrinsic::Throw | Intrinsic::Rethrow => (
-            &[types::I32, pointer, pointer],
-            &[],
-            format!("(i32, {pointer}, {pointer})"),
-        ),
-        Intrinsic::CaughtTag => (&[], &[types::I32], "() -> i32".into()),
-        Intrinsic::Poll => (&[], &[], "()".into()),
-        Intrinsic::SwapChain => return Ok(()),
-    };
+    let name = intrinsic.name();
+    match intrinsic {
+        Intrinsic::Throw | Intrinsic::Rethrow => takes_an_exception(name, declared, pointer),
+        Intrinsic::CaughtTag => has_types(name, declared, &[], Some(types::I32)),
+        Intrinsic::Poll => has_types(name, declared, &[], None),
+        Intrinsic::SwapChain => Ok(()),
+    }
+}
+
+/// Whether an import is declared to take a tag and two words, and to return nothing.
+pub(crate) fn takes_an_exception(
+    name: &str,
+    declared: &Signature,
+    pointer: Type,
+) -> Result<(), String> {
+    has_types(name, declared, &[types::I32, pointer, pointer], None)
+}
+
+fn has_types(
+    name: &str,
+    declared: &Signature,
+    params: &[Type],
+    result: Option<Type>,
+) -> Result<(), String> {
     let are = |found: &[AbiParam], wanted: &[Type]| {
         let plain_type = |param: &AbiParam| {
             (param.purpose == ArgumentPurpose::Normal).then_some(param.value_type)
@@ -171,12 +185,13 @@ fn intrinsic_signature(
             .map(plain_type)
             .eq(wanted.iter().copied().map(Some))
     };
-    if are(&declared.params, params) && are(&declared.returns, returns) {
+    if are(&declared.params, params) && are(&declared.returns, result.as_slice()) {
         return Ok(());
     }
+    let params = Vec::from_iter(params.iter().map(Type::to_string)).join(", ");
+    let result = result.map_or_else(String::new, |ty| format!(" -> {ty}"));
     Err(format!(
-        "{} must have the signature `{expected}`, not `{declared}`",
-        intrinsic.name()
+        "{name} must have the signature `({params}){result}`, not `{declared}`"
     ))
 }
 

@@ -8,12 +8,14 @@ use cranelift_module::{
     DataDescription, DataId, FuncId, FuncOrDataId, Init, Linkage, Module, ModuleDeclarations,
     ModuleReloc, ModuleResult,
 };
+use cranelift_sjlj_runtime::abi::symbol;
 
 use super::{SjljModule, user_name};
 use crate::cranelift::{name_of, symbol_of};
 use crate::error::Error;
 use crate::facts::{Intrinsic, exposes_chain};
 use crate::names;
+use crate::prepare::takes_an_exception;
 
 fn check_name(name: &str, linkage: Linkage, tls: bool) -> Result<(), Error> {
     let checked = match linkage {
@@ -49,6 +51,11 @@ impl<M: Module> Module for SjljModule<M> {
         check_name(name, linkage, false)?;
         if linkage == Linkage::Preemptible {
             self.check_preemption(name)?;
+        }
+        // With the wrong words it would release nothing, and say nothing.
+        if name == symbol::RELEASE {
+            takes_an_exception("it", signature, self.isa().pointer_type())
+                .map_err(|reason| Error::symbol(name, reason))?;
         }
         let id = self
             .inner

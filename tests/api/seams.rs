@@ -5,7 +5,9 @@ use std::borrow::Cow;
 use cranelift_sjlj::builder::{Clause, Scopes};
 use cranelift_sjlj::codegen::control::ControlPlane;
 use cranelift_sjlj::codegen::inline::{Inline, InlineCommand};
-use cranelift_sjlj::codegen::ir::{ExceptionTag, FuncRef, Inst, InstBuilder, Opcode, Value, types};
+use cranelift_sjlj::codegen::ir::{
+    AbiParam, ExceptionTag, FuncRef, Inst, InstBuilder, Opcode, Value, types,
+};
 use cranelift_sjlj::frontend::{FunctionBuilder, FunctionBuilderContext};
 use cranelift_sjlj::module::{ModuleError, ModuleReloc};
 use cranelift_sjlj::{ChainLocation, Compiler, Error, Model};
@@ -45,6 +47,21 @@ fn reserved_names_in_ir() {
             assert_says(compiled, &["function %f", "inst0", name, "reserved"]);
         }
     }
+}
+
+#[test]
+fn a_release_must_take_the_tag_and_both_words() {
+    let mut module = object(isa(X86_64, &[]), Config::default());
+    let [tag, word] = [types::I32, types::I64].map(AbiParam::new);
+    let mut declare = |params: &[AbiParam]| {
+        let mut signature = module.make_signature();
+        signature.params = params.to_vec();
+        module.declare_function("sjlj_release", Linkage::Import, &signature)
+    };
+    for wrong in [&[word][..], &[tag, word], &[word; 3]] {
+        assert_says(declare(wrong), &["sjlj_release", "`(i32, i64, i64)`"]);
+    }
+    declare(&[tag, word, word]).unwrap();
 }
 
 #[test]
