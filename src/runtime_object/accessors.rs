@@ -11,6 +11,7 @@ use cranelift_codegen::ir::{Block, BlockArg, InstBuilder, Value};
 use cranelift_module::Linkage;
 use target_lexicon::{Environment, OperatingSystem};
 
+use super::memory::address_of;
 use super::runtime::Runtime;
 use crate::ir::Editor;
 use crate::names::object::ACCESSOR_NAMES;
@@ -76,7 +77,7 @@ pub(super) fn find(
             go_on(editor, addresses, missing);
         });
     }
-    let imported = ACCESSORS.map(|name| address_of(editor, name));
+    let imported = ACCESSORS.map(|name| address_of(editor, name, &[], &[]));
     go_on(editor, imported, otherwise);
     editor.pos.goto_bottom(found);
     [I64; 4].map(|ty| editor.pos.func.dfg.append_block_param(found, ty))
@@ -84,7 +85,7 @@ pub(super) fn find(
 
 fn look_up_in_caller(editor: &mut Editor<'_>, missing: Block) -> [Value; 4] {
     // Before glibc 2.34 both are in a library of their own.
-    let [dladdr, dlsym] = [DLADDR, DLSYM].map(|name| address_of(editor, name));
+    let [dladdr, dlsym] = [DLADDR, DLSYM].map(|name| address_of(editor, name, &[], &[]));
     leave_if_zero(editor, dladdr, missing);
     leave_if_zero(editor, dlsym, missing);
 
@@ -115,11 +116,6 @@ pub(super) fn ask(editor: &mut Editor<'_>, address: Value, args: &[Value]) -> Va
     let signature = editor.pos.func.import_signature(signature);
     let call = editor.ins().call_indirect(signature, address, args);
     editor.pos.func.dfg.first_result(call)
-}
-
-fn address_of(editor: &mut Editor<'_>, name: &str) -> Value {
-    let function = editor.import_for(name, &[], &[]);
-    editor.ins().func_addr(I64, function)
 }
 
 fn leave_if_zero(editor: &mut Editor<'_>, value: Value, exit: Block) {
