@@ -230,7 +230,7 @@ fn the_coff_sequence_has_room_for_a_descriptor_and_is_no_call() {
 fn multiplying_bytes_frees_rax_for_a_poll() {
     use super::poll_descriptor::{self, Written};
     let isa = with_flags(&*back_end(X86_64, &[]), &[("is_pic", "true")]).unwrap();
-    for (ty, form) in [("i64", Written::Asking), ("f64", Written::Guarded)] {
+    for (ty, form) in [("i64", Written::Asking(4)), ("f64", Written::Guarded(4))] {
         let text = format!(
             "function %f({ty}) -> {ty} {{
                 gv0 = symbol tls %sjlj_v1_thread_poll_word

@@ -54,8 +54,8 @@ fn write_test(code: &mut [u8], reloc: &ModuleReloc) -> Option<Option<TlsForm>> {
     }
     let start = reloc.offset.checked_sub(at::DESCRIPTOR)?;
     Some(match poll_descriptor::write(code, start)? {
-        Written::Asking => Some(TlsForm::Descriptor { start }),
-        Written::Guarded => Some(TlsForm::DescriptorAddress { start }),
+        Written::Asking(start) => Some(TlsForm::Descriptor { start }),
+        Written::Guarded(start) => Some(TlsForm::DescriptorAddress { start }),
         Written::AlwaysDue => None,
     })
 }

@@ -50,6 +50,16 @@ pub(super) fn leave_due(code: &mut [u8], start: usize) -> Option<()> {
     Place::find(code, start + 3, Reloc::X86GOTPCRel4).map(|place| place.leave_due(code))
 }
 
+/// The register of the `mov register, [rip + entry]` that `code` starts with, and the rest.
+pub(super) fn load_from_got(code: &[u8]) -> Option<(u8, &[u8])> {
+    match code {
+        [rex @ (0x48 | 0x4c), 0x8b, modrm, _, _, _, _, rest @ ..] if modrm & 0xc7 == 5 => {
+            Some(((rex & 4) << 1 | modrm >> 3, rest))
+        }
+        _ => None,
+    }
+}
+
 /// The instruction that takes the address, and the comparison if that comes next.
 #[derive(Clone, Copy)]
 struct Place {
@@ -67,9 +77,7 @@ impl Place {
             (Reloc::Abs8, &[rex @ (0x48 | 0x49), opcode @ 0xb8..=0xbf, ..]) => {
                 ((rex & 1) << 3 | opcode & 7, 10)
             }
-            (Reloc::X86GOTPCRel4, &[rex @ (0x48 | 0x4c), 0x8b, modrm, ..]) if modrm & 0xc7 == 5 => {
-                ((rex & 4) << 1 | modrm >> 3, 7)
-            }
+            (Reloc::X86GOTPCRel4, code) => (load_from_got(code)?.0, 7),
             _ => return None,
         };
         let (rex, modrm) = (0x48 | register >> 3, 0xf8 | register & 7);
