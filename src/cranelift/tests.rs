@@ -252,6 +252,27 @@ fn multiplying_bytes_frees_rax_for_a_poll() {
     }
 }
 
+/// A fault of Cranelift's, which docs/limits.md reports and the random programs avoid.
+#[test]
+fn a_spilled_f32_from_a_return_area_is_not_nan_boxed_on_riscv64() {
+    let flags = [
+        ("enable_multi_ret_implicit_sret", "true"),
+        ("regalloc_algorithm", "single_pass"),
+    ];
+    let isa = with_flags(&*isa(RISCV64, &[]), &flags).unwrap();
+    let text = "function %f() -> f32 {
+        fn0 = %three() -> f32, f32, f32
+    block0:
+        v0, v1, v2 = call fn0()
+        v3 = fadd v2, v2
+        return v3
+    }";
+    let ctx = compiled(&*isa, text);
+    // lw a2, 0(sp); sd a2, 16(sp); fld ft11, 16(sp)
+    let copy = [0x0001_2603, 0x00c1_3823, 0x0101_3f87].map(u32::to_le_bytes);
+    assert!(contains(code(&ctx).code_buffer(), copy.as_flattened()));
+}
+
 #[test]
 fn a_thread_local_is_resolved_on_aarch64() {
     let text = "function %f() -> i64 {

@@ -133,6 +133,14 @@ impl Dialect {
             _ => ALL,
         }
     }
+
+    /// On riscv64, Cranelift can spoil a narrow float that is returned in memory: see docs/limits.md.
+    fn result_type(&self, index: usize, wanted: Type) -> Type {
+        match (self.triple.architecture, index, wanted) {
+            (Architecture::Riscv64(_), 2.., F16 | F32) => F64,
+            _ => wanted,
+        }
+    }
 }
 
 /// The calling conventions that Cranelift implements for a target. Some come twice, for weight.
@@ -236,7 +244,8 @@ impl Prototype {
                 true => dice.within(9..=14),
                 false => dice.count(2, 14),
             };
-            signature.returns = Vec::from_iter((0..count).map(|_| AbiParam::new(data(dice))));
+            let types = (0..count).map(|index| dialect.result_type(index, data(dice)));
+            signature.returns = types.map(AbiParam::new).collect();
         }
         // Cranelift copies a struct by calling `memcpy` as if that had the call's own convention.
         // It also asserts that a call with a stack map is one machine call, not two.
