@@ -9,7 +9,7 @@ use cranelift_codegen::isa::unwind::UnwindInfo;
 use cranelift_sjlj_runtime::jit::Tenant;
 
 use crate::facts::Escapes;
-use crate::premises::Premises;
+use crate::facts::Premises;
 use crate::report::Stats;
 use crate::unwinding::Unwinding;
 

@@ -74,6 +74,7 @@ pub use cranelift_sjlj_runtime as runtime;
 #[cfg(feature = "frontend")]
 pub mod builder;
 
+mod abi;
 mod analysis;
 mod call_table;
 mod check;
@@ -85,26 +86,18 @@ mod error;
 mod facts;
 mod inspect;
 mod ir;
-mod layered;
-mod layout;
 mod lower;
 mod model;
-mod names;
-#[cfg(feature = "object")]
-mod object_format;
-mod origin;
 mod pipeline;
 mod plan;
-mod premises;
 mod prepare;
 mod report;
 #[cfg(feature = "object")]
 mod runtime_object;
+mod sjlj_module;
 mod tag;
 mod target;
-mod thread_local;
 mod unwinding;
-mod wrapper;
 
 pub use call_table::CallTable;
 pub use compiled::{Compiled, Import, ImportKind, Part, PartKind, Relocation, RelocationTarget};
@@ -117,12 +110,12 @@ pub use cranelift::with_verifiable_calls;
 pub use error::Error;
 pub use facts::{Intrinsic, Symbol};
 pub use report::{Listing, Stats};
+#[cfg(feature = "object")]
+pub use sjlj_module::runtime_object;
+pub use sjlj_module::{CompilerSnapshot, SjljModule};
 pub use tag::{TagKind, named_tag};
 #[doc(hidden)]
 pub use target::object_flags;
-#[cfg(feature = "object")]
-pub use wrapper::runtime_object;
-pub use wrapper::{CompilerSnapshot, SjljModule};
 
 // Its snippets are parts of programs, which `tests/hosts/guide` runs, so they are no doctests.
 #[cfg(all(doc, not(doctest)))]

@@ -12,17 +12,18 @@ use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{FuncRef, Function};
 use cranelift_codegen::isa::TargetIsa;
 
+use crate::abi::names;
 use crate::analysis::{Survey, changes_chain};
 use crate::config::Config;
 use crate::cranelift::{self, Patches, in_cranelift};
 use crate::error::Fault;
+use crate::facts::Premises;
 use crate::facts::{Callee, Escapes, Symbol};
 use crate::ir::{Additions, Editor};
 use crate::model::{Model, Tables};
 use crate::plan::{Given, Plan};
-use crate::premises::Premises;
 use crate::report::Report;
-use crate::{check, lower, names, prepare};
+use crate::{check, lower, prepare};
 
 /// What a compiler knows that bears on one function.
 #[derive(Clone, Copy)]

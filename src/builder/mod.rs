@@ -106,9 +106,9 @@ use cranelift_codegen::ir::{
 use cranelift_frontend::FunctionBuilder;
 use cranelift_module::{Linkage, Module, ModuleResult};
 
+use crate::abi::names;
 use crate::facts::Intrinsic;
 use crate::ir::NEVER_REACHED;
-use crate::names;
 use audit::Audit;
 use checked::NO_OPEN_BLOCK;
 pub use checked::{CheckError, Checks, Fault, Sign};

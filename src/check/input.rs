@@ -7,8 +7,8 @@ use cranelift_codegen::isa::TargetIsa;
 use crate::config::{Config, Model};
 use crate::cranelift::EncodedTables;
 use crate::error::Fault;
+use crate::facts::LayeredMap;
 use crate::inspect::text_of;
-use crate::layered::LayeredMap;
 use crate::tag::TagKind;
 use crate::target::Arch;
 

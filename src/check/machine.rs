@@ -13,8 +13,8 @@ use super::meaning::{Meaning, chain_offset, symbol_of};
 use super::path::Path;
 use super::term::{Cell, Setjmp, Term, Terms, compare, is_constant, number_of};
 use super::trace::{Claim, Trace};
+use crate::abi::names::local;
 use crate::error::Fault;
-use crate::names::local;
 use crate::target::{Stub, save_area};
 
 /// What the machine leaves to its caller.

@@ -9,9 +9,9 @@ use cranelift_sjlj_runtime::abi::symbol;
 
 use super::input::Input;
 use super::term::{Setjmp, Term, is_constant, number_of};
+use crate::abi::names::local;
 use crate::config::ChainLocation;
 use crate::inspect::text_of;
-use crate::names::local;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) enum Meaning {

@@ -17,10 +17,10 @@ use cranelift_codegen::ir::{
 };
 use cranelift_sjlj_runtime::abi::{DirectContext, HookWords, symbol};
 
+use crate::abi::layout::offset;
+use crate::abi::names::local;
 use crate::error::Fault;
 use crate::inspect::{callee_name, constant, definition, insts, text_of};
-use crate::layout::offset;
-use crate::names::local;
 
 /// `thread_head_offset` is where a JIT has the thread's head.
 pub(crate) fn rethrows(func: &Function, thread_head_offset: Option<i32>) -> Result<(), Fault> {

@@ -13,9 +13,9 @@ use super::frames::{Guarding, describe};
 use super::patches::Patches;
 use super::shared_code::SharedCode;
 use super::versions::code::{Referent, alignment, referent};
+use crate::abi::names::{self, local};
 use crate::compiled::{Import, ImportKind, Part, PartKind, Relocation, RelocationTarget};
 use crate::error::Fault;
-use crate::names::{self, local};
 use crate::target::Stub;
 
 /// Bytes, and the offsets in them where a symbol's address belongs.

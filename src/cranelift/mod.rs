@@ -11,7 +11,7 @@
 //! | `return_area` | the error for results that do not fit in registers |
 //! | `signatures`, `panics` | where the back ends panic, and where a tail call puts its frame |
 //! | `verifier` | which conventions it refuses under a `try_call` |
-//! | `jit/`, `symbols` | how the JIT looks symbols up and relocates, and how a module numbers them |
+//! | `symbols` | how a module numbers its symbols |
 //! | `versions/` | the names and types that differ between versions, and a manifest for each |
 //!
 //! `tests.rs` has a test for each assumption, which fails when Cranelift stops meeting it.
@@ -22,8 +22,6 @@ mod assemble;
 mod call_sites;
 mod frames;
 mod isas;
-#[cfg(feature = "jit")]
-mod jit;
 mod panics;
 mod patches;
 mod registers;
@@ -43,13 +41,11 @@ pub(crate) use assemble::{Assembler, Companions, EncodedTables};
 #[cfg(any(feature = "jit", feature = "object"))]
 pub(crate) use frames::common_entry;
 pub(crate) use frames::{ChainWord, Guarding, Passable};
-#[cfg(any(test, feature = "object"))]
+#[cfg(any(test, feature = "jit", feature = "object"))]
 pub(crate) use isas::with_flags;
 pub(crate) use isas::{Isas, Tls};
 #[cfg(feature = "object")]
 pub(crate) use isas::{for_runtime, without_signed_returns};
-#[cfg(feature = "jit")]
-pub(crate) use jit::Linker;
 pub(crate) use panics::{compile, in_cranelift, relocation_is_lacking};
 pub(crate) use patches::{Patches, ThreadPointerForm, poll_test};
 #[cfg(feature = "object")]

@@ -18,8 +18,8 @@ use super::registers::{clobbering_signature, ordinary_signature, preserved_regis
 use super::return_area::has_return_area;
 use super::signatures::check_signatures;
 use super::versions::code::default_handler;
+use crate::abi::names::local;
 use crate::inspect::insts;
-use crate::names::local;
 use crate::target::Target;
 
 const X86_64: &str = "x86_64-unknown-linux-gnu";

@@ -4,10 +4,10 @@ use cranelift_codegen::ir::{ArgumentPurpose, Inst, InstBuilder, Value};
 use cranelift_sjlj_runtime::abi::{HookWords, symbol};
 
 use super::editor::Editor;
-use crate::layout::offset;
-use crate::names::local;
+use crate::abi::layout::offset;
+use crate::abi::names::local;
+use crate::abi::thread_local::ThreadLocal;
 use crate::plan::{Chain, ThreadAccess};
-use crate::thread_local::ThreadLocal;
 
 impl Editor<'_> {
     /// The address of a thread-local. Unless that takes a call, the optimiser may merge or hoist

@@ -11,8 +11,8 @@ use cranelift_codegen::ir::{
 use smallvec::SmallVec;
 
 use super::frame::Frame;
+use crate::abi::layout::EXCEPTION_FIELDS;
 use crate::cranelift::Guarding;
-use crate::layout::EXCEPTION_FIELDS;
 use crate::plan::{Given, Plan};
 
 /// The code of the traps after calls that never return. None of them can run.

@@ -2,7 +2,7 @@
 
 use cranelift_codegen::ir::{Function, StackSlot, StackSlotData, StackSlotKey, StackSlotKind};
 
-use crate::layout::ContextLayout;
+use crate::abi::layout::ContextLayout;
 
 /// Marks the slot, for the checker and so that a function is never lowered twice.
 const KEY: u64 = u32::from_be_bytes(*b"sjlj") as u64;

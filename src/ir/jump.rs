@@ -8,8 +8,8 @@ use cranelift_codegen::isa::CallConv;
 use cranelift_sjlj_runtime::abi::DirectContext;
 
 use super::editor::Editor;
-use crate::layout::offset;
-use crate::names::local;
+use crate::abi::layout::offset;
+use crate::abi::names::local;
 use crate::target::Stub;
 
 /// The bits of a link that a context's alignment leaves free. Objects keep this test for good, so

@@ -8,11 +8,11 @@ use cranelift_codegen::isa::CallConv;
 use cranelift_sjlj_runtime::abi::{ExceptionWords, symbol};
 
 use super::editor::{Editor, write_function};
+use crate::abi::names::local;
+use crate::abi::origin::Origin;
+use crate::abi::thread_local::ThreadLocal;
 use crate::cranelift::{can_preserve_all, poll_test};
-use crate::names::local;
-use crate::origin::Origin;
 use crate::plan::{Chain, Plan, ThreadAccess};
-use crate::thread_local::ThreadLocal;
 
 /// In a [verdict](Editor::new_verdict), the `i32` after the exception that says whether to throw it.
 pub(crate) const MUST_THROW: i32 = size_of::<ExceptionWords>() as i32;

@@ -4,7 +4,7 @@ use cranelift_codegen::cursor::Cursor;
 use cranelift_codegen::ir::{Function, Inst, InstructionData, Opcode, Signature, Value};
 
 use super::editor::{Editor, write_function};
-use crate::origin::Origin;
+use crate::abi::origin::Origin;
 use crate::plan::{Given, Plan};
 
 impl Editor<'_> {

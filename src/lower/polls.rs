@@ -10,9 +10,9 @@ use cranelift_codegen::ir::{
 use cranelift_sjlj_runtime::abi::symbol;
 
 use super::returns;
+use crate::abi::names::local;
 use crate::inspect::{callee_name, definition, insts, terminators, text_of};
 use crate::ir::{Editor, spread_cold};
-use crate::names::local;
 
 /// Comes before the lowering, so that the proof takes the tests for the function's own code.
 pub(crate) fn write_poll_tests(editor: &mut Editor<'_>) {

@@ -15,8 +15,8 @@ use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{Block, Inst, InstBuilder, InstructionData, Opcode, Signature};
 use cranelift_codegen::isa::CallConv;
 
+use crate::abi::names::local;
 use crate::ir::{Editor, copy_inst};
-use crate::names::local;
 
 /// A returning block no longer than this is copied into the handlers that jump to it.
 const MOST_COPIED: usize = 8;

@@ -16,9 +16,9 @@ use cranelift_codegen::isa::CallConv;
 use cranelift_sjlj_runtime::abi::JumpBuffer;
 
 use super::form::Form;
+use crate::abi::layout::offset;
 use crate::cranelift::lowest_slot;
 use crate::ir::Editor;
-use crate::layout::offset;
 use crate::target::{Stub, save_area};
 
 pub(super) enum Setjmp {

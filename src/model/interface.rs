@@ -7,9 +7,9 @@ use cranelift_codegen::ir::{Block, Inst, InstBuilder, Type, Value, types};
 
 use super::links::Links;
 use super::tables::Tables;
+use crate::abi::origin::Origin;
 use crate::analysis::Site;
 use crate::ir::{Clause, Editor};
-use crate::origin::Origin;
 use crate::plan::Rules;
 use crate::report::Report;
 

@@ -7,9 +7,9 @@
 use cranelift_codegen::ir::{InstBuilder, Value};
 use cranelift_sjlj_runtime::abi::DirectContext;
 
+use crate::abi::layout::offset;
 use crate::cranelift::ChainWord;
 use crate::ir::Editor;
-use crate::layout::offset;
 use crate::plan::Chain;
 
 /// Every kind of context starts with it.

@@ -6,8 +6,8 @@
 use cranelift_codegen::ir::types::I8;
 use cranelift_codegen::ir::{Function, InstBuilder, Signature};
 
+use crate::abi::names::local;
 use crate::ir::{Source, write_function};
-use crate::names::local;
 use crate::plan::Given;
 
 /// The stand-in's name.

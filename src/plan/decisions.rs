@@ -7,10 +7,10 @@ use cranelift_sjlj_runtime::jit::{
 
 use super::chain::{Chain, ThreadAccess};
 use super::rules::{Catching, Rules};
+use crate::abi::names;
 use crate::config::{ChainLocation, Config};
 use crate::cranelift::{Isas, Patches, SharedCode, ThreadPointerForm, Tls};
 use crate::error::Error;
-use crate::names;
 use crate::target::{Arch, Target};
 
 /// Where the code is going.

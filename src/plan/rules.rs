@@ -1,6 +1,6 @@
 //! What the phases must know about a model. Each one in `model/` fills these in.
 
-use crate::layout::ContextLayout;
+use crate::abi::layout::ContextLayout;
 use crate::target::Arch;
 
 #[derive(Debug)]

@@ -4,12 +4,12 @@ use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::Inst;
 
 use super::{caught_tag, finally, polls, redundant_params, return_area};
+use crate::abi::origin::Origin;
 use crate::analysis::{Role, Survey};
 use crate::error::Fault;
 use crate::facts::Intrinsic;
 use crate::ir::{Clause, Editor, edges, spread_cold};
 use crate::model::{Model, Throws};
-use crate::origin::Origin;
 use crate::report::Report;
 
 pub(crate) fn run(

@@ -18,8 +18,8 @@ use cranelift_codegen::ir::{
 };
 use cranelift_sjlj_runtime::abi::symbol;
 
+use crate::abi::names::local;
 use crate::ir::{Editor, MUST_THROW, PollStub};
-use crate::names::local;
 use crate::report::Report;
 
 /// Replaces these calls of the intrinsic, and returns the ones that have become calls of `sjlj_throw`.

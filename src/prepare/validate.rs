@@ -6,13 +6,13 @@ use cranelift_codegen::ir::{
     GlobalValueData, Inst, InstructionData, Signature, Type, types,
 };
 
+use crate::abi::names;
 use crate::analysis::{Role, Survey};
 use crate::cranelift::{check_signatures, in_cranelift, with_verifiable_calls};
 use crate::error::Fault;
 use crate::facts::Intrinsic;
 use crate::inspect::{call_signature, direct_callee, insts};
 use crate::ir::{Clause, Frame};
-use crate::names;
 use crate::plan::{Chain, Given, Plan};
 
 pub(crate) fn validate(ctx: &mut Context, survey: &Survey, given: Given<'_>) -> Result<(), Fault> {

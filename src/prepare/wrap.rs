@@ -17,11 +17,11 @@ use cranelift_codegen::ir::{
     Opcode, SigRef, StackSlot, Type, UserFuncName, Value, types,
 };
 
+use crate::abi::names::local;
 use crate::cranelift::Isas;
 use crate::error::Fault;
 use crate::inspect::{direct_callee, exits, insts};
 use crate::ir::{Additions, Editor};
-use crate::names::local;
 
 const FRAME_POINTER: i32 = 0;
 const RETURN_ADDRESS: i32 = 8;

@@ -9,11 +9,11 @@ use super::fatal::fatal;
 use super::hooks::{self, run_hook};
 use super::memory::in_memory;
 use super::runtime::Runtime;
+use crate::abi::names::object::ABORT_MESSAGE;
+use crate::abi::origin::Origin;
 use crate::config::ChainLocation;
 use crate::error::Error;
 use crate::ir::Editor;
-use crate::names::object::ABORT_MESSAGE;
-use crate::origin::Origin;
 
 impl Runtime {
     pub(super) fn abort_model(&mut self, own_chain: Option<ChainLocation>) -> Result<(), Error> {

@@ -13,8 +13,8 @@ use target_lexicon::{Environment, OperatingSystem};
 
 use super::memory::address_of;
 use super::runtime::Runtime;
+use crate::abi::names::object::ACCESSOR_NAMES;
 use crate::ir::Editor;
-use crate::names::object::ACCESSOR_NAMES;
 use crate::plan::Plan;
 
 const ACCESSORS: [&str; 4] = [

@@ -12,12 +12,12 @@ use super::flow::when;
 use super::hooks::{self, run_hook};
 use super::memory::in_memory;
 use super::runtime::Runtime;
+use crate::abi::layout::{EXCEPTION_FIELDS, offset};
+use crate::abi::names::object::{NO_UNWINDER_MESSAGE, RAISE_SLOWLY, UNCAUGHT_MESSAGE};
+use crate::abi::origin::Origin;
 use crate::config::ChainLocation;
 use crate::error::Error;
 use crate::ir::Editor;
-use crate::layout::{EXCEPTION_FIELDS, offset};
-use crate::names::object::{NO_UNWINDER_MESSAGE, RAISE_SLOWLY, UNCAUGHT_MESSAGE};
-use crate::origin::Origin;
 use crate::plan::ThreadAccess;
 
 /// The bits of the slow path's last argument, which say what it runs before it looks for a context.

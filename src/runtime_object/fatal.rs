@@ -5,9 +5,9 @@ use cranelift_codegen::ir::types::{I8, I32};
 use cranelift_codegen::ir::{InstBuilder, MemFlagsData, Value};
 
 use super::runtime::Runtime;
+use crate::abi::names::object::FATAL;
 use crate::error::Error;
 use crate::ir::Editor;
-use crate::names::object::FATAL;
 
 impl Runtime {
     /// `fatal(text, length, tag)` prints the text and the tag, and aborts.

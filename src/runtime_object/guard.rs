@@ -13,11 +13,11 @@ use super::accessors;
 use super::fatal::print;
 use super::flow::when;
 use super::runtime::Runtime;
+use crate::abi::layout::offset;
+use crate::abi::names::object::{CANNOT_PASS_MESSAGE, NO_ACCESSORS_MESSAGE};
 use crate::config::ChainLocation;
 use crate::error::Error;
 use crate::ir::Editor;
-use crate::layout::offset;
-use crate::names::object::{CANNOT_PASS_MESSAGE, NO_ACCESSORS_MESSAGE};
 use crate::plan::ThreadAccess;
 
 const CLEANUP_PHASE: i64 = 2;

@@ -9,10 +9,10 @@ use cranelift_sjlj_runtime::abi::{HookWords, MoreHookWords, symbol};
 use super::flow::when;
 use super::memory::{atomic_get, field};
 use super::runtime::Runtime;
+use crate::abi::layout::offset;
+use crate::abi::names::object::STAND_IN_HOOK;
 use crate::error::Error;
 use crate::ir::Editor;
-use crate::layout::offset;
-use crate::names::object::STAND_IN_HOOK;
 
 /// A field of one of the two variables that hold the hooks.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -12,13 +12,15 @@ use super::fatal::print;
 use super::flow::when;
 use super::memory::{atomic_get, field, get, number, update};
 use super::runtime::Runtime;
+use crate::abi::layout::offset;
+use crate::abi::names::object::{
+    ARM, ENTERED_TWICE_MESSAGE, NOT_INNERMOST_MESSAGE, OVERFLOW_MESSAGE,
+};
+use crate::abi::thread_local::ThreadLocal;
 use crate::config::ChainLocation;
 use crate::error::Error;
 use crate::ir::Editor;
-use crate::layout::offset;
-use crate::names::object::{ARM, ENTERED_TWICE_MESSAGE, NOT_INNERMOST_MESSAGE, OVERFLOW_MESSAGE};
 use crate::plan::ThreadAccess;
-use crate::thread_local::ThreadLocal;
 
 const THRESHOLD: i32 = offset!(PollWords, threshold);
 const INNERMOST: i32 = offset!(PollWords, innermost);

@@ -3,8 +3,8 @@
 use cranelift_codegen::ir::{AtomicRmwOp, InstBuilder, MemFlagsData, Type, Value};
 use cranelift_sjlj_runtime::abi::ExceptionWords;
 
+use crate::abi::layout::EXCEPTION_FIELDS;
 use crate::ir::Editor;
-use crate::layout::EXCEPTION_FIELDS;
 
 /// A base address and an offset.
 type Place = (Value, i32);

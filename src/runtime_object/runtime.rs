@@ -5,13 +5,13 @@ use cranelift_codegen::ir::{ArgumentPurpose, Signature, Type, Value};
 use cranelift_codegen::isa::TargetIsa;
 use cranelift_module::Linkage;
 
+use crate::abi::names;
 use crate::compiled::{Compiled, Part, PartKind};
 use crate::compiler::Compiler;
 use crate::config::{ChainLocation, Config, Model};
 use crate::cranelift::for_runtime;
 use crate::error::Error;
 use crate::ir::{Editor, write_function};
-use crate::names;
 use crate::plan::Placement;
 use crate::target::Described;
 

@@ -8,8 +8,8 @@ use target_lexicon::Triple;
 use super::fatal::print;
 use super::flow::when;
 use super::runtime::Runtime;
+use crate::abi::names::object::{CHECK_SHADOW_STACK, HAS_SHADOW_STACK, SHADOW_STACK_MESSAGE};
 use crate::error::Error;
-use crate::names::object::{CHECK_SHADOW_STACK, HAS_SHADOW_STACK, SHADOW_STACK_MESSAGE};
 use crate::target::shadow_stack_test;
 
 impl Runtime {

@@ -1,5 +1,5 @@
 //! What differs between targets: one file for each architecture's machine code, and what the rest
-//! of the crate may ask about a triple. File formats are in `object_format`.
+//! of the crate may ask about a triple. File formats are in `sjlj_module::object`.
 
 mod aarch64;
 mod arch;

@@ -36,8 +36,8 @@
 use cranelift_sjlj_runtime::abi::JumpBuffer;
 use gimli::Register;
 
-use crate::layout::offset;
-use crate::names::local;
+use crate::abi::layout::offset;
+use crate::abi::names::local;
 use crate::unwinding::{Dwarf, Row, Rule, Rules, Unwinding};
 
 /// A stub's machine code, and how to unwind from it.

@@ -5,10 +5,10 @@ use cranelift_sjlj_runtime::abi::symbol;
 use cranelift_sjlj_runtime::jit::thread_block;
 
 use super::{aarch64, poll_test, x86_64};
+use crate::abi::names::local;
+use crate::abi::thread_local::ThreadLocal;
 use crate::error::Fault;
-use crate::names::local;
 use crate::target::{Arch, Stub};
-use crate::thread_local::ThreadLocal;
 
 /// What IR says to reach a thread-local in a JIT, which has no linker to fill its offset in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

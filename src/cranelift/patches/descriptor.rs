@@ -8,9 +8,9 @@
 use cranelift_codegen::ir::{ExternalName, Function, GlobalValueData, Opcode};
 use cranelift_codegen::isa::CallConv;
 
+use crate::abi::thread_local::ThreadLocal;
 use crate::cranelift::registers::clobbering_signature;
 use crate::inspect::{call_signature, insts};
-use crate::thread_local::ThreadLocal;
 
 /// In an executable the call is two instructions shorter, at a link and again at an unlink. An argument
 /// that crosses it takes two moves.

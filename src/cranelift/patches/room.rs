@@ -7,8 +7,8 @@ use cranelift_sjlj_runtime::abi::symbol;
 use super::choice::Patches;
 use super::poll_descriptor;
 use super::x86_64::PADDING_OFFSET;
+use crate::abi::names::local;
 use crate::inspect::text_of;
-use crate::names::local;
 
 /// Position-independent code takes an address in seven bytes, which are too few to read the thread
 /// pointer in. A symbol with an offset gets an `add` as well, which the patch overwrites too.

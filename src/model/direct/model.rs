@@ -5,8 +5,8 @@ use cranelift_sjlj_runtime::abi::{DirectContext, ExceptionWords, symbol};
 
 use super::protocol::DirectProtocol;
 use super::{own_throw, rethrow};
+use crate::abi::layout::{ContextLayout, offset};
 use crate::ir::Editor;
-use crate::layout::{ContextLayout, offset};
 use crate::model::interface::{Group, Model, Protocol, Throws};
 use crate::plan::{Catching, Rules};
 use crate::report::Report;

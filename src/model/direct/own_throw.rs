@@ -6,9 +6,9 @@
 use cranelift_codegen::cursor::Cursor;
 use cranelift_codegen::ir::{BlockArg, Inst, InstBuilder, StackSlot, Value, types};
 
+use crate::abi::layout::EXCEPTION_FIELDS;
+use crate::abi::origin::Origin;
 use crate::ir::{Clause, Editor, Source, Thrown};
-use crate::layout::EXCEPTION_FIELDS;
-use crate::origin::Origin;
 
 /// `slot` is where the exception is shown to the hooks.
 pub(super) fn replace(

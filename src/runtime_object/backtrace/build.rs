@@ -5,10 +5,10 @@ use cranelift_codegen::isa::TargetIsa;
 use cranelift_sjlj_runtime::abi::backtrace::symbol;
 use target_lexicon::BinaryFormat;
 
+use crate::abi::names::backtrace::{ON_LOAD, ON_UNLOAD, TABLE};
 use crate::config::{ChainLocation, Model};
 use crate::cranelift::without_signed_returns;
 use crate::error::Error;
-use crate::names::backtrace::{ON_LOAD, ON_UNLOAD, TABLE};
 use crate::runtime_object::memory::address_of;
 use crate::runtime_object::runtime::Runtime;
 

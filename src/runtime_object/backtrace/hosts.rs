@@ -10,10 +10,10 @@ use cranelift_sjlj_runtime::abi::backtrace::windows::{self, Context, RuntimeFunc
 use target_lexicon::{BinaryFormat, Triple};
 
 use super::walk::{CALLERS_FRAME, RECORD_SIZE, RETURN_ADDRESS, Walk, caller};
+use crate::abi::layout::offset;
+use crate::abi::names::backtrace::{CROSS, FOLLOW, VISIT};
 use crate::error::Error;
 use crate::ir::Editor;
-use crate::layout::offset;
-use crate::names::backtrace::{CROSS, FOLLOW, VISIT};
 use crate::runtime_object::flow::{repeat, return_if};
 use crate::runtime_object::memory::{address_of, get, number};
 use crate::runtime_object::runtime::Runtime;

@@ -7,10 +7,10 @@ use cranelift_sjlj_runtime::abi::backtrace::{
     CallRow, CallSiteWords, FunctionRow, Registry, Table, symbol,
 };
 
+use crate::abi::layout::offset;
+use crate::abi::names::backtrace::FIND;
 use crate::error::Error;
 use crate::ir::Editor;
-use crate::layout::offset;
-use crate::names::backtrace::FIND;
 use crate::runtime_object::flow::{repeat, return_if, when};
 use crate::runtime_object::memory::{get, number, update};
 use crate::runtime_object::runtime::Runtime;

@@ -12,10 +12,10 @@ use cranelift_sjlj_runtime::abi::backtrace::{Registry, symbol};
 use target_lexicon::Triple;
 
 use super::registry::{HIDDEN, lock, unlock};
+use crate::abi::layout::offset;
+use crate::abi::names::backtrace::{CACHE, CROSS, FIND, FOLLOW, STRIP};
 use crate::error::Error;
 use crate::ir::Editor;
-use crate::layout::offset;
-use crate::names::backtrace::{CACHE, CROSS, FIND, FOLLOW, STRIP};
 use crate::runtime_object::flow::{repeat, return_if, when};
 use crate::runtime_object::memory::{get, number};
 use crate::runtime_object::runtime::{Runtime, Variable};

@@ -1,0 +1,10 @@
+//! What the front end has said about its symbols and tags, and which of that a function's code rests on.
+
+mod known;
+mod layered;
+mod premises;
+
+pub(crate) use known::{Basis, Callee, Escapes, Facts, exposes_chain};
+pub use known::{Intrinsic, Symbol};
+pub(crate) use layered::LayeredMap;
+pub(crate) use premises::Premises;
