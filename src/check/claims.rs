@@ -24,12 +24,12 @@ use cranelift_codegen::FxHashMap;
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{Inst, StackSlot, Value};
 
-use super::dominators::{Dominators, Lists};
 use super::input::Input;
 use super::meaning::Meaning;
 use super::term::{Cell, Point, Term};
 use super::trace::{Claim, Store, Trace};
 use crate::error::Fault;
+use crate::inspect::dominators::{Dominators, Lists};
 
 /// Returns the number of steps that it took.
 pub(super) fn prove(input: &Input<'_>, mut trace: Trace) -> Result<u64, Fault> {

@@ -46,7 +46,6 @@ mod claims;
 mod clauses;
 mod copies;
 mod decision;
-mod dominators;
 mod frame;
 mod input;
 mod joins;

@@ -5,7 +5,7 @@ use cranelift_codegen::ir::{Block, Function, Inst, InstructionData, Opcode, Stac
 use smallvec::SmallVec;
 
 /// A straight piece of the trace.
-pub(super) type Node = u32;
+pub(super) type Node = crate::inspect::dominators::Node;
 
 /// The moment just after the event of a node that has this time.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -1,6 +1,5 @@
 //! The checks must refuse wrong code without running it, and accept right code however odd.
 
-mod dominators;
 mod growth;
 mod joins;
 mod lookalikes;
