@@ -1,4 +1,5 @@
-//! Names the target properties that the source selects on, and tells dependents where the C header is.
+//! Names the target properties that the source selects on, reads the ABI's version from the C header, and
+//! tells dependents where that is.
 
 use std::env;
 
@@ -10,6 +11,11 @@ fn main() {
     {
         println!("cargo::rustc-cfg=can_jump");
     }
+    let version = include_str!("include/sjlj.h")
+        .lines()
+        .find_map(|line| line.strip_prefix("#define SJLJ_ABI_VERSION "))
+        .expect("the header defines it");
+    println!("cargo::rustc-env=SJLJ_ABI_VERSION={version}");
     let root = env::var("CARGO_MANIFEST_DIR").expect("Cargo sets this");
     println!("cargo::metadata=include={root}/include");
     println!("cargo::rerun-if-changed=build.rs");

@@ -5,13 +5,11 @@ use std::sync::Arc;
 
 use cranelift_codegen::binemit::Reloc;
 use cranelift_codegen::ir::{KnownSymbol, LibCall, Signature, SourceLoc, UserExternalName};
-use cranelift_codegen::isa::unwind::UnwindInfo;
-use cranelift_sjlj_runtime::jit::Tenant;
+use cranelift_sjlj_runtime::jit::Reservation;
 
-use crate::facts::Escapes;
-use crate::facts::Premises;
+use crate::facts::{Escapes, Premises};
 use crate::report::Stats;
-use crate::unwinding::Unwinding;
+use crate::unwind::Unwinding;
 
 /// A function's machine code, with the helpers and tables that it needs.
 #[derive(Debug)]
@@ -50,9 +48,7 @@ pub struct Part {
     pub alignment: u64,
     /// The addresses to fill in.
     pub relocations: Vec<Relocation>,
-    /// How to unwind through it, if the ISA's `unwind_info` flag is on and it has a frame.
-    pub unwind_info: Option<UnwindInfo>,
-    /// What a module writes instead, which holds at every instruction.
+    /// How to unwind through it, if the ISA's `unwind_info` flag is on.
     pub(crate) unwinding: Option<Unwinding>,
     pub(crate) calls: Calls,
 }
@@ -73,7 +69,6 @@ impl Part {
             bytes,
             alignment: 16,
             relocations: Vec::new(),
-            unwind_info: None,
             unwinding: None,
             calls: Calls::default(),
         }
@@ -131,15 +126,15 @@ pub struct Import {
     pub name: String,
     /// What it names.
     pub kind: ImportKind,
-    tenant: Arc<Tenant>,
+    reservation: Arc<Reservation>,
 }
 
 impl Import {
-    pub(crate) fn new(name: String, kind: ImportKind, tenant: &Arc<Tenant>) -> Self {
+    pub(crate) fn new(name: String, kind: ImportKind, reservation: &Arc<Reservation>) -> Self {
         Self {
             name,
             kind,
-            tenant: Arc::clone(tenant),
+            reservation: Arc::clone(reservation),
         }
     }
 
@@ -150,8 +145,8 @@ impl Import {
     /// [`Compiler::code_is_unloaded`](crate::Compiler::code_is_unloaded). There is none for
     /// abort-model code while code of another model is loaded, nor the other way round.
     pub fn runtime_address(&self) -> Option<*const u8> {
-        let address = self.tenant.code().symbol(&self.name)?;
-        self.tenant.load().then_some(address)
+        let address = self.reservation.code().symbol(&self.name)?;
+        self.reservation.load().then_some(address)
     }
 }
 

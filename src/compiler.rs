@@ -8,11 +8,11 @@ use cranelift_codegen::Context;
 use cranelift_codegen::control::ControlPlane;
 use cranelift_codegen::ir::{ExceptionTag, Function, UserExternalName};
 use cranelift_codegen::isa::TargetIsa;
-use cranelift_sjlj_runtime::jit::Tenant;
+use cranelift_sjlj_runtime::jit::Reservation;
 
+use crate::assemble::{Assembler, Companions};
 use crate::compiled::{Assumptions, Compiled, Import, ImportKind};
 use crate::config::Config;
-use crate::cranelift::{Assembler, Companions};
 use crate::error::{Error, Fault, contain_panic};
 use crate::facts::{Basis, Facts, Intrinsic, Symbol};
 use crate::ir::Additions;
@@ -60,7 +60,7 @@ pub struct Compiler {
     /// Tells this compiler's output from another's.
     pub(crate) id: u64,
     /// Its code, if that is loaded into this process.
-    pub(crate) tenant: Arc<Tenant>,
+    pub(crate) reservation: Arc<Reservation>,
 }
 
 /// Which function is being compiled.
@@ -98,7 +98,7 @@ impl Compiler {
         Ok(Self {
             plan: Arc::new(Plan::new(isa, &config, model.rules(), placement)?),
             facts: Facts::default(),
-            tenant: Arc::new(Tenant::new(model.rules().code(&config))),
+            reservation: Arc::new(Reservation::new(model.rules().code(&config))),
             config,
             model,
             id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
@@ -142,7 +142,7 @@ impl Compiler {
     /// Until then abort-model code makes every throw in the process abort, and keeps code of the
     /// other models out, as that keeps it out.
     pub fn code_is_unloaded(&mut self) {
-        self.tenant.leave();
+        self.reservation.release();
     }
 
     /// Shows what [`compile`](Self::compile) would make of a function, and why.
@@ -181,7 +181,7 @@ impl Compiler {
             plan: Arc::clone(&self.plan),
             facts: self.facts.clone(),
             config: self.config.clone(),
-            tenant: Arc::clone(&self.tenant),
+            reservation: Arc::clone(&self.reservation),
             ..*self
         }
     }
@@ -197,7 +197,7 @@ impl Compiler {
             patches: self.plan.patches,
             wants_unwind_info: self.plan.wants_unwind_info,
             wants_calls: self.config.backtraces,
-            tenant: &self.tenant,
+            reservation: &self.reservation,
         }
     }
 
@@ -210,19 +210,19 @@ impl Compiler {
         self.guard(identity, || {
             let mut report = Report::new(&identity.name, false);
             let mut lowered = pipeline::lower(self.job(identity), ctx, control, &mut report)?;
-            pipeline::compile(&mut lowered, self.plan.patches, ctx, control, &report)?;
+            pipeline::compile(&mut lowered, ctx, control, &report)?;
 
             let companions = Companions {
                 wrapper: lowered.additions.wrapper,
                 thunks: lowered.additions.thunks,
                 tables: lowered.tables.as_ref().map(Tables::encode),
-                guarding: lowered.additions.guarding,
+                unlinking: lowered.additions.unlinking,
             };
             let (parts, body, mut imports) = self.assembler().assemble(ctx, companions)?;
             // Such code may refer to nothing, yet the runtime must learn that it is loaded.
             if self.plan.rules.catching.is_none() && report.stats.calls_replaced > 0 {
                 let marker = self.plan.rules.runtime_marker.into();
-                imports.push(Import::new(marker, ImportKind::Data, &self.tenant));
+                imports.push(Import::new(marker, ImportKind::Data, &self.reservation));
             }
             Ok(Compiled {
                 parts,

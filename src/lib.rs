@@ -76,6 +76,7 @@ pub mod builder;
 
 mod abi;
 mod analysis;
+mod assemble;
 mod call_table;
 mod check;
 mod compiled;
@@ -97,7 +98,7 @@ mod runtime_object;
 mod sjlj_module;
 mod tag;
 mod target;
-mod unwinding;
+mod unwind;
 
 pub use call_table::CallTable;
 pub use compiled::{Compiled, Import, ImportKind, Part, PartKind, Relocation, RelocationTarget};

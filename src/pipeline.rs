@@ -15,7 +15,7 @@ use cranelift_codegen::isa::TargetIsa;
 use crate::abi::names;
 use crate::analysis::{Survey, changes_chain};
 use crate::config::Config;
-use crate::cranelift::{self, Patches, in_cranelift};
+use crate::cranelift::in_cranelift;
 use crate::error::Fault;
 use crate::facts::Premises;
 use crate::facts::{Callee, Escapes, Symbol};
@@ -23,7 +23,7 @@ use crate::ir::{Additions, Editor};
 use crate::model::{Model, Tables};
 use crate::plan::{Given, Plan};
 use crate::report::Report;
-use crate::{check, lower, prepare};
+use crate::{assemble, check, lower, prepare};
 
 /// What a compiler knows that bears on one function.
 #[derive(Clone, Copy)]
@@ -90,17 +90,16 @@ pub(crate) fn lower<'a>(
 /// Steps 4 and 5.
 pub(crate) fn compile(
     lowered: &mut Lowered<'_>,
-    patches: Patches,
     ctx: &mut Context,
     control: &mut ControlPlane,
     report: &Report<'_>,
 ) -> Result<(), Fault> {
-    if let Some(guarding) = &mut lowered.additions.guarding {
-        guarding.tag_calls(&mut ctx.func);
+    if let Some(unlinking) = &mut lowered.additions.unlinking {
+        unlinking.tag_calls(&mut ctx.func);
     }
     // Cranelift tidies the IR even with the optimiser off, so the check comes second. It also says
     // better than a failure of the back end what was wrong.
-    let compiled = cranelift::compile(ctx, lowered.isa, patches, control);
+    let compiled = assemble::compile(ctx, lowered.isa, control);
     check_structure(&ctx.func, report)?;
     compiled
 }
@@ -157,9 +156,6 @@ impl<'a> Steps<'a, '_, '_> {
         self.lower_and_prove()?;
         self.inline_rethrows()?;
         self.straighten()?;
-        if self.additions.polls {
-            lower::gather_poll_tests(&mut self.ctx.func);
-        }
         self.verify()?;
         Ok(self.plan.isas.back_end_for(&self.ctx.func))
     }

@@ -10,6 +10,15 @@
 #include <stddef.h>
 #include <stdint.h>
 
+/* It rises with each change of a layout, and objects from another version must be compiled again. */
+#define SJLJ_ABI_VERSION 2
+
+/* The symbol of a variable that runtimes share has the version in it. Its name in C stays the same. */
+#define SJLJ_SYMBOL_OF_VERSION_(version, name) sjlj_v##version##name
+#define SJLJ_SYMBOL_(version, name) SJLJ_SYMBOL_OF_VERSION_(version, name)
+#define sjlj_v1_global_head SJLJ_SYMBOL_(SJLJ_ABI_VERSION, _global_head)
+#define sjlj_v1_global_poll_word SJLJ_SYMBOL_(SJLJ_ABI_VERSION, _global_poll_word)
+
 #ifdef __cplusplus
 #define SJLJ_NORETURN [[noreturn]]
 #define SJLJ_ALIGNED_16 alignas(16)

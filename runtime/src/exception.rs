@@ -59,12 +59,12 @@ pub enum ExceptionKind {
 
 const PANIC_MARK: u64 = u64::from_be_bytes(*b"SJLJPANC");
 
-/// Something that is not an [`Exception`] but has to cross generated code as one. It travels
-/// under the tag `u32::MAX`, which no exception table can name, with its kind as the second word.
+/// Something that is not an [`Exception`] but has to cross generated code as one. It has
+/// the reserved tag `u32::MAX`, which no exception table can name, with its kind as the second word.
 #[cfg(all(can_jump, feature = "std"))]
 #[derive(Clone, Copy)]
 #[repr(u64)]
-pub(crate) enum Passenger {
+pub(crate) enum Reserved {
     /// A Rust panic; the first word is its ticket.
     Panic = PANIC_MARK,
     /// Another language's exception; the first word points to its `_Unwind_Exception`.
@@ -72,7 +72,7 @@ pub(crate) enum Passenger {
 }
 
 #[cfg(all(can_jump, feature = "std"))]
-impl Passenger {
+impl Reserved {
     pub(crate) fn wrap(self, word: usize) -> Exception {
         Exception::new(RESERVED_TAG, [word, self as usize])
     }

@@ -62,96 +62,57 @@ extern crate std;
 pub mod abi;
 #[doc(hidden)]
 pub mod jit;
-#[doc(hidden)]
-pub mod lsda;
 
+mod arch;
 mod exception;
 mod fatal;
+mod hooks;
+mod shared;
+
+pub use exception::{Exception, ExceptionKind};
+pub use hooks::{
+    Hooks, JumpHook, ThrowHook, set_first_throw_hook, set_jump_hook, set_throw_hook,
+    set_uncaught_hook,
+};
+
+#[cfg(feature = "std")]
+mod backtrace;
 #[cfg(all(
     feature = "std",
     target_os = "linux",
     any(can_jump, target_env = "gnu")
 ))]
 mod fde;
-mod hook_table;
-mod hooks;
-mod lock;
-mod notify;
 #[cfg(feature = "std")]
-mod registry;
-#[cfg(feature = "std")]
-mod scoped_hooks;
-mod shadow_stack;
-mod signature;
-mod storage;
-mod throw_word;
-
-pub use exception::{Exception, ExceptionKind};
-pub use hook_table::{Hooks, JumpHook, ThrowHook};
-pub use hooks::{set_first_throw_hook, set_jump_hook, set_throw_hook, set_uncaught_hook};
-#[cfg(feature = "std")]
-pub use scoped_hooks::with_hooks;
-
-#[cfg(feature = "std")]
-mod backtrace;
-#[cfg(feature = "std")]
-pub use backtrace::{Backtrace, CallSite, Frame};
+pub use {
+    backtrace::{Backtrace, CallSite, Frame},
+    hooks::with_hooks,
+};
 
 // Other architectures have the abort model only, which needs none of this.
 #[cfg(can_jump)]
-mod arch;
-#[cfg(can_jump)]
-mod catching;
-#[cfg(can_jump)]
 mod chain;
-#[cfg(can_jump)]
-mod departure;
-#[cfg(all(can_jump, target_os = "linux"))]
-mod elf_tls;
-#[cfg(can_jump)]
-mod exports;
-#[cfg(can_jump)]
-mod guard;
-#[cfg(can_jump)]
-mod helper_macro;
 #[cfg(can_jump)]
 mod host;
 #[cfg(can_jump)]
-mod landing;
-#[cfg(can_jump)]
 mod limit;
-#[cfg(all(can_jump, target_vendor = "apple"))]
-mod macho_tls;
 #[cfg(can_jump)]
 mod on_exit;
 #[cfg(all(can_jump, feature = "std"))]
-mod owned;
+mod personality;
 #[cfg(can_jump)]
-mod panics;
+mod throw;
 #[cfg(can_jump)]
-mod raise;
-#[cfg(can_jump)]
-mod rethrow;
-#[cfg(can_jump)]
-mod thread;
-#[cfg(all(can_jump, windows, target_arch = "x86_64"))]
-mod thread_block;
-#[cfg(all(can_jump, feature = "std"))]
-mod tickets;
-#[cfg(all(can_jump, feature = "std"))]
-mod unwind;
+mod tls;
 
 #[cfg(can_jump)]
 #[doc(hidden)]
-pub use helper_macro::Outcome as __Outcome;
+pub use host::Outcome as __Outcome;
 #[cfg(all(can_jump, feature = "std"))]
-pub use {host::catch_owned, owned::OwnedException};
-
+pub use host::{OwnedException, catch_owned};
 #[cfg(can_jump)]
 pub use {
-    chain::Chain,
-    host::{catch, throw, throwing},
+    chain::{Chain, swap_chain, with_chain},
+    host::{catch, rethrow, throw, throwing},
     limit::{Limit, PollWord, Stop, hold_interrupts},
-    rethrow::rethrow,
-    thread::{swap_chain, with_chain},
 };

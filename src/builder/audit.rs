@@ -105,7 +105,7 @@ impl Scopes {
             let name = func.dfg.ext_funcs.get(callee).map(|data| &data.name);
             callee == self.caught_tag
                 || matches!(name, Some(ExternalName::LibCall(_)))
-                || (![self.throw, self.rethrow].contains(&callee) && cannot_throw(callee))
+                || (callee != self.throw && Some(callee) != self.rethrow && cannot_throw(callee))
         };
         for inst in insts(func).filter(|&inst| self.audit.is_suspect(inst)) {
             let opcode = func.dfg.insts[inst].opcode();

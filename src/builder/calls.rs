@@ -1,14 +1,15 @@
 //! Calls and throws, with the exception table that the open statements give them.
 
 use cranelift_codegen::ir::{
-    Block, BlockArg, BlockCall, ExceptionTable, ExceptionTableData, ExceptionTableItem, FuncRef,
-    InstBuilder, SigRef, Type, Value,
+    Block, BlockArg, BlockCall, ExceptionTable, ExceptionTableData, ExceptionTableItem,
+    ExtFuncData, ExternalName, FuncRef, InstBuilder, SigRef, Type, Value,
 };
 use cranelift_frontend::FunctionBuilder;
 
 use super::landings::Landing;
 use super::{Caught, Clause, Result, Scopes};
 use super::{create_block_with, enter, open_block};
+use crate::facts::Intrinsic;
 use crate::ir::NEVER_REACHED;
 use crate::tag::{FINALLY, NATIVE};
 
@@ -62,7 +63,13 @@ impl Scopes {
 
     /// Every throw of an exception that this function has received.
     pub(super) fn emit_rethrow(&mut self, builder: &mut FunctionBuilder, caught: Caught) {
-        self.emit_call(builder, Callee::Direct(self.rethrow), &caught.values());
+        let rethrow = *self.rethrow.get_or_insert_with(|| {
+            builder.import_function(ExtFuncData {
+                name: ExternalName::testcase(Intrinsic::Rethrow.name()),
+                ..builder.func.dfg.ext_funcs[self.throw]
+            })
+        });
+        self.emit_call(builder, Callee::Direct(rethrow), &caught.values());
         builder.ins().trap(NEVER_REACHED);
     }
 

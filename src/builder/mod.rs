@@ -106,7 +106,6 @@ use cranelift_codegen::ir::{
 use cranelift_frontend::FunctionBuilder;
 use cranelift_module::{Linkage, Module, ModuleResult};
 
-use crate::abi::names;
 use crate::facts::Intrinsic;
 use crate::ir::NEVER_REACHED;
 use audit::Audit;
@@ -128,7 +127,8 @@ pub use pending::Leaving;
 #[derive(Debug)]
 pub struct Scopes {
     throw: FuncRef,
-    rethrow: FuncRef,
+    /// Without a module, it is imported on first use.
+    rethrow: Option<FuncRef>,
     caught_tag: FuncRef,
     /// The type of a payload word.
     word: Type,
@@ -296,10 +296,6 @@ impl Scopes {
     ///
     /// A plain `JITModule` or `ObjectModule` lowers nothing: the function catches nothing there, and
     /// `sjlj_caught_tag` stays undefined.
-    ///
-    /// `sjlj_rethrow` is among them only in an [`SjljModule`](crate::SjljModule). With a
-    /// [`Compiler`](crate::Compiler) of your own, declare that to it and add
-    /// [`with_rethrow`](Self::with_rethrow).
     #[expect(
         clippy::result_large_err,
         reason = "it is the error of every `Module` method"
@@ -309,8 +305,6 @@ impl Scopes {
         builder: &mut FunctionBuilder,
     ) -> ModuleResult<Self> {
         let word = module.target_config().pointer_type();
-        // Another module's compiler may not have been told of it, and would call it on the wrong chain.
-        let knows_rethrow = module.get_name(names::OWN_MODULE).is_some();
         let mut import = |name, params: &[Type], returns: &[Type]| -> ModuleResult<FuncRef> {
             let mut signature = module.make_signature();
             signature.params = params.iter().copied().map(AbiParam::new).collect();
@@ -320,20 +314,20 @@ impl Scopes {
         };
         let throw = import(Intrinsic::Throw.name(), &Caught::types(word), &[])?;
         let caught_tag = import(Intrinsic::CaughtTag.name(), &[], &[types::I32])?;
-        let rethrow = match knows_rethrow {
-            true => import(Intrinsic::Rethrow.name(), &Caught::types(word), &[])?,
-            false => throw,
-        };
-        Ok(Self::with_intrinsics(word, throw, caught_tag).with_rethrow(rethrow))
+        let rethrow = import(Intrinsic::Rethrow.name(), &Caught::types(word), &[])?;
+        Ok(Self {
+            rethrow: Some(rethrow),
+            ..Self::with_intrinsics(word, throw, caught_tag)
+        })
     }
 
     /// Starts a function that has imported `sjlj_throw` and `sjlj_caught_tag` itself: in another
     /// calling convention, or for a [`Compiler`](crate::Compiler) with no module. It rethrows with
-    /// `throw` too, unless you add [`with_rethrow`](Self::with_rethrow).
+    /// `%sjlj_rethrow`, which needs no declaration.
     pub fn with_intrinsics(pointer_type: Type, throw: FuncRef, caught_tag: FuncRef) -> Self {
         Self {
             throw,
-            rethrow: throw,
+            rethrow: None,
             caught_tag,
             word: pointer_type,
             open: Vec::new(),
@@ -349,12 +343,6 @@ impl Scopes {
             references: EntitySet::new(),
             payload_is_reference: [false; 2],
         }
-    }
-
-    /// Rethrows with this import of `sjlj_rethrow`, so that hooks can tell that from a first throw.
-    #[must_use]
-    pub fn with_rethrow(self, rethrow: FuncRef) -> Self {
-        Self { rethrow, ..self }
     }
 
     /// Says which payload words are references for a collector, in every exception that can reach

@@ -4,8 +4,8 @@ use cranelift_codegen::entity::{EntityRef, EntitySet};
 use cranelift_codegen::ir::{Block, ExceptionTag, FuncRef, Function, Inst};
 use cranelift_codegen::isa::TargetIsa;
 
+use crate::assemble::EncodedTables;
 use crate::config::{Config, Model};
-use crate::cranelift::EncodedTables;
 use crate::error::Fault;
 use crate::facts::LayeredMap;
 use crate::inspect::text_of;

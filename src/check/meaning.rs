@@ -99,11 +99,7 @@ impl Meaning {
             Self::FramePointer => data.opcode() == Opcode::GetFramePointer,
             Self::StackPointer => data.opcode() == Opcode::GetStackPointer,
             Self::Personality => is_function(input.personality.unwrap_or(symbol::PERSONALITY)),
-            Self::Matcher => match (&input.config.matcher, input.config.spare_matcher) {
-                (Some(name), true) => is_function(&format!("{}{name}", local::SPARED_PREFIX)),
-                (Some(name), false) => is_function(name),
-                (None, _) => false,
-            },
+            Self::Matcher => input.config.matcher.as_deref().is_some_and(is_function),
             Self::Tables => is_data(local::TABLES),
             Self::ChainBase => match input.config.chain {
                 ChainLocation::Global => is_data(symbol::GLOBAL_HEAD),

@@ -5,7 +5,7 @@
 //!
 //! ```text
 //! first:   head = load chain;  brif head == 0, slowly, second
-//! second:  brif hooks.throw | hooks.jump | head & 7, slowly, third
+//! second:  brif hooks.active | head & 1, slowly, third
 //! third:   store head.previous, chain;  store tag, head.tag;  jump(&head.jump, payload)
 //! slowly:  call throw([chain,] tag, payload)
 //! ```
@@ -15,7 +15,7 @@ use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{
     Block, Function, GlobalValueData, Inst, InstructionData, Opcode, Value, types,
 };
-use cranelift_sjlj_runtime::abi::{DirectContext, HookWords, symbol};
+use cranelift_sjlj_runtime::abi::{DirectContext, HookTable, LLVM_LINK, symbol};
 
 use crate::abi::layout::offset;
 use crate::abi::names::local;
@@ -63,12 +63,10 @@ impl Reader<'_> {
         holds(self.effects_after(head, first)?.next().is_none())?;
 
         let [hooked, kind] = self.operands(obstacles, Opcode::Bor)?;
-        let [on_throw, before_jump] = self.operands(hooked, Opcode::Bor)?;
-        let hooks = self.loaded_from(on_throw, offset!(HookWords, throw))?;
+        let hooks = self.loaded_from(hooked, offset!(HookTable, active))?;
         holds(
             definition(self.func, is_empty)?.cond_code() == Some(IntCC::Equal)
-                && self.with_constant(kind, Opcode::Band, 7)? == head
-                && self.loaded_from(before_jump, offset!(HookWords, jump))? == hooks
+                && self.with_constant(kind, Opcode::Band, LLVM_LINK as i32)? == head
                 && self.symbol(hooks, Opcode::SymbolValue)? == symbol::HOOKS
                 && self.effects(layout.first_inst(second)?).next().is_none(),
         )?;

@@ -2,8 +2,8 @@
 
 use cranelift_codegen::FxHashMap;
 use cranelift_codegen::ir::ExceptionTag;
-use cranelift_sjlj_runtime::abi::{RESERVED_TAG, TagEntry};
-use cranelift_sjlj_runtime::lsda::{CallSite, Lsda, Malformed};
+use cranelift_sjlj_runtime::abi::RESERVED_TAG;
+use cranelift_sjlj_runtime::abi::lsda::{CallSite, Lsda, Malformed, TagEntry};
 
 use super::clauses::{Clause, MatcherContext, Takes, context_word};
 use super::input::Input;
@@ -139,6 +139,7 @@ impl<'a> Tables<'a> {
             .extend((entry.context_offset != 0).then_some((entry.context_offset, wanted)));
         Ok(entry.tag == tag.as_u32()
             && entry.ask_matcher == input.config.matcher.is_some()
+            && entry.spare_matcher == (entry.ask_matcher && input.config.spare_matcher)
             && (entry.context_offset != 0 || wanted == Meaning::Number(0)))
     }
 }

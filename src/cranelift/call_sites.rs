@@ -7,7 +7,7 @@ use super::versions::code::absolute;
 
 /// The offset that each call returns to, in order, and its instruction's location. No patch moves
 /// a call.
-pub(super) fn call_sites(code: &CompiledCode) -> Vec<(u32, SourceLoc)> {
+pub(crate) fn call_sites(code: &CompiledCode) -> Vec<(u32, SourceLoc)> {
     let ranges = code.buffer.get_srclocs_sorted();
     let located = |offset: u32| {
         let before = &ranges[..ranges.partition_point(|range| range.start < offset)];

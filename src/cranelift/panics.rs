@@ -1,10 +1,7 @@
 //! Cranelift's panics, as errors that name it.
 
-use cranelift_codegen::Context;
-use cranelift_codegen::control::ControlPlane;
 use cranelift_codegen::isa::TargetIsa;
 
-use super::patches::{Patches, make_room};
 use crate::error::{Fault, contain_panic};
 
 /// Runs a part of Cranelift, which panics on some input that its verifier accepts.
@@ -14,21 +11,6 @@ pub(crate) fn in_cranelift<T, E: Into<Fault>>(
     contain_panic(work)
         .map_err(|message| Fault::new(format!("Cranelift cannot compile it: {message}")))?
         .map_err(Into::into)
-}
-
-/// `Context::compile`, with room for the patches.
-pub(crate) fn compile(
-    ctx: &mut Context,
-    isa: &dyn TargetIsa,
-    patches: Patches,
-    control: &mut ControlPlane,
-) -> Result<(), Fault> {
-    make_room(&mut ctx.func, isa, patches);
-    in_cranelift(|| {
-        ctx.compile(isa, control)
-            .map(drop)
-            .map_err(|error| error.inner)
-    })
 }
 
 /// Says why `cranelift-object` panics, which its own words do not.

@@ -6,7 +6,7 @@ use cranelift_codegen::ir::{AbiParam, Function, InstBuilder, TrapCode};
 use cranelift_codegen::isa::TargetIsa;
 use cranelift_codegen::{CodegenError, Context};
 
-use super::isas::with_flags;
+use super::flags::with_flags;
 use super::panics::in_cranelift;
 use crate::error::Fault;
 

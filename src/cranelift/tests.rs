@@ -8,19 +8,20 @@ use cranelift_codegen::ir::{Opcode, Signature};
 use cranelift_codegen::isa::{self, OwnedTargetIsa, TargetIsa};
 use cranelift_codegen::settings::{self, Configurable};
 use cranelift_codegen::{CompiledCode, Context};
-use cranelift_sjlj_runtime::jit::{Code, Tenant};
+use cranelift_sjlj_runtime::abi::symbol;
+use cranelift_sjlj_runtime::jit::{Code, Reservation};
 
-use super::assemble::{Assembler, Companions};
-use super::isas::{Isas, Tls, with_flags};
-use super::panics::compile;
-use super::patches::Patches;
-use super::registers::{clobbering_signature, ordinary_signature, preserved_registers};
+use super::flags::with_flags;
 use super::return_area::has_return_area;
 use super::signatures::check_signatures;
 use super::versions::code::default_handler;
 use crate::abi::names::local;
+use crate::assemble::{Assembler, Companions, compile};
 use crate::inspect::insts;
-use crate::target::Target;
+use crate::plan::{Isas, Tls};
+use crate::target::{
+    Patches, Target, clobbering_signature, ordinary_signature, preserved_registers,
+};
 
 const X86_64: &str = "x86_64-unknown-linux-gnu";
 const WINDOWS: &str = "x86_64-pc-windows-msvc";
@@ -48,7 +49,8 @@ fn parse(isa: &dyn TargetIsa, text: &str) -> Context {
         default_calling_convention: isa.default_call_conv(),
         ..Default::default()
     };
-    let mut file = cranelift_reader::parse_test(text, options).unwrap();
+    let text = text.replace("$HEAD", symbol::THREAD_HEAD);
+    let mut file = cranelift_reader::parse_test(&text, options).unwrap();
     Context::for_function(file.functions.remove(0).0)
 }
 
@@ -57,20 +59,13 @@ fn patches(isa: &dyn TargetIsa, thread_head_offset: Option<i32>) -> Patches {
         arch: Target::of(isa.triple()).arch,
         has_fixed_epilogues: false,
         thread_head_offset,
-        polls_by_descriptor: true,
     }
 }
 
 fn compiled(isa: &dyn TargetIsa, text: &str) -> Context {
     let mut ctx = parse(isa, text);
     ctx.set_disasm(true);
-    compile(
-        &mut ctx,
-        isa,
-        patches(isa, None),
-        &mut ControlPlane::default(),
-    )
-    .unwrap();
+    compile(&mut ctx, isa, &mut ControlPlane::default()).unwrap();
     ctx
 }
 
@@ -86,7 +81,7 @@ fn patched(isa: &dyn TargetIsa, text: &str, thread_head_offset: Option<i32>) -> 
         patches: patches(isa, thread_head_offset),
         wants_unwind_info: false,
         wants_calls: false,
-        tenant: &Arc::new(Tenant::new(Code::Jumping)),
+        reservation: &Arc::new(Reservation::new(Code::Jumping)),
     };
     let (mut parts, ..) = assembler
         .assemble(&compiled(isa, text), Companions::default())
@@ -207,9 +202,9 @@ fn the_thread_pointer_is_read_on_x86_64() {
 #[test]
 #[cfg(feature = "object")]
 fn the_coff_sequence_has_room_for_a_descriptor_and_is_no_call() {
-    use super::descriptor::{self, at};
+    use crate::target::descriptor::{self, at};
     let text = "function %f(i64, i64) -> i64 {
-        gv0 = symbol tls %sjlj_v1_thread_head
+        gv0 = symbol tls %$HEAD
     block0(v0: i64, v1: i64):
         v2 = tls_value.i64 gv0
         store v1, v2
@@ -223,33 +218,6 @@ fn the_coff_sequence_has_room_for_a_descriptor_and_is_no_call() {
     let mut bytes = code(&ctx).code_buffer().to_vec();
     assert_eq!(descriptor::write(&mut bytes, 4), Some(()));
     assert_eq!(descriptor::write(&mut bytes, 4), None);
-}
-
-#[test]
-#[cfg(feature = "object")]
-fn multiplying_bytes_frees_rax_for_a_poll() {
-    use super::poll_descriptor::{self, Written};
-    let isa = with_flags(&*back_end(X86_64, &[]), &[("is_pic", "true")]).unwrap();
-    for (ty, form) in [("i64", Written::Asking(4)), ("f64", Written::Guarded(4))] {
-        let text = format!(
-            "function %f({ty}) -> {ty} {{
-                gv0 = symbol tls %sjlj_v1_thread_poll_word
-            block0(v0: {ty}):
-                v1 = iconst.i64 4096
-                v2 = symbol_value.i64 gv0
-                v3 = icmp ult v2, v1
-                brif v3, block1, block2
-            block1 cold:
-                trap user1
-            block2:
-                return v0
-            }}"
-        );
-        let mut bytes = code(&compiled(&*isa, &text)).code_buffer().to_vec();
-        assert_eq!(poll_descriptor::write(&mut bytes, 4), Some(form));
-        // cmp rsp, fs:[rax]; jb
-        assert!(contains(&bytes, &[0x64, 0x48, 0x3b, 0x60, 0, 0x0f, 0x82]));
-    }
 }
 
 /// A fault of Cranelift's, which docs/limits.md reports and the random programs avoid.
@@ -276,7 +244,7 @@ fn a_spilled_f32_from_a_return_area_is_not_nan_boxed_on_riscv64() {
 #[test]
 fn a_thread_local_is_resolved_on_aarch64() {
     let text = "function %f() -> i64 {
-        gv0 = symbol tls %sjlj_v1_thread_head
+        gv0 = symbol tls %$HEAD
     block0:
         v0 = tls_value.i64 gv0
         return v0
@@ -525,13 +493,7 @@ fn refused_signatures_are_those_that_the_back_ends_lack() {
             "{triple}: {text}"
         );
         assert!(
-            compile(
-                &mut ctx,
-                &*isa,
-                patches(&*isa, None),
-                &mut ControlPlane::default()
-            )
-            .is_err(),
+            compile(&mut ctx, &*isa, &mut ControlPlane::default()).is_err(),
             "{triple}: {text}"
         );
     }

@@ -149,8 +149,7 @@ pub(crate) fn exposes_chain(name: &[u8]) -> bool {
         REGISTER,
         UNREGISTER,
     ]
-    .iter()
-    .any(|known| known.as_bytes() == name)
+    .contains(&str::from_utf8(name).map_or("", symbol::linked_name))
 }
 
 /// A copy is cheap, since a module has few intrinsics and chain symbols.

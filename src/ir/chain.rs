@@ -1,7 +1,7 @@
 //! Code that finds the chain's head and the hooks.
 
 use cranelift_codegen::ir::{ArgumentPurpose, Inst, InstBuilder, Value};
-use cranelift_sjlj_runtime::abi::{HookWords, symbol};
+use cranelift_sjlj_runtime::abi::{HookTable, symbol};
 
 use super::editor::Editor;
 use crate::abi::layout::offset;
@@ -88,8 +88,6 @@ impl Editor<'_> {
     /// Nonzero if a throw that finds a handler has a hook to run.
     pub(crate) fn hooks_are_set(&mut self) -> Value {
         let hooks = self.data_address(symbol::HOOKS);
-        let on_throw = self.load(self.pointer, hooks, offset!(HookWords, throw));
-        let before_jump = self.load(self.pointer, hooks, offset!(HookWords, jump));
-        self.ins().bor(on_throw, before_jump)
+        self.load(self.pointer, hooks, offset!(HookTable, active))
     }
 }

@@ -12,8 +12,8 @@ use smallvec::SmallVec;
 
 use super::frame::Frame;
 use crate::abi::layout::EXCEPTION_FIELDS;
-use crate::cranelift::Guarding;
 use crate::plan::{Given, Plan};
+use crate::unwind::Unlinking;
 
 /// The code of the traps after calls that never return. None of them can run.
 pub(crate) const NEVER_REACHED: TrapCode = TrapCode::unwrap_user(1);
@@ -28,7 +28,7 @@ pub(crate) struct Additions {
     pub(crate) nothrow: EntitySet<FuncRef>,
     /// The entry point, if the function itself had to change its signature.
     pub(crate) wrapper: Option<Function>,
-    /// Stand-ins for a throw or the matcher, where its address is taken, and the stubs of polls.
+    /// Thunks for the throws whose addresses are taken, and the stubs of polls.
     pub(crate) thunks: Vec<Function>,
     /// The throws that only handlers reach, once the function is lowered.
     pub(crate) rethrows: Vec<Inst>,
@@ -37,7 +37,7 @@ pub(crate) struct Additions {
     /// Whether it has polls, whose tests are written after the optimiser.
     pub(crate) polls: bool,
     /// What other unwinders need to know of the context, if there are unwind tables.
-    pub(crate) guarding: Option<Guarding>,
+    pub(crate) unlinking: Option<Unlinking>,
 }
 
 pub(crate) struct Editor<'a> {

@@ -5,28 +5,21 @@ use cranelift_codegen::cursor::Cursor;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{AbiParam, Block, InstBuilder, Signature, Value};
 use cranelift_codegen::isa::CallConv;
-use cranelift_sjlj_runtime::abi::DirectContext;
+use cranelift_sjlj_runtime::abi::{DirectContext, LLVM_LINK};
 
 use super::editor::Editor;
 use crate::abi::layout::offset;
 use crate::abi::names::local;
 use crate::target::Stub;
 
-/// The bits of a link that a context's alignment leaves free. Objects keep this test for good, so
-/// it also sends the kinds of link that do not exist yet to the runtime.
-const KIND_OF_LINK: i64 = 7;
-
 impl Editor<'_> {
     /// Lands in the newest context. Goes to `slowly` instead if there is none, if it is of another
     /// kind, or if there is a hook to run.
     pub(crate) fn land_or(&mut self, slowly: Block, chain: Value, exception: [Value; 3]) {
         let head = self.load(self.pointer, chain, 0);
-        let is_empty = self.ins().icmp_imm_u(IntCC::Equal, head, 0);
-        self.leave_if(is_empty, slowly);
-        let (hooked, kind) = (
-            self.hooks_are_set(),
-            self.ins().band_imm_u(head, KIND_OF_LINK),
-        );
+        self.leave_unless(head, slowly);
+        let hooked = self.hooks_are_set();
+        let kind = self.ins().band_imm_u(head, LLVM_LINK as i64);
         let obstacles = self.ins().bor(hooked, kind);
         self.leave_if(obstacles, slowly);
         self.land(chain, head, exception);
@@ -57,6 +50,14 @@ impl Editor<'_> {
         self.ins().jump(end, &[]);
     }
 
+    /// Goes to `exit` if `value` is zero.
+    pub(crate) fn leave_unless(&mut self, value: Value, exit: Block) {
+        let is_zero = self.ins().icmp_imm_u(IntCC::Equal, value, 0);
+        self.leave_if(is_zero, exit);
+    }
+
+    /// Goes to `exit` if `condition` holds.
+    ///
     /// Otherwise goes on in a new block, which Cranelift lays out next as it is on the else edge.
     pub(crate) fn leave_if(&mut self, condition: Value, exit: Block) {
         // Without a block of its own, the exit's moves would stand in the way.

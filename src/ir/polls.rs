@@ -11,8 +11,8 @@ use super::editor::{Editor, write_function};
 use crate::abi::names::local;
 use crate::abi::origin::Origin;
 use crate::abi::thread_local::ThreadLocal;
-use crate::cranelift::{can_preserve_all, poll_test};
 use crate::plan::{Chain, Plan, ThreadAccess};
+use crate::target::can_preserve_all;
 
 /// In a [verdict](Editor::new_verdict), the `i32` after the exception that says whether to throw it.
 pub(crate) const MUST_THROW: i32 = size_of::<ExceptionWords>() as i32;
@@ -83,16 +83,9 @@ impl PollStub {
 }
 
 impl Editor<'_> {
-    /// The stack pointer and the threshold, or what stands for them until the code is patched. The
-    /// optimiser must not see either.
+    /// The stack pointer and the threshold. The optimiser must not see either.
     pub(crate) fn poll_operands(&mut self) -> (Value, Value) {
         let pointer = self.pointer;
-        if self.plan.patches_polls {
-            let word = self.global(symbol::THREAD_POLL_WORD, true);
-            let stand_in = poll_test::stand_in(self.plan.isas.plain.flags().is_pic());
-            let stand_in = self.ins().iconst(pointer, stand_in);
-            return (self.ins().symbol_value(pointer, word), stand_in);
-        }
         let (base, offset) = self.poll_word(None);
         let stack_pointer = self.ins().get_stack_pointer(pointer);
         (stack_pointer, self.load(pointer, base, offset))

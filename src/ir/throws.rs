@@ -61,7 +61,7 @@ impl Editor<'_> {
         };
     }
 
-    /// Has a stand-in compiled beside the function, unless one of that name is already.
+    /// Has a thunk compiled beside the function, unless one of that name is already.
     pub(crate) fn add_thunk(&mut self, thunk: Function) {
         let thunks = &mut self.additions.thunks;
         if thunks.iter().all(|known| known.name != thunk.name) {

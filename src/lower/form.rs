@@ -4,13 +4,11 @@ use cranelift_codegen::ir::{Function, Signature};
 use cranelift_codegen::isa::CallConv;
 
 use crate::analysis::{Flow, Region, integers_across_a_call, resumes};
-use crate::cranelift::{
-    clobbering_signature, inline_setjmp_obstacle, may_nest_a_frame, ordinary_signature,
-};
+use crate::cranelift::may_nest_a_frame;
 use crate::inspect::{call_signature, insts};
 use crate::plan::Plan;
 use crate::report::Report;
-use crate::target::Stub;
+use crate::target::{Stub, clobbering_signature, inline_setjmp_obstacle, ordinary_signature};
 
 /// What a function's registers need, and would cost.
 #[derive(Clone, Copy)]

@@ -1,11 +1,11 @@
 //! Replaces the protected calls of an optimised function by a context, call-site stores, a landing
 //! with its dispatch, and spills. `docs/lowering.md` shows the IR before and after.
 
+mod foreign_unwind;
 mod form;
 mod funnels;
 mod landing;
 mod pads;
-mod passage;
 mod phase;
 mod polls;
 mod returns;
@@ -15,5 +15,5 @@ mod straighten;
 mod transitions;
 
 pub(crate) use phase::run;
-pub(crate) use polls::{gather_poll_tests, lower_polls_alone, write_poll_tests};
+pub(crate) use polls::{lower_polls_alone, write_poll_tests};
 pub(crate) use straighten::straighten;

@@ -3,8 +3,8 @@
 use cranelift_codegen::Context;
 use cranelift_codegen::ir::{Block, Function, Inst};
 
+use super::foreign_unwind::ForeignUnwind;
 use super::form::{Form, Saving};
-use super::passage::Passage;
 use super::setjmp::Setjmp;
 use super::{funnels, landing, pads, returns, spill, transitions};
 use crate::analysis::{CallSites, Flow, Region, plan_spills};
@@ -84,7 +84,7 @@ pub(crate) fn run(
         .filter(|&block| flow.is_handler_only(block))
         .collect();
     let saving = Saving::of(func, &flow, &region);
-    let passage = Passage::find(func, &flow, &region, plan, saving);
+    let foreign_unwind = ForeignUnwind::find(func, &flow, &region, plan, saving);
     let in_handlers = (handler_only.iter()).flat_map(|&block| func.layout.block_insts(block));
     additions.rethrows = in_handlers
         .filter(|&inst| always_throws(func, inst))
@@ -114,7 +114,7 @@ pub(crate) fn run(
         .for_each(|&block| editor.pos.func.layout.set_cold(block));
     protocol.links().keep_chain(&mut editor);
     let form = Form::choose(editor.pos.func, plan, saving, report);
-    passage.guard(&mut editor, &*protocol, &form);
+    foreign_unwind.describe(&mut editor, &*protocol, &form);
     let mut setjmp = Setjmp::new(&mut editor, form);
     let links = transitions::apply(&mut editor, &flow, &region, &*protocol);
     for (before, block) in links.into_iter().chain(late_links) {

@@ -8,9 +8,9 @@ use cranelift_codegen::ir::{InstBuilder, Value};
 use cranelift_sjlj_runtime::abi::DirectContext;
 
 use crate::abi::layout::offset;
-use crate::cranelift::ChainWord;
 use crate::ir::Editor;
 use crate::plan::Chain;
+use crate::unwind::ChainWord;
 
 /// Every kind of context starts with it.
 const PREVIOUS: i32 = offset!(DirectContext, previous);

@@ -10,7 +10,6 @@ mod interface;
 mod links;
 mod personality;
 mod select;
-mod spared;
 mod tables;
 
 pub(crate) use interface::{Group, Model, Protocol, Throws};

@@ -4,13 +4,13 @@
 use cranelift_codegen::FxHashMap;
 use cranelift_codegen::cursor::Cursor;
 use cranelift_codegen::ir::{Block, ExceptionTag, Inst, InstBuilder, types};
+use cranelift_sjlj_runtime::abi::lsda::TagEntry;
 use cranelift_sjlj_runtime::abi::{
-    LLVM_LINK, LlvmContext, NO_ACTION, PersonalityContext, RESERVED_TAG, SELECTOR, TagEntry, symbol,
+    LLVM_LINK, LlvmContext, NO_ACTION, PersonalityContext, RESERVED_TAG, SELECTOR, symbol,
 };
 
 use super::interface::{Group, Model, Numbering, Protocol, Throws};
 use super::links::Links;
-use super::spared;
 use super::tables::{Tables, TypeEntry};
 use crate::abi::layout::{ContextLayout, offset};
 use crate::abi::names::local;
@@ -127,6 +127,7 @@ impl PersonalityProtocol<'_> {
                 _ => TypeEntry::Tag(TagEntry {
                     tag: tag.as_u32(),
                     ask_matcher: given.plan.matcher.is_some(),
+                    spare_matcher: given.plan.spares_matcher,
                     context_offset,
                 }),
             };
@@ -139,11 +140,12 @@ impl PersonalityProtocol<'_> {
                 let ids: Vec<i32> = allowed.iter().copied().map(type_id).collect();
                 self.tables.filter_id(&ids)
             }
-            // A filter that allows the reserved tag, which runtimes of every age read rightly.
+            // A filter takes all that it does not allow.
             Test::Native => {
                 let reserved = self.tables.type_id(TypeEntry::Tag(TagEntry {
                     tag: RESERVED_TAG,
                     ask_matcher: false,
+                    spare_matcher: false,
                     context_offset: 0,
                 }));
                 self.tables.filter_id(&[reserved])
@@ -166,16 +168,9 @@ impl PersonalityProtocol<'_> {
         });
         store_address(editor, routine, offset!(LlvmContext, personality));
         if let Some(matcher) = &plan.matcher {
-            let signature = || {
-                plan.target
-                    .c_signature(&[word, I32, I32, word, word], &[I8])
-            };
-            let function = if plan.spares_matcher {
-                editor.add_thunk(spared::stand_in(matcher, signature(), editor.given));
-                editor.import(&spared::name(matcher), plan.addresses_are_near, signature)
-            } else {
-                editor.import(matcher, false, signature)
-            };
+            let function = editor.import(matcher, false, || {
+                (plan.target).c_signature(&[word, I32, I32, word, word], &[I8])
+            });
             store_address(editor, function, offset!(PersonalityContext, matcher));
         }
         let tables = editor.data_address(local::TABLES);

@@ -4,18 +4,43 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 use cranelift_codegen::FxHashMap;
-use cranelift_sjlj_runtime::abi::{RESERVED_TAG, TagEntry};
-use cranelift_sjlj_runtime::lsda::{Lsda, Malformed, OMITTED};
+use cranelift_sjlj_runtime::abi::RESERVED_TAG;
+use cranelift_sjlj_runtime::abi::lsda::{Lsda, Malformed, OMITTED, TagEntry};
 use gimli::leb128::write::Leb128;
 use gimli::{DW_EH_PE_absptr, DW_EH_PE_uleb128};
 
-use crate::cranelift::EncodedTables;
+use crate::assemble::EncodedTables;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum TypeEntry {
     Any,
     Tag(TagEntry),
     Symbol(String),
+}
+
+impl fmt::Display for TypeEntry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Any => write!(f, "any"),
+            Self::Symbol(name) => write!(f, "the address of {name:?}"),
+            Self::Tag(entry) if entry.tag == RESERVED_TAG => {
+                write!(f, "panics and foreign exceptions")
+            }
+            Self::Tag(entry) if !entry.ask_matcher => write!(f, "tag{}", entry.tag),
+            Self::Tag(entry) => {
+                let condition = if entry.spare_matcher {
+                    " if native"
+                } else {
+                    ""
+                };
+                write!(f, "tag{}, by the matcher{condition}", entry.tag)?;
+                match entry.context_offset {
+                    0 => Ok(()),
+                    offset => write!(f, ", with the context at +{offset}"),
+                }
+            }
+        }
+    }
 }
 
 /// Action chains and filters are lists that share their tails, found by interning each element
@@ -182,30 +207,11 @@ impl Tables {
         lines.extend(actions.into_iter().rev());
 
         lines.push("types:".into());
-        lines.extend((1..).zip(&self.types).map(|(id, entry)| match entry {
-            TypeEntry::Any => format!("  {id}: any"),
-            TypeEntry::Symbol(name) => format!("  {id}: the address of {name:?}"),
-            TypeEntry::Tag(TagEntry {
-                tag: RESERVED_TAG, ..
-            }) => format!("  {id}: panics and foreign exceptions"),
-            TypeEntry::Tag(TagEntry {
-                tag,
-                ask_matcher: false,
-                ..
-            }) => format!("  {id}: tag{tag}"),
-            TypeEntry::Tag(TagEntry {
-                tag,
-                context_offset: 0,
-                ..
-            }) => format!("  {id}: tag{tag}, by the matcher"),
-            TypeEntry::Tag(TagEntry {
-                tag,
-                context_offset,
-                ..
-            }) => {
-                format!("  {id}: tag{tag}, by the matcher, with the context at +{context_offset}")
-            }
-        }));
+        lines.extend(
+            (1..)
+                .zip(&self.types)
+                .map(|(id, entry)| format!("  {id}: {entry}")),
+        );
         Ok(lines)
     }
 }

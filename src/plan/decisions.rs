@@ -1,17 +1,16 @@
 //! The plan, and how it is made.
 
 use cranelift_codegen::isa::TargetIsa;
-use cranelift_sjlj_runtime::jit::{
-    Code, thread_block, thread_head_offset, thread_poll_word_offset,
-};
+use cranelift_sjlj_runtime::jit::{Code, thread_head_offset, thread_poll_word_offset, tls_index};
 
 use super::chain::{Chain, ThreadAccess};
+use super::isas::{Isas, Tls};
 use super::rules::{Catching, Rules};
 use crate::abi::names;
+use crate::assemble::SharedCode;
 use crate::config::{ChainLocation, Config};
-use crate::cranelift::{Isas, Patches, SharedCode, ThreadPointerForm, Tls};
 use crate::error::Error;
-use crate::target::{Arch, Target};
+use crate::target::{Arch, Patches, Target, ThreadPointerForm};
 
 /// Where the code is going.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,8 +38,6 @@ pub(crate) struct Plan {
     pub(crate) chain: Chain,
     /// It is found in the same ways as a chain, and is unused if it has no place.
     pub(crate) poll_word: Chain,
-    /// Whether a poll's test is written over in the machine code.
-    pub(crate) patches_polls: bool,
     pub(crate) matcher: Option<String>,
     /// Whether there is a matcher, and it must be asked only about native exceptions.
     pub(crate) spares_matcher: bool,
@@ -110,8 +107,6 @@ impl Plan {
             _ if target.has_thread_blocks => Tls::Coff,
             _ => Tls::Elf,
         };
-        let polls_in_elf =
-            poll_word == Chain::Thread(ThreadAccess::Variable) && tls == Tls::Descriptor;
         Ok(Self {
             rules,
             isas: Isas::new(isa, tls)?,
@@ -120,12 +115,9 @@ impl Plan {
                 arch: target.arch,
                 has_fixed_epilogues: target.has_fixed_epilogues,
                 thread_head_offset: in_jit.map(|(_, offset)| offset),
-                polls_by_descriptor: polls_in_elf && isa.flags().is_pic(),
             },
             chain,
             poll_word,
-            patches_polls: polls_in_elf
-                || matches!(poll_word, Chain::Thread(ThreadAccess::Offset(_))),
             matcher: config.matcher.clone(),
             spares_matcher: config.spare_matcher && config.matcher.is_some(),
             has_verifier: isa.flags().enable_verifier(),
@@ -171,10 +163,12 @@ impl Rules {
 
 /// How a JIT in this process reaches the thread's chain without a call, if it can.
 fn jit_thread_access(target: &Target) -> Option<(ThreadPointerForm, i32)> {
-    if target.has_thread_blocks {
-        return Some((ThreadPointerForm::Variable, thread_block()?.head_offset));
-    }
-    let form = ThreadPointerForm::of(target.arch?).filter(|_| target.has_cheap_tls)?;
+    let form = match tls_index() {
+        Some(_) => target
+            .has_thread_blocks
+            .then_some(ThreadPointerForm::Variable)?,
+        None => ThreadPointerForm::of(target.arch?).filter(|_| target.has_cheap_tls)?,
+    };
     Some((form, i32::try_from(thread_head_offset()?).ok()?))
 }
 

@@ -6,9 +6,13 @@
 mod chain;
 mod decisions;
 mod given;
+mod isas;
 mod rules;
 
 pub(crate) use chain::{Chain, ThreadAccess};
 pub(crate) use decisions::{Placement, Plan};
 pub(crate) use given::Given;
+pub(crate) use isas::Isas;
+#[cfg(all(test, feature = "all-arch"))]
+pub(crate) use isas::Tls;
 pub(crate) use rules::{Catching, Rules};

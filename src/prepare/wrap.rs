@@ -18,10 +18,10 @@ use cranelift_codegen::ir::{
 };
 
 use crate::abi::names::local;
-use crate::cranelift::Isas;
 use crate::error::Fault;
 use crate::inspect::{direct_callee, exits, insts};
 use crate::ir::{Additions, Editor};
+use crate::plan::Isas;
 
 const FRAME_POINTER: i32 = 0;
 const RETURN_ADDRESS: i32 = 8;

@@ -2,14 +2,12 @@
 
 use cranelift_codegen::ir::types::I32;
 use cranelift_codegen::ir::{InstBuilder, Value};
-use cranelift_module::Linkage;
 use cranelift_sjlj_runtime::abi::{message, symbol};
 
-use super::fatal::fatal;
+use super::fatal::abort_with_tag;
 use super::hooks::{self, run_hook};
 use super::memory::in_memory;
 use super::runtime::Runtime;
-use crate::abi::names::object::ABORT_MESSAGE;
 use crate::abi::origin::Origin;
 use crate::config::ChainLocation;
 use crate::error::Error;
@@ -18,12 +16,7 @@ use crate::ir::Editor;
 impl Runtime {
     pub(super) fn abort_model(&mut self, own_chain: Option<ChainLocation>) -> Result<(), Error> {
         let pointer = self.pointer;
-        self.constant(symbol::ABORT_MODEL, Linkage::Export, &[0]);
-        self.constant(
-            ABORT_MESSAGE,
-            Linkage::Local,
-            message::ABORT_MODEL.as_bytes(),
-        );
+        self.constant(symbol::ABORT_MODEL, &[0]);
         for origin in Origin::ALL {
             let throw = |editor: &mut Editor<'_>, exception: [Value; 3]| {
                 let address = in_memory(editor, exception);
@@ -31,24 +24,24 @@ impl Runtime {
                     run_hook(editor, hooks::FIRST_THROW, &[address]);
                 }
                 run_hook(editor, hooks::THROW, &[address]);
-                fatal(editor, ABORT_MESSAGE, message::ABORT_MODEL, exception[0]);
+                abort_with_tag(editor, message::ABORT_MODEL, exception[0]);
             };
             let entries = origin.entries();
-            self.function(entries.plain, false, ([I32, pointer, pointer], &[]), throw)?;
+            self.function(entries.plain, [I32, pointer, pointer], &[], throw)?;
             self.function(
                 entries.on_chain,
-                false,
-                ([pointer, I32, pointer, pointer], &[]),
+                [pointer, I32, pointer, pointer],
+                &[],
                 |editor, [_, exception @ ..]| throw(editor, exception),
             )?;
         }
-        self.function(symbol::SWAP_CHAIN, false, ([pointer], &[]), |editor, _| {
+        self.function(symbol::SWAP_CHAIN, [pointer], &[], |editor, _| {
             _ = editor.ins().return_(&[])
         })?;
         // No context is ever on it, but code that switches chains names it in every model.
         if own_chain == Some(ChainLocation::Global) {
             self.zeroed(symbol::GLOBAL_HEAD, 8, false);
         }
-        self.catching_entry(symbol::TRY, false)
+        self.try_on_own_chain()
     }
 }

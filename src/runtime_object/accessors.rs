@@ -5,18 +5,17 @@
 //! has called the routine.
 
 use cranelift_codegen::cursor::Cursor;
-use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{I32, I64};
 use cranelift_codegen::ir::{Block, BlockArg, InstBuilder, Value};
-use cranelift_module::Linkage;
 use target_lexicon::{Environment, OperatingSystem};
 
 use super::memory::address_of;
 use super::runtime::Runtime;
-use crate::abi::names::object::ACCESSOR_NAMES;
 use crate::ir::Editor;
 use crate::plan::Plan;
 
+/// A constant with [`VERSION`] and then their names, each ending in a zero.
+const ACCESSOR_NAMES: &str = "sjlj_own.accessor_names";
 const ACCESSORS: [&str; 4] = [
     "_Unwind_GetGR",
     "_Unwind_GetIP",
@@ -47,7 +46,7 @@ impl Runtime {
     pub(super) fn accessor_names(&mut self) {
         if has_glibc(&self.compiler.plan) {
             let names = format!("{VERSION}\0{}\0", ACCESSORS.join("\0"));
-            self.constant(ACCESSOR_NAMES, Linkage::Local, names.as_bytes());
+            self.constant(ACCESSOR_NAMES, names.as_bytes());
         }
     }
 }
@@ -72,7 +71,7 @@ pub(super) fn find(
             // A link map is a handle only once its library has been opened, as glibc's unwinder has.
             // The exceptions of that have no class.
             editor.leave_if(class, missing);
-            leave_if_zero(editor, forced, missing);
+            editor.leave_unless(forced, missing);
             let addresses = look_up_in_caller(editor, missing);
             go_on(editor, addresses, missing);
         });
@@ -86,8 +85,8 @@ pub(super) fn find(
 fn look_up_in_caller(editor: &mut Editor<'_>, missing: Block) -> [Value; 4] {
     // Before glibc 2.34 both are in a library of their own.
     let [dladdr, dlsym] = [DLADDR, DLSYM].map(|name| address_of(editor, name, &[], &[]));
-    leave_if_zero(editor, dladdr, missing);
-    leave_if_zero(editor, dlsym, missing);
+    editor.leave_unless(dladdr, missing);
+    editor.leave_unless(dlsym, missing);
 
     let answers = editor.new_slot(SIZE_OF_DL_INFO as u32 + 8, 3);
     let args = [
@@ -98,7 +97,7 @@ fn look_up_in_caller(editor: &mut Editor<'_>, missing: Block) -> [Value; 4] {
     ];
     let is_in_library = ask(editor, dladdr, &args);
     let is_in_library = editor.ins().ireduce(I32, is_in_library);
-    leave_if_zero(editor, is_in_library, missing);
+    editor.leave_unless(is_in_library, missing);
 
     let library = editor.load_slot(I64, answers, SIZE_OF_DL_INFO);
     let (version, mut offset) = (editor.data_address(ACCESSOR_NAMES), VERSION.len() + 1);
@@ -116,9 +115,4 @@ pub(super) fn ask(editor: &mut Editor<'_>, address: Value, args: &[Value]) -> Va
     let signature = editor.pos.func.import_signature(signature);
     let call = editor.ins().call_indirect(signature, address, args);
     editor.pos.func.dfg.first_result(call)
-}
-
-fn leave_if_zero(editor: &mut Editor<'_>, value: Value, exit: Block) {
-    let is_zero = editor.ins().icmp_imm_u(IntCC::Equal, value, 0);
-    editor.leave_if(is_zero, exit);
 }

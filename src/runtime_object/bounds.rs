@@ -9,6 +9,12 @@ use target_lexicon::OperatingSystem;
 use super::flow::when;
 use crate::ir::Editor;
 
+/// Room for any `pthread_attr_t`.
+const ATTRIBUTES_SIZE: u32 = 128;
+// The same on every architecture of Linux.
+const AT_EXECFN: usize = 31;
+const RLIMIT_STACK: u32 = 3;
+
 /// The lowest address and the size, which is 0 if the system does not say. `None` if it never does.
 pub(super) fn thread_stack(editor: &mut Editor<'_>) -> Option<(Value, Value)> {
     match editor.plan.isas.plain.triple().operating_system {
@@ -23,7 +29,7 @@ fn on_linux(editor: &mut Editor<'_>) -> (Value, Value) {
     let pointer = editor.pointer;
     let number = |editor: &mut Editor<'_>, value: usize| editor.constant(pointer, value as u32);
 
-    let attributes = editor.new_slot(linux::ATTRIBUTES_SIZE as u32, 4);
+    let attributes = editor.new_slot(ATTRIBUTES_SIZE, 4);
     let attributes = editor.slot_address(attributes, 0);
     // If the library does not answer, the stack is taken to be empty, and to be here.
     let (reported, outputs) = new_pair(editor);
@@ -41,13 +47,13 @@ fn on_linux(editor: &mut Editor<'_>) -> (Value, Value) {
     let [low, size] = read_pair(editor, reported);
 
     let (limits, [address, _]) = new_pair(editor);
-    let resource = editor.constant(I32, linux::RLIMIT_STACK as u32);
+    let resource = editor.constant(I32, RLIMIT_STACK);
     editor.store_slot(empty, limits, 0);
     editor.call_nothrow("getrlimit", &[resource, address], &[]);
     let allowed = editor.load_slot(pointer, limits, 0);
     let largest = number(editor, linux::LARGEST_MAIN_STACK);
     let main_size = editor.ins().umin(allowed, largest);
-    let key = number(editor, linux::AT_EXECFN);
+    let key = number(editor, AT_EXECFN);
     let path = editor.ask("getauxval", &[key], pointer);
     let main_high = editor.ins().iadd_imm_u(path, linux::LONGEST_PATH as i64);
     let main_low = editor.ins().isub(main_high, main_size);

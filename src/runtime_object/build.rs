@@ -2,7 +2,6 @@
 
 use cranelift_codegen::ir::{InstBuilder, types::I32};
 use cranelift_codegen::isa::TargetIsa;
-use cranelift_module::Linkage;
 use cranelift_sjlj_runtime::abi::symbol;
 use target_lexicon::BinaryFormat;
 
@@ -43,13 +42,13 @@ impl Runtime {
         let isa = &*with_flags(isa, changes.as_slice())?;
         let mut runtime = Self::new(isa, config.model, own_chain.unwrap_or_default())?;
         // First, so that it is the first duplicate that a linker reports.
-        runtime.constant(symbol::ONE_RUNTIME, Linkage::Export, &[0]);
+        runtime.constant(symbol::ONE_RUNTIME, &[0]);
         runtime.hooks()?;
         runtime.fatal()?;
-        runtime.catching_entry(symbol::TRY_ON, true)?;
+        runtime.try_on_any_chain()?;
         // Only the runtime crate can hold a Rust value, but the same objects link with both.
         let exception = [I32, runtime.pointer, runtime.pointer];
-        runtime.function(symbol::RELEASE, false, (exception, &[]), |editor, _| {
+        runtime.function(symbol::RELEASE, exception, &[], |editor, _| {
             editor.ins().return_(&[]);
         })?;
         add_model(&mut runtime, own_chain)?;

@@ -5,6 +5,7 @@ use cranelift_codegen::ir::types::I32;
 use cranelift_codegen::ir::{
     BlockArg, ExceptionTable, ExceptionTableData, ExceptionTableItem, InstBuilder, SigRef, Value,
 };
+use cranelift_sjlj_runtime::abi::symbol;
 
 use super::memory::store_exception;
 use super::runtime::Runtime;
@@ -13,32 +14,22 @@ use crate::facts::Intrinsic;
 use crate::ir::Editor;
 
 impl Runtime {
-    /// `sjlj_try` or `sjlj_try_on`.
-    pub(super) fn catching_entry(
-        &mut self,
-        name: &'static str,
-        given_chain: bool,
-    ) -> Result<(), Error> {
-        let pointer = self.pointer;
-        let body = |editor: &mut Editor<'_>, [body, argument, caught]: [Value; 3]| {
-            let signature = editor
-                .pos
-                .func
-                .import_signature(editor.plan.target.c_signature(&[pointer], &[]));
-            let table = catch_into(editor, signature, caught);
-            editor.ins().try_call_indirect(body, &[argument], table);
-        };
-        if given_chain {
-            self.function(
-                name,
-                true,
-                ([pointer; 4], &[I32]),
-                |editor, [_, rest @ ..]| body(editor, rest),
-            )
-        } else {
-            self.function(name, false, ([pointer; 3], &[I32]), body)
-        }
+    pub(super) fn try_on_own_chain(&mut self) -> Result<(), Error> {
+        self.function(symbol::TRY, [self.pointer; 3], &[I32], call_and_catch)
     }
+
+    pub(super) fn try_on_any_chain(&mut self) -> Result<(), Error> {
+        let body =
+            |editor: &mut Editor<'_>, [_, rest @ ..]: [Value; 4]| call_and_catch(editor, rest);
+        self.function(symbol::TRY_ON, [self.pointer; 4], &[I32], body)
+    }
+}
+
+fn call_and_catch(editor: &mut Editor<'_>, [body, argument, caught]: [Value; 3]) {
+    let signature = editor.plan.target.c_signature(&[editor.pointer], &[]);
+    let signature = editor.pos.func.import_signature(signature);
+    let table = catch_into(editor, signature, caught);
+    editor.ins().try_call_indirect(body, &[argument], table);
 }
 
 /// A table whose handler stores the exception at `caught`. If the function has a result, that says
@@ -55,17 +46,9 @@ pub(super) fn catch_into(
     };
     let returned = editor.write_block(|editor| finish(editor, 0));
     let handler = editor.write_block(|editor| {
-        let block = editor
-            .pos
-            .current_block()
-            .expect("the cursor is in a block");
-        let [first, second] = [(); 2].map(|()| {
-            editor
-                .pos
-                .func
-                .dfg
-                .append_block_param(block, editor.pointer)
-        });
+        let block = editor.pos.current_block().expect("the cursor is in it");
+        let (dfg, pointer) = (&mut editor.pos.func.dfg, editor.pointer);
+        let [first, second] = [(); 2].map(|()| dfg.append_block_param(block, pointer));
         let tag = editor.ask(Intrinsic::CaughtTag.name(), &[], I32);
         store_exception(editor, [tag, first, second], caught);
         finish(editor, 1);

@@ -4,20 +4,30 @@ use cranelift_codegen::cursor::Cursor;
 use cranelift_codegen::ir::types::{I8, I32};
 use cranelift_codegen::ir::{InstBuilder, MemFlagsData, Value};
 
+use cranelift_sjlj_runtime::abi::message;
+
 use super::runtime::Runtime;
-use crate::abi::names::object::FATAL;
 use crate::error::Error;
 use crate::ir::Editor;
 
+/// `fatal(text, length, tag)` prints the text and the tag, and aborts.
+const FATAL: &str = "sjlj_own.fatal";
+/// One constant with every message, each followed by a newline.
+const MESSAGES: &str = "sjlj_own.messages";
+
+fn all_messages() -> String {
+    message::ALL.join("\n") + "\n"
+}
+
 impl Runtime {
-    /// `fatal(text, length, tag)` prints the text and the tag, and aborts.
     pub(super) fn fatal(&mut self) -> Result<(), Error> {
         const LONGEST: u32 = "4294967295\n".len() as u32;
         let pointer = self.pointer;
+        self.constant(MESSAGES, all_messages().as_bytes());
         self.function(
             FATAL,
-            false,
-            ([pointer, pointer, I32], &[]),
+            [pointer, pointer, I32],
+            &[],
             |editor, [text, length, tag]| {
                 write(editor, text, length);
                 let buffer = editor.new_slot(LONGEST, 0);
@@ -53,20 +63,27 @@ impl Runtime {
     }
 }
 
-pub(super) fn fatal(editor: &mut Editor<'_>, variable: &str, text: &str, tag: Value) {
-    let args = [
-        editor.data_address(variable),
-        editor.constant(editor.pointer, text.len() as u32),
-        tag,
-    ];
-    editor.call_noreturn(FATAL, &args);
+/// Prints one of the messages and a tag, and aborts.
+pub(super) fn abort_with_tag(editor: &mut Editor<'_>, message: &str, tag: Value) {
+    let [text, length] = locate(editor, message, message.len());
+    editor.call_noreturn(FATAL, &[text, length, tag]);
 }
 
-/// Writes the first `length` bytes of a variable to standard error.
-pub(super) fn print(editor: &mut Editor<'_>, variable: &str, length: usize) {
-    let text = editor.data_address(variable);
-    let length = editor.constant(editor.pointer, length as u32);
+/// Prints one of the messages as a line, and aborts.
+pub(super) fn abort_with(editor: &mut Editor<'_>, message: &str) {
+    print_line(editor, message);
+    editor.call_noreturn("abort", &[]);
+}
+
+pub(super) fn print_line(editor: &mut Editor<'_>, message: &str) {
+    let [text, length] = locate(editor, message, message.len() + 1);
     write(editor, text, length);
+}
+
+fn locate(editor: &mut Editor<'_>, message: &str, length: usize) -> [Value; 2] {
+    let (all, offset) = (editor.data_address(MESSAGES), all_messages().find(message));
+    let text = editor.displace((all, offset.expect("it is listed") as i32));
+    [text, editor.constant(editor.pointer, length as u32)]
 }
 
 fn write(editor: &mut Editor<'_>, text: Value, length: Value) {

@@ -39,6 +39,20 @@ pub(super) fn repeat<const N: usize>(
     variables
 }
 
+/// Runs `body` on each node of a linked list, whose links are at offset `next`.
+pub(super) fn for_each_in_list(
+    editor: &mut Editor<'_>,
+    first: Value,
+    next: i32,
+    body: impl FnOnce(&mut Editor<'_>, Value),
+) {
+    let step = |editor: &mut Editor<'_>, [node]: [Value; 1]| {
+        body(editor, node);
+        [editor.load(editor.pointer, node, next)]
+    };
+    repeat(editor, [first], |_, [node]| node, step);
+}
+
 /// If `condition` is not zero, returns what `result` makes.
 pub(super) fn return_if(
     editor: &mut Editor<'_>,

@@ -4,81 +4,62 @@ use cranelift_codegen::cursor::Cursor;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::I32;
 use cranelift_codegen::ir::{AtomicRmwOp, InstBuilder, MemFlagsData, Value};
-use cranelift_module::Linkage;
-use cranelift_sjlj_runtime::abi::{LimitWords, PollWords, limit, message, symbol};
+use cranelift_sjlj_runtime::abi::limit::{self, Limit, PollWord};
+use cranelift_sjlj_runtime::abi::{message, symbol};
 
 use super::bounds;
-use super::fatal::print;
-use super::flow::when;
+use super::fatal::abort_with;
+use super::flow::{for_each_in_list, repeat, when};
 use super::memory::{atomic_get, field, get, number, update};
 use super::runtime::Runtime;
 use crate::abi::layout::offset;
-use crate::abi::names::object::{
-    ARM, ENTERED_TWICE_MESSAGE, NOT_INNERMOST_MESSAGE, OVERFLOW_MESSAGE,
-};
 use crate::abi::thread_local::ThreadLocal;
 use crate::config::ChainLocation;
 use crate::error::Error;
 use crate::ir::Editor;
 use crate::plan::ThreadAccess;
 
-const THRESHOLD: i32 = offset!(PollWords, threshold);
-const INNERMOST: i32 = offset!(PollWords, innermost);
+const THRESHOLD: i32 = offset!(PollWord, threshold);
+const INNERMOST: i32 = offset!(PollWord, innermost);
 
-const LOW: i32 = offset!(LimitWords, low);
-const HEADROOM: i32 = offset!(LimitWords, headroom);
-const HANDLER: i32 = offset!(LimitWords, handler);
-const DATA: i32 = offset!(LimitWords, data);
-const WORD: i32 = offset!(LimitWords, word);
-const PENDING: i32 = offset!(LimitWords, pending);
-const SENDERS: i32 = offset!(LimitWords, senders);
-const OUTER: i32 = offset!(LimitWords, outer);
-const OVERFLOWS: i32 = offset!(LimitWords, overflows);
-const HELD: i32 = offset!(LimitWords, held);
-const HANDLING: i32 = offset!(LimitWords, handling);
+const LOW: i32 = offset!(Limit, low);
+const HEADROOM: i32 = offset!(Limit, headroom);
+const HANDLER: i32 = offset!(Limit, handler);
+const DATA: i32 = offset!(Limit, data);
+const WORD: i32 = offset!(Limit, word);
+const PENDING: i32 = offset!(Limit, pending);
+const SENDERS: i32 = offset!(Limit, senders);
+const OUTER: i32 = offset!(Limit, outer);
+const OVERFLOWS: i32 = offset!(Limit, overflows);
+const HELD: i32 = offset!(Limit, held);
+const HANDLING: i32 = offset!(Limit, handling);
 
 const ALL_ONES: i64 = -1;
 
-/// The name of a constant, and the line that it holds.
-type Message = (&'static str, &'static str);
-const ENTERED_TWICE: Message = (ENTERED_TWICE_MESSAGE, message::LIMIT_ENTERED_TWICE);
-const NOT_INNERMOST: Message = (NOT_INNERMOST_MESSAGE, message::LIMIT_NOT_INNERMOST);
-const UNHANDLED: Message = (OVERFLOW_MESSAGE, message::UNHANDLED_OVERFLOW);
+/// `arm(word)` sets a poll word's threshold from its limits.
+const ARM: &str = "sjlj_own.arm";
 
 impl Runtime {
     pub(super) fn limits(&mut self, word: ChainLocation) -> Result<(), Error> {
         let pointer = self.pointer;
-        for (name, text) in [ENTERED_TWICE, NOT_INNERMOST, UNHANDLED] {
-            self.constant(name, Linkage::Local, format!("{text}\n").as_bytes());
-        }
         if word == ChainLocation::Global {
-            self.zeroed(symbol::GLOBAL_POLL_WORD, size_of::<PollWords>(), false);
+            self.zeroed(symbol::GLOBAL_POLL_WORD, size_of::<PollWord>(), false);
         } else if word.is_thread_local() {
             let variable = ThreadLocal::PollWord;
-            self.zeroed(variable.symbol(), size_of::<PollWords>(), true);
-            self.function(variable.getter(), false, ([], &[pointer]), |editor, []| {
+            self.zeroed(variable.symbol(), size_of::<PollWord>(), true);
+            self.function(variable.getter(), [], &[pointer], |editor, []| {
                 let word = editor.thread_local(variable, ThreadAccess::Variable);
                 editor.ins().return_(&[word]);
             })?;
         }
-        self.function(ARM, false, ([pointer], &[]), arm)?;
-        self.function(symbol::POLL, false, ([pointer; 3], &[I32]), poll)?;
-        self.function(symbol::ENTER_LIMIT, false, ([pointer; 2], &[]), enter)?;
-        self.function(symbol::LEAVE_LIMIT, false, ([pointer], &[]), leave)?;
-        self.function(symbol::INTERRUPT, false, ([pointer], &[]), interrupt)?;
-        self.function(symbol::CANCEL_INTERRUPT, false, ([pointer], &[I32]), cancel)?;
-        self.function(
-            symbol::HOLD_INTERRUPTS,
-            false,
-            ([pointer, I32], &[I32]),
-            hold,
-        )?;
-        self.function(
-            symbol::LIMIT_FOR_THREAD,
-            false,
-            ([pointer], &[I32]),
-            for_thread,
-        )
+        self.function(ARM, [pointer], &[], arm)?;
+        self.function(symbol::POLL, [pointer; 3], &[I32], poll)?;
+        self.function(symbol::ENTER_LIMIT, [pointer; 2], &[], enter)?;
+        self.function(symbol::LEAVE_LIMIT, [pointer], &[], leave)?;
+        self.function(symbol::INTERRUPT, [pointer], &[], interrupt)?;
+        self.function(symbol::CANCEL_INTERRUPT, [pointer], &[I32], cancel)?;
+        self.function(symbol::HOLD_INTERRUPTS, [pointer, I32], &[I32], hold)?;
+        self.function(symbol::LIMIT_FOR_THREAD, [pointer], &[I32], for_thread)
     }
 }
 
@@ -94,7 +75,7 @@ fn arm(editor: &mut Editor<'_>, [word]: [Value; 1]) {
     let threshold = editor.ins().select(overflows, ones, floor);
     let address = field(editor, (word, THRESHOLD));
     (editor.ins()).atomic_store(MemFlagsData::trusted(), threshold, address);
-    for_each_limit(editor, running, |editor, limit| {
+    for_each_in_list(editor, running, OUTER, |editor, limit| {
         let pending = atomic_get(editor, (limit, PENDING));
         when(editor, pending, |editor| {
             update(editor, AtomicRmwOp::Xchg, (word, THRESHOLD), ALL_ONES);
@@ -110,7 +91,7 @@ fn poll(editor: &mut Editor<'_>, [word, stack_pointer, exception]: [Value; 3]) {
         editor.call_nothrow(ARM, &[word], &[]);
         answer(editor, 0);
     });
-    unless(editor, running, |editor| _ = editor.ins().jump(go_on, &[]));
+    editor.leave_unless(running, go_on);
     let handling = get(editor, running, HANDLING);
 
     let call_handler = editor.new_block();
@@ -126,7 +107,7 @@ fn poll(editor: &mut Editor<'_>, [word, stack_pointer, exception]: [Value; 3]) {
         let is_too_deep = overflows_at(editor, running, stack_pointer);
         editor.leave_if(is_too_deep, overflowed);
     });
-    for_each_limit(editor, running, |editor, limit| {
+    for_each_in_list(editor, running, OUTER, |editor, limit| {
         let (held, handling) = (get(editor, limit, HELD), get(editor, limit, HANDLING));
         let must_wait = editor.ins().bor(held, handling);
         editor.leave_if(must_wait, go_on);
@@ -159,7 +140,7 @@ fn poll(editor: &mut Editor<'_>, [word, stack_pointer, exception]: [Value; 3]) {
         editor.leave_if(throws, throw);
     });
     let is_interrupt = (editor.ins()).icmp_imm_u(IntCC::Equal, stop, limit::INTERRUPT as i64);
-    require(editor, is_interrupt, UNHANDLED);
+    require(editor, is_interrupt, message::UNHANDLED_OVERFLOW);
     answer(editor, 0);
 }
 
@@ -191,7 +172,7 @@ fn enter(editor: &mut Editor<'_>, [limit, word]: [Value; 2]) {
     let (address, none) = (field(editor, (limit, WORD)), number(editor, 0));
     let before = (editor.ins()).atomic_cas(MemFlagsData::trusted(), address, none, word);
     let was_free = editor.ins().icmp_imm_u(IntCC::Equal, before, 0);
-    require(editor, was_free, ENTERED_TWICE);
+    require(editor, was_free, message::LIMIT_ENTERED_TWICE);
     let outer = get(editor, word, INNERMOST);
     editor.store(outer, limit, OUTER);
     editor.store(limit, word, INNERMOST);
@@ -201,19 +182,17 @@ fn enter(editor: &mut Editor<'_>, [limit, word]: [Value; 2]) {
 
 fn leave(editor: &mut Editor<'_>, [limit]: [Value; 1]) {
     let word = atomic_get(editor, (limit, WORD));
-    require(editor, word, NOT_INNERMOST);
+    require(editor, word, message::LIMIT_NOT_INNERMOST);
     let innermost = get(editor, word, INNERMOST);
     let is_innermost = editor.ins().icmp(IntCC::Equal, innermost, limit);
-    require(editor, is_innermost, NOT_INNERMOST);
+    require(editor, is_innermost, message::LIMIT_NOT_INNERMOST);
     let outer = get(editor, limit, OUTER);
     editor.store(outer, word, INNERMOST);
     update(editor, AtomicRmwOp::Xchg, (limit, WORD), 0);
 
-    let wait = editor.new_block();
-    editor.ins().jump(wait, &[]);
-    editor.pos.goto_bottom(wait);
-    let senders = atomic_get(editor, (limit, SENDERS));
-    editor.leave_if(senders, wait);
+    let has_senders =
+        |editor: &mut Editor<'_>, []: [Value; 0]| atomic_get(editor, (limit, SENDERS));
+    repeat(editor, [], has_senders, |_, []| []);
     editor.call_nothrow(ARM, &[word], &[]);
     editor.ins().return_(&[]);
 }
@@ -259,36 +238,14 @@ fn for_thread(editor: &mut Editor<'_>, [limit]: [Value; 1]) {
     answer(editor, 1);
 }
 
-/// Runs `body` for `innermost`, which is not null, and for each limit around it.
-fn for_each_limit(
-    editor: &mut Editor<'_>,
-    innermost: Value,
-    body: impl FnOnce(&mut Editor<'_>, Value),
-) {
-    let (again, done) = (editor.new_block(), editor.new_block());
-    let limit = (editor.pos.func.dfg).append_block_param(again, editor.pointer);
-    editor.ins().jump(again, &[innermost.into()]);
-    editor.pos.goto_bottom(again);
-    body(editor, limit);
-    let outer = get(editor, limit, OUTER);
-    editor.ins().brif(outer, again, &[outer.into()], done, &[]);
-    editor.pos.goto_bottom(done);
-}
-
 /// Runs `exit`, which ends its block, if `condition` is zero.
 fn unless(editor: &mut Editor<'_>, condition: Value, exit: impl FnOnce(&mut Editor<'_>)) {
-    let (exit, fails) = (
-        editor.write_block(exit),
-        editor.ins().icmp_imm_u(IntCC::Equal, condition, 0),
-    );
-    editor.leave_if(fails, exit);
+    let exit = editor.write_block(exit);
+    editor.leave_unless(condition, exit);
 }
 
-fn require(editor: &mut Editor<'_>, condition: Value, (name, text): Message) {
-    unless(editor, condition, |editor| {
-        print(editor, name, text.len() + 1);
-        editor.call_noreturn("abort", &[]);
-    });
+fn require(editor: &mut Editor<'_>, condition: Value, message: &str) {
+    unless(editor, condition, |editor| abort_with(editor, message));
 }
 
 fn answer(editor: &mut Editor<'_>, value: u32) {

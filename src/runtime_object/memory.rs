@@ -4,7 +4,9 @@ use cranelift_codegen::ir::{AtomicRmwOp, InstBuilder, MemFlagsData, Type, Value}
 use cranelift_sjlj_runtime::abi::ExceptionWords;
 
 use crate::abi::layout::EXCEPTION_FIELDS;
+use crate::config::ChainLocation;
 use crate::ir::Editor;
+use crate::plan::ThreadAccess;
 
 /// A base address and an offset.
 type Place = (Value, i32);
@@ -29,15 +31,14 @@ pub(super) fn atomic_get(editor: &mut Editor<'_>, place: Place) -> Value {
 }
 
 /// Changes a word atomically, and returns its old value.
-pub(super) fn update(
-    editor: &mut Editor<'_>,
-    op: AtomicRmwOp,
-    place: Place,
-    operand: i64,
-) -> Value {
-    let (address, operand) = (field(editor, place), number(editor, operand));
-    let pointer = editor.pointer;
-    (editor.ins()).atomic_rmw(pointer, MemFlagsData::trusted(), op, address, operand)
+pub(super) fn update(editor: &mut Editor<'_>, op: AtomicRmwOp, at: Place, operand: i64) -> Value {
+    let operand = number(editor, operand);
+    update_with(editor, op, at, operand)
+}
+
+pub(super) fn update_with(editor: &mut Editor<'_>, op: AtomicRmwOp, at: Place, by: Value) -> Value {
+    let (pointer, address) = (editor.pointer, field(editor, at));
+    (editor.ins()).atomic_rmw(pointer, MemFlagsData::trusted(), op, address, by)
 }
 
 pub(super) fn store_exception(editor: &mut Editor<'_>, exception: [Value; 3], address: Value) {
@@ -64,4 +65,12 @@ pub(super) fn address_of(
     let (pointer, target) = (editor.pointer, &editor.plan.target);
     let function = editor.import(name, false, || target.c_signature(params, returns));
     editor.ins().func_addr(pointer, function)
+}
+
+/// The address of the chain that the runtime defines: the thread's or the global one.
+pub(super) fn own_chain(editor: &mut Editor<'_>, location: ChainLocation) -> Value {
+    match location {
+        ChainLocation::ThreadLocal => editor.thread_head(ThreadAccess::Variable),
+        _ => editor.chain(),
+    }
 }

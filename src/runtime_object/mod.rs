@@ -11,7 +11,7 @@ mod catching;
 mod direct;
 mod fatal;
 mod flow;
-mod guard;
+mod foreign_unwind;
 mod hooks;
 mod limits;
 mod memory;
@@ -19,4 +19,6 @@ mod runtime;
 mod shadow_stack;
 
 pub(crate) use accessors::WEAK_IMPORTS;
+pub(crate) use backtrace::{ON_LOAD, ON_UNLOAD, TABLE};
 pub(crate) use runtime::{Runtime, Variable};
+pub(crate) use shadow_stack::CHECK_SHADOW_STACK;

@@ -2,22 +2,22 @@
 
 use cranelift_codegen::Context;
 use cranelift_codegen::ir::{ArgumentPurpose, Signature, Type, Value};
-use cranelift_codegen::isa::TargetIsa;
-use cranelift_module::Linkage;
+use cranelift_codegen::isa::{OwnedTargetIsa, TargetIsa};
+use cranelift_sjlj_runtime::abi::symbol;
+use target_lexicon::Architecture;
 
-use crate::abi::names;
 use crate::compiled::{Compiled, Part, PartKind};
 use crate::compiler::Compiler;
 use crate::config::{ChainLocation, Config, Model};
-use crate::cranelift::for_runtime;
+use crate::cranelift::with_flags;
 use crate::error::Error;
 use crate::ir::{Editor, write_function};
 use crate::plan::Placement;
-use crate::target::Described;
+use crate::target::object_flags;
+use crate::unwind::Described;
 
 pub(crate) struct Variable {
     pub(crate) name: &'static str,
-    pub(crate) linkage: Linkage,
     pub(crate) bytes: Vec<u8>,
     pub(crate) writable: bool,
     pub(crate) thread_local: bool,
@@ -25,7 +25,7 @@ pub(crate) struct Variable {
 
 pub(crate) struct Runtime {
     pub(crate) variables: Vec<Variable>,
-    pub(crate) functions: Vec<(&'static str, Linkage, Signature, Compiled)>,
+    pub(crate) functions: Vec<(&'static str, Signature, Compiled)>,
     /// For the functions that find the chain by themselves.
     pub(super) compiler: Compiler,
     /// For those that are given it, as their `vmctx`.
@@ -40,7 +40,7 @@ impl Runtime {
         model: Model,
         chain: ChainLocation,
     ) -> Result<Self, Error> {
-        let isa = for_runtime(isa)?;
+        let isa = for_any_program(isa)?;
         let compiler = |chain| {
             Compiler::placing(
                 &*isa,
@@ -57,10 +57,9 @@ impl Runtime {
         })
     }
 
-    pub(super) fn constant(&mut self, name: &'static str, linkage: Linkage, bytes: &[u8]) {
+    pub(super) fn constant(&mut self, name: &'static str, bytes: &[u8]) {
         self.variables.push(Variable {
             name,
-            linkage,
             bytes: bytes.to_vec(),
             writable: false,
             thread_local: false,
@@ -70,45 +69,35 @@ impl Runtime {
     pub(super) fn zeroed(&mut self, name: &'static str, size: usize, thread_local: bool) {
         self.variables.push(Variable {
             name,
-            linkage: Linkage::Export,
             bytes: vec![0; size],
             writable: true,
             thread_local,
         });
     }
 
-    /// Adds a C function. With `given_chain`, its first parameter is the chain.
+    /// Adds a C function.
     pub(super) fn function<const N: usize>(
         &mut self,
         name: &'static str,
-        given_chain: bool,
-        (params, returns): ([Type; N], &[Type]),
+        params: [Type; N],
+        returns: &[Type],
         body: impl FnOnce(&mut Editor<'_>, [Value; N]),
     ) -> Result<(), Error> {
-        let compiler = if given_chain {
+        let signature = self.compiler.plan.target.c_signature(&params, returns);
+        let mut own = signature.clone();
+        // These catch on the chain that is their first argument.
+        let compiler = if let symbol::TRY_ON | symbol::RUN_HOOKS | symbol::RUN_RETHROW_HOOKS = name
+        {
+            own.params[0].purpose = ArgumentPurpose::VMContext;
             &self.given_chain
         } else {
             &self.compiler
         };
-        let signature = compiler.plan.target.c_signature(&params, returns);
-        let mut own = signature.clone();
-        if given_chain {
-            own.params[0].purpose = ArgumentPurpose::VMContext;
-        }
         let func = write_function(name, own, compiler.given(), |editor, params| {
             body(editor, params.try_into().expect("one value for each type"))
         });
-        let linkage = if names::is_private(name) {
-            Linkage::Local
-        } else {
-            Linkage::Export
-        };
-        self.functions.push((
-            name,
-            linkage,
-            signature,
-            compiler.compile(&mut Context::for_function(func))?,
-        ));
+        let compiled = compiler.compile(&mut Context::for_function(func))?;
+        self.functions.push((name, signature, compiled));
         Ok(())
     }
 
@@ -116,10 +105,11 @@ impl Runtime {
     pub(super) fn machine_code<const N: usize>(
         &mut self,
         name: &'static str,
-        signature: ([Type; N], &[Type]),
+        params: [Type; N],
+        returns: &[Type],
         code: impl Into<Described>,
     ) -> Result<(), Error> {
-        self.function(name, false, signature, |editor, _| editor.never_reached())?;
+        self.function(name, params, returns, |editor, _| editor.never_reached())?;
         let (.., compiled) = self.functions.last_mut().expect("it has just been added");
         let code = code.into();
         let unwinding = self
@@ -131,4 +121,21 @@ impl Runtime {
         compiled.parts[0].unwinding = unwinding;
         Ok(())
     }
+}
+
+/// The runtime's ISA, which must suit every program for this target.
+fn for_any_program(isa: &dyn TargetIsa) -> Result<OwnedTargetIsa, Error> {
+    let mut changes = vec![
+        ("opt_level", "speed"),
+        // It is called from C, so it must preserve the register that the user's code may pin.
+        ("enable_pinned_reg", "false"),
+        ("preserve_frame_pointers", "true"),
+        ("log2_min_function_alignment", "5"),
+    ];
+    changes.extend(object_flags(isa.triple()));
+    // It is called indirectly. Processors that do not check branch targets ignore the instruction.
+    if let Architecture::Aarch64(_) = isa.triple().architecture {
+        changes.push(("use_bti", "true"));
+    }
+    with_flags(isa, &changes)
 }

@@ -83,10 +83,9 @@ mod object {
     use cranelift_module::{DataId, FuncId, FuncOrDataId, Linkage, Module, ModuleResult};
     use cranelift_object::{ObjectModule, ObjectProduct};
 
-    use crate::abi::names::backtrace::{ON_LOAD, ON_UNLOAD, TABLE};
     use crate::call_table::Rows;
     use crate::error::Error;
-    use crate::runtime_object::Runtime;
+    use crate::runtime_object::{ON_LOAD, ON_UNLOAD, Runtime, TABLE};
     use crate::sjlj_module::SjljModule;
     use crate::sjlj_module::install::constant_data;
     use crate::sjlj_module::object::format;

@@ -35,11 +35,7 @@ impl<M: Module> Module for SjljModule<M> {
     }
 
     fn get_name(&self, name: &str) -> Option<FuncOrDataId> {
-        match name {
-            // It is never declared, so the number means nothing.
-            names::OWN_MODULE => Some(FuncOrDataId::Func(FuncId::from_u32(0))),
-            _ => self.declarations().get_name(name),
-        }
+        self.declarations().get_name(symbol::linked_name(name))
     }
 
     fn declare_function(
@@ -80,6 +76,7 @@ impl<M: Module> Module for SjljModule<M> {
         writable: bool,
         tls: bool,
     ) -> ModuleResult<DataId> {
+        let name = symbol::linked_name(name);
         check_name(name, linkage, tls)?;
         let id = self
             .inner

@@ -9,8 +9,9 @@ use cranelift_module::{
 
 use super::{SjljModule, user_name};
 use crate::abi::names::local::{BODY, TABLES};
+use crate::assemble::Companions;
 use crate::compiled::{Compiled, Import, ImportKind, Part, PartKind, RelocationTarget};
-use crate::cranelift::{Companions, relocation_is_lacking, symbol_of};
+use crate::cranelift::{relocation_is_lacking, symbol_of};
 use crate::error::{Error, contain_panic};
 use crate::{ir, prepare};
 
@@ -157,10 +158,7 @@ impl<M: Module> SjljModule<M> {
         #[cfg(feature = "object")]
         let (bytes, relocs) = (&mut bytes.into(), &mut relocs.into());
         #[cfg(feature = "object")]
-        let accesses = [
-            self.write_descriptors(function, bytes, relocs)?,
-            self.write_poll_tests(function, bytes, relocs)?,
-        ];
+        let accesses = self.write_descriptors(function, bytes, relocs)?;
         // `cranelift-object` panics on a relocation that the file format lacks.
         contain_panic(|| {
             self.inner
@@ -172,7 +170,7 @@ impl<M: Module> SjljModule<M> {
             Error::symbol(name, relocation_is_lacking(self.isa(), &panic))
         })??;
         #[cfg(feature = "object")]
-        self.tls_accesses.extend(accesses.into_iter().flatten());
+        self.tls_accesses.extend(accesses);
         self.defined.insert(function);
         self.referenced.extend(targets);
         Ok(())

@@ -34,7 +34,7 @@ use crate::error::Error;
 use crate::facts::Symbol;
 use crate::report::Stats;
 use crate::tag::{TagKind, named_tag};
-use crate::unwinding::Unwinding;
+use crate::unwind::Unwinding;
 use inner::Inner;
 
 /// A [`Module`] in which `try_call` works. Make one with `SjljModule::jit` or `SjljModule::object`,

@@ -6,16 +6,10 @@
 
 use gimli::{AArch64, Register};
 
-use super::stub::{
-    Described, FRAME_POINTER, FrameRegisters, RESUME, STACK_POINTER, save_area as area,
-};
-use crate::unwinding::Rule;
+use super::stub::{FRAME_POINTER, RESUME, STACK_POINTER, save_area as area};
+use crate::unwind::{Described, FrameRegisters, Rule};
 
-pub(super) const FRAME: FrameRegisters = FrameRegisters {
-    stack_pointer: AArch64::SP,
-    frame_pointer: AArch64::X29,
-    return_address: AArch64::X30,
-};
+const FRAME: FrameRegisters = FrameRegisters::AARCH64;
 
 const SCRATCH: u32 = 16;
 const FP: u32 = 29;

@@ -1,13 +1,11 @@
 //! The architectures that can jump.
 
 use cranelift_codegen::isa::CallConv;
-use gimli::write::{CallFrameInstruction, CommonInformationEntry};
 use target_lexicon::{Architecture, BinaryFormat, OperatingSystem, PointerWidth, Triple};
 
-use super::stub::{Described, FrameRegisters, Stub, save_area};
-use super::windows::Codes;
+use super::stub::{Stub, save_area};
 use super::{aarch64, riscv64, x86_64};
-use crate::unwinding::{Unwinding, Windows};
+use crate::unwind::{Codes, Described, Unwinding, Windows};
 
 /// The call, the return, and the words that only the stub has to store and its caller to test.
 const STUB_OVERHEAD: usize = 10;
@@ -62,37 +60,6 @@ impl Arch {
         }
     }
 
-    pub(crate) fn frame_registers(self) -> FrameRegisters {
-        match self {
-            Self::X86_64 => x86_64::FRAME,
-            Self::Aarch64 => aarch64::FRAME,
-            Self::Riscv64 => riscv64::FRAME,
-        }
-    }
-
-    /// The rules at a function's entry. Cranelift has the same, but panics for them if return
-    /// addresses are signed with the B key outside Apple's systems.
-    pub(crate) fn common_entry(self) -> CommonInformationEntry {
-        let (shortest_instruction, pushed) = match self {
-            Self::X86_64 => (1, 8),
-            Self::Aarch64 => (4, 0),
-            Self::Riscv64 => (2, 0),
-        };
-        let encoding = gimli::Encoding {
-            address_size: 8,
-            format: gimli::Format::Dwarf32,
-            version: 1,
-        };
-        let frame = self.frame_registers();
-        let mut entry =
-            CommonInformationEntry::new(encoding, shortest_instruction, -8, frame.return_address);
-        entry.add_instruction(CallFrameInstruction::Cfa(frame.stack_pointer, pushed));
-        if pushed > 0 {
-            entry.add_instruction(CallFrameInstruction::Offset(frame.return_address, -pushed));
-        }
-        entry
-    }
-
     /// A C function that removes the signature from a return address, where one can have any.
     #[cfg(feature = "object")]
     pub(crate) fn signature_stripper(self) -> Option<Described> {
@@ -105,7 +72,13 @@ impl Arch {
     /// DWARF's number for the frame pointer's register.
     #[cfg(feature = "object")]
     pub(crate) fn dwarf_frame_pointer(self) -> u32 {
-        self.frame_registers().frame_pointer.0.into()
+        use crate::unwind::FrameRegisters;
+        let frame = match self {
+            Self::X86_64 => FrameRegisters::X86_64,
+            Self::Aarch64 => FrameRegisters::AARCH64,
+            Self::Riscv64 => FrameRegisters::RISCV64,
+        };
+        frame.frame_pointer.0.into()
     }
 
     /// The setjmp stub for a function of this convention.

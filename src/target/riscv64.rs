@@ -5,16 +5,10 @@
 
 use gimli::{Register, RiscV};
 
-use super::stub::{
-    Described, FRAME_POINTER, FrameRegisters, RESUME, STACK_POINTER, save_area as area,
-};
-use crate::unwinding::Rule;
+use super::stub::{FRAME_POINTER, RESUME, STACK_POINTER, save_area as area};
+use crate::unwind::{Described, FrameRegisters, Rule};
 
-pub(super) const FRAME: FrameRegisters = FrameRegisters {
-    stack_pointer: RiscV::SP,
-    frame_pointer: RiscV::S0,
-    return_address: RiscV::RA,
-};
+const FRAME: FrameRegisters = FrameRegisters::RISCV64;
 
 const ZERO: u32 = 0;
 const RA: u32 = 1;

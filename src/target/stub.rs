@@ -38,21 +38,7 @@ use gimli::Register;
 
 use crate::abi::layout::offset;
 use crate::abi::names::local;
-use crate::unwinding::{Dwarf, Row, Rule, Rules, Unwinding};
-
-/// A stub's machine code, and how to unwind from it.
-pub(crate) struct Described {
-    pub(crate) bytes: Vec<u8>,
-    pub(crate) rows: Vec<Row>,
-}
-
-/// DWARF's numbers for the registers of a frame.
-#[derive(Clone, Copy)]
-pub(crate) struct FrameRegisters {
-    pub(crate) stack_pointer: Register,
-    pub(crate) frame_pointer: Register,
-    pub(crate) return_address: Register,
-}
+use crate::unwind::{FrameRegisters, Rule};
 
 impl FrameRegisters {
     /// The rules of a jump, while `buffer` points to its buffer.
@@ -87,33 +73,6 @@ impl FrameRegisters {
         let places = saved.zip((save_area::REGISTERS..).step_by(8));
         rules.extend(places.map(|(register, offset)| Rule::Saved(register, offset)));
         rules
-    }
-}
-
-/// Code that leaves the stack and the return address alone.
-impl From<Vec<u8>> for Described {
-    fn from(bytes: Vec<u8>) -> Self {
-        let rows = Vec::new();
-        Self { bytes, rows }
-    }
-}
-
-impl Described {
-    pub(crate) fn in_dwarf(&self) -> Unwinding {
-        let (rows, length) = (self.rows.as_slice().into(), self.bytes.len() as u32);
-        let rules = Rules::Exact { rows, length };
-        Unwinding::Dwarf(Dwarf { rules, guard: None })
-    }
-
-    /// Of instructions that are all four bytes long, with the rules that hold from some of them on.
-    pub(super) fn of_words(words: &[u32], rules: &[(usize, &[Rule])]) -> Self {
-        let rows = rules
-            .iter()
-            .flat_map(|&(index, rules)| (rules.iter()).map(move |&rule| (4 * index as u32, rule)));
-        Self {
-            bytes: words.iter().flat_map(|word| word.to_le_bytes()).collect(),
-            rows: rows.collect(),
-        }
     }
 }
 

@@ -11,17 +11,10 @@
 
 use gimli::{Register, X86_64};
 
-use super::stub::{
-    Described, FRAME_POINTER, FrameRegisters, RESUME, STACK_POINTER, save_area as area,
-};
-use super::windows::{self, Codes};
-use crate::unwinding::{Row, Rule, Windows};
+use super::stub::{FRAME_POINTER, RESUME, STACK_POINTER, save_area as area};
+use crate::unwind::{self, Codes, Described, FrameRegisters, Row, Rule, Windows};
 
-pub(super) const FRAME: FrameRegisters = FrameRegisters {
-    stack_pointer: X86_64::RSP,
-    frame_pointer: X86_64::RBP,
-    return_address: X86_64::RA,
-};
+const FRAME: FrameRegisters = FrameRegisters::X86_64;
 
 const RAX: u8 = 0;
 const RCX: u8 = 1;
@@ -107,14 +100,14 @@ impl Codes {
     /// To Windows the buffer is a frame record. That leaves a wrong stack pointer, which does no harm:
     /// every landing finds its frame through `rbp`.
     pub(crate) fn of_jump() -> Self {
-        Self::throughout(RDI, [windows::Code::Base, windows::Code::Pop(RBP)])
+        Self::throughout(RDI, [unwind::Code::Base, unwind::Code::Pop(RBP)])
     }
 }
 
 /// The first half needs codes only while it has borrowed `rbx`. The second leaves a wrong stack pointer,
 /// as the jump does.
 pub(super) fn setjmp_codes(stub: &Described) -> Windows {
-    use windows::Code::{Base, Free, Load};
+    use unwind::Code::{Base, Free, Load};
     let borrowing = || Codes::throughout(RSI, [Load(RBX, area::REGISTERS as u32)]);
     let restoring = |base| {
         let saved = SAVED.into_iter().zip((area::REGISTERS as u32..).step_by(8));

@@ -11,6 +11,7 @@ use cranelift_sjlj::codegen::ir::{
 use cranelift_sjlj::frontend::{FunctionBuilder, FunctionBuilderContext};
 use cranelift_sjlj::module::{ModuleError, ModuleReloc};
 use cranelift_sjlj::{ChainLocation, Compiler, Error, Model};
+use cranelift_sjlj_runtime::abi::symbol;
 
 use super::*;
 
@@ -20,7 +21,7 @@ fn assert_says<T>(result: Result<T, impl ToString>, parts: &[&str]) {
     assert!(parts.iter().all(|part| message.contains(part)), "{message}");
 }
 
-const PRIVATE_NAMES: [&str; 11] = [
+const PRIVATE_NAMES: [&str; 10] = [
     "sjlj_return",
     "sjlj_return_by_jump",
     "sjlj_setjmp",
@@ -30,14 +31,13 @@ const PRIVATE_NAMES: [&str; 11] = [
     "sjlj_thread_pointer",
     "sjlj_throw_tail",
     "sjlj_rethrow_tail",
-    "sjlj_spared_matcher",
-    "sjlj_fatal",
+    "sjlj_own.fatal",
 ];
 
 #[test]
 fn reserved_names_in_ir() {
     let compiler = Compiler::new(&*isa(X86_64, &[]), Config::default()).unwrap();
-    for name in PRIVATE_NAMES.into_iter().chain(["sjlj_v1_thread_head"]) {
+    for name in PRIVATE_NAMES.into_iter().chain([symbol::THREAD_HEAD]) {
         for (declaration, usage) in [
             (format!("fn0 = colocated %{name}()"), "call fn0()"),
             (format!("gv0 = symbol %{name}"), "v0 = symbol_value.i64 gv0"),
@@ -84,7 +84,7 @@ fn reserved_names_in_declarations() {
             &[name, "reserved"],
         );
     }
-    for name in ["sjlj_try", "sjlj_swap_chain", "sjlj_v1_pass_on_thread"] {
+    for name in ["sjlj_try", "sjlj_swap_chain", symbol::PASS_ON_THREAD] {
         assert_says(
             module.declare_function(name, Linkage::Local, &signature),
             &["only be imported"],

@@ -98,7 +98,7 @@ fn a_chain_symbol_that_was_declared_later() {
     );
     let text = (GUARD.replacen("block0", &import, 1))
         .replace("try_call", "v9 = symbol_value.i64 gv0\ntry_call");
-    refuses(&mut module, &old, (id, &text), "of sjlj_v1_global_head");
+    refuses(&mut module, &old, (id, &text), "_global_head");
 }
 
 #[test]

@@ -141,7 +141,6 @@ fn a_loader_of_ones_own() {
                 .unwrap()
         });
         assert_eq!((guard.body, &guard.parts[0].kind), (0, &PartKind::Code));
-        assert!(guard.parts[0].unwind_info.is_some());
         assert_eq!(
             guard.parts.iter().any(|part| part.kind == PartKind::Tables),
             model == Model::Personality

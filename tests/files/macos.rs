@@ -164,7 +164,7 @@ fn weaken_definitions(bytes: &mut [u8]) -> Result<()> {
     Ok(())
 }
 
-/// An image has room for three. Ours takes one, and none without tables, as in the first release.
+/// An image has room for three. Ours takes one, and none without tables.
 fn personality_routines(way: Linked) -> Result<()> {
     let build = way.build()?;
     let source = Case::read("run/throw-in-cleanup.clif").source;

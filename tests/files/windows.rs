@@ -4,6 +4,7 @@ use std::fs;
 use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
+use cranelift_sjlj_runtime::abi::symbol;
 use libtest_mimic::Trial;
 use object::{Object, ObjectSection};
 
@@ -81,7 +82,7 @@ fn chain_is_reached_inline() -> Result<()> {
     for (options, calls) in [(&[][..], false), (BY_CALL, true)] {
         let bytes = fs::read(catchers(&build, "", options)?)?;
         let getter = object::File::parse(&*bytes)?
-            .symbol_by_name("sjlj_v1_thread_chain")
+            .symbol_by_name(symbol::THREAD_CHAIN)
             .is_some();
         ensure!(getter == calls, "with {options:?}");
     }

@@ -4,17 +4,15 @@
 //! build for Linux takes the other's branches. That shows nothing of Bionic.
 
 use std::fs;
-use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::path::PathBuf;
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
+use cranelift_sjlj_runtime::abi::symbol;
 use libtest_mimic::Trial;
 use object::{Object, ObjectSymbol, SymbolKind};
 
 use crate::runtimes::source;
-use crate::support::{
-    Build, Model, Result, Run, X86_64, fixture, project_root, rustc_for, tool, trial,
-};
+use crate::support::{Build, Model, Result, Run, RuntimeCrate, X86_64, fixture, tool, trial};
 
 const ANDROID: [&str; 2] = ["x86_64-linux-android", "aarch64-linux-android"];
 /// It has tries and polls.
@@ -66,45 +64,20 @@ fn links_with_the_crate() -> Result<()> {
     // An object that does want the thread-locals finds neither.
     let for_linux = inputs(compile(&build, X86_64.triple, Model::Direct)?);
     let linked = build.linker("program", &for_linux).run()?.failure()?;
-    (linked.stderr_has("sjlj_v1_thread_head")?)
-        .stderr_has("sjlj_v1_thread_poll_word")
+    (linked.stderr_has(symbol::THREAD_HEAD)?)
+        .stderr_has(symbol::THREAD_POLL_WORD)
         .map(drop)
 }
 
 fn runtime_as_on_android(build: &Build) -> Result<PathBuf> {
     let library = build.path("libruntime.a");
-    for name in ["src", "include"] {
-        exchange_systems(
-            &project_root().join("runtime").join(name),
-            &build.path(name),
-        )?;
-    }
-    Command::new(rustc_for(X86_64.triple).context("no Rust compiler")?)
-        .arg(build.path("src/lib.rs"))
-        .args(["--edition=2024", "--crate-type=staticlib"])
-        .args(["--cfg=can_jump", "--cfg=feature=\"std\""])
-        .args(["--target", X86_64.triple, "-o"])
-        .arg(&library)
-        .run()?
-        .clean()?;
+    let runtime = RuntimeCrate::new(X86_64.triple).edited(build.path("copy"), exchange_systems)?;
+    runtime.static_library(&library)?;
     Ok(library)
 }
 
-fn exchange_systems(from: &Path, to: &Path) -> Result<()> {
+fn exchange_systems(text: &str) -> String {
     const NAMES: [&str; 2] = ["target_os = \"linux\"", "target_os = \"android\""];
-    fs::create_dir(to)?;
-    for entry in fs::read_dir(from)? {
-        let entry = entry?;
-        let (from, to) = (entry.path(), to.join(entry.file_name()));
-        if from.is_dir() {
-            exchange_systems(&from, &to)?;
-            continue;
-        }
-        let text = fs::read_to_string(from)?;
-        let parts = text
-            .split(NAMES[0])
-            .map(|it| it.replace(NAMES[1], NAMES[0]));
-        fs::write(to, Vec::from_iter(parts).join(NAMES[1]))?;
-    }
-    Ok(())
+    let parts = text.split(NAMES[0]);
+    Vec::from_iter(parts.map(|part| part.replace(NAMES[1], NAMES[0]))).join(NAMES[1])
 }

@@ -8,6 +8,7 @@ use anyhow::ensure;
 use cranelift_sjlj::codegen::{Context, isa, settings, settings::Configurable};
 use cranelift_sjlj::module::{Linkage, Module, default_libcall_names};
 use cranelift_sjlj::{Config, SjljModule, object::ObjectBuilder};
+use cranelift_sjlj_runtime::abi::symbol;
 use libtest_mimic::Trial;
 use object::{Object, ObjectSection, ObjectSymbol};
 
@@ -279,7 +280,7 @@ fn wrong_runtime(build: &Build, _: Runtime) -> Result<()> {
     let linked = linker.args(["-shared", "-Wl,-z,defs"]).run()?;
     linked
         .failure()?
-        .stderr_has("sjlj_v1_register_calls")
+        .stderr_has(symbol::REGISTER_CALLS)
         .map(drop)
 }
 

@@ -13,7 +13,6 @@ use object::{
     elf,
 };
 
-use crate::plug_ins::run_as_plug_in;
 use crate::runtimes::{frames, source};
 use crate::support::{Build, Model, Need, Result, X86_64, fixture, trial};
 
@@ -42,8 +41,6 @@ pub fn trials() -> Vec<Trial> {
         }
         let name = format!("descriptors::{linker}::plug_in");
         trials.push(trial(name, &needs, move || in_plug_in(choice)));
-        let name = format!("descriptors::{linker}::cold_polls");
-        trials.push(trial(name, &needs, move || cold_polls(choice)));
     }
     trials
 }
@@ -87,7 +84,7 @@ fn each_function_has_its_cheapest_safe_form() -> Result<()> {
         ("weigh_integers", DESCRIPTOR),
         ("weigh_floats", CALL),
         ("poll_integers", DESCRIPTOR),
-        ("poll_floats", &DESCRIPTOR[..1]),
+        ("poll_floats", CALL),
         // Both pass one argument. The first saves every register, and the second none.
         ("catch_one", CALL),
         ("with_cleanup", DESCRIPTOR),
@@ -130,16 +127,4 @@ fn in_plug_in(flags: &[&str]) -> Result<()> {
     build.link_as("libplug_in.so", &inputs, &flags)?;
     let host = build.link(&[source("first_use.c")], &["-DDLOPEN"])?;
     build.run(&host)?.clean().map(drop)
-}
-
-/// With no limit entered, only a library's function with floats asks the runtime.
-fn cold_polls(flags: &[&str]) -> Result<()> {
-    let build = Build::new(&X86_64, Model::Direct)?;
-    let objects = [compiled(&build)?, build.runtime_for_polls()?];
-    let inputs = [[source("cold_polls.c"), source("plug_in.c")], objects].concat();
-    let flags = [flags, &["-Wl,--wrap=sjlj_v1_poll"]].concat();
-    let executable = build.run(&build.link(&inputs, &flags)?)?;
-    executable.clean()?.stdout_has("integers: 0, floats: 0")?;
-    let plug_in = run_as_plug_in(&build, &inputs, &flags)?;
-    plug_in.stdout_has("integers: 0, floats: 1").map(drop)
 }

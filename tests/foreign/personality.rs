@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::ensure;
+use cranelift_sjlj_runtime::abi::symbol;
 use libtest_mimic::Trial;
 
 use crate::runtimes::{
@@ -163,7 +164,7 @@ fn wrong_runtime_does_not_link() -> Result<()> {
         .linker("one", &inputs)
         .run()?
         .failure()?
-        .stderr_has("sjlj_v1_runtime_for_personality_model")?;
+        .stderr_has(symbol::PERSONALITY_MODEL)?;
     inputs.push(build.runtime()?);
     build
         .linker("both", &inputs)

@@ -6,7 +6,7 @@ use std::process::Command;
 
 use libtest_mimic::Trial;
 
-use crate::portability::{build_runtime, rustc};
+use crate::portability::build_without_std;
 use crate::runtimes::{Runtime, source};
 use crate::support::{
     AARCH64, Build, Model, Need, Outcome, RISCV64, Result, Run, Target, X86_64, examples, fixture,
@@ -74,9 +74,7 @@ fn under_glibc(target: &'static Target) -> Result<()> {
 }
 
 fn bare_crate(build: &Build) -> Result<PathBuf> {
-    build_runtime(build, &["--cfg=can_jump"])?;
-    let options = ["-L.", "-Clto", "--crate-type=staticlib"];
-    rustc(build, fixture("foreign/rust/bare.rs"), &options)?;
+    build_without_std(build, "bare.rs", &["--crate-type=staticlib"])?;
     Ok(build.path("libbare.a"))
 }
 

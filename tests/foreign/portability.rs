@@ -1,13 +1,9 @@
 //! The runtime crate without `std`, and without a jump.
 
-use std::path::PathBuf;
-use std::process::Command;
-
-use anyhow::Context;
 use libtest_mimic::Trial;
 
 use crate::runtimes::frames;
-use crate::support::{Build, Model, Result, Run, X86_64, fixture, project_root, rustc_for, trial};
+use crate::support::{Build, Model, Result, Run, RuntimeCrate, X86_64, fixture, trial};
 
 pub fn trials() -> Vec<Trial> {
     let needs = X86_64.needs(Model::Personality);
@@ -21,49 +17,21 @@ pub fn trials() -> Vec<Trial> {
     ]
 }
 
-pub fn rustc(build: &Build, source: PathBuf, options: &[&str]) -> Result<()> {
-    Command::new(rustc_for(build.target.triple).context("no Rust compiler")?)
-        .arg(source)
-        .args([
-            "--edition=2024",
-            "-Copt-level=2",
-            "-Cpanic=abort",
-            "--target",
-            build.target.triple,
-        ])
-        .args(options)
-        .current_dir(build.path(""))
-        .run()?
-        .clean()
-        .map(drop)
-}
-
-pub fn build_runtime(build: &Build, options: &[&str]) -> Result<()> {
-    let library = ["--crate-type=rlib", "--crate-name=cranelift_sjlj_runtime"];
-    rustc(
-        build,
-        project_root().join("runtime/src/lib.rs"),
-        &[&library, options].concat(),
-    )
+/// Builds a file of `rust/` that has no `std`.
+pub fn build_without_std(build: &Build, file: &str, options: &[&str]) -> Result<()> {
+    let runtime = RuntimeCrate::new(build.target.triple).without_std();
+    let mut rustc = runtime.rustc(&build.path(""))?;
+    // Link-time optimisation drops the prebuilt `core`'s references to Rust's own unwinder.
+    rustc.args(["-O", "-Clto"]).args(options);
+    rustc.arg(fixture("foreign/rust").join(file));
+    rustc.run()?.clean().map(drop)
 }
 
 fn no_std_program() -> Result<()> {
     let build = Build::new(&X86_64, Model::Direct)?;
-    build_runtime(&build, &["--cfg=can_jump"])?;
     let object = format!("-Clink-arg={}", frames(&build, "", &[])?.display());
     let linker = format!("-Clinker={}", X86_64.cc[0]);
-    // Link-time optimisation drops the prebuilt `core`'s references to Rust's own unwinder.
-    rustc(
-        &build,
-        fixture("foreign/rust/no_std.rs"),
-        &[
-            "-L.",
-            "--extern=cranelift_sjlj_runtime",
-            "-Clto",
-            &linker,
-            &object,
-        ],
-    )?;
+    build_without_std(&build, "no_std.rs", &[&linker, &object])?;
     let ran = build.run(&build.path("no_std"))?;
     ran.aborts()?
         .stderr_has("panic handler: uncaught exception with tag 42")
@@ -73,6 +41,16 @@ fn no_std_program() -> Result<()> {
 /// The build script leaves `can_jump` out on architectures that have only the abort model.
 fn builds_without_a_jump() -> Result<()> {
     let build = Build::new(&X86_64, Model::Abort)?;
-    build_runtime(&build, &[])?;
-    build_runtime(&build, &["--cfg=feature=\"std\""])
+    let edit = |text: &str| text.replace("cargo::rustc-cfg=can_jump", "cannot jump");
+    let runtime = RuntimeCrate::new(X86_64.triple).edited(build.path("copy"), edit)?;
+    runtime.rustc(&build.path(""))?;
+    // The edit took effect: nothing can catch.
+    let program = build.write("catches.rs", "pub use cranelift_sjlj_runtime::catch;")?;
+    let mut rustc = runtime.without_std().rustc(&build.path(""))?;
+    let refused = rustc
+        .arg(program)
+        .arg("--crate-type=lib")
+        .run()?
+        .failure()?;
+    refused.stderr_has("no `catch` in the root").map(drop)
 }

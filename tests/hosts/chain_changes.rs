@@ -1,5 +1,6 @@
 //! Functions that change their own chain between the rounds of a loop.
 
+use cranelift_sjlj::runtime::abi::symbol;
 use cranelift_sjlj::runtime::{Chain, Exception};
 use cranelift_sjlj::{ChainLocation, Config, Model};
 
@@ -39,7 +40,7 @@ function %rounds(i64 vmctx, i64) {
     sig0 = (i64 vmctx, i32, i64)
     fn0 = colocated %task sig0
     fn1 = %sjlj_swap_chain(i64)
-    fn2 = %sjlj_v1_thread_chain() -> i64
+    fn2 = %$THREAD_CHAIN() -> i64
 block0(v0: i64, v1: i64):
     v2 = iconst.i64 0
     v3 = iconst.i32 1
@@ -75,6 +76,7 @@ const PINNED: ChainLocation = ChainLocation::PinnedRegister { offset: 8 };
 fn check(model: Model, location: ChainLocation, enter: &str, leave: &str) {
     let config = Config::default().model(model).chain(location);
     let source = ROUNDS.replace("$ENTER", enter).replace("$LEAVE", leave);
+    let source = source.replace("$THREAD_CHAIN", symbol::THREAD_CHAIN);
     let program = Program::new(module(config, &["enable_pinned_reg"], &[]), &[&source]);
     let (mut vm, mut other) = (Vm::default(), Vm::default());
     let (vm, other) = (&raw mut vm, &raw mut other);

@@ -1,7 +1,6 @@
 //! The guide's "Object files": each row of its table, linked by the command that the row gives.
 
 use std::path::PathBuf;
-use std::process::Command;
 
 use anyhow::{Context, ensure};
 use cranelift_sjlj::builder::Clause;
@@ -16,8 +15,7 @@ use libtest_mimic::Trial;
 use crate::cases::JUMPING_MODELS;
 use crate::guide::front_end::{define, import, install, words, write};
 use crate::support::{
-    self, AARCH64, Build, Need, Result, Run, TARGETS, Target, X86_64, fixture, project_root,
-    rustc_for, trial,
+    self, AARCH64, Build, Need, Result, Run, RuntimeCrate, TARGETS, Target, X86_64, fixture, trial,
 };
 
 const PAGE: &str = include_str!("../../docs/guide/objects.md");
@@ -135,32 +133,9 @@ fn several(target: &'static Target) -> Result<()> {
 /// The library's `think` catches what the object's `fail` throws, and throws the answer.
 fn rust_library(target: &'static Target) -> Result<()> {
     let build = Build::new(target, support::Model::Direct)?;
-    let rustc = |source: PathBuf, options: &[&str]| {
-        Command::new(rustc_for(target.triple).context("no Rust compiler")?)
-            .arg(source)
-            .args(["--edition=2024", "--target", target.triple])
-            .args(options)
-            .current_dir(build.path(""))
-            .run()?
-            .clean()
-    };
-    rustc(
-        project_root().join("runtime/src/lib.rs"),
-        &[
-            "--crate-type=rlib",
-            "--crate-name=cranelift_sjlj_runtime",
-            "--cfg=can_jump",
-            "--cfg=feature=\"std\"",
-        ],
-    )?;
-    rustc(
-        fixture("hosts/rust/yours.rs"),
-        &[
-            "--crate-type=staticlib",
-            "-L.",
-            "--extern=cranelift_sjlj_runtime",
-        ],
-    )?;
+    let mut rustc = RuntimeCrate::new(target.triple).rustc(&build.path(""))?;
+    rustc.arg(fixture("hosts/rust/yours.rs"));
+    rustc.arg("--crate-type=staticlib").run()?.clean()?;
     for &model in JUMPING_MODELS {
         let mut module = object(target, model)?;
         let answer = module.tag("Answer")?;

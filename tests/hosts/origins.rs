@@ -3,6 +3,8 @@
 use std::cell::RefCell;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use cranelift_sjlj::runtime::abi::{HookTable, symbol};
+use cranelift_sjlj::runtime::jit::Code;
 use cranelift_sjlj::runtime::{self, Chain, Exception, ExceptionKind, OwnedException, helpers};
 use cranelift_sjlj::runtime::{set_first_throw_hook, set_throw_hook};
 use cranelift_sjlj::{Config, Model};
@@ -59,10 +61,10 @@ fn watch(body: impl FnOnce()) -> Vec<Seen> {
 
 /// Whether compiled code finds that it need not call the runtime for a throw.
 pub fn throws_are_fast() -> bool {
-    unsafe extern "C" {
-        safe static sjlj_v1_hooks: [AtomicUsize; 3];
-    }
-    (sjlj_v1_hooks[..2].iter()).all(|word| word.load(Ordering::Relaxed) == 0)
+    let address = Code::Jumping.symbol(symbol::HOOKS).unwrap();
+    // SAFETY: that symbol is the table, which lasts as long as the process.
+    let table = unsafe { &*address.cast::<HookTable<AtomicUsize>>() };
+    table.active.load(Ordering::Relaxed) == 0
 }
 
 fn rethrowers(model: Model) -> Rethrowers {

@@ -1,6 +1,7 @@
 //! Unwind tables that come and go while others are in use.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::mpsc::{self, TryRecvError};
 use std::thread;
 
 use cranelift_sjlj::{Config, Model};
@@ -35,14 +36,25 @@ fn modules_may_interleave_and_go_in_any_order(model: Model) {
 
 fn a_thread_unwinds_while_another_defines(_: Model) {
     let mut module = module(Config::default(), &[], &[]);
-    let (line, is_done) = (define_line(&mut module), AtomicBool::new(false));
+    let (line, passes) = (define_line(&mut module), AtomicUsize::new(0));
     thread::scope(|scope| {
-        scope.spawn(|| {
-            while !is_done.load(Ordering::Relaxed) {
+        let (_running, stopped) = mpsc::channel::<()>();
+        let passes = &passes;
+        let unwinder = scope.spawn(move || {
+            while stopped.try_recv() == Err(TryRecvError::Empty) {
                 assert!(a_panic_passes(line));
+                passes.fetch_add(1, Ordering::Relaxed);
             }
         });
-        (0..200).for_each(|_| _ = define_line(&mut module));
-        is_done.store(true, Ordering::Relaxed);
+        for _ in 0..200 {
+            // The other thread unwinds at least once for each definition, however they are scheduled.
+            let before = passes.load(Ordering::Relaxed);
+            define_line(&mut module);
+            while passes.load(Ordering::Relaxed) == before {
+                assert!(!unwinder.is_finished());
+                thread::yield_now();
+            }
+        }
     });
+    assert!(passes.into_inner() >= 200);
 }

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, anyhow};
 use tempfile::TempDir;
 
 use super::macos::Imitation;
-use super::{MSVC, Need, Outcome, Run, Target, fixture, msvc, project_root, rustc_for, tool};
+use super::{MSVC, Need, Outcome, Run, Target, msvc, project_root, runtime_library, tool};
 
 /// The tool's `--model`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -166,33 +166,6 @@ impl Build {
             .current_dir(&self.directory)
             .run()
     }
-}
-
-/// The runtime crate as a static library, for a target whose standard library is installed.
-pub fn runtime_library(target: &Target) -> Result<PathBuf> {
-    if let Some(macos) = Imitation::of(target).filter(|macos| macos.builds_own_std()) {
-        return macos.library_with_own_std();
-    }
-    once_per_run(&format!("libruntime-{}.a", target.triple), |library| {
-        Command::new(rustc_for(target.triple).context("no Rust compiler for this target")?)
-            .arg(project_root().join("runtime/src/lib.rs"))
-            .args([
-                "--crate-name=cranelift_sjlj_runtime",
-                "--crate-type=staticlib",
-                "--edition=2024",
-            ])
-            .args([
-                "--cfg=can_jump",
-                "--cfg=feature=\"std\"",
-                "--target",
-                target.triple,
-            ])
-            // Link-time optimisation drops most of `std`, which every later link would have to read.
-            .args(["-Copt-level=2", "-Clto", "-o"])
-            .arg(library)
-            .run()?
-            .clean()
-    })
 }
 
 /// The folder of the examples. `cargo test --test` does not build them, so this does, once.

@@ -19,6 +19,7 @@ mod build;
 mod macos;
 mod msvc;
 mod process;
+mod runtime_crate;
 mod targets;
 
 use std::env;
@@ -28,10 +29,11 @@ use anyhow::ensure;
 use libtest_mimic::{Arguments, Trial};
 
 pub use anyhow::Result;
-pub use build::{Build, Model, examples, runtime_library};
+pub use build::{Build, Model, examples};
 pub use macos::{Imitation, LD64_AARCH64, LD64_X86_64, MACOS_AARCH64, MACOS_X86_64};
 pub use msvc::MSVC;
 pub use process::{Outcome, Run, tool};
+pub use runtime_crate::{RuntimeCrate, runtime_library};
 pub use targets::{AARCH64, RISCV64, TARGETS, Target, WINDOWS, X86_64};
 
 /// Something outside the project that a test cannot do without.

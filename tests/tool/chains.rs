@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::process::Command;
 
+use cranelift_sjlj_runtime::abi::symbol;
 use libtest_mimic::Trial;
 
 use crate::support::{
@@ -124,17 +125,9 @@ fn lld_link() -> Result<()> {
 fn runtime_must_agree(build: &Build) -> Result<()> {
     let runtime = build.path("runtime.o");
     for (chain, other, missing) in [
-        (
-            "thread-local",
-            "vmctx",
-            "sjlj_v1_runtime_for_vmctx_or_pinned_chain",
-        ),
+        ("thread-local", "vmctx", symbol::PROGRAMS_OWN_CHAIN),
         ("vmctx", "thread-local", "sjlj_throw"),
-        (
-            "global",
-            "vmctx",
-            "sjlj_v1_runtime_for_vmctx_or_pinned_chain",
-        ),
+        ("global", "vmctx", symbol::PROGRAMS_OWN_CHAIN),
     ] {
         build
             .tool("runtime")

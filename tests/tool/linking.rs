@@ -1,8 +1,11 @@
 //! Objects and runtimes either work together, or fail to link with a name that says why.
 
+use std::fs;
 use std::path::PathBuf;
 
+use cranelift_sjlj_runtime::abi::symbol;
 use libtest_mimic::Trial;
+use regex::bytes::Regex;
 
 use crate::support::{Build, Model, Result, Run, X86_64};
 use crate::{PROGRAM, trials};
@@ -13,6 +16,7 @@ pub fn trials() -> Vec<Trial> {
     trials![&X86_64.needs(Personality) =>
         wrong_runtime,
         no_runtime,
+        stale_object,
         abort_model_mixed_with_another,
         two_runtimes,
         direct_and_personality_models_mix,
@@ -59,8 +63,26 @@ impl Halves {
     }
 }
 
-fn runtime_for(model: Model) -> String {
-    format!("sjlj_v1_runtime_for_{}_model", model.name())
+fn runtime_for(model: Model) -> &'static str {
+    match model {
+        Direct => symbol::DIRECT_MODEL,
+        Personality => symbol::PERSONALITY_MODEL,
+        Abort => symbol::ABORT_MODEL,
+    }
+}
+
+/// An object of another ABI version differs from this one's in the version that its symbols have.
+fn stale_object() -> Result<()> {
+    let halves = Halves::new(Direct, Direct)?;
+    let (prefix, _) = symbol::DIRECT_MODEL.split_once("recompile").unwrap();
+    let stale_prefix = prefix.replace(|c: char| c.is_ascii_digit(), "0");
+    let bytes = fs::read(&halves.objects[0])?;
+    let stale = Regex::new(prefix)?.replace_all(&bytes, stale_prefix.as_bytes());
+    fs::write(&halves.objects[0], stale)?;
+    for runtime in [Direct, Personality] {
+        halves.fail_to_link(&[runtime], &format!("{stale_prefix}recompile"))?;
+    }
+    Ok(())
 }
 
 fn wrong_runtime() -> Result<()> {
@@ -71,21 +93,21 @@ fn wrong_runtime() -> Result<()> {
         (Abort, Direct),
         (Abort, Personality),
     ] {
-        Halves::new(code, code)?.fail_to_link(&[runtime], &runtime_for(code))?;
+        Halves::new(code, code)?.fail_to_link(&[runtime], runtime_for(code))?;
     }
     Ok(())
 }
 
 fn no_runtime() -> Result<()> {
-    Halves::new(Direct, Direct)?.fail_to_link(&[], &runtime_for(Direct))
+    Halves::new(Direct, Direct)?.fail_to_link(&[], runtime_for(Direct))
 }
 
 /// Either way round, this would skip a handler or abort under one.
 fn abort_model_mixed_with_another() -> Result<()> {
     for (thrower, catcher) in [(Abort, Direct), (Direct, Abort)] {
         let halves = Halves::new(thrower, catcher)?;
-        halves.fail_to_link(&[Direct], &runtime_for(Abort))?;
-        halves.fail_to_link(&[Abort], &runtime_for(Direct))?;
+        halves.fail_to_link(&[Direct], runtime_for(Abort))?;
+        halves.fail_to_link(&[Abort], runtime_for(Direct))?;
     }
     Ok(())
 }

@@ -34,12 +34,17 @@
 //! inline assembly cannot have unwind rules, and they say that the landing has called it. The landing's
 //! say that the catcher has. Both take the context's address for their *CFA*, from which DWARF counts.
 
+pub(crate) mod pointer_authentication;
+pub(crate) mod shadow_stack;
+
+#[cfg(can_jump)]
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
 #[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
 #[cfg_attr(target_arch = "riscv64", path = "riscv64.rs")]
 mod native;
 
+#[cfg(can_jump)]
 mod context;
 
-pub(crate) use context::HostContext;
-pub(crate) use native::*;
+#[cfg(can_jump)]
+pub(crate) use {context::HostContext, native::*};

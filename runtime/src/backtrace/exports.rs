@@ -5,9 +5,10 @@ use core::ffi::c_int;
 
 use super::frame::Frame;
 use super::registry;
-use crate::abi::backtrace::{CallSiteWords, Table, symbol};
+use crate::abi::backtrace::{CallSiteWords, Table};
+use crate::abi::symbol::{self, name};
 
-#[unsafe(no_mangle)]
+#[unsafe(export_name = name!(CAPTURE_BACKTRACE))]
 pub(super) unsafe extern "C" fn sjlj_capture_backtrace(
     frames: *mut Frame,
     capacity: usize,
@@ -25,7 +26,7 @@ pub(super) unsafe extern "C" fn sjlj_capture_backtrace(
     }
 }
 
-#[unsafe(no_mangle)]
+#[unsafe(export_name = name!(RESOLVE_FRAME))]
 unsafe extern "C" fn sjlj_resolve_frame(frame: Frame, site: *mut CallSiteWords) -> c_int {
     let found = registry::describe(frame.0, |function, source_loc| CallSiteWords {
         function: function.as_ptr().expose_provenance() as u64,
@@ -37,21 +38,21 @@ unsafe extern "C" fn sjlj_resolve_frame(frame: Frame, site: *mut CallSiteWords) 
     1
 }
 
-#[unsafe(no_mangle)]
-unsafe extern "C" fn sjlj_v1_register_calls(table: *mut Table) {
+#[unsafe(export_name = name!(REGISTER_CALLS))]
+unsafe extern "C" fn register_calls(table: *mut Table) {
     // SAFETY: the module's contract.
     unsafe { registry::add(table) }
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn sjlj_v1_unregister_calls(table: *const Table) {
+#[unsafe(export_name = name!(UNREGISTER_CALLS))]
+extern "C" fn unregister_calls(table: *const Table) {
     registry::remove(table);
 }
 
 pub(crate) fn symbol(name: &str) -> Option<*const u8> {
     Some(match name {
-        symbol::CAPTURE => sjlj_capture_backtrace as _,
-        symbol::RESOLVE => sjlj_resolve_frame as _,
+        symbol::CAPTURE_BACKTRACE => sjlj_capture_backtrace as _,
+        symbol::RESOLVE_FRAME => sjlj_resolve_frame as _,
         _ => return None,
     })
 }

@@ -2,7 +2,7 @@
 
 use core::arch::naked_asm;
 
-use crate::signature::without_signature;
+use crate::arch::pointer_authentication::without_signature;
 
 /// A frame, as it will be when the call that it is making returns.
 #[derive(Clone, Copy)]

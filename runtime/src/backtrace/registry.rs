@@ -4,12 +4,15 @@
 //! call, whatever is later loaded at the same address.
 
 use core::ffi::CStr;
+use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::{iter, ptr, slice};
 use std::boxed::Box;
 
-use crate::abi::backtrace::{CallRow, FunctionRow, Table};
-use crate::storage::CALL_TABLES;
+use crate::abi::backtrace::{CallRow, FunctionRow, Registry, Table};
+use crate::abi::symbol::name;
+
+crate::shared::define!(static CALL_TABLES: Registry<AtomicUsize>);
 
 /// Proof that this thread holds the registry's lock, under which no table comes or goes.
 struct Locked(());
@@ -54,11 +57,20 @@ struct Contents<'table> {
 impl Contents<'_> {
     /// # Safety
     ///
-    /// A whole table is at `table`, and its rows do not change while the result lives.
-    unsafe fn of(table: *const Table) -> Self {
-        // SAFETY: the caller's contract; each part follows the one before.
+    /// A whole table is at `table`, and the lock is held while the result lives.
+    unsafe fn of(table: *mut Table) -> Self {
+        // SAFETY: the caller's contract; each part follows the one before. Nothing refers to the rows of
+        // a table that has not been sorted.
         unsafe {
-            let functions = slice::from_raw_parts(table.add(1).cast(), (*table).functions as usize);
+            let (first, count) = (
+                table.add(1).cast::<FunctionRow>(),
+                (*table).functions as usize,
+            );
+            // Not when it is added, since an emitted runtime may have done that.
+            if core::mem::replace(&mut (*table).is_sorted, 1) == 0 {
+                slice::from_raw_parts_mut(first, count).sort_unstable_by_key(|row| row.start);
+            }
+            let functions = slice::from_raw_parts(first, count);
             let calls = slice::from_raw_parts(
                 table.add(1).byte_add(size_of_val(functions)).cast(),
                 (*table).calls as usize,
@@ -92,11 +104,6 @@ impl Contents<'_> {
 pub(super) unsafe fn add(table: *mut Table) {
     // SAFETY: the caller's contract; no other thread knows of the table before it is on the list.
     unsafe {
-        slice::from_raw_parts_mut(
-            table.add(1).cast::<FunctionRow>(),
-            (*table).functions as usize,
-        )
-        .sort_unstable_by_key(|function| function.start);
         let _locked = Locked::new();
         let issued = CALL_TABLES
             .frames_issued

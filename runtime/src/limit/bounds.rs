@@ -4,20 +4,9 @@ use core::ops::Range;
 
 cfg_select! {
     any(target_os = "linux", target_os = "android") => {
-        use core::ffi::{c_int, c_ulong};
+        use core::mem::MaybeUninit;
 
-        use crate::abi::limit::linux::*;
-
-        type Attributes = [u64; ATTRIBUTES_SIZE / 8];
-
-        unsafe extern "C" {
-            safe fn pthread_self() -> usize;
-            fn pthread_getattr_np(thread: usize, attributes: &mut Attributes) -> c_int;
-            fn pthread_attr_getstack(from: &Attributes, low: &mut usize, size: &mut usize) -> c_int;
-            fn pthread_attr_destroy(attributes: &mut Attributes) -> c_int;
-            safe fn getauxval(key: c_ulong) -> usize;
-            safe fn getrlimit(resource: c_int, limits: &mut [usize; 2]) -> c_int;
-        }
+        use crate::abi::limit::linux::{LARGEST_MAIN_STACK, LONGEST_PATH, MOST_ARGUMENTS};
 
         /// The C library is not believed about the main thread: musl reports only the part in use, and
         /// glibc needs `/proc`.
@@ -30,40 +19,37 @@ cfg_select! {
         }
 
         fn reported_stack() -> Option<Range<usize>> {
-            let (mut attributes, mut low, mut size) = (Attributes::default(), 0, 0);
-            // SAFETY: the thread is running, and the attributes have room.
-            let status = unsafe { pthread_getattr_np(pthread_self(), &mut attributes) };
-            (status == 0).then(|| {
-                // SAFETY: the attributes have just been initialised.
-                unsafe {
-                    pthread_attr_getstack(&attributes, &mut low, &mut size);
-                    pthread_attr_destroy(&mut attributes);
+            let (mut attributes, mut low, mut size) = (MaybeUninit::uninit(), core::ptr::null_mut(), 0);
+            // SAFETY: the thread is running, and the attributes are read only once they are initialised.
+            unsafe {
+                if libc::pthread_getattr_np(libc::pthread_self(), attributes.as_mut_ptr()) != 0 {
+                    return None;
                 }
-                low..low + size
-            })
+                libc::pthread_attr_getstack(attributes.as_ptr(), &mut low, &mut size);
+                libc::pthread_attr_destroy(attributes.as_mut_ptr());
+            }
+            Some(low.addr()..low.addr() + size)
         }
 
         /// The kernel puts the program's path at the top, and counts the size from there.
         fn main_stack() -> Range<usize> {
-            let mut limits = [0; 2];
-            getrlimit(RLIMIT_STACK as c_int, &mut limits);
-            let high = getauxval(AT_EXECFN as c_ulong) + LONGEST_PATH;
-            high.saturating_sub(limits[0].min(LARGEST_MAIN_STACK))..high
+            let mut limits = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+            // SAFETY: both only read the process's settings.
+            let path = unsafe {
+                libc::getrlimit(libc::RLIMIT_STACK, &mut limits);
+                libc::getauxval(libc::AT_EXECFN)
+            };
+            let high = path as usize + LONGEST_PATH;
+            high.saturating_sub((limits.rlim_cur as usize).min(LARGEST_MAIN_STACK))..high
         }
     }
     target_vendor = "apple" => {
-        unsafe extern "C" {
-            safe fn pthread_self() -> usize;
-            fn pthread_get_stackaddr_np(thread: usize) -> usize;
-            fn pthread_get_stacksize_np(thread: usize) -> usize;
-        }
-
         pub(super) fn thread_stack() -> Option<Range<usize>> {
-            let thread = pthread_self();
             // SAFETY: the thread is running.
-            let (high, size) =
-                unsafe { (pthread_get_stackaddr_np(thread), pthread_get_stacksize_np(thread)) };
-            Some(high - size..high)
+            unsafe {
+                let high = libc::pthread_get_stackaddr_np(libc::pthread_self()).addr();
+                Some(high - libc::pthread_get_stacksize_np(libc::pthread_self())..high)
+            }
         }
     }
     windows => {

@@ -4,13 +4,14 @@
 use core::ffi::c_int;
 
 use super::state::{Limit, PollWord};
-use super::word::{global_word, thread_word};
-use crate::abi::{message, symbol};
+use super::word::{GLOBAL_POLL_WORD, thread_word};
+use crate::abi::message;
+use crate::abi::symbol::{self, name};
 use crate::exception::Exception;
 use crate::fatal::fatal;
 
-#[unsafe(no_mangle)]
-unsafe extern "C" fn sjlj_v1_poll(
+#[unsafe(export_name = name!(POLL))]
+unsafe extern "C" fn poll(
     word: &PollWord,
     stack_pointer: usize,
     exception: *mut Exception,
@@ -19,7 +20,7 @@ unsafe extern "C" fn sjlj_v1_poll(
     unsafe { word.poll(stack_pointer, exception) }.into()
 }
 
-#[unsafe(no_mangle)]
+#[unsafe(export_name = name!(ENTER_LIMIT))]
 unsafe extern "C" fn sjlj_enter_limit(limit: &Limit, word: &PollWord) {
     // SAFETY: the module's contract.
     if !unsafe { limit.claim(word) } {
@@ -27,43 +28,43 @@ unsafe extern "C" fn sjlj_enter_limit(limit: &Limit, word: &PollWord) {
     }
 }
 
-#[unsafe(no_mangle)]
+#[unsafe(export_name = name!(LEAVE_LIMIT))]
 unsafe extern "C" fn sjlj_leave_limit(limit: &Limit) {
     // SAFETY: the module's contract.
     unsafe { limit.leave() }
 }
 
-#[unsafe(no_mangle)]
+#[unsafe(export_name = name!(INTERRUPT))]
 extern "C" fn sjlj_interrupt(limit: &Limit) {
     limit.interrupt();
 }
 
-#[unsafe(no_mangle)]
+#[unsafe(export_name = name!(CANCEL_INTERRUPT))]
 extern "C" fn sjlj_cancel_interrupt(limit: &Limit) -> c_int {
     limit.cancel_interrupt().into()
 }
 
-#[unsafe(no_mangle)]
+#[unsafe(export_name = name!(HOLD_INTERRUPTS))]
 extern "C" fn sjlj_hold_interrupts(word: &PollWord, hold: c_int) -> c_int {
     word.hold_interrupts(hold != 0).into()
 }
 
 #[cfg(feature = "std")]
-#[unsafe(no_mangle)]
+#[unsafe(export_name = name!(LIMIT_FOR_THREAD))]
 unsafe extern "C" fn sjlj_limit_for_thread(limit: *mut Limit) -> c_int {
     let Some(found) = Limit::for_thread() else {
         return 0;
     };
     // SAFETY: the module's contract. A sender may be using the other fields.
-    unsafe { ((*limit).low, (*limit).headroom) = (found.low, found.headroom) };
+    unsafe { ((*limit).0.low, (*limit).0.headroom) = (found.0.low, found.0.headroom) };
     1
 }
 
 pub(crate) fn symbol(name: &str) -> Option<*const u8> {
     Some(match name {
-        symbol::POLL => sjlj_v1_poll as _,
+        symbol::POLL => poll as _,
         symbol::THREAD_POLL_WORD_ADDRESS => thread_word as _,
-        symbol::GLOBAL_POLL_WORD => global_word().cast(),
+        symbol::GLOBAL_POLL_WORD => GLOBAL_POLL_WORD.as_ptr().cast(),
         symbol::ENTER_LIMIT => sjlj_enter_limit as _,
         symbol::LEAVE_LIMIT => sjlj_leave_limit as _,
         symbol::INTERRUPT => sjlj_interrupt as _,

@@ -7,8 +7,8 @@ use super::state::{Handler, Limit, PollWord};
 use super::word::thread_word;
 use crate::abi::{limit, message};
 use crate::exception::Exception;
+use crate::host::panics;
 use crate::on_exit::OnExit;
-use crate::panics;
 
 /// Why a poll calls the handler of a [`Limit`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -85,13 +85,13 @@ impl Limit {
         assert!(is_entered, "{}", message::LIMIT_ENTERED_TWICE);
 
         let set_handler = |function, data| {
-            self.handler.store(function, Relaxed);
-            self.data.store(data, Relaxed);
+            self.0.handler.store(function, Relaxed);
+            self.0.data.store(data, Relaxed);
         };
-        let (old_function, old_data) = (self.handler.load(Relaxed), self.data.load(Relaxed));
+        let (old_function, old_data) = (self.0.handler.load(Relaxed), self.0.data.load(Relaxed));
         set_handler(
             call::<H> as Handler as usize,
-            (&raw const handler).cast_mut().cast(),
+            (&raw const handler).expose_provenance(),
         );
         let _leave = OnExit(|| {
             set_handler(old_function, old_data);

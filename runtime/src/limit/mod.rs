@@ -5,7 +5,7 @@ mod bounds;
 mod exports;
 mod host;
 mod state;
-mod word;
+pub(crate) mod word;
 
 pub(crate) use exports::symbol;
 pub use host::{Stop, hold_interrupts};

@@ -1,51 +1,17 @@
 //! The runtime's own poll words: each thread's, and the global one.
 
 use super::state::PollWord;
+use crate::abi::symbol::name;
+use crate::shared::{self, Unsynchronised};
 
-cfg_select! {
-    target_os = "linux" => {
-        crate::storage::define_unique!("sjlj_v1_thread_poll_word": PollWord, ".tbss", "awT", "tls_object");
-        crate::storage::define_unique!("sjlj_v1_global_poll_word": PollWord, ".bss", "aw", "object");
+crate::tls::define!(THREAD_POLL_WORD: PollWord);
+shared::define!(pub(super) static GLOBAL_POLL_WORD: Unsynchronised<PollWord>);
 
-        unsafe extern "C" {
-            #[link_name = "sjlj_v1_global_poll_word"]
-            static mut GLOBAL: PollWord;
-        }
-    }
-    _ => {
-        #[unsafe(export_name = "sjlj_v1_global_poll_word")]
-        static mut GLOBAL: PollWord = PollWord::new();
-    }
-}
-
-#[cfg(target_vendor = "apple")]
-crate::macho_tls::define!("sjlj_v1_thread_poll_word": PollWord, fn thread_word_address);
-
-pub(super) fn global_word() -> *const PollWord {
-    &raw const GLOBAL
-}
-
-/// The running thread's word. Inlining would let the compiler keep it across a switch of threads.
-#[unsafe(export_name = "sjlj_thread_poll_word")]
+/// The running thread's word.
+#[unsafe(export_name = name!(THREAD_POLL_WORD_ADDRESS))]
 #[inline(never)]
 pub(super) extern "C" fn thread_word() -> *const PollWord {
-    cfg_select! {
-        target_os = "linux" => {
-            crate::elf_tls::place_of!("sjlj_v1_thread_poll_word").address.cast()
-        }
-        target_vendor = "apple" => {
-            thread_word_address()
-        }
-        all(windows, target_arch = "x86_64") => {
-            crate::thread_block::address(crate::thread_block::poll_word_offset())
-        }
-        feature = "std" => {
-            std::thread_local!(static WORD: PollWord = const { PollWord::new() });
-            core::hint::black_box(WORD.with(core::ptr::from_ref))
-        }
-        // Bare metal has no threads but those that the program switches itself, with their limits.
-        _ => { global_word() }
-    }
+    address()
 }
 
 impl PollWord {
@@ -56,6 +22,6 @@ impl PollWord {
     /// One thread at a time uses it.
     pub unsafe fn global() -> &'static Self {
         // SAFETY: it is only ever shared, and the caller rules out races on its cell.
-        unsafe { &*global_word() }
+        unsafe { &*GLOBAL_POLL_WORD.as_ptr() }
     }
 }

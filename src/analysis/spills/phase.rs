@@ -10,8 +10,8 @@ use super::homes::Spills;
 use super::places::{Life, assign_offsets};
 use super::ranges::{Planner, defining_block, uses_in};
 use crate::analysis::flow::Flow;
-use crate::cranelift::preserved_registers;
 use crate::plan::Plan;
+use crate::target::preserved_registers;
 
 pub(crate) fn plan_spills(
     func: &Function,

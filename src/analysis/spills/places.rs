@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 use super::homes::{Home, Spill, StorePoint};
 use crate::analysis::flow::Flow;
-use crate::cranelift::Isas;
+use crate::plan::Isas;
 
 /// How many of a parameter's arguments are asked for their place.
 const MOST_KIN: usize = 4;

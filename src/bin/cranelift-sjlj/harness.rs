@@ -14,7 +14,7 @@ use cranelift_sjlj::codegen::ir::{
 };
 use cranelift_sjlj::frontend::{FunctionBuilder, FunctionBuilderContext};
 use cranelift_sjlj::module::{DataDescription, DataId, FuncId, Linkage, Module};
-use cranelift_sjlj::runtime::abi::{LimitWords, symbol};
+use cranelift_sjlj::runtime::abi::{limit::Limit, symbol};
 use target_lexicon::BinaryFormat;
 
 use crate::buffer::{self, STRIDE};
@@ -161,10 +161,10 @@ fn enter_limit(
 ) -> Result<()> {
     let pointer = module.isa().pointer_type();
     let mut data = DataDescription::new();
-    data.define(vec![0; size_of::<LimitWords>()].into());
+    data.define(vec![0; size_of::<Limit>()].into());
     data.set_align(8);
     let handler = module.declare_func_in_data(handler, &mut data);
-    data.write_function_addr(offset_of!(LimitWords, handler) as u32, handler);
+    data.write_function_addr(offset_of!(Limit, handler) as u32, handler);
     let limit = module.declare_anonymous_data(true, false)?;
     module.define_data(limit, &data)?;
     let limit = address(module, builder, limit);

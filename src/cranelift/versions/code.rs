@@ -5,7 +5,7 @@ use cranelift_codegen::binemit::CodeOffset;
 use cranelift_codegen::ir::ExternalName;
 
 /// What a relocation refers to.
-pub(in crate::cranelift) enum Referent<'a> {
+pub(crate) enum Referent<'a> {
     Name(&'a ExternalName),
     /// A place in the same function.
     Offset(CodeOffset),
@@ -18,15 +18,15 @@ mod spelling {
 
     use super::{CompiledCode, Referent};
 
-    pub(in crate::cranelift) fn alignment(code: &CompiledCode) -> u32 {
+    pub(crate) fn alignment(code: &CompiledCode) -> u32 {
         code.buffer.alignment
     }
 
-    pub(in crate::cranelift) fn absolute(loc: SourceLoc) -> SourceLoc {
+    pub(crate) fn absolute(loc: SourceLoc) -> SourceLoc {
         loc
     }
 
-    pub(in crate::cranelift) fn referent(target: &FinalizedRelocTarget) -> Referent<'_> {
+    pub(crate) fn referent(target: &FinalizedRelocTarget) -> Referent<'_> {
         match target {
             FinalizedRelocTarget::ExternalName(name) => Referent::Name(name),
             FinalizedRelocTarget::Func(offset) => Referent::Offset(*offset),
@@ -34,7 +34,7 @@ mod spelling {
     }
 
     #[cfg(all(test, feature = "all-arch"))]
-    pub(in crate::cranelift) fn default_handler(
+    pub(crate) fn default_handler(
         handler: &cranelift_codegen::FinalizedMachExceptionHandler,
     ) -> Option<super::CodeOffset> {
         match handler {
@@ -51,16 +51,16 @@ mod spelling {
 
     use super::{CompiledCode, Referent};
 
-    pub(in crate::cranelift) fn alignment(code: &CompiledCode) -> u32 {
+    pub(crate) fn alignment(code: &CompiledCode) -> u32 {
         code.buffer.min_alignment
     }
 
     /// `Context::compile` has made each one so.
-    pub(in crate::cranelift) fn absolute(loc: MaybeRelSourceLoc) -> SourceLoc {
+    pub(crate) fn absolute(loc: MaybeRelSourceLoc) -> SourceLoc {
         loc.as_abs()
     }
 
-    pub(in crate::cranelift) fn referent(target: &RelocTarget) -> Referent<'_> {
+    pub(crate) fn referent(target: &RelocTarget) -> Referent<'_> {
         match target {
             RelocTarget::ExternalName(name) => Referent::Name(name),
             RelocTarget::Label(label) => Referent::Offset(label.as_offset()),
@@ -68,7 +68,7 @@ mod spelling {
     }
 
     #[cfg(all(test, feature = "all-arch"))]
-    pub(in crate::cranelift) fn default_handler(
+    pub(crate) fn default_handler(
         handler: &cranelift_codegen::MachExceptionHandler,
     ) -> Option<super::CodeOffset> {
         match handler {
@@ -78,4 +78,4 @@ mod spelling {
     }
 }
 
-pub(in crate::cranelift) use spelling::*;
+pub(crate) use spelling::*;

@@ -4,7 +4,7 @@
 //! manifest that builds them with a later one, for which `build.rs` sets `cranelift_since`. No file
 //! outside this folder tests that.
 
-pub(super) mod code;
+pub(crate) mod code;
 #[cfg(feature = "object")]
 pub(crate) mod elf;
 #[cfg(feature = "object")]

@@ -2,15 +2,19 @@
 
 use cranelift_codegen::ir::{InstBuilder, types::I32};
 use cranelift_codegen::isa::TargetIsa;
-use cranelift_sjlj_runtime::abi::backtrace::symbol;
-use target_lexicon::BinaryFormat;
+use cranelift_sjlj_runtime::abi::symbol;
+use target_lexicon::{Architecture, BinaryFormat};
 
-use crate::abi::names::backtrace::{ON_LOAD, ON_UNLOAD, TABLE};
 use crate::config::{ChainLocation, Model};
-use crate::cranelift::without_signed_returns;
+use crate::cranelift::with_flags;
 use crate::error::Error;
 use crate::runtime_object::memory::address_of;
 use crate::runtime_object::runtime::Runtime;
+
+/// An object's table of calls, and the functions that its loader runs.
+pub(crate) const TABLE: &str = "sjlj_own.call_table";
+pub(crate) const ON_LOAD: &str = "sjlj_own.on_load";
+pub(crate) const ON_UNLOAD: &str = "sjlj_own.on_unload";
 
 impl Runtime {
     /// For functions that neither throw nor catch.
@@ -23,7 +27,9 @@ impl Runtime {
         isa: &dyn TargetIsa,
     ) -> Result<(), Error> {
         // An unwinder is shown other frames' return addresses as if they were these functions'.
-        let mut part = Self::plain(&*without_signed_returns(isa)?)?;
+        let can_sign = matches!(isa.triple().architecture, Architecture::Aarch64(_));
+        let unsigned = can_sign.then_some(("sign_return_address", "false"));
+        let mut part = Self::plain(&*with_flags(isa, unsigned.as_slice())?)?;
         part.registry()?;
         part.walk(isa.triple())?;
         part.cross_hosts(isa.triple())?;
@@ -36,8 +42,11 @@ impl Runtime {
     pub(crate) fn registration(isa: &dyn TargetIsa) -> Result<Self, Error> {
         let mut part = Self::plain(isa)?;
         let has_destructors = isa.triple().binary_format == BinaryFormat::Elf;
-        for (name, entry) in [(ON_LOAD, symbol::REGISTER), (ON_UNLOAD, symbol::UNREGISTER)] {
-            part.function(name, false, ([], &[]), |editor, []| {
+        for (name, entry) in [
+            (ON_LOAD, symbol::REGISTER_CALLS),
+            (ON_UNLOAD, symbol::UNREGISTER_CALLS),
+        ] {
+            part.function(name, [], &[], |editor, []| {
                 let table = editor.data_address(TABLE);
                 editor.call_nothrow(entry, &[table], &[]);
                 if name == ON_LOAD && !has_destructors {

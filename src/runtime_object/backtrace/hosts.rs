@@ -9,14 +9,16 @@ use cranelift_codegen::ir::{InstBuilder, MemFlagsData, Value};
 use cranelift_sjlj_runtime::abi::backtrace::windows::{self, Context, RuntimeFunction};
 use target_lexicon::{BinaryFormat, Triple};
 
-use super::walk::{CALLERS_FRAME, RECORD_SIZE, RETURN_ADDRESS, Walk, caller};
+use super::walk::{CALLERS_FRAME, CROSS, FOLLOW, RECORD_SIZE, RETURN_ADDRESS, Walk, caller};
 use crate::abi::layout::offset;
-use crate::abi::names::backtrace::{CROSS, FOLLOW, VISIT};
 use crate::error::Error;
 use crate::ir::Editor;
 use crate::runtime_object::flow::{repeat, return_if};
 use crate::runtime_object::memory::{address_of, get, number};
 use crate::runtime_object::runtime::Runtime;
+
+/// The callback of `_Unwind_Backtrace`.
+const VISIT: &str = "sjlj_own.visit";
 
 /// `_URC_NO_REASON` and `_URC_NORMAL_STOP`.
 const GO_ON: u32 = 0;
@@ -28,11 +30,11 @@ impl Runtime {
             BinaryFormat::Macho => by_records,
             BinaryFormat::Coff => by_virtual_unwinding,
             _ => {
-                self.function(VISIT, false, ([I64; 2], &[I32]), visit)?;
+                self.function(VISIT, [I64; 2], &[I32], visit)?;
                 by_unwinder
             }
         };
-        self.function(CROSS, false, ([I64; 2], &[I64]), cross)
+        self.function(CROSS, [I64; 2], &[I64], cross)
     }
 }
 

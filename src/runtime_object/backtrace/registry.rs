@@ -4,17 +4,18 @@ use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{I32, I64};
 use cranelift_codegen::ir::{AtomicRmwOp, InstBuilder, MemFlagsData, Value};
 use cranelift_sjlj_runtime::abi::backtrace::{
-    CallRow, CallSiteWords, FunctionRow, Registry, Table, symbol,
+    CallRow, CallSiteWords, FunctionRow, Registry, Table,
 };
+use cranelift_sjlj_runtime::abi::symbol;
 
 use crate::abi::layout::offset;
-use crate::abi::names::backtrace::FIND;
 use crate::error::Error;
 use crate::ir::Editor;
-use crate::runtime_object::flow::{repeat, return_if, when};
+use crate::runtime_object::flow::{for_each_in_list, repeat, return_if, when};
 use crate::runtime_object::memory::{get, number, update};
 use crate::runtime_object::runtime::Runtime;
 
+pub(super) const FIND: &str = "sjlj_own.find";
 /// What [`FIND`] gives for a call that backtraces leave out.
 pub(super) const HIDDEN: i64 = -1;
 
@@ -23,17 +24,17 @@ const CALL_ROW: i64 = size_of::<CallRow>() as i64;
 
 impl Runtime {
     pub(super) fn registry(&mut self) -> Result<(), Error> {
-        self.zeroed(symbol::TABLES, size_of::<Registry>(), false);
-        self.function(symbol::REGISTER, false, ([I64], &[]), register)?;
-        self.function(symbol::UNREGISTER, false, ([I64], &[]), unregister)?;
-        self.function(symbol::RESOLVE, false, ([I64; 2], &[I32]), resolve)?;
-        self.function(FIND, false, ([I64], &[I64]), find)
+        self.zeroed(symbol::CALL_TABLES, size_of::<Registry>(), false);
+        self.function(symbol::REGISTER_CALLS, [I64], &[], register)?;
+        self.function(symbol::UNREGISTER_CALLS, [I64], &[], unregister)?;
+        self.function(symbol::RESOLVE_FRAME, [I64; 2], &[I32], resolve)?;
+        self.function(FIND, [I64], &[I64], find)
     }
 }
 
 /// Returns the registry's address.
 pub(super) fn lock(editor: &mut Editor<'_>) -> Value {
-    let registry = editor.data_address(symbol::TABLES);
+    let registry = editor.data_address(symbol::CALL_TABLES);
     let was_held = |editor: &mut Editor<'_>, []: [Value; 0]| set_lock(editor, registry, 1);
     repeat(editor, [], was_held, |_, []| []);
     registry
@@ -72,21 +73,12 @@ fn functions_of(editor: &mut Editor<'_>, table: Value) -> [Value; 2] {
     [first, row(editor, first, count, FUNCTION_ROW)]
 }
 
-fn each_table(
-    editor: &mut Editor<'_>,
-    registry: Value,
-    visit: impl FnOnce(&mut Editor<'_>, Value),
-) {
+fn each_table(editor: &mut Editor<'_>, registry: Value, body: impl FnOnce(&mut Editor<'_>, Value)) {
     let newest = get(editor, registry, offset!(Registry, newest));
-    let next = |editor: &mut Editor<'_>, [table]: [Value; 1]| {
-        visit(editor, table);
-        [get(editor, table, offset!(Table, older))]
-    };
-    repeat(editor, [newest], |_, [table]| table, next);
+    for_each_in_list(editor, newest, offset!(Table, older), body);
 }
 
 fn register(editor: &mut Editor<'_>, [table]: [Value; 1]) {
-    sort_functions(editor, table);
     let registry = lock(editor);
     let issued = get(editor, registry, offset!(Registry, frames_issued));
     let first_frame = editor.ins().iadd_imm_u(issued, 1);
@@ -99,37 +91,6 @@ fn register(editor: &mut Editor<'_>, [table]: [Value; 1]) {
     editor.store(table, registry, offset!(Registry, newest));
     finish_change(editor, registry);
     editor.ins().return_(&[]);
-}
-
-/// By insertion, since a linker seldom changes their order.
-fn sort_functions(editor: &mut Editor<'_>, table: Value) {
-    const BEFORE: i32 = -(FUNCTION_ROW as i32);
-    let [first, end] = functions_of(editor, table);
-    let sink = |editor: &mut Editor<'_>, [place]: [Value; 1]| {
-        for field in (0..FUNCTION_ROW as i32).step_by(8) {
-            let [earlier, later] = [BEFORE, 0].map(|row| get(editor, place, row + field));
-            editor.store(later, place, BEFORE + field);
-            editor.store(earlier, place, field);
-        }
-        [editor.ins().iadd_imm_s(place, -FUNCTION_ROW)]
-    };
-    // What is before the first row is the table's header, which may be read.
-    let is_too_late = |editor: &mut Editor<'_>, [place]: [Value; 1]| {
-        let start = offset!(FunctionRow, start);
-        let [earlier, later] = [BEFORE, 0].map(|row| get(editor, place, row + start));
-        let is_lower = editor.ins().icmp(IntCC::UnsignedLessThan, later, earlier);
-        let can_move = editor.ins().icmp(IntCC::NotEqual, place, first);
-        editor.ins().band(is_lower, can_move)
-    };
-    repeat(
-        editor,
-        [first],
-        |editor, [next]| editor.ins().icmp(IntCC::NotEqual, next, end),
-        |editor, [next]| {
-            repeat(editor, [next], is_too_late, sink);
-            [editor.ins().iadd_imm_u(next, FUNCTION_ROW)]
-        },
-    );
 }
 
 fn unregister(editor: &mut Editor<'_>, [table]: [Value; 1]) {
@@ -190,22 +151,17 @@ fn resolve(editor: &mut Editor<'_>, [frame, site]: [Value; 2]) {
 /// The frame number of the call that returns to `address`, or [`HIDDEN`], or 0 if no table has it.
 /// The caller holds the lock.
 fn find(editor: &mut Editor<'_>, [address]: [Value; 1]) {
-    let registry = editor.data_address(symbol::TABLES);
+    let registry = editor.data_address(symbol::CALL_TABLES);
     each_table(editor, registry, |editor, table| {
         let [functions, calls] = functions_of(editor, table);
-        let rows = [
-            number(editor, 0),
-            half_word(editor, table, offset!(Table, functions)),
-        ];
-        let after = first_not_below(editor, rows, address, |editor, index| {
-            let function = row(editor, functions, index, FUNCTION_ROW);
-            get(editor, function, offset!(FunctionRow, start))
-        });
-        when(editor, after, |editor| {
-            let index = editor.ins().iadd_imm_s(after, -1);
-            let function = row(editor, functions, index, FUNCTION_ROW);
-            find_in_function(editor, [table, calls, function], address);
-        });
+        each_step(
+            editor,
+            [functions, calls],
+            FUNCTION_ROW,
+            |editor, function| {
+                find_in_function(editor, [table, calls, function], address);
+            },
+        );
     });
     let none = number(editor, 0);
     editor.ins().return_(&[none]);
@@ -214,46 +170,42 @@ fn find(editor: &mut Editor<'_>, [address]: [Value; 1]) {
 fn find_in_function(editor: &mut Editor<'_>, [table, calls, function]: [Value; 3], address: Value) {
     let start = get(editor, function, offset!(FunctionRow, start));
     let wanted = editor.ins().isub(address, start);
-    let first = half_word(editor, function, offset!(FunctionRow, first_call));
-    let count = half_word(editor, function, offset!(FunctionRow, calls));
+    let [first, count] = [
+        offset!(FunctionRow, first_call),
+        offset!(FunctionRow, calls),
+    ]
+    .map(|field| half_word(editor, function, field));
     let end = editor.ins().iadd(first, count);
-    let return_offset = |editor: &mut Editor<'_>, index| {
+    let after_last = row(editor, calls, end, CALL_ROW);
+    let return_offset = offset!(CallRow, return_offset);
+    let highest = half_word(editor, after_last, return_offset - CALL_ROW as i32);
+    let is_inside = editor
+        .ins()
+        .icmp(IntCC::UnsignedLessThanOrEqual, wanted, highest);
+    let end = editor.ins().select(is_inside, end, first);
+    each_step(editor, [first, end], 1, |editor, index| {
         let call = row(editor, calls, index, CALL_ROW);
-        half_word(editor, call, offset!(CallRow, return_offset))
-    };
-    // Without the last row, so that the result is a row.
-    let rows = [first, editor.ins().iadd_imm_s(end, -1)];
-    let index = first_not_below(editor, rows, wanted, return_offset);
-    let found = return_offset(editor, index);
-    let is_it = editor.ins().icmp(IntCC::Equal, found, wanted);
-    return_if(editor, is_it, |editor| {
-        let first_frame = get(editor, table, offset!(Table, first_frame));
-        let frame = editor.ins().iadd(first_frame, index);
-        let call = row(editor, calls, index, CALL_ROW);
-        let (is_hidden, hidden) = (is_hidden(editor, call), editor.ins().iconst(I64, HIDDEN));
-        Some(editor.ins().select(is_hidden, hidden, frame))
+        let found = half_word(editor, call, return_offset);
+        let is_it = editor.ins().icmp(IntCC::Equal, found, wanted);
+        return_if(editor, is_it, |editor| {
+            let first_frame = get(editor, table, offset!(Table, first_frame));
+            let frame = editor.ins().iadd(first_frame, index);
+            let (is_hidden, hidden) = (is_hidden(editor, call), editor.ins().iconst(I64, HIDDEN));
+            Some(editor.ins().select(is_hidden, hidden, frame))
+        });
     });
 }
 
-/// The first index in a range whose key is at least `wanted`, or the range's end.
-fn first_not_below(
+/// Runs `body` on `start`, `start + step` and so on, up to `end`.
+fn each_step(
     editor: &mut Editor<'_>,
-    range: [Value; 2],
-    wanted: Value,
-    key: impl FnOnce(&mut Editor<'_>, Value) -> Value,
-) -> Value {
-    let halve = |editor: &mut Editor<'_>, [low, high]: [Value; 2]| {
-        let sum = editor.ins().iadd(low, high);
-        let middle = editor.ins().ushr_imm_u(sum, 1);
-        let (key, above) = (key(editor, middle), editor.ins().iadd_imm_u(middle, 1));
-        let is_below = editor.ins().icmp(IntCC::UnsignedLessThan, key, wanted);
-        [
-            editor.ins().select(is_below, above, low),
-            editor.ins().select(is_below, high, middle),
-        ]
-    };
-    let is_open = |editor: &mut Editor<'_>, [low, high]: [Value; 2]| {
-        editor.ins().icmp(IntCC::NotEqual, low, high)
-    };
-    repeat(editor, range, is_open, halve)[0]
+    [start, end]: [Value; 2],
+    step: i64,
+    body: impl FnOnce(&mut Editor<'_>, Value),
+) {
+    let goes_on = |editor: &mut Editor<'_>, [at]: [Value; 1]| editor.ins().isub(end, at);
+    repeat(editor, [start], goes_on, |editor, [at]| {
+        body(editor, at);
+        [editor.ins().iadd_imm_u(at, step)]
+    });
 }

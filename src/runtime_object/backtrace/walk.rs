@@ -3,23 +3,24 @@
 //! A *record* is what a generated frame's pointer points to: its caller's frame pointer, and then
 //! its return address.
 
-use cranelift_codegen::cursor::Cursor;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::I64;
 use cranelift_codegen::ir::{InstBuilder, Value};
-use cranelift_module::Linkage;
-use cranelift_sjlj_runtime::abi::backtrace::{Registry, symbol};
+use cranelift_sjlj_runtime::abi::symbol;
 use target_lexicon::Triple;
 
-use super::registry::{HIDDEN, lock, unlock};
+use super::registry::{FIND, HIDDEN, lock, unlock};
 use crate::abi::layout::offset;
-use crate::abi::names::backtrace::{CACHE, CROSS, FIND, FOLLOW, STRIP};
 use crate::error::Error;
 use crate::ir::Editor;
 use crate::runtime_object::flow::{repeat, return_if, when};
 use crate::runtime_object::memory::{get, number};
-use crate::runtime_object::runtime::{Runtime, Variable};
+use crate::runtime_object::runtime::Runtime;
 use crate::target::Target;
+
+pub(super) const FOLLOW: &str = "sjlj_own.follow";
+pub(super) const CROSS: &str = "sjlj_own.cross";
+const STRIP: &str = "sjlj_own.strip";
 
 pub(super) const CALLERS_FRAME: i32 = 0;
 pub(super) const RETURN_ADDRESS: i32 = 8;
@@ -35,43 +36,21 @@ pub(super) struct Walk {
     pub(super) record: u64,
 }
 
-/// What [`FIND`] gave for an address, in some generation of the registry.
-#[repr(C, align(32))]
-struct Slot {
-    address: u64,
-    generation: u64,
-    frame: u64,
-}
-
-const INDEX_BITS: i64 = 12;
-
 impl Runtime {
     pub(super) fn walk(&mut self, triple: &Triple) -> Result<(), Error> {
-        self.variables.push(Variable {
-            name: CACHE,
-            linkage: Linkage::Local,
-            bytes: vec![0; size_of::<Slot>() << INDEX_BITS],
-            writable: true,
-            thread_local: false,
-        });
         if let Some(code) = Target::of(triple).jumping_arch().signature_stripper() {
-            self.machine_code(STRIP, ([I64], &[I64]), code)?;
+            self.machine_code(STRIP, [I64], &[I64], code)?;
         }
-        self.function(FOLLOW, false, ([I64; 3], &[I64]), follow)?;
-        self.function(symbol::CAPTURE, false, ([I64; 2], &[I64]), capture)
+        self.function(FOLLOW, [I64; 3], &[I64], follow)?;
+        self.function(symbol::CAPTURE_BACKTRACE, [I64; 2], &[I64], capture)
     }
 }
 
 /// The return address in a record, without its signature, and the caller's frame pointer.
 pub(super) fn caller(editor: &mut Editor<'_>, record: Value) -> [Value; 2] {
     let mut address = get(editor, record, RETURN_ADDRESS);
-    if editor
-        .plan
-        .target
-        .jumping_arch()
-        .signature_stripper()
-        .is_some()
-    {
+    let arch = editor.plan.target.jumping_arch();
+    if arch.signature_stripper().is_some() {
         address = editor.ask(STRIP, &[address], I64);
     }
     [address, get(editor, record, CALLERS_FRAME)]
@@ -109,11 +88,9 @@ fn capture(editor: &mut Editor<'_>, [frames, capacity]: [Value; 2]) {
 /// which has room. Returns the last one's record, or 0 if this frame is the host's.
 fn follow(editor: &mut Editor<'_>, [walk, address, frame_pointer]: [Value; 3]) {
     let registry = lock(editor);
-    let generation = get(editor, registry, offset!(Registry, generation));
-    let cache = editor.data_address(CACHE);
     let [next, end] =
         [offset!(Walk, next), offset!(Walk, end)].map(|field| get(editor, walk, field));
-    let frame = frame_at(editor, [cache, generation], address);
+    let frame = editor.ask(FIND, &[address], I64);
 
     let initial = [frame, frame_pointer, next, number(editor, 0)];
     let goes_on = |editor: &mut Editor<'_>, [frame, _, next, _]: [Value; 4]| {
@@ -131,37 +108,11 @@ fn follow(editor: &mut Editor<'_>, [walk, address, frame_pointer]: [Value; 3]) {
             let further = editor.ins().iadd_imm_u(next, 8);
             let next = editor.ins().select(is_shown, further, next);
             let [address, frame_pointer] = caller(editor, record);
-            let frame = frame_at(editor, [cache, generation], address);
+            let frame = editor.ask(FIND, &[address], I64);
             [frame, frame_pointer, next, record]
         },
     );
     editor.store(next, walk, offset!(Walk, next));
     unlock(editor, registry);
     editor.ins().return_(&[last]);
-}
-
-/// [`FIND`], through the cache, which the registry's lock protects too.
-fn frame_at(editor: &mut Editor<'_>, [cache, generation]: [Value; 2], address: Value) -> Value {
-    let mixed = (editor.ins()).imul_imm_s(address, 0x9e37_79b9_7f4a_7c15_u64.cast_signed());
-    let index = editor.ins().ushr_imm_u(mixed, 64 - INDEX_BITS);
-    let distance = editor.ins().imul_imm_u(index, size_of::<Slot>() as i64);
-    let slot = editor.ins().iadd(cache, distance);
-    let key = [
-        (address, offset!(Slot, address)),
-        (generation, offset!(Slot, generation)),
-    ];
-    let [other_address, other_generation] = key.map(|(wanted, field)| {
-        let found = get(editor, slot, field);
-        editor.ins().bxor(found, wanted)
-    });
-    let is_stale = editor.ins().bor(other_address, other_generation);
-    when(editor, is_stale, |editor| {
-        let block = editor.pos.current_block().expect("`when` made one");
-        editor.pos.func.layout.set_cold(block);
-        let frame = editor.ask(FIND, &[address], I64);
-        for (value, field) in key.into_iter().chain([(frame, offset!(Slot, frame))]) {
-            editor.store(value, slot, field);
-        }
-    });
-    get(editor, slot, offset!(Slot, frame))
 }

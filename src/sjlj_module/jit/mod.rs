@@ -27,14 +27,14 @@ impl SjljModule<JITModule> {
     pub fn jit(builder: JITBuilder, config: Config) -> Result<Self, Error> {
         let linker = Linker::new(builder, model::select(config.model).rules().code(&config))?;
         let compiler = Compiler::placing(linker.isa(), config, Placement::Jit)?;
-        if compiler.tenant.code() != Code::Aborting && has_hardware_shadow_stack() {
+        if compiler.reservation.code() != Code::Aborting && has_hardware_shadow_stack() {
             return Err(Error::Config(
                 "this process has a hardware shadow stack (Intel CET or Arm GCS), which a throw does \
                  not unwind; turn it off (on Windows, link with /CETCOMPAT:NO) or use the abort model"
                     .into(),
             ));
         }
-        if !compiler.tenant.reserve() {
+        if !compiler.reservation.reserve() {
             return Err(Error::Config(
                 "the abort model cannot share a process with code that has handlers".into(),
             ));
@@ -60,7 +60,7 @@ impl SjljModule<JITModule> {
         unwind_tables::register(linker, &mut self.unwinding, &mut self.unwind_tables);
         self.recorded.register(linker);
         if linker.has_linked_anything() {
-            let has_place = self.compiler.tenant.load();
+            let has_place = self.compiler.reservation.load();
             debug_assert!(has_place, "`jit` reserved one");
         }
         result
@@ -123,7 +123,7 @@ impl SjljModule<JITModule> {
             // SAFETY: the inner method has the same contract.
             unsafe { linker.into_jit().free_memory() }
         }
-        self.compiler.tenant.leave();
+        self.compiler.reservation.release();
     }
 
     fn linker(&self) -> &Linker<JITModule> {

@@ -5,12 +5,12 @@ use std::borrow::Cow;
 use cranelift_codegen::binemit::Reloc;
 use cranelift_module::{FuncId, FuncOrDataId, Module, ModuleReloc};
 
-use super::format::{TlsAccess, TlsForm};
+use super::format::TlsAccess;
 use crate::abi::thread_local::ThreadLocal;
-use crate::cranelift::descriptor::{self, at};
 use crate::cranelift::symbol_of;
 use crate::error::Error;
 use crate::sjlj_module::SjljModule;
+use crate::target::descriptor::{self, at};
 
 impl<M: Module> SjljModule<M> {
     /// Rewrites each access in `bytes`, and takes its relocations out of `relocs`.
@@ -50,7 +50,7 @@ impl<M: Module> SjljModule<M> {
             accesses.push(TlsAccess {
                 function,
                 variable,
-                form: TlsForm::Descriptor { start },
+                start,
             });
         }
         *relocs = Cow::Owned(kept);

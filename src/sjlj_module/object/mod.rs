@@ -2,10 +2,9 @@
 
 mod descriptors;
 pub(super) mod format;
-mod polls;
 
 use cranelift_codegen::isa::TargetIsa;
-use cranelift_module::{FuncOrDataId, Init, Linkage, Module, ModuleResult, default_libcall_names};
+use cranelift_module::{FuncOrDataId, Linkage, Module, ModuleResult, default_libcall_names};
 use cranelift_object::{ObjectBuilder, ObjectModule, ObjectProduct};
 use cranelift_sjlj_runtime::abi::symbol;
 
@@ -19,7 +18,8 @@ use crate::cranelift::{relocation_is_lacking, with_flags};
 use crate::error::{Error, contain_panic};
 use crate::facts::Intrinsic;
 use crate::plan::Placement;
-use crate::runtime_object::{Runtime, Variable, WEAK_IMPORTS};
+use crate::runtime_object::{CHECK_SHADOW_STACK, Runtime, Variable, WEAK_IMPORTS};
+use crate::unwind;
 
 /// The runtime of the direct or abort model as an object file, for programs that do not link the
 /// runtime crate. It needs only `write` and `abort` from the C library, and with
@@ -141,7 +141,7 @@ impl SjljModule<ObjectModule> {
         unused
             .into_iter()
             .for_each(|import| format::drop_import(object, import));
-        format::write_unwind_sections(object, isa, &unwind_info)?;
+        unwind::add_to_object(object, isa, &unwind_info)?;
         format::use_gnu_extensions(object, isa.triple());
         format::confine_thread_locals(object);
         if uses_exceptions {
@@ -167,7 +167,7 @@ impl SjljModule<ObjectModule> {
         let reason = "the runtime needs the C library's; rename yours, or use runtime_object";
         self.define_runtime(runtime, reason)?;
         let triple = self.isa().triple().clone();
-        let check = self.get_name(names::object::CHECK_SHADOW_STACK);
+        let check = self.get_name(CHECK_SHADOW_STACK);
         let mut product = self.finish()?;
         if let Some(FuncOrDataId::Func(check)) = check {
             let check = product.function_symbol(check);
@@ -199,27 +199,23 @@ impl SjljModule<ObjectModule> {
         {
             return Err(Error::symbol(&import.name, reason).into());
         }
+        let linkage = |name| match names::is_private(name) {
+            true => Linkage::Local,
+            false => Linkage::Export,
+        };
         for Variable {
             name,
-            linkage,
             bytes,
             writable,
             thread_local,
         } in variables
         {
-            let id = self
-                .inner
-                .get_mut()
-                .declare_data(name, linkage, writable, thread_local)?;
-            let (size, mut data) = (bytes.len(), constant_data(bytes, []));
-            // A private variable starts as zeroes, which need no room in the file.
-            if writable && linkage == Linkage::Local {
-                data.init = Init::Zeros { size };
-            }
-            self.define_contents(id, &data)?;
+            let id =
+                (self.inner.get_mut()).declare_data(name, linkage(name), writable, thread_local)?;
+            self.define_contents(id, &constant_data(bytes, []))?;
         }
         let mut ids = Vec::new();
-        for (name, linkage, signature, _) in &functions {
+        for (name, signature, _) in &functions {
             // The user may have imported it in another convention, which only IR ever saw.
             let declared = match self.get_name(name) {
                 Some(FuncOrDataId::Func(id)) => {
@@ -230,7 +226,7 @@ impl SjljModule<ObjectModule> {
             ids.push(
                 self.inner
                     .get_mut()
-                    .declare_function(name, *linkage, &declared)?,
+                    .declare_function(name, linkage(name), &declared)?,
             );
         }
         for (id, (.., compiled)) in ids.into_iter().zip(functions) {
@@ -267,12 +263,7 @@ impl SjljModule<ObjectModule> {
         }
         let mut references = constant_data(vec![0; 8 * markers.len()], markers);
         references.set_used(true);
-        let id = inner.declare_data(
-            names::object::REQUIRED_RUNTIME,
-            Linkage::Local,
-            false,
-            false,
-        )?;
+        let id = inner.declare_data("sjlj_own.required_runtime", Linkage::Local, false, false)?;
         self.define_contents(id, &references)
     }
 }

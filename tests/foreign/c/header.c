@@ -2,8 +2,9 @@
 
 #include "check.h"
 
-/* Compiled code calls the runtime for every throw while the first word is set. */
-extern volatile uintptr_t sjlj_v1_hooks[3];
+/* Compiled code calls the runtime for every throw while the table's first word is set. */
+#define ACTIVE_HOOKS SJLJ_SYMBOL_(SJLJ_ABI_VERSION, _hooks)
+extern volatile uintptr_t ACTIVE_HOOKS;
 
 #define TAG(tag) ((void *)(uintptr_t)(tag))
 
@@ -119,7 +120,7 @@ static void first_throws(void) {
     CHECK(sjlj_try(catch_and_rethrow, TAG(2), &e) && traced("22"));
     CHECK(sjlj_set_first_throw_hook(on_first_throw) == NULL && sjlj_set_throw_hook(NULL) == on_throw);
     CHECK(sjlj_try(catch_and_rethrow, TAG(2), &e) && traced("f"));
-    CHECK(sjlj_set_first_throw_hook(NULL) == on_first_throw && sjlj_v1_hooks[0] == 0);
+    CHECK(sjlj_set_first_throw_hook(NULL) == on_first_throw && ACTIVE_HOOKS == 0);
     CHECK(sjlj_try(catch_and_rethrow, TAG(2), &e) && traced(""));
 }
 

@@ -2,7 +2,7 @@
 
 #![no_main]
 
-use cranelift_sjlj_runtime::lsda::{Lsda, Malformed};
+use cranelift_sjlj_runtime::abi::lsda::{Lsda, Malformed};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let Ok(tables) = Lsda::parse(bytes) else {

@@ -1,32 +1,42 @@
 //! Reading one row of `.eh_frame`: where a function keeps its caller's frame pointer and return
 //! address at some instruction. An *FDE* describes a function, and a *CIE* what many FDEs share.
 //!
-//! Compilers say little at a call. Whatever else the format can say makes a register unknown, or
-//! gives no row.
+//! Compilers use little of the format at a call. Anything else makes a register unknown, or gives no row.
 
 use core::slice;
 
-/// DWARF's numbers for the two registers.
-const NUMBERS: [u64; 2] = cfg_select! {
-    target_arch = "x86_64" => { [7, 6] }
-    target_arch = "aarch64" => { [31, 29] }
-    target_arch = "riscv64" => { [2, 8] }
+use gimli::Operation::{And, Deref, Plus, RegisterOffset, SignedConstant, UnsignedConstant};
+use gimli::{
+    BaseAddresses, CfaRule, EhFrame, EhFrameOffset, EndianSlice, NativeEndian, Operation, Register,
+    RegisterRule, UnwindContext, UnwindContextStorage, UnwindExpression, UnwindSection,
+    UnwindTableRow, Vendor,
 };
-pub(super) const STACK_POINTER: u64 = NUMBERS[0];
-pub(super) const FRAME_POINTER: u64 = NUMBERS[1];
 
-/// `DW_OP_breg` of the frame pointer, and `DW_OP_deref`.
-const FRAME_POINTER_PLUS: u8 = 0x70 + FRAME_POINTER as u8;
-const LOAD: u8 = 0x06;
+const REGISTERS: [Register; 2] = cfg_select! {
+    target_arch = "x86_64" => { [gimli::X86_64::RSP, gimli::X86_64::RBP] }
+    target_arch = "aarch64" => { [gimli::AArch64::SP, gimli::AArch64::X29] }
+    target_arch = "riscv64" => { [gimli::RiscV::SP, gimli::RiscV::S0] }
+};
+pub(super) const STACK_POINTER: Register = REGISTERS[0];
+pub(super) const FRAME_POINTER: Register = REGISTERS[1];
 
-/// Compilers nest `DW_CFA_remember_state` one deep.
-const MOST_REMEMBERED: usize = 4;
+type Bytes<'a> = EndianSlice<'a, NativeEndian>;
+
+/// An allocator may capture a backtrace, so the rows are kept on the stack.
+struct OnStack;
+
+impl UnwindContextStorage<usize> for OnStack {
+    /// The most that a function saves is aarch64's 64, in the `preserve_all` convention.
+    type Rules = [(Register, RegisterRule<usize>); if cfg!(target_arch = "x86_64") { 32 } else { 66 }];
+    /// The CIE's row, the current one, and one for `DW_CFA_remember_state`, which compilers do not nest.
+    type Stack = [UnwindTableRow<usize, Self>; 3];
+}
 
 /// The caller's stack pointer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Cfa {
     Unknown,
-    Register(u64, i64),
+    Register(Register, i64),
     /// GCC's way, in a function that both realigns its stack and calls `alloca`.
     SavedAtFramePointer(i64),
 }
@@ -52,271 +62,102 @@ pub(super) struct Row {
 ///
 /// # Safety
 ///
-/// `fde` points to that function's FDE.
+/// `fde` points to that function's FDE, in a section that also has its CIE.
 pub(super) unsafe fn row_at(fde: *const u8, offset: u64) -> Option<Row> {
-    // SAFETY: the caller's contract. An FDE's second word says how far back its CIE is.
-    let (cie, fde) = unsafe {
-        let (distance, body) = entry(fde)?;
-        (entry(fde.add(4).sub(distance as usize))?.1, body)
+    // SAFETY: the caller's contract. An entry starts with its length, and an FDE goes on with the
+    // distance back to its CIE.
+    let (entries, fde_start) = unsafe {
+        let [length, distance] = fde.cast::<[u32; 2]>().read_unaligned();
+        // That length would announce the 64-bit format.
+        let size = length.checked_add(4)? as usize;
+        let start = (distance as usize).checked_sub(4)?;
+        (slice::from_raw_parts(fde.sub(start), start + size), start)
     };
-    read_row(cie, fde, offset)
+    read_row(entries, fde_start, offset)
 }
 
-/// The second word of a CIE or FDE, and the rest.
-///
-/// # Safety
-///
-/// One of them is at `start`.
-unsafe fn entry<'image>(start: *const u8) -> Option<(u32, &'image [u8])> {
-    // SAFETY: the caller's contract; an entry starts with its length.
-    let mut bytes = Bytes(unsafe {
-        match start.cast::<u32>().read_unaligned() {
-            // The 64-bit format.
-            u32::MAX => return None,
-            length => slice::from_raw_parts(start.add(4), length as usize),
-        }
+/// `entries` runs from the CIE to the end of the FDE.
+fn read_row(entries: &[u8], fde_start: usize, offset: u64) -> Option<Row> {
+    // No address matters, only offsets in the function.
+    let bases = BaseAddresses::default().set_eh_frame(0).set_text(0).set_got(0);
+    let cie = with_known_augmentation(entries);
+    let cie = section(&cie).cie_from_offset(&bases, EhFrameOffset(0));
+    let cie = cie.ok().filter(|cie| !cie.is_signal_trampoline())?;
+    let entries = section(entries);
+    let fde = entries.fde_from_offset(&bases, EhFrameOffset(fde_start), |_, _, _| Ok(cie.clone()));
+    let (fde, mut context) = (fde.ok()?, UnwindContext::<usize, OnStack>::new_in());
+    let address = fde.initial_address().checked_add(offset)?;
+    let row = (fde.unwind_info_for_address(&entries, &bases, &mut context, address)).ok()?;
+
+    let parse = |expression: UnwindExpression<usize>| {
+        let expression = expression.get(&entries).ok();
+        let mut operations = expression.map(|it| it.operations(cie.encoding()));
+        [(); 6].map(|()| operations.as_mut()?.next().ok()?)
+    };
+    let saved = |register| match row.register(register) {
+        None | Some(RegisterRule::SameValue) => Saved::Unchanged,
+        Some(RegisterRule::Offset(offset)) => Saved::AtCfa(offset),
+        Some(RegisterRule::Expression(place)) => match &parse(place) {
+            [Some(base), None, ..] => from_frame_pointer(base).map_or(Saved::Unknown, Saved::AtFramePointer),
+            _ => Saved::Unknown,
+        },
+        Some(RegisterRule::ValExpression(value)) => match parse(value) {
+            // That is how a JIT describes a signed return address: a word of the frame, masked.
+            [
+                Some(SignedConstant { value }),
+                Some(Plus),
+                Some(Deref { .. }),
+                Some(UnsignedConstant { .. }),
+                Some(And),
+                None,
+            ] => Saved::AtCfa(value),
+            _ => Saved::Unknown,
+        },
+        Some(_) => Saved::Unknown,
+    };
+    let cfa = match *row.cfa() {
+        CfaRule::RegisterAndOffset { register, offset } => Cfa::Register(register, offset),
+        CfaRule::Expression(value) => match &parse(value) {
+            [Some(base), Some(Deref { .. }), None, ..] => from_frame_pointer(base).map_or(Cfa::Unknown, Cfa::SavedAtFramePointer),
+            _ => Cfa::Unknown,
+        },
+    };
+    row.register(STACK_POINTER).is_none().then(|| Row {
+        cfa,
+        frame_pointer: saved(FRAME_POINTER),
+        return_address: saved(cie.return_address_register()),
+    })
+}
+
+fn section(bytes: &[u8]) -> EhFrame<Bytes<'_>> {
+    let mut section = EhFrame::new(bytes, NativeEndian::default());
+    // For `DW_CFA_AARCH64_negate_ra_state`, which no other architecture of ours uses.
+    section.set_vendor(Vendor::AArch64);
+    section
+}
+
+/// A copy of a CIE without the letters for aarch64's second signing key and its tagged stacks, which
+/// gimli refuses. They have no data, and the zeros that take their place at the end are `DW_CFA_nop`.
+fn with_known_augmentation(entries: &[u8]) -> [u8; 64] {
+    /// After the length, the id and the version.
+    const LETTERS: usize = 9;
+    let length = entries.first_chunk().map_or(0, |&it| u32::from_ne_bytes(it));
+    let mut has_ended = false;
+    let kept = (entries.iter().take(4 + length as usize).enumerate()).filter(|&(at, byte)| {
+        has_ended |= at >= LETTERS && *byte == 0;
+        at < LETTERS || has_ended || !b"BG".contains(byte)
     });
-    Some((u32::from_ne_bytes(bytes.array()?), bytes.0))
+    let mut copy = [0; 64];
+    for (place, (_, &byte)) in copy.iter_mut().zip(kept) {
+        *place = byte;
+    }
+    copy
 }
 
-fn read_row(cie: &[u8], fde: &[u8], offset: u64) -> Option<Row> {
-    let (cie, mut fde) = (Cie::read(Bytes(cie))?, Bytes(fde));
-    // The function's start and length.
-    fde.skip_pointer(cie.address_encoding)?;
-    fde.skip_pointer(cie.address_encoding)?;
-    if cie.has_augmentation {
-        fde.block()?;
-    }
-    let blank = Row {
-        // The assembler for RISC-V names the register, and leaves the offset at 0.
-        cfa: Cfa::Register(u64::MAX, 0),
-        frame_pointer: Saved::Unchanged,
-        return_address: Saved::Unchanged,
-    };
-    let initial = cie.run(cie.instructions, blank, 0)?;
-    cie.run(fde, initial, offset)
-}
-
-struct Cie<'a> {
-    code_factor: u64,
-    data_factor: i64,
-    return_address: u64,
-    has_augmentation: bool,
-    address_encoding: u8,
-    instructions: Bytes<'a>,
-}
-
-impl<'a> Cie<'a> {
-    fn read(mut bytes: Bytes<'a>) -> Option<Self> {
-        let version = bytes.byte()?;
-        let letters = bytes.take(bytes.0.iter().position(|&letter| letter == 0)?)?;
-        bytes.byte()?;
-        let (code_factor, data_factor) = (bytes.unsigned()?, bytes.signed()?);
-        let return_address = match version {
-            1 => bytes.byte()?.into(),
-            3 => bytes.unsigned()?,
-            _ => return None,
-        };
-        let mut address_encoding = 0;
-        if !letters.is_empty() {
-            let mut data = bytes.block()?;
-            for letter in letters.strip_prefix(b"z")? {
-                match letter {
-                    b'R' => address_encoding = data.byte()?,
-                    b'L' => _ = data.byte()?,
-                    b'P' => data.byte().and_then(|form| data.skip_pointer(form))?,
-                    // AArch64's second signing key, and its tagged stacks.
-                    b'B' | b'G' => {}
-                    _ => return None,
-                }
-            }
-        }
-        Some(Self {
-            code_factor,
-            data_factor,
-            return_address,
-            has_augmentation: !letters.is_empty(),
-            address_encoding,
-            instructions: bytes,
-        })
-    }
-
-    /// What `code` has made of `initial` by the instruction at `offset`.
-    fn run(&self, mut code: Bytes<'_>, initial: Row, offset: u64) -> Option<Row> {
-        let (mut row, mut location) = (initial, 0u64);
-        let (mut remembered, mut depth) = ([initial; MOST_REMEMBERED], 0);
-        while let Some(opcode) = code.byte() {
-            let advance = match opcode {
-                // advance_loc, and its forms with an operand of 1, 2 and 4 bytes
-                0x40..=0x7f => (opcode & 0x3f).into(),
-                0x02 => code.byte()?.into(),
-                0x03 => u16::from_ne_bytes(code.array()?).into(),
-                0x04 => u32::from_ne_bytes(code.array()?).into(),
-                // remember_state, restore_state
-                0x0a => {
-                    *remembered.get_mut(depth)? = row;
-                    depth += 1;
-                    0
-                }
-                0x0b => {
-                    depth = depth.checked_sub(1)?;
-                    row = remembered[depth];
-                    0
-                }
-                // nop, and AArch64's negate_ra_state: every return address is stripped.
-                0x00 | 0x2c | 0x2d => 0,
-                // GNU_args_size
-                0x2e => code.unsigned().map(|_| 0)?,
-                0x0c..=0x0f | 0x12 | 0x13 => {
-                    row.cfa = self.cfa(opcode, &mut code, row.cfa)?;
-                    0
-                }
-                _ => {
-                    let (register, saved) = self.saved(opcode, &mut code)?;
-                    if register == FRAME_POINTER {
-                        row.frame_pointer = saved.unwrap_or(initial.frame_pointer);
-                    } else if register == self.return_address {
-                        row.return_address = saved.unwrap_or(initial.return_address);
-                    } else if register == STACK_POINTER {
-                        return None;
-                    }
-                    0
-                }
-            };
-            location = location.checked_add(self.code_factor.checked_mul(advance)?)?;
-            if location > offset {
-                break;
-            }
-        }
-        Some(row)
-    }
-
-    fn cfa(&self, opcode: u8, code: &mut Bytes<'_>, old: Cfa) -> Option<Cfa> {
-        let (old_register, old_offset) = match old {
-            Cfa::Register(register, offset) => (Some(register), Some(offset)),
-            _ => (None, None),
-        };
-        let (register, offset) = match opcode {
-            // def_cfa, def_cfa_register, def_cfa_offset, def_cfa_sf, def_cfa_offset_sf
-            0x0c => (Some(code.unsigned()?), Some(code.offset()?)),
-            0x0d => (Some(code.unsigned()?), old_offset),
-            0x0e => (old_register, Some(code.offset()?)),
-            0x12 => (Some(code.unsigned()?), Some(self.scale(code.signed())?)),
-            0x13 => (old_register, Some(self.scale(code.signed())?)),
-            // def_cfa_expression
-            _ => {
-                let offset = code.block()?.frame_pointer_plus(&[LOAD]);
-                return Some(offset.map_or(Cfa::Unknown, Cfa::SavedAtFramePointer));
-            }
-        };
-        Some((register.zip(offset)).map_or(Cfa::Unknown, |(base, plus)| Cfa::Register(base, plus)))
-    }
-
-    /// A register and its new place, which is `None` for the one that it started with.
-    fn saved(&self, opcode: u8, code: &mut Bytes<'_>) -> Option<(u64, Option<Saved>)> {
-        let register = match opcode {
-            0x80.. => (opcode & 0x3f).into(),
-            _ => code.unsigned()?,
-        };
-        let saved = match opcode {
-            // restore, restore_extended
-            0xc0.. | 0x06 => return Some((register, None)),
-            // offset, offset_extended, offset_extended_sf
-            0x80.. | 0x05 => Saved::AtCfa(self.scale(code.offset())?),
-            0x11 => Saved::AtCfa(self.scale(code.signed())?),
-            // undefined, same_value
-            0x07 => Saved::Unknown,
-            0x08 => Saved::Unchanged,
-            // register, val_offset, val_offset_sf
-            0x09 | 0x14 | 0x15 => code.unsigned().map(|_| Saved::Unknown)?,
-            // expression, val_expression
-            0x10 => (code.block()?.frame_pointer_plus(&[]))
-                .map_or(Saved::Unknown, Saved::AtFramePointer),
-            0x16 => (code.block()?.stripped_word()).map_or(Saved::Unknown, Saved::AtCfa),
-            _ => return None,
-        };
-        Some((register, Some(saved)))
-    }
-
-    fn scale(&self, offset: Option<i64>) -> Option<i64> {
-        offset?.checked_mul(self.data_factor)
-    }
-}
-
-#[derive(Clone, Copy)]
-struct Bytes<'a>(&'a [u8]);
-
-impl<'a> Bytes<'a> {
-    fn take(&mut self, count: usize) -> Option<&'a [u8]> {
-        self.0.split_off(..count)
-    }
-
-    fn array<const N: usize>(&mut self) -> Option<[u8; N]> {
-        self.take(N)?.try_into().ok()
-    }
-
-    fn byte(&mut self) -> Option<u8> {
-        self.0.split_off_first().copied()
-    }
-
-    /// A LEB128 number, and how many bits it has.
-    fn number(&mut self) -> Option<(u64, u32)> {
-        let (mut value, mut bits) = (0, 0);
-        loop {
-            let byte = self.byte()?;
-            value |= u64::from(byte & 0x7f).checked_shl(bits)?;
-            bits += 7;
-            if byte < 0x80 {
-                return Some((value, bits));
-            }
-        }
-    }
-
-    fn unsigned(&mut self) -> Option<u64> {
-        Some(self.number()?.0)
-    }
-
-    fn offset(&mut self) -> Option<i64> {
-        self.unsigned()?.try_into().ok()
-    }
-
-    fn signed(&mut self) -> Option<i64> {
-        let (value, bits) = self.number()?;
-        let unused = u64::BITS.saturating_sub(bits);
-        Some((value << unused).cast_signed() >> unused)
-    }
-
-    /// Bytes that follow their length.
-    fn block(&mut self) -> Option<Self> {
-        let length = self.unsigned()?.try_into().ok()?;
-        self.take(length).map(Self)
-    }
-
-    fn skip_pointer(&mut self, encoding: u8) -> Option<()> {
-        const ALIGNED: u8 = 0x50;
-        match encoding & 0x07 {
-            _ if encoding == ALIGNED => None,
-            0 | 4 => self.take(8).map(drop),
-            1 => self.number().map(drop),
-            2 => self.take(2).map(drop),
-            3 => self.take(4).map(drop),
-            _ => None,
-        }
-    }
-
-    /// The offset, if this expression adds one to the frame pointer and then does `rest`.
-    fn frame_pointer_plus(mut self, rest: &[u8]) -> Option<i64> {
-        let (opcode, offset) = (self.byte()?, self.signed()?);
-        (opcode == FRAME_POINTER_PLUS && self.0 == rest).then_some(offset)
-    }
-
-    /// The offset from the CFA, if this expression loads a word there and masks it. That is how a JIT
-    /// describes a signed return address.
-    fn stripped_word(mut self) -> Option<i64> {
-        // consts; plus, deref, constu; and
-        let (first, offset, middle) = (self.byte()?, self.signed()?, self.array()?);
-        self.unsigned()?;
-        (first == 0x11 && middle == [0x22, LOAD, 0x10] && self.0 == [0x1a]).then_some(offset)
+fn from_frame_pointer(operation: &Operation<Bytes<'_>>) -> Option<i64> {
+    match *operation {
+        RegisterOffset { register, offset, .. } if register == FRAME_POINTER => Some(offset),
+        _ => None,
     }
 }
 
@@ -324,14 +165,22 @@ impl<'a> Bytes<'a> {
 mod tests {
     use super::*;
 
-    const SP: u8 = STACK_POINTER as u8;
-    const FP: u8 = FRAME_POINTER as u8;
+    const SP: u8 = STACK_POINTER.0 as u8;
+    const FP: u8 = FRAME_POINTER.0 as u8;
+    const LOAD: u8 = gimli::DW_OP_deref.0;
 
     /// The CFA is 8 above the stack pointer, with the return address, register 16, just below it.
     const CIE: &[u8] = &[1, b'z', b'R', 0, 1, 0x78, 16, 1, 0x1b, 0x0c, SP, 8, 0x90, 1];
 
     fn row(cie: &[u8], instructions: &[u8], offset: u64) -> Option<(Cfa, Saved, Saved)> {
-        let row = read_row(cie, &[&[0; 9], instructions].concat(), offset)?;
+        let entry = |id: usize, body: &[u8]| {
+            let [length, id] = [4 + body.len(), id].map(|word| (word as u32).to_ne_bytes());
+            [&length, &id, body].concat()
+        };
+        // A function of 4 KiB.
+        let (cie, extent) = (entry(0, cie), [0, 0, 0, 0, 0, 0x10, 0, 0, 0]);
+        let fde = entry(cie.len() + 4, &[&extent, instructions].concat());
+        let row = read_row(&[&cie[..], &fde].concat(), cie.len(), offset)?;
         Some((row.cfa, row.frame_pointer, row.return_address))
     }
 
@@ -371,6 +220,13 @@ mod tests {
         let cie = [3, b'z', b'R', 0, 1, 0x7c, 1, 1, 0x1b, 0x0d, SP];
         let cfa = row(&cie, &[], 0).map(|(cfa, ..)| cfa);
         assert_eq!(cfa, Some(Cfa::Register(STACK_POINTER, 0)));
+    }
+
+    #[test]
+    fn the_letters_for_the_second_key_and_tagged_stacks_are_passed_over() {
+        let marked = [&[1, b'z', b'R', b'B', b'G'], &CIE[3..]].concat();
+        let expected = (Cfa::Register(STACK_POINTER, 8), Saved::Unchanged, Saved::AtCfa(-8));
+        assert_eq!(row(&marked, &[0x2d], 0), Some(expected));
     }
 
     #[test]

@@ -7,7 +7,7 @@ use super::dwarf::{self, Cfa, Row, Saved};
 use super::images::{Lifetime, lifetime_of};
 use crate::backtrace::registers::{Registers, word_at};
 use crate::fde;
-use crate::signature::without_signature;
+use crate::arch::pointer_authentication::without_signature;
 
 /// How to find the *CFA*, which is the caller's stack pointer, and from it the two saved registers.
 #[derive(Clone, Copy, Default)]

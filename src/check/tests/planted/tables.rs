@@ -1,7 +1,8 @@
 //! Bugs in the personality model's encoded tables.
 
-use cranelift_sjlj_runtime::abi::{TagEntry, symbol};
-use cranelift_sjlj_runtime::lsda::Lsda;
+use cranelift_sjlj_runtime::abi::lsda::Lsda;
+use cranelift_sjlj_runtime::abi::lsda::TagEntry;
+use cranelift_sjlj_runtime::abi::symbol;
 
 use super::fixtures::{CONTEXTS, TWO_TRIES, assert_caught, with_table};
 use crate::Model;

@@ -1,6 +1,7 @@
 //! Bugs that give an instruction the wrong value: in spills, arguments, the payload and copies.
 
 use cranelift_codegen::ir::{BlockArg, Inst, InstructionData, Opcode, Value};
+use cranelift_sjlj_runtime::abi::symbol;
 
 use super::fixtures::{EARLY_EXIT, LOOP, ONE_TAG, TWO_TRIES, assert_caught, in_both_models};
 use crate::Model;
@@ -194,7 +195,7 @@ fn swapped_payload_words() {
     assert_caught(&direct, "needs exn", |wrong| {
         swap_arguments(wrong, direct.added(Opcode::TryCallIndirect)[0], 0, 1)
     });
-    for call in direct.calls("sjlj_v1_pass_on") {
+    for call in direct.calls(symbol::PASS_ON) {
         assert_caught(&direct, "needs exn0", |wrong| {
             wrong.func.dfg.inst_args_mut(call).swap(1, 2)
         });

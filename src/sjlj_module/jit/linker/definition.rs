@@ -9,8 +9,8 @@ use cranelift_module::{
 };
 
 use super::lookup::Lookup;
-use crate::cranelift::VENEER;
 use crate::cranelift::symbol_of;
+use crate::cranelift::x86_64::VENEER;
 
 /// `call` and `jmp`, with a 32-bit displacement.
 const NEAR_BRANCHES: [u8; 2] = [0xe8, 0xe9];

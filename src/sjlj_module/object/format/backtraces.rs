@@ -6,7 +6,6 @@ use cranelift_object::object::{
     SymbolScope,
 };
 
-use crate::abi::names::backtrace::TABLE;
 use crate::cranelift::initializers;
 use crate::error::Error;
 
@@ -34,7 +33,7 @@ pub(crate) fn point_at_own_code(
             },
         ) => {
             let alias = Symbol {
-                name: format!("{TABLE}.{offset}").into(),
+                name: format!("sjlj_own.caller.{offset}").into(),
                 value: start,
                 size,
                 kind,

@@ -10,7 +10,7 @@ use cranelift_object::object::{
 use cranelift_sjlj_runtime::abi::symbol;
 use target_lexicon::Triple;
 
-use crate::abi::names::object::{CHAIN_LOCATION_PREFIX, TAG_NAME_PREFIX, TAG_NUMBER};
+use crate::abi::names::TAG_NUMBER;
 use crate::cranelift::elf;
 use crate::plan::Chain;
 
@@ -20,7 +20,7 @@ pub(crate) fn record_tag(object: &mut Object<'_>, tag: u32, name: &str) {
         return;
     }
     let question = format!("{}{tag}{}", TAG_NUMBER.0, TAG_NUMBER.1);
-    let answer = format!("{TAG_NAME_PREFIX}{}", name.escape_debug());
+    let answer = format!("sjlj_own.tag_name.{}", name.escape_debug());
     record(object, "sjlj_tag", &question, &answer, name.as_bytes());
 }
 
@@ -36,7 +36,7 @@ pub(crate) fn record_chain(object: &mut Object<'_>, chain: Chain) {
     };
     let is_global = chain == Chain::Global;
     if object.format() != BinaryFormat::MachO {
-        let answer = format!("{CHAIN_LOCATION_PREFIX}{location}");
+        let answer = format!("sjlj_own.chain_location.{location}");
         record(
             object,
             "sjlj_chain",

@@ -1,12 +1,9 @@
 //! What differs between ELF, COFF and Mach-O, and is added to what `cranelift-object` has written.
 
 mod backtraces;
-mod eh_frame;
 mod groups;
-mod macho_unwind;
 mod symbols;
 mod thread_locals;
-mod unwind;
 
 pub(crate) use backtraces::{point_at_own_code, run_on_load};
 pub(crate) use groups::{record_chain, record_tag, runtime_for_chain};
@@ -14,5 +11,4 @@ pub(crate) use symbols::{
     confine_thread_locals, drop_import, import_weakly, share_state_between_libraries,
     use_gnu_extensions,
 };
-pub(crate) use thread_locals::{TlsAccess, TlsForm};
-pub(crate) use unwind::write_unwind_sections;
+pub(crate) use thread_locals::TlsAccess;

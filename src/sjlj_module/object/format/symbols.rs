@@ -2,7 +2,7 @@
 
 use cranelift_object::object::write::{Object, SymbolId, SymbolSection};
 use cranelift_object::object::{BinaryFormat, FileFlags, SymbolKind, SymbolScope, elf};
-use cranelift_sjlj_runtime::abi::{backtrace, symbol};
+use cranelift_sjlj_runtime::abi::symbol;
 use target_lexicon::{OperatingSystem, Triple};
 
 use crate::abi::thread_local::ThreadLocal;
@@ -56,8 +56,7 @@ pub(crate) fn share_state_between_libraries(object: &mut Object<'_>, triple: &Tr
         symbol::THREAD_HEAD,
         symbol::GLOBAL_HEAD,
         symbol::HOOKS,
-        symbol::MORE_HOOKS,
-        backtrace::symbol::TABLES,
+        symbol::CALL_TABLES,
         symbol::THREAD_POLL_WORD,
         symbol::GLOBAL_POLL_WORD,
     ] {

@@ -1,0 +1,96 @@
+//! Function contexts, and the exceptions that land in them.
+
+use core::mem::offset_of;
+
+/// Where a jump lands. The first three words of LLVM's jump buffer.
+#[repr(C)]
+#[derive(Debug, Default)]
+pub struct JumpBuffer {
+    /// Loaded into the frame-pointer register. Only the landing code gives it a meaning.
+    pub frame_pointer: u64,
+    /// The address of the landing code.
+    pub resume: u64,
+    /// Loaded into the stack pointer.
+    pub stack_pointer: u64,
+}
+
+/// The function context of the direct model.
+#[repr(C)]
+#[derive(Debug, Default)]
+pub struct DirectContext {
+    /// The next older link of the chain.
+    pub previous: u64,
+    /// Written by the throw that lands here. The payload arrives in registers.
+    pub tag: u32,
+    /// Which call is running. Private to the function.
+    pub call_site: u32,
+    /// Where to land.
+    pub jump: JumpBuffer,
+}
+
+/// The function context of the personality model, as LLVM lays it out.
+#[repr(C)]
+#[derive(Debug)]
+pub struct LlvmContext {
+    /// The next older link of the chain.
+    pub previous: u64,
+    /// 1-based at a throw, [`NO_ACTION`] or 0 for terminate; 0-based at the landing.
+    pub call_site: i32,
+    /// The exception pointer's low half, the selector, and the pointer's high half.
+    pub data: [u32; 4],
+    /// Aligns the next field on every host.
+    pub padding: u32,
+    /// The personality routine.
+    pub personality: u64,
+    /// The function's exception tables.
+    pub lsda: u64,
+    /// Where to land.
+    pub jump: JumpBuffer,
+    /// The rest of LLVM's five-word jump buffer.
+    pub unused: [u64; 2],
+}
+
+/// An [`LlvmContext`] with the fields that functions compiled by `cranelift-sjlj` add to it.
+#[repr(C)]
+#[derive(Debug)]
+pub struct PersonalityContext {
+    /// The part that any unwinder and personality routine knows.
+    pub llvm: LlvmContext,
+    /// The exception that landed here last.
+    pub caught: ExceptionWords,
+    /// After landing in a cleanup, the link whose handler is waiting; otherwise 0.
+    pub pending_handler: u64,
+    /// The language's matcher, if any type-table entry asks for it.
+    pub matcher: u64,
+}
+
+/// The layout of [`Exception`](crate::Exception) on 64-bit targets.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ExceptionWords {
+    /// The tag.
+    pub tag: u32,
+    /// Aligns the next field on every host.
+    pub padding: u32,
+    /// The payload.
+    pub payload: [u64; 2],
+}
+
+/// The tag of panics and foreign exceptions, which no exception table can name.
+pub const RESERVED_TAG: u32 = u32::MAX;
+
+/// Set in a link of the chain that points to an [`LlvmContext`], clear for a [`DirectContext`].
+pub const LLVM_LINK: u64 = 1;
+
+/// The call site of a call that has no handler, in the personality model.
+pub const NO_ACTION: i32 = -1;
+
+/// The index of the selector in [`LlvmContext::data`].
+pub const SELECTOR: usize = 1;
+
+const _: () = assert!(
+    offset_of!(LlvmContext, data) == 12
+        && offset_of!(LlvmContext, personality) == 32
+        && offset_of!(LlvmContext, jump) == 48
+        && size_of::<LlvmContext>() == 88
+);

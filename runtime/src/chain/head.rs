@@ -1,0 +1,61 @@
+//! The list of frames that are inside a try.
+
+use core::cell::Cell;
+
+use crate::abi::symbol::name;
+use crate::shared::{self, Unsynchronised};
+
+shared::define!(pub(crate) static GLOBAL_HEAD: Unsynchronised<Chain>);
+
+/// The head of a list of frames that are inside a try, newest first: one word, zero when empty.
+///
+/// Every thread has one. Make your own to keep it in a `vmctx` or behind the pinned register,
+/// or to park the frames of a suspended fiber.
+///
+/// ```
+/// use cranelift_sjlj_runtime::{Chain, Exception};
+///
+/// let chain = Chain::new();
+/// let thrown = Exception::new(3, [1, 2]);
+/// // SAFETY: only this stack uses the chain, and the closure owns nothing.
+/// let result: Result<(), _> = unsafe { chain.catch(|| chain.throw(thrown)) };
+/// assert_eq!(result, Err(thrown));
+/// assert!(chain.is_empty());
+/// ```
+#[repr(transparent)]
+#[derive(Debug, Default)]
+pub struct Chain {
+    pub(crate) head: Cell<u64>,
+}
+
+impl Chain {
+    /// An empty chain.
+    pub const fn new() -> Self {
+        Self { head: Cell::new(0) }
+    }
+
+    /// The chain of code compiled for a plain global.
+    ///
+    /// # Safety
+    ///
+    /// One thread at a time uses it.
+    pub unsafe fn global() -> &'static Self {
+        // SAFETY: it is only ever shared, and the caller rules out races on its cell.
+        unsafe { &*GLOBAL_HEAD.as_ptr() }
+    }
+
+    /// Whether no frame on this chain is inside a try.
+    pub fn is_empty(&self) -> bool {
+        self.head.get() == 0
+    }
+
+    /// Exchanges the frames of two chains, at the moments that [`swap_chain`](crate::swap_chain)
+    /// describes.
+    ///
+    /// # Safety
+    ///
+    /// [Rule 2](crate#safety-rules): this goes with a switch of stacks.
+    pub unsafe fn swap(&self, other: &Self) {
+        self.head.swap(&other.head);
+    }
+}

@@ -1,0 +1,13 @@
+//! The chain of contexts: where its head is, linking a host's context, and landing in one.
+
+mod catching;
+mod head;
+mod landing;
+pub(crate) mod thread;
+
+pub(crate) use catching::catch_exceptions;
+pub use head::Chain;
+pub(crate) use head::GLOBAL_HEAD;
+pub(crate) use landing::{jump_to_direct, land};
+pub(crate) use thread::thread_chain;
+pub use thread::{swap_chain, with_chain};

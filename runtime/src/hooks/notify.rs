@@ -1,0 +1,98 @@
+//! Running the hooks, process-wide and scoped. Any of them may throw, so nothing here owns a value.
+
+use core::mem::transmute;
+use core::sync::atomic::{AtomicUsize, Ordering};
+
+#[cfg(feature = "std")]
+use super::scoped::tell;
+use super::table::{HOOKS, any_is_active};
+use super::types::ThrowHook;
+use crate::Exception;
+use crate::abi::message;
+use crate::fatal::fatal;
+
+/// Why an exception is setting out, which decides the hooks that see it do so.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(u8)]
+pub(crate) enum Origin {
+    Thrown,
+    Rethrown,
+    /// It landed in a frame that had no handler for it.
+    PassedOn,
+}
+
+#[inline(always)]
+pub(crate) fn on_throw(exception: &Exception, origin: Origin) {
+    #[cold]
+    fn run_all(exception: &Exception, origin: Origin) {
+        if origin == Origin::Thrown {
+            on_first_throw(exception);
+        }
+        run(&HOOKS.throw, exception);
+        tell(|hooks| hooks.throw(exception));
+    }
+
+    if origin != Origin::PassedOn && any_is_active() {
+        run_all(exception, origin);
+    }
+}
+
+pub(crate) fn on_first_throw(exception: &Exception) {
+    run(&HOOKS.first_throw, exception);
+    tell(|hooks| hooks.first_throw(exception));
+}
+
+/// # Safety
+///
+/// `landing` is the jump buffer of a live context.
+#[cfg(can_jump)]
+#[cold]
+pub(crate) unsafe fn before_jump(exception: &Exception, landing: *const crate::abi::JumpBuffer) {
+    use super::types::JumpHook;
+
+    abort_if_jumps_are_banned(exception);
+    // SAFETY: the caller's contract, and the word is 0 or a hook that its setter's caller
+    // vouched for.
+    unsafe {
+        let frame = (*landing).stack_pointer as *const u8;
+        let word = HOOKS.jump.load(Ordering::Acquire);
+        if let Some(hook) = transmute::<usize, Option<JumpHook>>(word) {
+            hook(exception, frame);
+        }
+        tell(|hooks| hooks.jump(exception, frame));
+    }
+}
+
+/// Ends the process. The process-wide hook comes last, since it is likely to do that itself.
+#[cfg(can_jump)]
+pub(crate) fn uncaught(exception: &Exception) -> ! {
+    abort_if_jumps_are_banned(exception);
+    tell(|hooks| hooks.uncaught(exception));
+    run(&HOOKS.uncaught, exception);
+    fatal(format_args!("{}{}", message::UNCAUGHT, exception.tag))
+}
+
+#[cfg(can_jump)]
+fn abort_if_jumps_are_banned(exception: &Exception) {
+    if HOOKS.jump_bans.load(Ordering::Acquire) != 0 {
+        abort_in_abort_model(exception);
+    }
+}
+
+pub(crate) fn abort_in_abort_model(exception: &Exception) -> ! {
+    fatal(format_args!("{}{}", message::ABORT_MODEL, exception.tag))
+}
+
+/// Nothing puts scoped hooks in force.
+#[cfg(not(feature = "std"))]
+fn tell(_: impl FnOnce(&dyn super::types::Hooks)) {}
+
+fn run(slot: &AtomicUsize, exception: &Exception) {
+    let word = slot.load(Ordering::Acquire);
+    // SAFETY: the word is 0 or a hook that its setter's caller vouched for.
+    unsafe {
+        if let Some(hook) = transmute::<usize, Option<ThrowHook>>(word) {
+            hook(exception);
+        }
+    }
+}

@@ -1,0 +1,208 @@
+//! Throwing and catching in Rust.
+
+#[cfg(feature = "std")]
+use super::owned::OwnedException;
+use super::panics;
+use super::pending_throw::PendingThrow;
+use crate::chain::{catch_exceptions, thread_chain};
+use crate::hooks::notify::Origin;
+use crate::throw::{raise, sjlj_rethrow, sjlj_throw};
+use crate::{Chain, Exception};
+
+/// Runs `body`, which calls generated code, and catches what it throws. Calls nest to any depth.
+///
+/// A panic in `body`, or in a helper that uses [`throwing`], continues from here as a panic.
+/// If the exception may own a Rust value, use `catch_owned`: dropping an [`Exception`] frees nothing.
+///
+/// ```
+/// use cranelift_sjlj_runtime::{Exception, catch, throw};
+///
+/// extern "C" fn generated(x: usize) -> usize {
+///     // SAFETY: this frame and its caller's own nothing.
+///     unsafe { throw(Exception::new(1, [x, 0])) }
+/// }
+///
+/// // SAFETY: the closure owns nothing.
+/// let result = unsafe { catch(|| generated(42)) };
+/// assert_eq!(result, Err(Exception::new(1, [42, 0])));
+/// ```
+///
+/// # Safety
+///
+/// The [safety rules](crate#safety-rules) hold. Rule 1 covers `body` itself: let it borrow what
+/// it needs and do no more than make the call.
+pub unsafe fn catch<T>(body: impl FnOnce() -> T) -> Result<T, Exception> {
+    // SAFETY: the caller's contract; each reference to the thread's chain is used at once.
+    unsafe { catch_exceptions(|| thread_chain(), body) }.inspect_err(panics::resume_if_panic)
+}
+
+/// [`catch`], with an error that owns the value that was thrown, if one was.
+/// [`OwnedException`] has an example.
+///
+/// # Safety
+///
+/// As for [`catch`].
+#[cfg(feature = "std")]
+pub unsafe fn catch_owned<T>(body: impl FnOnce() -> T) -> Result<T, OwnedException> {
+    // SAFETY: the caller's contract.
+    panics::owning(|| unsafe { catch(body) })
+}
+
+/// Runs the `body` of a helper that generated code calls, and throws its error once `body` has
+/// returned and dropped its values. [`helpers!`](crate::helpers) writes this for you.
+///
+/// A panic in `body` crosses the generated frames as an exception with the tag `u32::MAX`, so
+/// their `finally` blocks run, and continues as a panic from the nearest [`catch`]. A catch-all
+/// handler on the way ends the panic, and leaks its payload unless it rethrows or calls
+/// `sjlj_release`.
+///
+/// ```
+/// use cranelift_sjlj_runtime::{Exception, catch, throwing};
+///
+/// extern "C" fn digit_at(number: u64, index: usize) -> u8 {
+///     let body = || {
+///         let text = number.to_string(); // Dropped before the throw.
+///         let digit = text.as_bytes().get(index).ok_or(Exception::new(2, [index, 0]))?;
+///         Ok(digit - b'0')
+///     };
+///     // SAFETY: this frame owns nothing but `body`, which is consumed.
+///     unsafe { throwing(body) }
+/// }
+///
+/// // SAFETY: the closure owns nothing.
+/// assert_eq!(unsafe { catch(|| digit_at(42, 9)) }, Err(Exception::new(2, [9, 0])));
+/// ```
+///
+/// # Safety
+///
+/// The [safety rules](crate#safety-rules) hold for the frames from the helper's own outwards.
+/// No throw leaves `body`: it calls generated code, or anything else that throws, inside [`catch`].
+#[inline]
+pub unsafe fn throwing<T>(body: impl FnOnce() -> Result<T, Exception>) -> T {
+    match panics::into_exception(body) {
+        Ok(value) => value,
+        // SAFETY: the caller's contract; nothing of `body` is left.
+        Err(pending) => unsafe { pending.throw() },
+    }
+}
+
+/// Throws at once, from the middle of a function. [`throwing`] is easier to use soundly.
+///
+/// ```
+/// use cranelift_sjlj_runtime::{Exception, catch, throw};
+///
+/// let zero = Exception::new(0, [0, 0]);
+/// // SAFETY: the closure owns nothing.
+/// let result: Result<(), _> = unsafe { catch(|| throw(zero)) };
+/// assert_eq!(result, Err(zero));
+/// ```
+///
+/// # Safety
+///
+/// The [safety rules](crate#safety-rules) hold, for the caller's frame too.
+#[inline]
+pub unsafe fn throw(exception: Exception) -> ! {
+    let [first, second] = exception.payload;
+    // SAFETY: the caller's contract.
+    unsafe { sjlj_throw(exception.tag, first, second) }
+}
+
+/// [`throw`], for an exception that was caught and goes on its way. The only
+/// difference is that [first-throw hooks](crate::set_first_throw_hook) do not run.
+///
+/// # Safety
+///
+/// As for [`throw`].
+#[inline]
+pub unsafe fn rethrow(exception: Exception) -> ! {
+    let [first, second] = exception.payload;
+    // SAFETY: the caller's contract.
+    unsafe { sjlj_rethrow(exception.tag, first, second) }
+}
+
+impl Chain {
+    /// [`catch`] on this chain.
+    ///
+    /// # Safety
+    ///
+    /// As for [`catch`].
+    pub unsafe fn catch<T>(&self, body: impl FnOnce() -> T) -> Result<T, Exception> {
+        // SAFETY: the caller's contract.
+        unsafe { catch_exceptions(|| self, body) }.inspect_err(panics::resume_if_panic)
+    }
+
+    /// [`catch_owned`] on this chain.
+    ///
+    /// # Safety
+    ///
+    /// As for [`catch`].
+    #[cfg(feature = "std")]
+    pub unsafe fn catch_owned<T>(&self, body: impl FnOnce() -> T) -> Result<T, OwnedException> {
+        // SAFETY: the caller's contract.
+        panics::owning(|| unsafe { self.catch(body) })
+    }
+
+    /// [`throwing`] on this chain.
+    ///
+    /// # Safety
+    ///
+    /// As for [`throwing`].
+    #[inline]
+    pub unsafe fn throwing<T>(&self, body: impl FnOnce() -> Result<T, Exception>) -> T {
+        match panics::into_exception(body) {
+            Ok(value) => value,
+            // SAFETY: the caller's contract; nothing of `body` is left.
+            Err(pending) => unsafe { pending.throw_on(self) },
+        }
+    }
+
+    /// [`throw`] on this chain.
+    ///
+    /// # Safety
+    ///
+    /// As for [`throw`].
+    pub unsafe fn throw(&self, exception: Exception) -> ! {
+        // SAFETY: the caller's contract.
+        unsafe { raise(self, exception, Origin::Thrown) }
+    }
+
+    /// [`rethrow`] on this chain.
+    ///
+    /// # Safety
+    ///
+    /// As for [`throw`].
+    pub unsafe fn rethrow(&self, exception: Exception) -> ! {
+        // SAFETY: the caller's contract.
+        unsafe { raise(self, exception, Origin::Rethrown) }
+    }
+}
+
+impl PendingThrow {
+    /// # Safety
+    ///
+    /// As for [`throw`].
+    #[inline(always)]
+    pub unsafe fn throw(self) -> ! {
+        // SAFETY: the caller's contract.
+        unsafe {
+            if self.is_rethrow {
+                rethrow(self.exception)
+            }
+            throw(self.exception)
+        }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`throw`].
+    #[inline(always)]
+    pub unsafe fn throw_on(self, chain: &Chain) -> ! {
+        // SAFETY: the caller's contract.
+        unsafe {
+            if self.is_rethrow {
+                chain.rethrow(self.exception)
+            }
+            chain.throw(self.exception)
+        }
+    }
+}

@@ -1,0 +1,218 @@
+//! The macro that turns Rust functions into helpers.
+
+use super::panics;
+use super::pending_throw::PendingThrow;
+use crate::Exception;
+
+/// Turns functions that return `Result<T, E>` into helpers that generated code can call.
+///
+/// Each becomes an `unsafe extern "C" fn` that returns `T`, and throws its error as
+/// [`throwing`](crate::throwing) does: after its arguments and locals have been dropped. `E` is
+/// anything that is `Into<Exception>`. The body stays safe Rust, unless the function is `unsafe`.
+///
+/// ```
+/// use cranelift_sjlj_runtime::{Exception, catch, helpers};
+///
+/// const DIVISION_BY_ZERO: Exception = Exception::new(1, [0, 0]);
+///
+/// helpers! {
+///     /// Rounds towards zero.
+///     #[unsafe(no_mangle)]
+///     pub fn my_divide(a: u64, b: u64) -> Result<u64, Exception> {
+///         a.checked_div(b).ok_or(DIVISION_BY_ZERO)
+///     }
+/// }
+///
+/// // SAFETY: the closure owns nothing.
+/// assert_eq!(unsafe { catch(|| my_divide(6, 0)) }, Err(DIVISION_BY_ZERO));
+/// ```
+///
+/// A function may have attributes, a visibility, lifetime parameters and any patterns. It may not
+/// have type parameters or a `where` clause.
+///
+/// # Another chain
+///
+/// Helpers throw on the thread's chain, unless the macro begins with `chain = ...;`. That
+/// expression is a [`&Chain`](crate::Chain). It can name the parameters that are references or
+/// `Copy`, and is evaluated only to throw.
+///
+/// ```
+/// use cranelift_sjlj_runtime::{Chain, Exception, helpers};
+///
+/// struct Vm {
+///     chain: Chain,
+///     fuel: u64,
+/// }
+///
+/// helpers! {
+///     chain = &vm.chain;
+///
+///     fn check_fuel(vm: &Vm, cost: u64) -> Result<u64, Exception> {
+///         vm.fuel.checked_sub(cost).ok_or(Exception::new(2, [0, 0]))
+///     }
+/// }
+///
+/// let vm = Vm { chain: Chain::new(), fuel: 1 };
+/// // SAFETY: the closure owns nothing.
+/// assert_eq!(unsafe { vm.chain.catch(|| check_fuel(&vm, 5)) }.unwrap_err().tag, 2);
+/// ```
+///
+/// It cannot borrow from a temporary, such as a lock's guard, which the throw would never drop:
+///
+/// ```compile_fail,E0716
+/// # use cranelift_sjlj_runtime::{Chain, Exception, helpers};
+/// helpers! {
+///     chain = &vm.borrow().0;
+///     fn pass(vm: &std::cell::RefCell<(Chain,)>) -> Result<(), Exception> { Ok(()) }
+/// }
+/// ```
+///
+/// # Safety
+///
+/// Whoever calls a helper keeps the [safety rules](crate#safety-rules), so safe Rust cannot:
+///
+/// ```compile_fail,E0133
+/// # use cranelift_sjlj_runtime::{Exception, helpers};
+/// helpers! {
+///     fn fail() -> Result<(), Exception> { Err(Exception::new(1, [0, 0])) }
+/// }
+/// fail();
+/// ```
+///
+/// Nor does the macro lend its own `unsafe` to a body:
+///
+/// ```compile_fail,E0133
+/// # use cranelift_sjlj_runtime::{Exception, helpers};
+/// helpers! {
+///     fn read(address: *const u8) -> Result<u8, Exception> { Ok(*address) }
+/// }
+/// ```
+///
+/// Or to the chain:
+///
+/// ```compile_fail
+/// # use cranelift_sjlj_runtime::{Chain, Exception, helpers};
+/// helpers! {
+///     chain = &*chain;
+///     fn pass(chain: *const Chain) -> Result<(), Exception> { Ok(()) }
+/// }
+/// ```
+#[macro_export]
+macro_rules! helpers {
+    (chain = $chain:expr; $($functions:tt)*) => {
+        $crate::__helper! { @each [$chain] $($functions)* }
+    };
+    ($($functions:tt)*) => {
+        $crate::__helper! { @each [] $($functions)* }
+    };
+}
+
+/// The steps of [`helpers`]. Only the parameters of one function are read by recursion, so any
+/// number of functions stays within the compiler's limit.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __helper {
+    (@each $chain:tt $(
+        $(#[$attribute:meta])*
+        $visibility:vis $($word:ident)+
+        $(<$($lifetime:lifetime $(: $bound:lifetime)?),* $(,)?>)?
+        ($($parameter:tt)*) -> $result:ty $body:block
+    )*) => {$(
+        $crate::__helper! {
+            @parameters [] [$($parameter)*]
+            $chain [$(#[$attribute])* $visibility] [$($word)+]
+            [$($($lifetime $(: $bound)?),*)?] [$($parameter)*] $result $body
+        }
+    )*};
+
+    // The outer function needs a name for each parameter: its own if it has one, for the chain's
+    // expression to use, and otherwise a new one.
+    (@parameters [$($named:tt)*] [$name:ident: $type:ty $(, $($more:tt)*)?] $($rest:tt)*) => {
+        $crate::__helper! { @parameters [$($named)* $name: $type,] [$($($more)*)?] $($rest)* }
+    };
+    (@parameters $named:tt [mut $($more:tt)*] $($rest:tt)*) => {
+        $crate::__helper! { @parameters $named [$($more)*] $($rest)* }
+    };
+    (@parameters $named:tt [] $($rest:tt)*) => {
+        $crate::__helper! { @function $named $($rest)* }
+    };
+    (@parameters $named:tt $pattern:tt $($rest:tt)*) => {
+        $crate::__helper! { @pattern $named $pattern $($rest)* }
+    };
+    (@pattern $named:tt [: $($more:tt)*] $($rest:tt)*) => {
+        $crate::__helper! { @parameters $named [argument: $($more)*] $($rest)* }
+    };
+    (@pattern $named:tt [$skipped:tt $($more:tt)*] $($rest:tt)*) => {
+        $crate::__helper! { @pattern $named [$($more)*] $($rest)* }
+    };
+
+    (@function $named:tt $chain:tt $prefix:tt [fn $name:ident] $($rest:tt)*) => {
+        $crate::__helper! { @emit $named $chain $prefix [] $name $($rest)* }
+    };
+    (@function $named:tt $chain:tt $prefix:tt [unsafe fn $name:ident] $($rest:tt)*) => {
+        $crate::__helper! { @emit $named $chain $prefix [unsafe] $name $($rest)* }
+    };
+    (@function $named:tt $chain:tt $prefix:tt [$($word:ident)+] $($rest:tt)*) => {
+        ::core::compile_error! {
+            ::core::concat!(
+                "expected `fn name` or `unsafe fn name`, found `", ::core::stringify!($($word)+), "`"
+            )
+        }
+    };
+
+    (
+        @emit [$($argument:ident: $type:ty,)*] $chain:tt [$($prefix:tt)*] [$($unsafe:tt)?]
+        $name:ident [$($generics:tt)*] [$($parameters:tt)*] $result:ty $body:block
+    ) => {
+        #[allow(clippy::missing_safety_doc, reason = "the macro's own section applies")]
+        $($prefix)* unsafe extern "C" fn $name<$($generics)*>(
+            $($argument: $type),*
+        ) -> <$result as $crate::__Outcome>::Value {
+            // A function of its own is no unsafe context, and drops the arguments.
+            // Its parameters are a C function's, which Clippy cannot know.
+            #[allow(clippy::ptr_arg, clippy::boxed_local)]
+            $($unsafe)? fn __body<$($generics)*>($($parameters)*) -> $result $body
+
+            // SAFETY: an unsafe body has the helper's own contract.
+            match $crate::__Outcome::of(|| $($unsafe)? { __body($($argument),*) }) {
+                ::core::result::Result::Ok(value) => value,
+                ::core::result::Result::Err(pending) => {
+                    $crate::__helper!(@throw $chain pending)
+                }
+            }
+        }
+    };
+
+    (@throw [] $pending:ident) => {
+        // SAFETY: this frame owns nothing any more, and its caller keeps the rules.
+        unsafe { $pending.throw() }
+    };
+    (@throw [$chain:expr] $pending:ident) => {{
+        // As an argument, it keeps no temporary alive for the throw to skip.
+        #[forbid(unsafe_op_in_unsafe_fn)]
+        let chain = ::core::convert::identity::<&$crate::Chain>($chain);
+        // SAFETY: as above.
+        unsafe { $pending.throw_on(chain) }
+    }};
+}
+
+/// The result type of a helper, under whatever alias.
+#[diagnostic::on_unimplemented(
+    message = "a helper returns `Result<T, E>` where `E: Into<Exception>`, not `{Self}`"
+)]
+pub trait Outcome: Sized {
+    /// What generated code gets.
+    type Value;
+
+    /// Runs a helper's body, and gives what is to be returned or thrown.
+    fn of(body: impl FnOnce() -> Self) -> Result<Self::Value, PendingThrow>;
+}
+
+impl<T, E: Into<Exception>> Outcome for Result<T, E> {
+    type Value = T;
+
+    #[inline]
+    fn of(body: impl FnOnce() -> Self) -> Result<T, PendingThrow> {
+        panics::into_exception(body)
+    }
+}

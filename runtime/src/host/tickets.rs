@@ -1,0 +1,80 @@
+//! Where Rust values wait while an exception stands for them.
+//!
+//! Generated code can copy or forge an exception, so it is given a *ticket* rather than a pointer.
+//! No ticket is issued twice, and a value can be taken only while it is here.
+//!
+//! Any thread may take a value, because fibers move and handlers store what they catch. So there
+//! are locks, but each thread has a shard of its own until there are more threads than shards.
+
+use core::sync::atomic::{AtomicUsize, Ordering};
+use std::collections::BTreeMap;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// More than the threads that are likely to throw at once. Each takes 128 bytes.
+const SHARDS: usize = 64;
+
+pub(crate) struct Tickets<T>([Shard<T>; SHARDS]);
+
+/// Aligned so that two threads do not write to one cache line.
+#[repr(align(128))]
+struct Shard<T> {
+    issued: AtomicUsize,
+    values: Mutex<BTreeMap<usize, T>>,
+}
+
+impl<T> Tickets<T> {
+    pub(crate) const fn new() -> Self {
+        Self(
+            [const {
+                Shard {
+                    issued: AtomicUsize::new(0),
+                    values: Mutex::new(BTreeMap::new()),
+                }
+            }; SHARDS],
+        )
+    }
+
+    pub(crate) fn issue(&self) -> usize {
+        let shard = own_shard();
+        // Each copy of this crate in a process counts from a place of its own.
+        let first = core::ptr::from_ref(self).addr() << 16;
+        first.wrapping_add(self.0[shard].issued.fetch_add(1, Ordering::Relaxed) * SHARDS + shard)
+    }
+
+    /// The caller was issued the ticket, or has taken its value.
+    pub(crate) fn put(&self, ticket: usize, value: T) {
+        self.values(ticket).insert(ticket, value);
+    }
+
+    /// `None` if the ticket is forged or spent.
+    pub(crate) fn take(&self, ticket: usize) -> Option<T> {
+        self.values(ticket).remove(&ticket)
+    }
+
+    fn values(&self, ticket: usize) -> MutexGuard<'_, BTreeMap<usize, T>> {
+        let values = &self.0[ticket % SHARDS].values;
+        values.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+// Inlining would let the compiler keep the variable's address across a switch of threads.
+#[inline(never)]
+fn own_shard() -> usize {
+    static THREADS: AtomicUsize = AtomicUsize::new(0);
+    std::thread_local!(static SHARD: usize = THREADS.fetch_add(1, Ordering::Relaxed) % SHARDS);
+    SHARD.with(|shard| *shard)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_ticket_from_another_copy_of_the_runtime_takes_nothing() {
+        let copies = [const { Tickets::new() }; 2];
+        let tickets = copies.each_ref().map(Tickets::issue);
+        copies[0].put(tickets[0], ());
+        assert_eq!(copies[0].take(tickets[1]), None);
+        assert_eq!(copies[0].take(tickets[0]), Some(()));
+    }
+}

@@ -1,0 +1,122 @@
+//! Registering with libgcc, or with LLVM's libunwind as on macOS.
+//!
+//! `__register_frame` takes one FDE in LLVM's, and in libgcc a series of entries that ends in a zero.
+//! An FDE with a zero behind it is both, so there is no need to find out which is linked.
+
+use core::ops::Range;
+use std::boxed::Box;
+use std::vec::Vec;
+
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+use super::old_libgcc;
+use super::table::UnwindTable;
+
+unsafe extern "C" {
+    fn __register_frame(fde: *const u8);
+    fn __deregister_frame(fde: *const u8);
+}
+
+#[derive(Debug)]
+struct Entries {
+    /// The CIE, the FDE and the zero, in aligned memory.
+    words: Box<[u64]>,
+    /// Where the FDE is among them, in bytes.
+    offset: usize,
+    _lsda: Option<Box<[u32]>>,
+}
+
+impl Entries {
+    fn new(mut bytes: Vec<u8>, lsda: Option<Box<[u32]>>) -> Option<Self> {
+        let offset = 4 + u32::from_ne_bytes(*bytes.first_chunk()?) as usize;
+        bytes.resize((bytes.len() + 4).next_multiple_of(8), 0);
+        let words = bytes.as_chunks().0.iter();
+        Some(Self {
+            words: words.map(|&word| u64::from_ne_bytes(word)).collect(),
+            offset,
+            _lsda: lsda,
+        })
+    }
+
+    fn fde(&self) -> *const u8 {
+        self.words.as_ptr().cast::<u8>().wrapping_add(self.offset)
+    }
+}
+
+#[derive(Debug)]
+struct Definition {
+    #[cfg_attr(
+        not(all(target_os = "linux", target_env = "gnu")),
+        expect(dead_code, reason = "only libgcc's tables go by it")
+    )]
+    addresses: Range<usize>,
+    /// Data has none.
+    entries: Option<Entries>,
+}
+
+impl Definition {
+    fn new(table: UnwindTable) -> Option<Self> {
+        let (addresses, entries) = match table {
+            UnwindTable::Dwarf {
+                code,
+                entries,
+                lsda,
+            } => (code, Some(Entries::new(entries, lsda)?)),
+            UnwindTable::Data(addresses) => (addresses, None),
+            UnwindTable::Windows { .. } => return None,
+        };
+        Some(Self { addresses, entries })
+    }
+
+    fn fde(&self) -> Option<*const u8> {
+        self.entries.as_ref().map(Entries::fde)
+    }
+
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    fn span(&self) -> old_libgcc::Span {
+        old_libgcc::Span {
+            start: self.addresses.start,
+            end: self.addresses.end,
+            fde: self.fde().map(<*const u8>::expose_provenance),
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Registered(Vec<Definition>);
+
+impl Registered {
+    /// # Safety
+    ///
+    /// As for `UnwindTables::add`.
+    pub(super) unsafe fn add(&mut self, tables: Vec<UnwindTable>) {
+        let known = self.0.len();
+        self.0
+            .extend(tables.into_iter().filter_map(Definition::new));
+        let new = &self.0[known..];
+        #[cfg(all(target_os = "linux", target_env = "gnu"))]
+        if !new.is_empty() && old_libgcc::is_linked() {
+            // SAFETY: the caller's contract, and the entries stay until they are removed.
+            return unsafe { old_libgcc::add(new.iter().map(Definition::span)) };
+        }
+        for definition in new {
+            let Some(fde) = definition.fde() else {
+                continue;
+            };
+            // SAFETY: likewise.
+            unsafe { __register_frame(fde) };
+            #[cfg(all(target_os = "linux", target_env = "gnu"))]
+            crate::fde::sort_table_of(definition.addresses.start);
+        }
+    }
+
+    pub(super) fn remove(self) {
+        #[cfg(all(target_os = "linux", target_env = "gnu"))]
+        if !self.0.is_empty() && old_libgcc::is_linked() {
+            return old_libgcc::remove(self.0.iter().map(Definition::span));
+        }
+        for fde in self.0.iter().rev().filter_map(Definition::fde) {
+            // SAFETY: `add` registered it.
+            unsafe { __deregister_frame(fde) }
+        }
+    }
+}

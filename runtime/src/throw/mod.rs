@@ -1,0 +1,9 @@
+//! The entry points that throw and catch, and the one that other languages' unwinders call.
+
+mod exports;
+mod foreign_unwind;
+mod raise;
+
+pub(crate) use exports::{sjlj_rethrow, sjlj_throw, symbol};
+pub(crate) use foreign_unwind::foreign_unwind;
+pub(crate) use raise::raise;

@@ -1,0 +1,238 @@
+//! Gathers a compiled function and its companions into parts, and resolves the names among them.
+
+use std::sync::Arc;
+
+use cranelift_codegen::binemit::Reloc;
+use cranelift_codegen::ir::{ExternalName, Function, GlobalValueData};
+use cranelift_codegen::isa::TargetIsa;
+use cranelift_codegen::{Context, FxHashMap};
+use cranelift_sjlj_runtime::abi::symbol;
+use cranelift_sjlj_runtime::jit::Reservation;
+
+use super::shared_code::SharedCode;
+use crate::abi::names::{self, local};
+use crate::compiled::{Import, ImportKind, Part, PartKind, Relocation, RelocationTarget};
+use crate::cranelift::call_sites;
+use crate::cranelift::code::{Referent, alignment, referent};
+use crate::error::Fault;
+use crate::target::{Patches, Stub};
+use crate::unwind::{self, Unlinking};
+
+/// Bytes, and the offsets in them where a symbol's address belongs.
+pub(crate) type EncodedTables<'a> = (Vec<u8>, Vec<(u32, &'a str)>);
+
+/// What goes into a program beside a function.
+#[derive(Default)]
+pub(crate) struct Companions<'a> {
+    /// The entry point, if the function itself had to change its signature.
+    pub(crate) wrapper: Option<Function>,
+    pub(crate) thunks: Vec<Function>,
+    pub(crate) tables: Option<EncodedTables<'a>>,
+    pub(crate) unlinking: Option<Unlinking>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Assembler<'a> {
+    /// For the companions.
+    pub(crate) isa: &'a dyn TargetIsa,
+    pub(crate) shared_code: &'a SharedCode,
+    pub(crate) patches: Patches,
+    pub(crate) wants_unwind_info: bool,
+    pub(crate) wants_calls: bool,
+    pub(crate) reservation: &'a Arc<Reservation>,
+}
+
+/// The names that the parts have used so far.
+#[derive(Default)]
+struct Names {
+    targets: FxHashMap<Vec<u8>, RelocationTarget>,
+    imports: Vec<Import>,
+    /// They become the last parts.
+    stubs: Vec<Stub>,
+    first_stub: usize,
+}
+
+impl Assembler<'_> {
+    /// The parts, the index of the one that `ctx` has compiled, and the imports.
+    pub(crate) fn assemble(
+        self,
+        ctx: &Context,
+        Companions {
+            wrapper,
+            thunks,
+            tables,
+            unlinking,
+        }: Companions<'_>,
+    ) -> Result<(Vec<Part>, usize, Vec<Import>), Fault> {
+        let thunk_name = |thunk: &Function| thunk.name.to_string().split_off(1);
+        let own_names = (wrapper.iter().map(|_| local::BODY.to_owned()))
+            .chain(thunks.iter().map(thunk_name))
+            .chain(tables.iter().map(|_| local::TABLES.to_owned()));
+        let mut names = Names::default();
+        for (name, index) in own_names.zip(1..) {
+            names
+                .targets
+                .insert(name.into_bytes(), RelocationTarget::Part(index));
+        }
+        names.first_stub = 1 + names.targets.len();
+
+        let mut parts = Vec::new();
+        if let Some(wrapper) = wrapper {
+            parts.push(self.companion(wrapper, PartKind::Code, &mut names)?);
+        }
+        let body = parts.len();
+        parts.push(self.code(ctx, PartKind::Code, unlinking, &mut names)?);
+        for thunk in thunks {
+            let kind = PartKind::SharedCode(thunk_name(&thunk));
+            parts.push(self.companion(thunk, kind, &mut names)?);
+        }
+        if let Some(tables) = tables {
+            parts.push(self.tables(tables, &mut names)?);
+        }
+        for stub in names.stubs {
+            let arch = self
+                .patches
+                .arch
+                .expect("only the jumping models call stubs");
+            let mut part = Part::new(PartKind::SharedCode(stub.name().into()), arch.code(stub));
+            part.unwinding =
+                (self.wants_unwind_info).then(|| arch.unwinding(stub, self.isa.triple()));
+            parts.push(part);
+        }
+        Ok((parts, body, names.imports))
+    }
+
+    fn companion(self, func: Function, kind: PartKind, names: &mut Names) -> Result<Part, Fault> {
+        let is_shared = matches!(kind, PartKind::SharedCode(_));
+        let once = SharedCode::default();
+        let compiled = if is_shared { self.shared_code } else { &once };
+        let mut part = compiled.with(func, self.isa, |ctx| self.code(ctx, kind, None, names))?;
+        part.calls.are_hidden = true;
+        Ok(part)
+    }
+
+    fn code(
+        self,
+        ctx: &Context,
+        kind: PartKind,
+        unlinking: Option<Unlinking>,
+        names: &mut Names,
+    ) -> Result<Part, Fault> {
+        let compiled = ctx.compiled_code().expect("it has just been compiled");
+        let mut part = Part::new(kind, compiled.code_buffer().to_vec());
+        part.alignment = alignment(compiled).into();
+        if self.wants_calls {
+            part.calls.sites = call_sites(compiled);
+        }
+
+        let frame_size = compiled
+            .buffer
+            .frame_layout()
+            .map(|frame| frame.frame_to_fp_offset);
+        let mut kinds = None;
+        for relocation in compiled.buffer.relocs() {
+            let target = match referent(&relocation.target) {
+                Referent::Offset(offset) => RelocationTarget::Offset(offset),
+                Referent::Name(name) => match name {
+                    ExternalName::User(name) => {
+                        RelocationTarget::User(ctx.func.params.user_named_funcs()[*name].clone())
+                    }
+                    ExternalName::LibCall(call) => RelocationTarget::LibCall(*call),
+                    ExternalName::KnownSymbol(symbol) => RelocationTarget::KnownSymbol(*symbol),
+                    ExternalName::TestCase(name) => {
+                        let place = (relocation.offset as usize, relocation.kind, name.raw());
+                        if self.patches.apply(&mut part.bytes, place, frame_size)? {
+                            // That patch has also written over the use of `_tls_index`.
+                            (part.relocations).pop_if(|_| relocation.kind == Reloc::X86SecRel);
+                            continue;
+                        }
+                        self.resolve(name.raw(), names, || {
+                            kinds.get_or_insert_with(|| named_symbols(&ctx.func))[name.raw()]
+                                .clone()
+                        })
+                    }
+                },
+            };
+            part.relocations.push(Relocation {
+                offset: relocation.offset,
+                kind: relocation.kind,
+                target,
+                addend: relocation.addend,
+            });
+        }
+        if self.wants_unwind_info {
+            let jump = self.patches.inlined_jump();
+            let code = (compiled, &*part.bytes);
+            part.unwinding = unwind::describe(self.isa, code, jump.as_ref(), unlinking.as_ref());
+        }
+        Ok(part)
+    }
+
+    fn tables(self, (bytes, symbols): EncodedTables<'_>, names: &mut Names) -> Result<Part, Fault> {
+        let mut part = Part::new(PartKind::Tables, bytes);
+        for (offset, symbol) in symbols {
+            names::check_import(symbol, false)
+                .map_err(|reason| Fault::new(format!("the type info {symbol}: {reason}")))?;
+            part.relocations.push(Relocation {
+                offset,
+                kind: Reloc::Abs8,
+                target: self.resolve(symbol.as_bytes(), names, || ImportKind::Data),
+                addend: 0,
+            });
+        }
+        Ok(part)
+    }
+
+    fn resolve(
+        self,
+        name: &[u8],
+        names: &mut Names,
+        kind: impl FnOnce() -> ImportKind,
+    ) -> RelocationTarget {
+        if let Some(known) = names.targets.get(name) {
+            return known.clone();
+        }
+        let stub = Stub::ALL
+            .into_iter()
+            .find(|stub| stub.name().as_bytes() == name);
+        let target = if let Some(stub) = stub {
+            names.stubs.push(stub);
+            RelocationTarget::Part(names.first_stub + names.stubs.len() - 1)
+        } else {
+            let text = symbol::linked_name(&String::from_utf8_lossy(name)).into();
+            names
+                .imports
+                .push(Import::new(text, kind(), self.reservation));
+            RelocationTarget::Import(names.imports.len() - 1)
+        };
+        names.targets.insert(name.to_vec(), target.clone());
+        target
+    }
+}
+
+/// What each `%name` in a function stands for.
+fn named_symbols(func: &Function) -> FxHashMap<&[u8], ImportKind> {
+    let data = func
+        .global_values
+        .values()
+        .filter_map(|global| match global {
+            GlobalValueData::Symbol {
+                name, tls: true, ..
+            } => Some((name, ImportKind::ThreadLocal)),
+            GlobalValueData::Symbol { name, .. } => Some((name, ImportKind::Data)),
+            _ => None,
+        });
+    // The CLIF reader fills gaps in the numbering with entries that have no signature.
+    let functions = func.dfg.ext_funcs.values().filter_map(|callee| {
+        Some((
+            &callee.name,
+            ImportKind::Function(func.dfg.signatures.get(callee.signature)?.clone()),
+        ))
+    });
+    data.chain(functions)
+        .filter_map(|(name, kind)| match name {
+            ExternalName::TestCase(name) => Some((name.raw(), kind)),
+            _ => None,
+        })
+        .collect()
+}

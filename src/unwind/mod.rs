@@ -1,0 +1,36 @@
+//! Unwind tables: how the system's unwinder gets out of a part, at each of its instructions.
+//!
+//! Debuggers, profilers and other languages' exceptions use them. Cranelift describes only prologues,
+//! which serves a walk that starts at a call. A profiler starts anywhere, so these tables also cover
+//! epilogues, jumps and the stubs.
+//!
+//! | Step | Where |
+//! |---|---|
+//! | Read a compiled function's frame | `frames/` |
+//! | Say where its context is, so that a foreign unwind takes that off the chain | `unlink` |
+//! | Hold the result | `unwinding`, as `dwarf` rules or as `windows` codes |
+//! | Encode DWARF | `eh_frame` |
+//! | Put the tables where the unwinder looks | `object/`, `jit` |
+#![cfg_attr(
+    not(all(feature = "jit", feature = "object")),
+    allow(dead_code, reason = "only modules write tables")
+)]
+
+mod dwarf;
+mod eh_frame;
+mod frames;
+#[cfg(feature = "jit")]
+pub(crate) mod jit;
+#[cfg(feature = "object")]
+mod object;
+mod unlink;
+mod unwinding;
+mod windows;
+
+pub(crate) use dwarf::{FrameRegisters, Row, Rule};
+pub(crate) use frames::describe;
+#[cfg(feature = "object")]
+pub(crate) use object::add_to_object;
+pub(crate) use unlink::{ChainWord, Unlinking, UnwindPoints};
+pub(crate) use unwinding::{Described, Unwinding};
+pub(crate) use windows::{Code, Codes, Windows};
