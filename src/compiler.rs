@@ -18,7 +18,7 @@ use crate::facts::{Basis, Facts, Intrinsic, Symbol};
 use crate::ir::Additions;
 use crate::model::{self, Model, Tables};
 use crate::pipeline::{self, Job, Lowered};
-use crate::plan::{Given, Placement, Plan};
+use crate::plan::{Environment, Placement, Plan};
 use crate::report::{Listing, Report, Stats};
 use crate::tag::TagKind;
 
@@ -106,6 +106,9 @@ impl Compiler {
     }
 
     /// Says which of the front end's names is an intrinsic. A `%name` needs no declaration.
+    ///
+    /// Declare each one that the module has. `Scopes::new` imports `sjlj_throw`, `sjlj_rethrow` and
+    /// `sjlj_caught_tag`.
     pub fn declare_intrinsic(&mut self, name: UserExternalName, intrinsic: Intrinsic) {
         self.facts.declare_intrinsic(name, intrinsic);
     }
@@ -186,8 +189,8 @@ impl Compiler {
         }
     }
 
-    pub(crate) fn given(&self) -> Given<'_> {
-        Given::new(&self.plan, &self.facts)
+    pub(crate) fn env(&self) -> Environment<'_> {
+        Environment::new(&self.plan, &self.facts)
     }
 
     pub(crate) fn assembler(&self) -> Assembler<'_> {
@@ -274,7 +277,7 @@ impl Compiler {
 
     fn job<'a>(&'a self, identity: &'a Identity) -> Job<'a> {
         Job {
-            given: self.given(),
+            env: self.env(),
             model: self.model,
             config: &self.config,
             personality: self.personality_of(identity),

@@ -21,14 +21,14 @@ use crate::facts::Premises;
 use crate::facts::{Callee, Escapes, Symbol};
 use crate::ir::{Additions, Editor};
 use crate::model::{Model, Tables};
-use crate::plan::{Given, Plan};
+use crate::plan::{Environment, Plan};
 use crate::report::Report;
 use crate::{assemble, check, lower, prepare};
 
 /// What a compiler knows that bears on one function.
 #[derive(Clone, Copy)]
 pub(crate) struct Job<'a> {
-    pub(crate) given: Given<'a>,
+    pub(crate) env: Environment<'a>,
     pub(crate) model: &'a dyn Model,
     /// For the proof, which does not trust the plan.
     pub(crate) config: &'a Config,
@@ -54,17 +54,17 @@ pub(crate) fn lower<'a>(
     control: &mut ControlPlane,
     report: &mut Report<'_>,
 ) -> Result<Lowered<'a>, Fault> {
-    let (given, survey) = Survey::supposing(&ctx.func, job.given.about(&ctx.func), job.own_symbols);
-    prepare::validate(ctx, &survey, given)?;
-    let premises = Premises::of(&ctx.func, given.facts);
+    let (env, survey) = Survey::supposing(&ctx.func, job.env.about(&ctx.func), job.own_symbols);
+    prepare::validate(ctx, &survey, env)?;
+    let premises = Premises::of(&ctx.func, env.facts);
     if let Some(routine) = job.personality {
         names::check_reference(routine)
             .map_err(|reason| Fault::new(format!("its personality {routine}: {reason}")))?;
     }
 
     let mut steps = Steps {
-        job: Job { given, ..job },
-        plan: given.plan,
+        job: Job { env, ..job },
+        plan: env.plan,
         ctx,
         control,
         report,
@@ -149,7 +149,7 @@ impl<'a> Steps<'a, '_, '_> {
     }
 
     fn with_context(&mut self, survey: &Survey) -> Result<&'a dyn TargetIsa, Fault> {
-        self.additions.changes_chain = changes_chain(&self.ctx.func, self.job.given);
+        self.additions.changes_chain = changes_chain(&self.ctx.func, self.job.env);
         self.prepare(survey)?;
         self.optimise()?;
         lower::write_poll_tests(&mut self.editor());
@@ -161,11 +161,11 @@ impl<'a> Steps<'a, '_, '_> {
     }
 
     fn editor(&mut self) -> Editor<'_> {
-        Editor::new(&mut self.ctx.func, self.job.given, &mut self.additions)
+        Editor::new(&mut self.ctx.func, self.job.env, &mut self.additions)
     }
 
     fn prepare(&mut self, survey: &Survey) -> Result<(), Fault> {
-        let editor = &mut Editor::new(&mut self.ctx.func, self.job.given, &mut self.additions);
+        let editor = &mut Editor::new(&mut self.ctx.func, self.job.env, &mut self.additions);
         prepare::run(editor, self.job.model, survey, self.report)
     }
 
@@ -178,7 +178,7 @@ impl<'a> Steps<'a, '_, '_> {
         let original = (plan.has_verifier).then(|| (self.ctx.func.clone(), self.nothrow_callees()));
         self.tables = lower::run(
             self.ctx,
-            job.given,
+            job.env,
             job.model,
             &mut self.additions,
             job.personality,
@@ -193,7 +193,7 @@ impl<'a> Steps<'a, '_, '_> {
             tables: self.tables.as_ref().map(Tables::encode),
             isa: &*plan.isas.plain,
             config: job.config,
-            tags: &job.given.facts.tags,
+            tags: &job.env.facts.tags,
             nothrow,
             personality: job.personality,
             thread_head_offset: plan.patches.thread_head_offset,
@@ -206,7 +206,7 @@ impl<'a> Steps<'a, '_, '_> {
     fn nothrow_callees(&self) -> EntitySet<FuncRef> {
         let (func, mut nothrow) = (&self.ctx.func, self.additions.nothrow.clone());
         let is_known =
-            |&callee: &_| matches!(self.job.given.callee(func, callee), Callee::NoThrow(_));
+            |&callee: &_| matches!(self.job.env.callee(func, callee), Callee::NoThrow(_));
         nothrow.extend(func.dfg.ext_funcs.keys().filter(is_known));
         nothrow
     }
@@ -215,7 +215,7 @@ impl<'a> Steps<'a, '_, '_> {
     fn inline_rethrows(&mut self) -> Result<(), Fault> {
         let throws = std::mem::take(&mut self.additions.rethrows);
         let blocks = self.ctx.func.dfg.num_blocks();
-        let editor = &mut Editor::new(&mut self.ctx.func, self.job.given, &mut self.additions);
+        let editor = &mut Editor::new(&mut self.ctx.func, self.job.env, &mut self.additions);
         self.job.model.inline_rethrows(editor, &throws, self.report);
         if self.plan.has_verifier && self.ctx.func.dfg.num_blocks() > blocks {
             check::rethrows(&self.ctx.func, self.plan.patches.thread_head_offset)

@@ -28,7 +28,7 @@ pub(crate) struct BuilderTag {
     mark: [u8; 8],
 }
 
-/// A [`TagKind::Cleanup`] where it is marked.
+/// A [`TagKind::Cleanup`] where it is marked. The mark's address says where each `finally` begins.
 pub(crate) const FINALLY: BuilderTag = BuilderTag {
     number: 0xc1ea_0000,
     mark: *b"sjlj_fin",
@@ -47,15 +47,16 @@ impl BuilderTag {
 
     /// It reads every stack slot, so ask once for each function.
     pub(crate) fn is_marked(&self, func: &Function) -> bool {
-        let mark = self.slot();
-        func.sized_stack_slots.values().any(|slot| *slot == mark)
+        (func.sized_stack_slots.values()).any(|slot| self.is_mark(slot))
+    }
+
+    pub(crate) fn is_mark(&self, slot: &StackSlotData) -> bool {
+        *slot == self.slot()
     }
 
     #[cfg(feature = "frontend")]
-    pub(crate) fn mark(&self, func: &mut Function) {
-        if !self.is_marked(func) {
-            func.create_sized_stack_slot(self.slot());
-        }
+    pub(crate) fn mark(&self, func: &mut Function) -> cranelift_codegen::ir::StackSlot {
+        func.create_sized_stack_slot(self.slot())
     }
 
     fn slot(&self) -> StackSlotData {

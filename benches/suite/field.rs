@@ -39,10 +39,6 @@ impl Timings {
     pub fn instructions(&self, peer: Peer, case: Case) -> Option<f64> {
         self.instructions.get(&(peer, case)).copied()
     }
-
-    pub fn ratio(&self, case: Case, peer: Peer, other: Peer) -> Option<f64> {
-        Some(self.get(peer, case)? / self.get(other, case)?)
-    }
 }
 
 /// A peer that is loaded and ready.

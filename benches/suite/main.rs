@@ -127,7 +127,7 @@ fn main() -> Result<()> {
     for section in sections {
         section.run(&mut field, &mut sampler, &mut report, opcodes)?;
     }
-    print!("{}", report.targets());
+    print!("{}", report.gaps());
     for table in &sampler.unsettled {
         eprintln!("Unsettled: {table}");
     }

@@ -13,12 +13,12 @@ cfg_select! {
         macro_rules! define_unique {
             ($name:ident: $type:ty, $section:literal, $flags:literal, $kind:literal) => {
                 core::arch::global_asm!(
-                    concat!(".pushsection ", $section, ".", name!($name), ", \"", $flags, "\", %nobits"),
-                    concat!(".type ", name!($name), ", %", $kind),
-                    concat!(".type ", name!($name), ", %gnu_unique_object"),
-                    concat!(".size ", name!($name), ", {size}"),
+                    concat!(".pushsection ", $section, ".", $crate::abi::symbol::name!($name), ", \"", $flags, "\", %nobits"),
+                    concat!(".type ", $crate::abi::symbol::name!($name), ", %", $kind),
+                    concat!(".type ", $crate::abi::symbol::name!($name), ", %gnu_unique_object"),
+                    concat!(".size ", $crate::abi::symbol::name!($name), ", {size}"),
                     ".balign 8",
-                    concat!(name!($name), ": .zero {size}"),
+                    concat!($crate::abi::symbol::name!($name), ": .zero {size}"),
                     ".popsection",
                     size = const size_of::<$type>(),
                 );
@@ -30,7 +30,7 @@ cfg_select! {
             ($visibility:vis static $name:ident: $type:ty) => {
                 $crate::shared::define_unique!($name: $type, ".bss", "aw", "object");
                 unsafe extern "C" {
-                    #[link_name = name!($name)]
+                    #[link_name = $crate::abi::symbol::name!($name)]
                     $visibility safe static $name: $type;
                 }
             };
@@ -39,7 +39,7 @@ cfg_select! {
     _ => {
         macro_rules! define {
             ($visibility:vis static $name:ident: $type:ty) => {
-                #[unsafe(export_name = name!($name))]
+                #[unsafe(export_name = $crate::abi::symbol::name!($name))]
                 // SAFETY: the module's contract.
                 $visibility static $name: $type = unsafe { core::mem::zeroed() };
             };

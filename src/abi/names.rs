@@ -32,7 +32,7 @@ pub(crate) mod local {
         /// A call to this stands for a poll's test until the optimiser has run.
         POLL_TEST = "sjlj_poll_test",
         POLL_AND_THROW = "sjlj_poll_and_throw",
-        POLL_AND_TELL = "sjlj_poll_and_tell",
+        POLL_AND_REPORT = "sjlj_poll_and_report",
     }
 
     /// With a calling convention after it, a thunk for `sjlj_throw`.

@@ -11,13 +11,14 @@ use cranelift_codegen::ir::{
 use smallvec::SmallVec;
 
 use crate::inspect::{self, edges_of, insts};
-use crate::plan::{Chain, Given};
+use crate::plan::{Chain, Environment};
 
-/// A pointer that a loop advances has no end of offsets. Only its first few are followed.
+/// A pointer that a loop advances has no end of offsets. Only its first few are followed: this
+/// bounds the work, and tunes nothing.
 const MOST_OFFSETS: usize = 8;
 
-pub(crate) fn changes_chain(func: &Function, given: Given<'_>) -> bool {
-    let is_chain = |name| given.facts.is_chain_symbol(func, name);
+pub(crate) fn changes_chain(func: &Function, env: Environment<'_>) -> bool {
+    let is_chain = |name| env.facts.is_chain_symbol(func, name);
     let names_chain = |inst| match func.dfg.insts[inst] {
         InstructionData::Call { func_ref, .. }
         | InstructionData::TryCall { func_ref, .. }
@@ -30,7 +31,7 @@ pub(crate) fn changes_chain(func: &Function, given: Given<'_>) -> bool {
         _ => false,
     };
     let sets_pinned = |inst| func.dfg.insts[inst].opcode() == Opcode::SetPinnedReg;
-    match given.plan.chain {
+    match env.plan.chain {
         Chain::Unused => false,
         Chain::Thread(_) | Chain::Global => insts(func).any(names_chain),
         Chain::VmContext { offset } => accesses_head(func, offset.into()),

@@ -6,7 +6,7 @@ use cranelift_codegen::ir::{ExceptionTableItem, FuncRef, Function, Inst, Instruc
 
 use crate::facts::{Basis, Callee, Escapes, Facts, Intrinsic, Symbol};
 use crate::inspect::{direct_callee, insts};
-use crate::plan::{Given, Plan};
+use crate::plan::{Environment, Plan};
 
 /// Why an instruction has to be rewritten.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -31,7 +31,7 @@ pub(crate) struct Survey {
 }
 
 impl Survey {
-    pub(crate) fn of(func: &Function, given: Given<'_>) -> Self {
+    pub(crate) fn of(func: &Function, env: Environment<'_>) -> Self {
         let mut survey = Self {
             sites: Vec::new(),
             first_protected_call: None,
@@ -42,7 +42,7 @@ impl Survey {
         for inst in insts(func) {
             match func.dfg.insts[inst] {
                 InstructionData::FuncAddr { func_ref, .. } => {
-                    if let Callee::Intrinsic(intrinsic) = given.callee(func, func_ref) {
+                    if let Callee::Intrinsic(intrinsic) = env.callee(func, func_ref) {
                         survey.sites.push((inst, Role::Address(intrinsic)));
                     }
                 }
@@ -51,12 +51,11 @@ impl Survey {
                 }
                 data if data.opcode().is_call() => {
                     let named = direct_callee(func, inst)
-                        .or_else(|| chain_function_by_address(func, inst, given.facts))
+                        .or_else(|| chain_function_by_address(func, inst, env.facts))
                         .filter(|&callee| func.dfg.ext_funcs.is_valid(callee));
-                    let callee = named.map(|name| {
-                        &*callees[name].get_or_insert_with(|| given.callee(func, name))
-                    });
-                    survey.add_call(func, inst, callee, given.plan);
+                    let callee = named
+                        .map(|name| &*callees[name].get_or_insert_with(|| env.callee(func, name)));
+                    survey.add_call(func, inst, callee, env.plan);
                 }
                 _ => {}
             }
@@ -65,13 +64,13 @@ impl Survey {
     }
 
     /// The survey of a function that goes by the names `own`. If only its calls of itself could let
-    /// an exception out, none can, and what is given says so from now on.
+    /// an exception out, none can, and the environment says so from now on.
     pub(crate) fn supposing<'a>(
         func: &Function,
-        given: Given<'a>,
+        env: Environment<'a>,
         own: &'a [Symbol],
-    ) -> (Given<'a>, Self) {
-        let survey = Self::of(func, given);
+    ) -> (Environment<'a>, Self) {
+        let survey = Self::of(func, env);
         let is_own = |symbol: &Symbol| own.contains(symbol);
         let calls_itself = || {
             let mut callees = func.dfg.ext_funcs.values();
@@ -87,13 +86,13 @@ impl Survey {
             || !through.iter().all(is_own)
             || !calls_itself()
         {
-            return (given, survey);
+            return (env, survey);
         }
-        let given = Given {
+        let env = Environment {
             supposed_nothrow: own,
-            ..given
+            ..env
         };
-        (given, Self::of(func, given))
+        (env, Self::of(func, env))
     }
 
     fn add_call(&mut self, func: &Function, inst: Inst, callee: Option<&Callee>, plan: &Plan) {

@@ -2,13 +2,16 @@
 
 use cranelift_codegen::ir::{
     Block, BlockArg, BlockCall, ExceptionTable, ExceptionTableData, ExceptionTableItem,
-    ExtFuncData, ExternalName, FuncRef, InstBuilder, SigRef, Type, Value,
+    ExtFuncData, ExternalName, FuncRef, Function, InstBuilder, SigRef, Type, Value,
 };
 use cranelift_frontend::FunctionBuilder;
 
-use super::landings::Landing;
-use super::{Caught, Clause, Result, Scopes};
-use super::{create_block_with, enter, open_block};
+use super::blocks::{create_block_with, enter, open_block};
+use super::clauses::{Clause, Handler};
+use super::error::Result;
+use super::landings::{Landing, edge_of};
+use super::leaving::Caught;
+use super::scopes::Scopes;
 use crate::facts::Intrinsic;
 use crate::ir::NEVER_REACHED;
 use crate::tag::{FINALLY, NATIVE};
@@ -98,6 +101,37 @@ impl Scopes {
         }
     }
 
+    /// The innermost scope with cleanups, and how many of these clauses an exception meets before
+    /// it. `None` if no exception gets that far.
+    fn cleanups_among(&self, handlers: &[Handler]) -> Option<(usize, usize)> {
+        let level = self.innermost().cleanups?;
+        let outside = self.scope_within(level + 1)?.clauses;
+        let inside = handlers.partition_point(|handler| handler.height >= outside);
+        let takes_all = |it: &Handler| matches!(it.clause, Clause::CatchAll | Clause::Finally);
+        (!handlers[..inside].iter().any(takes_all)).then_some((level, inside))
+    }
+
+    /// Gives a landing of a scope that has ended to the next scope with cleanups, or removes it.
+    pub(super) fn move_outwards(&mut self, func: &mut Function, landing: Landing) {
+        let dfg = &mut func.dfg;
+        let table = (dfg.insts[landing.call].exception_table()).expect("it is a `try_call`");
+        let old = &dfg.exception_tables[table];
+        let (own, mut items): (Vec<_>, Vec<_>) = old.items().partition(|item| {
+            edge_of(item).is_some_and(|edge| edge.block(&dfg.value_lists) == landing.block)
+        });
+        let place = self.cleanups_among(&landing.handlers);
+        if let Some((_, inside)) = place {
+            let mut clauses = (0..items.len()).filter(|&index| edge_of(&items[index]).is_some());
+            let index = clauses.nth(inside).unwrap_or(items.len());
+            items.splice(index..index, own);
+        }
+        dfg.exception_tables[table] =
+            ExceptionTableData::new(old.signature(), *old.normal_return(), items);
+        if let Some((level, _)) = place {
+            self.scope_at(level).landings.push(landing);
+        }
+    }
+
     fn emit_call(
         &mut self,
         builder: &mut FunctionBuilder,
@@ -121,13 +155,11 @@ impl Scopes {
             return builder.inst_results(call).to_vec();
         }
 
-        if !self.is_marked && clauses.iter().any(|it| it.0 == Clause::Finally) {
-            FINALLY.mark(builder.func);
-            self.is_marked = true;
+        if clauses.iter().any(|it| it.0 == Clause::Finally) {
+            (self.finally_mark).get_or_insert_with(|| FINALLY.mark(builder.func));
         }
-        if !self.is_marked_native && clauses.iter().any(|it| it.0 == Clause::CatchNative) {
-            NATIVE.mark(builder.func);
-            self.is_marked_native = true;
+        if clauses.iter().any(|it| it.0 == Clause::CatchNative) {
+            (self.native_mark).get_or_insert_with(|| NATIVE.mark(builder.func));
         }
         let signature = match callee {
             Callee::Direct(function) => builder.func.dfg.ext_funcs[function].signature,

@@ -3,9 +3,27 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use cranelift_codegen::ir::Block;
+use cranelift_codegen::ir::{Block, ExceptionTag, Value};
 
-use super::Clause;
+/// A clause of a `try` statement. The first that matches an exception gets it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Clause {
+    /// Catches this tag, or what the matcher accepts for it with a `context` of 0.
+    Catch(ExceptionTag),
+    /// Catches what the matcher accepts for this tag and `context`: a pointer-sized value that
+    /// is defined before the statement and needs no stack map.
+    CatchWithContext(ExceptionTag, Value),
+    /// Catches everything, Rust panics and foreign exceptions included. Their payload is none of
+    /// your objects, so most languages want [`CatchNative`](Self::CatchNative).
+    CatchAll,
+    /// Runs however control leaves the other parts. It comes last. In a function that has one, or
+    /// has a cleanup, the tag `0xc1ea_0000` stands for it, and cannot be caught by number.
+    Finally,
+    /// Catches every exception of the language, and lets panics and foreign exceptions pass. In a
+    /// function that has one, the tag `0xc1ea_0001` stands for it.
+    CatchNative,
+}
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Handler {

@@ -2,20 +2,16 @@
 
 use std::collections::HashMap;
 
-use cranelift_codegen::ir::condcodes::IntCC;
-use cranelift_codegen::ir::{Block, InstBuilder, Value, types};
-use cranelift_frontend::{FunctionBuilder, Switch};
+use cranelift_codegen::ir::{Block, InstBuilder, Value};
+use cranelift_frontend::FunctionBuilder;
 
-use super::cleanups::ScopeId;
-use super::finally::{Destination, Exit, Resumption, Waiting};
-use super::levels::Kind;
-use super::{Caught, Result, ScopeError, Scopes};
-use super::{create_block_with, enter, jump, open_block, types_of};
+use super::blocks::{FEW_EXITS, branch, create_block_with, enter, jump, open_block, types_of};
+use super::error::{Result, ScopeError};
+use super::events::ScopeId;
+use super::finally::{PendingExit, Resumption};
+use super::leaving::{Caught, Destination, Exit};
+use super::scopes::{Kind, Scopes};
 use crate::ir::NEVER_REACHED;
-
-/// Up to this many exits are told apart by comparisons, and enter the next `finally` one by one.
-/// More go on together, or each would cost code in every `finally` on its way.
-const FEW_EXITS: usize = 4;
 
 /// A target for `break`, `continue` or `goto`: a block, and the scopes that it is inside.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -69,20 +65,45 @@ impl Scopes {
         Ok(())
     }
 
+    /// Leaves the innermost scope or `try` with `values`, through its cleanups and its `finally`.
+    /// Returns what stands for them after its end, which is the same for each of its yields.
+    ///
+    /// All must yield the same types. To run off the end is to yield nothing.
+    pub fn yield_(
+        &mut self,
+        builder: &mut FunctionBuilder,
+        values: &[Value],
+    ) -> Result<Vec<Value>> {
+        open_block(builder)?;
+        let is_part = self.innermost_scope()?.after.is_none();
+        let depth = self.open.len() - 1 - usize::from(is_part);
+        let after = match is_part {
+            true => &mut self.statement_at(depth).after,
+            false => self.scope_at(depth).after.get_or_insert_default(),
+        };
+        after.check(builder, values)?;
+        let block = after.block_for(builder, values);
+        self.inherit_references(builder, block, values);
+        let to = Destination::After(block);
+        self.leave(builder, Exit { depth, to }, values);
+        Ok(builder.block_params(block).to_vec())
+    }
+
     fn place_within(&self, depth: usize) -> Option<Place> {
         (self.scope_within(depth)).map(|scope| (scope.id, scope.is_ending))
     }
 
     /// Goes to the first cleanups or `finally` on the way out, or with none, to the destination.
     pub(super) fn leave(&mut self, builder: &mut FunctionBuilder, exit: Exit, args: &[Value]) {
-        let around = self.around();
+        let innermost = self.innermost();
         let stop = match exit.to {
             // Any clause on the way must be matched, which takes a throw. So does leaving the code of
             // a cleanup, since its ladder is being written and takes only new landings.
-            Destination::Rethrow => (around.cleanups)
-                .filter(|&level| Some(level) != around.in_cleanup)
+            Destination::Rethrow => (innermost.cleanups)
+                .filter(|&level| Some(level) != innermost.in_cleanup)
                 .filter(|&level| self.scope_at(level).clauses == self.clauses.len()),
-            _ => (around.cleanups.max(around.finally_ahead)).filter(|&level| level >= exit.depth),
+            _ => (innermost.cleanups.max(innermost.finally_ahead))
+                .filter(|&level| level >= exit.depth),
         };
         let Some(level) = stop else {
             return self.arrive(builder, exit.to, args);
@@ -93,7 +114,7 @@ impl Scopes {
             finally.enter(builder, &mut self.references, exit, args);
         } else {
             let block = self.block_for(builder, exit, args);
-            self.scope_at(level).departures.push((block, exit));
+            self.scope_at(level).exits.push((block, exit));
             jump(builder, block, args);
         }
     }
@@ -158,11 +179,11 @@ impl Scopes {
         } = resumption;
         let has_choice = is_throwing.or(group.selector).is_some();
         let values: HashMap<_, _> = group.values.iter().copied().collect();
-        let take = |scopes: &mut Self, builder: &mut FunctionBuilder, waiting: &Waiting| {
+        let take = |scopes: &mut Self, builder: &mut FunctionBuilder, pending: &PendingExit| {
             if let Some(end) = builder.current_block().filter(|_| has_choice) {
-                (scopes.tunnels).add(waiting.entrance, end, waiting.cancelled.clone());
+                (scopes.finally_paths).add(pending.entrance, end, pending.cancelled.clone());
             }
-            scopes.leave(builder, waiting.exit, &waiting.args(&values));
+            scopes.leave(builder, pending.exit, &pending.args(&values));
         };
 
         match (rethrow, is_throwing) {
@@ -179,8 +200,8 @@ impl Scopes {
         }
 
         // Exits go on together only into a `finally`: each has its own way through cleanups.
-        let around = self.around();
-        let next = (around.finally_ahead).filter(|&level| Some(level) > around.cleanups);
+        let innermost = self.innermost();
+        let next = (innermost.finally_ahead).filter(|&level| Some(level) > innermost.cleanups);
         let mut singles = Vec::new();
         while let Some(nearest) = group.exits.peek()
             && (group.exits.len() <= FEW_EXITS || next.is_none_or(|next| next < nearest.exit.depth))
@@ -189,11 +210,11 @@ impl Scopes {
         }
         let last = group.exits.is_empty().then(|| singles.pop()).flatten();
         if let Some(selector) = group.selector {
-            let numbers = Vec::from_iter(singles.iter().map(|waiting| waiting.number));
+            let numbers = Vec::from_iter(singles.iter().map(|pending| pending.number));
             let (chosen, otherwise) = branch(builder, selector, &numbers);
-            for (block, waiting) in chosen.into_iter().zip(&singles) {
+            for (block, pending) in chosen.into_iter().zip(&singles) {
                 enter(builder, block);
-                take(self, builder, waiting);
+                take(self, builder, pending);
             }
             enter(builder, otherwise);
         }
@@ -207,30 +228,4 @@ impl Scopes {
             (None, _) => _ = builder.ins().trap(NEVER_REACHED),
         }
     }
-}
-
-/// Ends the current block. Returns a block for each of these numbers, and one for every other.
-pub(super) fn branch(
-    builder: &mut FunctionBuilder,
-    selector: Value,
-    numbers: &[u32],
-) -> (Vec<Block>, Block) {
-    let chosen = Vec::from_iter(numbers.iter().map(|_| builder.create_block()));
-    let otherwise = builder.create_block();
-    let cases = numbers.iter().copied().zip(chosen.iter().copied());
-    if numbers.len() > FEW_EXITS {
-        let mut switch = Switch::new();
-        cases.for_each(|(number, block)| switch.set_entry(number.into(), block));
-        switch.emit(builder, selector, otherwise);
-    } else {
-        for (number, block) in cases {
-            let next = builder.create_block();
-            let number = builder.ins().iconst(types::I32, i64::from(number));
-            let is_chosen = builder.ins().icmp(IntCC::Equal, selector, number);
-            builder.ins().brif(is_chosen, block, &[], next, &[]);
-            enter(builder, next);
-        }
-        jump(builder, otherwise, &[]);
-    }
-    (chosen, otherwise)
 }

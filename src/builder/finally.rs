@@ -4,7 +4,7 @@
 //! known, and each passes its number and its values to that code:
 //!
 //! ```text
-//! throwing(t,x,y):  jump code(1, _, t, x, y)
+//! throwing(t,x,y):  jump code(&mark, _, t, x, y)
 //! leaving:          jump code(0, 0, 0, 0, 0)
 //! returning(v):     jump code(0, 1, 0, v, 0)
 //! code(is_throwing, selector, a, b, c):
@@ -12,56 +12,33 @@
 //!     is_throwing ? throw a, b, c : selector == 0 ? jump after : return b
 //! ```
 //!
-//! Only one exit waits at a time, so they share the parameters, which are its *seats*. Each
+//! Only one exit waits at a time, so they share the parameters. Each
 //! `finally` has its own, so a `return` that is begun and abandoned inside one cannot disturb the
 //! `return` that is waiting for it.
 //!
-//! The compiler gives an exception its own copy of the code. It relies on `is_throwing` coming
-//! first, on the constants, and on that entrance being the only cold one.
+//! `is_throwing` is 0, or the address of the function's [mark](crate::tag::BuilderTag). That address is
+//! how the compiler is told where a `finally` is, so that it can give the exception its own copy.
 
 use std::cmp::Ordering;
 use std::collections::{BTreeMap, BinaryHeap, HashMap};
 
+use cranelift_codegen::FxHashMap;
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::immediates::Ieee16;
-use cranelift_codegen::ir::{Block, InstBuilder, Type, Value, types};
+use cranelift_codegen::ir::{Block, InstBuilder, StackSlot, Type, Value, types};
 use cranelift_frontend::FunctionBuilder;
 
-use super::cleanups::Cleanup;
-use super::{create_block_with, enter, jump, types_of};
+use super::blocks::{create_block_with, enter, jump, types_of};
+use super::events::Cleanup;
+use super::leaving::{Destination, Exit};
 
-/// Exits with less than twice this many values are all alike in width.
+/// Exits with less than twice this many values are all alike in width. Any small number keeps the code
+/// linear; `tests/language/growth.rs` measures that.
 const FEW_VALUES: usize = 4;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Destination {
-    /// What follows the scope or statement.
-    After(Block),
-    Block(Block),
-    /// A block that offers the exception to the clauses after a `catch`.
-    NextClause(Block),
-    Return,
-    Rethrow,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Exit {
-    /// How many levels stay open.
-    pub(super) depth: usize,
-    pub(super) to: Destination,
-}
-
-impl Exit {
-    /// An exception on its way out, which leaves levels until a clause takes it.
-    pub(super) const UNWINDING: Self = Self {
-        depth: 0,
-        to: Destination::Rethrow,
-    };
-}
 
 /// Names a parameter of the code, in the same way in every `finally`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Seat {
+pub(super) struct Param {
     ty: Type,
     is_reference: bool,
     /// How many of an exit's values of this kind come before it.
@@ -70,31 +47,31 @@ pub(super) struct Seat {
 
 /// An exit that waits for a `finally` to end.
 #[derive(Debug, PartialEq, Eq)]
-pub(super) struct Waiting {
+pub(super) struct PendingExit {
     pub(super) exit: Exit,
     /// Its value of the selector, which no other in the function has.
     pub(super) number: u32,
-    pub(super) seats: Vec<Seat>,
+    pub(super) params: Vec<Param>,
     /// Where it began to wait.
     pub(super) entrance: Block,
     /// What each `finally` that it has waited for may have cancelled.
     pub(super) cancelled: Vec<Cleanup>,
 }
 
-impl Waiting {
-    pub(super) fn args(&self, values: &HashMap<Seat, Value>) -> Vec<Value> {
-        self.seats.iter().map(|seat| values[seat]).collect()
+impl PendingExit {
+    pub(super) fn args(&self, values: &HashMap<Param, Value>) -> Vec<Value> {
+        self.params.iter().map(|param| values[param]).collect()
     }
 }
 
 /// The greatest leaves the fewest statements, and of those is the oldest.
-impl Ord for Waiting {
+impl Ord for PendingExit {
     fn cmp(&self, other: &Self) -> Ordering {
         (self.exit.depth, other.number).cmp(&(other.exit.depth, self.number))
     }
 }
 
-impl PartialOrd for Waiting {
+impl PartialOrd for PendingExit {
     fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
         Some(self.cmp(other))
     }
@@ -116,8 +93,8 @@ pub(super) struct Finally {
 pub(super) struct Group {
     /// Absent if there is no choice.
     pub(super) selector: Option<Value>,
-    pub(super) exits: BinaryHeap<Waiting>,
-    pub(super) values: Vec<(Seat, Value)>,
+    pub(super) exits: BinaryHeap<PendingExit>,
+    pub(super) values: Vec<(Param, Value)>,
 }
 
 /// Where control goes after a `finally`.
@@ -125,7 +102,7 @@ pub(super) struct Group {
 pub(super) struct Resumption {
     /// Absent if there is no choice.
     pub(super) is_throwing: Option<Value>,
-    pub(super) rethrow: Option<Waiting>,
+    pub(super) rethrow: Option<PendingExit>,
     pub(super) others: Group,
 }
 
@@ -133,29 +110,49 @@ impl Resumption {
     pub(super) fn note_cancelled(&mut self, cleanups: &[Cleanup]) {
         if !cleanups.is_empty() {
             let mut others = std::mem::take(&mut self.others.exits).into_vec();
-            for waiting in others.iter_mut().chain(&mut self.rethrow) {
-                waiting.cancelled.extend(cleanups);
+            for pending in others.iter_mut().chain(&mut self.rethrow) {
+                pending.cancelled.extend(cleanups);
             }
             self.others.exits = others.into();
         }
     }
 }
 
+/// The paths through each `finally`. All its exits share its blocks, but each comes out with the
+/// cleanups that it went in with, except for those that the `finally` cancels.
+#[derive(Debug, Default)]
+pub(super) struct FinallyPaths {
+    /// From the entrance of an exit to the block where it resumes.
+    pub(super) ends: FxHashMap<Block, Block>,
+    /// For each such block, what may be cancelled on the way.
+    pub(super) cancelled: FxHashMap<Block, Vec<Cleanup>>,
+}
+
+impl FinallyPaths {
+    pub(super) fn add(&mut self, entrance: Block, end: Block, cancelled: Vec<Cleanup>) {
+        self.ends.insert(entrance, end);
+        self.cancelled.insert(end, cancelled);
+    }
+}
+
 /// A block that is to jump to the code.
-struct Arrival {
+struct Predecessor {
     block: Block,
     is_throwing: bool,
     selector: Selector,
-    values: Vec<(Seat, Value)>,
+    values: Vec<(Param, Value)>,
 }
 
-/// A block that arrivals jump to, and its parameters.
+/// A block that predecessors jump to, and its parameters.
 struct Join {
     block: Block,
     is_throwing: Option<Value>,
     selector: Option<Value>,
-    values: Vec<(Seat, Value)>,
+    values: Vec<(Param, Value)>,
 }
+
+/// The type of an address, and the function's mark. It has one if an exception can enter a `finally`.
+type Mark = (Type, StackSlot);
 
 enum Selector {
     Number(u32),
@@ -209,18 +206,19 @@ impl Finally {
         builder: &mut FunctionBuilder,
         references: &mut EntitySet<Value>,
         next_number: &mut u32,
+        mark: Option<Mark>,
     ) -> Resumption {
         let mut resumption = Resumption::default();
-        let arrivals = self.arrivals(builder, references, next_number, &mut resumption);
-        let arrivals = gather_narrow(builder, arrivals);
+        let predecessors = self.predecessors(builder, references, next_number, &mut resumption);
+        let predecessors = gather_narrow(builder, predecessors);
         let Resumption {
             rethrow, others, ..
         } = &resumption;
-        let has_flag = rethrow.is_some() && !others.exits.is_empty();
-        let code = join(builder, arrivals, has_flag, others.exits.len() > 1);
-        for &(_, param) in code.values.iter().filter(|(seat, _)| seat.is_reference) {
-            builder.declare_value_needs_stack_map(param);
-            references.insert(param);
+        let mark = mark.filter(|_| rethrow.is_some() && !others.exits.is_empty());
+        let code = join(builder, predecessors, mark, others.exits.len() > 1);
+        for &(_, value) in code.values.iter().filter(|(param, _)| param.is_reference) {
+            builder.declare_value_needs_stack_map(value);
+            references.insert(value);
         }
         enter(builder, code.block);
         resumption.is_throwing = code.is_throwing;
@@ -229,34 +227,34 @@ impl Finally {
         resumption
     }
 
-    /// Numbers and seats the exits, and leaves them in `resumption`.
-    fn arrivals(
+    /// Gives the exits their numbers and parameters, and leaves them in `resumption`.
+    fn predecessors(
         self,
         builder: &FunctionBuilder,
         references: &EntitySet<Value>,
         next_number: &mut u32,
         resumption: &mut Resumption,
-    ) -> Vec<Arrival> {
-        let mut arrivals = Vec::new();
+    ) -> Vec<Predecessor> {
+        let mut predecessors = Vec::new();
         for (exit, block) in self.entrances {
-            let values = seat(builder, references, builder.block_params(block));
+            let values = assign_params(builder, references, builder.block_params(block));
             let (number, is_throwing) = (*next_number, exit.to == Destination::Rethrow);
-            let seats = values.iter().map(|&(seat, _)| seat).collect();
-            let waiting = Waiting {
+            let params = values.iter().map(|&(param, _)| param).collect();
+            let pending = PendingExit {
                 exit,
                 number,
-                seats,
+                params,
                 entrance: block,
                 cancelled: Vec::new(),
             };
             if is_throwing {
-                resumption.rethrow = Some(waiting);
+                resumption.rethrow = Some(pending);
             } else {
-                resumption.others.exits.push(waiting);
+                resumption.others.exits.push(pending);
                 *next_number += 1;
             }
             let selector = Selector::Number(number);
-            arrivals.push(Arrival {
+            predecessors.push(Predecessor {
                 block,
                 is_throwing,
                 selector,
@@ -265,28 +263,31 @@ impl Finally {
         }
         for (block, mut group) in self.groups {
             resumption.others.exits.append(&mut group.exits);
-            arrivals.push(Arrival {
+            predecessors.push(Predecessor {
                 block,
                 is_throwing: false,
                 selector: Selector::Passed(group.selector.expect("a group has several exits")),
                 values: group.values,
             });
         }
-        arrivals
+        predecessors
     }
 }
 
-/// Each arrival has to fill every seat. So where some have many values, those of about the same
-/// number are joined first, and fill the other seats once.
-fn gather_narrow(builder: &mut FunctionBuilder, arrivals: Vec<Arrival>) -> Vec<Arrival> {
-    let mut by_width = BTreeMap::<u32, Vec<Arrival>>::new();
+/// Each predecessor has to pass every parameter. So where some have many values, those of about the same
+/// number are joined first, and pass the other parameters once.
+fn gather_narrow(
+    builder: &mut FunctionBuilder,
+    predecessors: Vec<Predecessor>,
+) -> Vec<Predecessor> {
+    let mut by_width = BTreeMap::<u32, Vec<Predecessor>>::new();
     let mut gathered = Vec::new();
-    for arrival in arrivals {
-        if arrival.is_throwing {
-            gathered.push(arrival);
+    for predecessor in predecessors {
+        if predecessor.is_throwing {
+            gathered.push(predecessor);
         } else {
-            let width = arrival.values.len().max(FEW_VALUES).ilog2();
-            by_width.entry(width).or_default().push(arrival);
+            let width = predecessor.values.len().max(FEW_VALUES).ilog2();
+            by_width.entry(width).or_default().push(predecessor);
         }
     }
     let widest = by_width.pop_last();
@@ -296,50 +297,59 @@ fn gather_narrow(builder: &mut FunctionBuilder, arrivals: Vec<Arrival>) -> Vec<A
             selector,
             values,
             ..
-        } = join(builder, narrow, false, true);
-        gathered.push(Arrival {
+        } = join(builder, narrow, None, true);
+        gathered.push(Predecessor {
             block,
             is_throwing: false,
             selector: Selector::Passed(selector.expect("it was asked for")),
             values,
         });
     }
-    gathered.extend(widest.into_iter().flat_map(|(_, arrivals)| arrivals));
+    gathered.extend(
+        widest
+            .into_iter()
+            .flat_map(|(_, predecessors)| predecessors),
+    );
     gathered
 }
 
 fn join(
     builder: &mut FunctionBuilder,
-    arrivals: Vec<Arrival>,
-    has_flag: bool,
+    predecessors: Vec<Predecessor>,
+    mark: Option<Mark>,
     has_selector: bool,
 ) -> Join {
     let block = builder.create_block();
-    let is_throwing = has_flag.then(|| builder.append_block_param(block, types::I8));
+    let is_throwing = mark.map(|(word, _)| builder.append_block_param(block, word));
     let selector = has_selector.then(|| builder.append_block_param(block, types::I32));
     let (mut values, mut position) = (Vec::new(), HashMap::new());
-    for &(seat, _) in arrivals.iter().flat_map(|arrival| &arrival.values) {
-        position.entry(seat).or_insert_with(|| {
-            values.push((seat, builder.append_block_param(block, seat.ty)));
+    for &(param, _) in predecessors
+        .iter()
+        .flat_map(|predecessor| &predecessor.values)
+    {
+        position.entry(param).or_insert_with(|| {
+            values.push((param, builder.append_block_param(block, param.ty)));
             values.len() - 1
         });
     }
 
-    for arrival in arrivals {
-        enter(builder, arrival.block);
+    for predecessor in predecessors {
+        enter(builder, predecessor.block);
         let mut args = Vec::new();
-        let flag = i64::from(arrival.is_throwing);
-        args.extend(has_flag.then(|| builder.ins().iconst(types::I8, flag)));
-        args.extend(has_selector.then(|| match arrival.selector {
+        args.extend(mark.map(|(word, slot)| match predecessor.is_throwing {
+            true => builder.ins().stack_addr(word, slot, 0),
+            false => builder.ins().iconst(word, 0),
+        }));
+        args.extend(has_selector.then(|| match predecessor.selector {
             Selector::Number(number) => builder.ins().iconst(types::I32, i64::from(number)),
             Selector::Passed(selector) => selector,
         }));
-        let mut seated = vec![None; values.len()];
-        for (seat, value) in arrival.values {
-            seated[position[&seat]] = Some(value);
+        let mut passed = vec![None; values.len()];
+        for (param, value) in predecessor.values {
+            passed[position[&param]] = Some(value);
         }
-        for (value, &(seat, _)) in seated.into_iter().zip(&values) {
-            args.push(value.unwrap_or_else(|| zero(builder, seat.ty)));
+        for (value, &(param, _)) in passed.into_iter().zip(&values) {
+            args.push(value.unwrap_or_else(|| zero(builder, param.ty)));
         }
         jump(builder, block, &args);
     }
@@ -351,13 +361,13 @@ fn join(
     }
 }
 
-fn seat(
+fn assign_params(
     builder: &FunctionBuilder,
     references: &EntitySet<Value>,
     values: &[Value],
-) -> Vec<(Seat, Value)> {
+) -> Vec<(Param, Value)> {
     let mut taken = HashMap::new();
-    let seat = |&value: &Value| {
+    let param = |&value: &Value| {
         let (ty, is_reference) = (
             builder.func.dfg.value_type(value),
             references.contains(value),
@@ -365,7 +375,7 @@ fn seat(
         let count = taken.entry((ty, is_reference)).or_insert(0);
         let index = std::mem::replace(count, *count + 1);
         (
-            Seat {
+            Param {
                 ty,
                 is_reference,
                 index,
@@ -373,7 +383,7 @@ fn seat(
             value,
         )
     };
-    values.iter().map(seat).collect()
+    values.iter().map(param).collect()
 }
 
 fn zero(builder: &mut FunctionBuilder, ty: Type) -> Value {

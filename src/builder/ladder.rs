@@ -1,7 +1,7 @@
-//! The code of a scope's cleanups.
+//! The code of a scope's cleanups, as a *ladder* like rustc's for drops.
 //!
-//! A *rung* is a block that runs one cleanup and jumps to the next that is due. Exits share a rung
-//! if they go to the same place with the same cleanups ahead, so none needs a selector:
+//! A *cleanup block* runs one cleanup and jumps to the next that is due. Exits share a block if they
+//! go to the same place with the same cleanups ahead, so none needs a selector:
 //!
 //! ```text
 //!   the end        returns             exceptions (cold)
@@ -11,8 +11,8 @@
 //!   go on          return              rethrow
 //! ```
 //!
-//! A cleanup that is due on only some paths into its rung gets a *flag*: a byte on the stack, which
-//! is set where it is deferred and cleared where it is cancelled. No other cleanup has one.
+//! A cleanup that is due on only some paths into its block gets a *drop flag*: a byte on the stack,
+//! which is set where it is deferred and cleared where it is cancelled. No other cleanup has one.
 
 use std::mem::take;
 
@@ -25,35 +25,36 @@ use cranelift_codegen::ir::{
 use cranelift_frontend::FunctionBuilder;
 use smallvec::SmallVec;
 
-use super::cleanups::Action;
-use super::dues::{Dues, State};
-use super::finally::Exit;
+use super::blocks::{enter, jump, open_block, reaches_end};
+use super::error::Result;
 use super::landings::Landing;
+use super::leaving::{Exit, Leaving};
 use super::ownership::Ownership;
-use super::pending::Leaving;
-use super::{Result, Scopes, enter, jump, open_block, reaches_end};
+use super::scopes::{Action, Scopes};
+use super::states::{State, States};
 use crate::ir::make_cold_since;
 
-/// The most rungs that one cleanup has for one destination. Further exits share the last, and flags
-/// tell what is due. So code stays linear when each exit has cancelled something else.
+/// The most blocks that one cleanup has for one destination. Further exits share the last, and flags
+/// tell what is due. Any small number keeps the code linear when each exit has cancelled something
+/// else; `tests/language/growth.rs` measures that.
 const MOST_COPIES: usize = 4;
 
-struct Rung {
+struct CleanupBlock {
     /// It takes the exit's values.
     block: Block,
     exit: Exit,
-    dues: Dues,
+    states: States,
 }
 
 /// The type of each value of an exit, and whether it is a reference.
-type Cargo = SmallVec<[(Type, bool); 3]>;
+type ArgKinds = SmallVec<[(Type, bool); 3]>;
 
 /// All that begins with one cleanup.
 #[derive(Default)]
 struct Step {
-    /// The landings that are in use, each for all the calls with those dues.
-    landings: Vec<(Block, Dues)>,
-    rungs: Vec<Rung>,
+    /// The landings that are in use, each for all the calls with those states.
+    landings: Vec<(Block, States)>,
+    blocks: Vec<CleanupBlock>,
 }
 
 struct Ladder<'a, 'f> {
@@ -64,11 +65,11 @@ struct Ladder<'a, 'f> {
     first_own: usize,
     /// The first is for what has no cleanup left. Then there is one for each cleanup.
     steps: Vec<Step>,
-    /// Indices among the rungs of a step.
-    copies: FxHashMap<(usize, Exit, Cargo), SmallVec<[usize; MOST_COPIES]>>,
-    /// How many rungs of each exit are still to be given their cleanup.
+    /// Indices among the blocks of a step.
+    copies: FxHashMap<(usize, Exit, ArgKinds), SmallVec<[usize; MOST_COPIES]>>,
+    /// How many blocks of each exit are still to be given their cleanup.
     unfilled: FxHashMap<Exit, usize>,
-    landing_for: FxHashMap<Dues, Block>,
+    landing_for: FxHashMap<States, Block>,
     /// Landings at which no cleanup is due.
     needless: Vec<Landing>,
     flags: FxHashMap<usize, StackSlot>,
@@ -83,7 +84,7 @@ pub(super) fn emit(
     let level = scopes.open.len() - 1;
     let scope = scopes.scope_at(level);
     scope.is_ending = true;
-    let (departures, landings) = (take(&mut scope.departures), take(&mut scope.landings));
+    let (exits, landings) = (take(&mut scope.exits), take(&mut scope.landings));
     let steps = (0..=scope.cleanups.len()).map(|_| Step::default());
     let mut ladder = Ladder {
         steps: steps.collect(),
@@ -101,24 +102,27 @@ pub(super) fn emit(
     // 1. Run off the end, which shares nothing.
     let end = ladder.run_off_the_end(ownership)?;
 
-    // 2. Lead each other way out to its first rung.
-    for (block, exit) in departures {
+    // 2. Lead each other way out to its first cleanup block.
+    for (block, exit) in exits {
         let args = enter(ladder.builder, block);
         match ownership.at_exit.get(&block) {
-            Some(dues) => ladder.descend(exit, &args, dues),
-            None => ladder.scopes.end_dead_block(ladder.builder, block),
+            Some(states) => ladder.descend(exit, &args, states),
+            None => ladder.scopes.audit.end_dead_block(ladder.builder, block),
         }
     }
     for landing in landings {
-        if let Some(dues) = ownership.at_exit.get(&landing.block) {
-            ladder.land(landing, dues);
+        if let Some(states) = ownership.at_exit.get(&landing.block) {
+            ladder.land(landing, states);
         } else {
             enter(ladder.builder, landing.block);
-            ladder.scopes.end_dead_block(ladder.builder, landing.block);
+            ladder
+                .scopes
+                .audit
+                .end_dead_block(ladder.builder, landing.block);
         }
     }
 
-    // 3. Fill the rungs from the top, since each leads only to lower ones.
+    // 3. Fill the blocks from the top, since each leads only to lower ones.
     for step in (1..ladder.steps.len()).rev() {
         ladder.fill(step)?;
     }
@@ -138,72 +142,78 @@ impl Ladder<'_, '_> {
         let Ok(block) = open_block(self.builder) else {
             return Ok(None);
         };
-        let Some(mut dues) = ownership.at_exit.get(&block).cloned() else {
-            self.scopes.end_dead_block(self.builder, block);
+        let Some(mut states) = ownership.at_exit.get(&block).cloned() else {
+            self.scopes.audit.end_dead_block(self.builder, block);
             return Ok(None);
         };
         while reaches_end(self.builder) {
-            if self.step_of(&dues) == 0 {
+            if self.step_of(&states) == 0 {
                 let end = self.builder.create_block();
                 jump(self.builder, end, &[]);
                 return Ok(Some(end));
             }
-            self.run_next(&mut dues, None)?;
+            self.run_next(&mut states, None)?;
         }
         Ok(None)
     }
 
-    fn step_of(&self, dues: &Dues) -> usize {
-        (dues.last_due()).map_or(0, |last| (last + 1).saturating_sub(self.first_own))
+    fn step_of(&self, states: &States) -> usize {
+        (states.last_due()).map_or(0, |last| (last + 1).saturating_sub(self.first_own))
     }
 
-    /// Ends the current block with a jump to the rung for these dues.
-    fn descend(&mut self, exit: Exit, args: &[Value], dues: &Dues) {
-        let (step, dfg) = (self.step_of(dues), &self.builder.func.dfg);
+    /// Ends the current block with a jump to the cleanup block for these states.
+    fn descend(&mut self, exit: Exit, args: &[Value], states: &States) {
+        let (step, dfg) = (self.step_of(states), &self.builder.func.dfg);
         let kind = |&arg: &Value| (dfg.value_type(arg), self.scopes.references.contains(arg));
         let key = (step, exit, args.iter().map(kind).collect());
-        let (copies, rungs) = (
+        let (copies, blocks) = (
             self.copies.entry(key).or_default(),
-            &mut self.steps[step].rungs,
+            &mut self.steps[step].blocks,
         );
-        let equal = copies.iter().find(|&&index| rungs[index].dues == *dues);
+        let equal = copies
+            .iter()
+            .find(|&&index| blocks[index].states == *states);
         let block = if let Some(&index) = equal.or(copies.get(MOST_COPIES - 1)) {
-            rungs[index].dues.join(dues);
-            rungs[index].block
+            blocks[index].states.join(states);
+            blocks[index].block
         } else {
             let block = self.scopes.block_for(self.builder, exit, args);
             *self.unfilled.entry(exit).or_default() += usize::from(step > 0);
-            copies.push(rungs.len());
-            let dues = dues.clone();
-            rungs.push(Rung { block, exit, dues });
+            copies.push(blocks.len());
+            let states = states.clone();
+            blocks.push(CleanupBlock {
+                block,
+                exit,
+                states,
+            });
             block
         };
         jump(self.builder, block, args);
     }
 
-    /// Calls with equal dues get one landing, and so one call-site number.
-    fn land(&mut self, landing: Landing, dues: &Dues) {
-        let step = self.step_of(dues);
+    /// Calls with equal states get one landing, and so one call-site number.
+    fn land(&mut self, landing: Landing, states: &States) {
+        let step = self.step_of(states);
         if step == 0 {
             self.needless.push(landing);
-        } else if let Some(&shared) = self.landing_for.get(dues) {
+        } else if let Some(&shared) = self.landing_for.get(states) {
             (self.builder).change_jump_destination(landing.call, landing.block, shared);
         } else {
-            self.landing_for.insert(dues.clone(), landing.block);
-            (self.steps[step].landings).push((landing.block, dues.clone()));
+            self.landing_for.insert(states.clone(), landing.block);
+            (self.steps[step].landings).push((landing.block, states.clone()));
         }
     }
 
     fn fill(&mut self, step: usize) -> Result {
-        for (block, dues) in take(&mut self.steps[step].landings) {
+        for (block, states) in take(&mut self.steps[step].landings) {
             let caught = self.scopes.receive(self.builder, block);
-            self.descend(Exit::UNWINDING, &caught.values(), &dues);
+            self.descend(Exit::UNWINDING, &caught.values(), &states);
         }
-        for Rung {
+        for CleanupBlock {
             block,
             exit,
-            mut dues,
-        } in take(&mut self.steps[step].rungs)
+            mut states,
+        } in take(&mut self.steps[step].blocks)
         {
             let args = enter(self.builder, block);
             let unfilled = self.unfilled.entry(exit).or_default();
@@ -214,26 +224,26 @@ impl Ladder<'_, '_> {
                 Leaving::of(exit.to, &args),
                 self.builder.func.dfg.num_blocks(),
             );
-            self.run_next(&mut dues, Some(&leaving))?;
-            while is_alone && self.step_of(&dues) > 0 && reaches_end(self.builder) {
-                self.run_next(&mut dues, Some(&leaving))?;
+            self.run_next(&mut states, Some(&leaving))?;
+            while is_alone && self.step_of(&states) > 0 && reaches_end(self.builder) {
+                self.run_next(&mut states, Some(&leaving))?;
             }
             if exit == Exit::UNWINDING {
                 make_cold_since(self.builder.func, first_new);
             }
             if reaches_end(self.builder) {
-                self.descend(exit, &args, &dues);
+                self.descend(exit, &args, &states);
             }
         }
         Ok(())
     }
 
     /// Emits the last cleanup that may be due. `leaving` is absent at the end of the scope.
-    fn run_next(&mut self, dues: &mut Dues, leaving: Option<&Leaving>) -> Result {
-        let index = self.step_of(dues) - 1;
+    fn run_next(&mut self, states: &mut States, leaving: Option<&Leaving>) -> Result {
+        let index = self.step_of(states) - 1;
         let number = self.first_own + index;
-        let skipped = (dues.may_be(number, State::Done)).then(|| self.test_flag(index));
-        dues.set(number, State::Done);
+        let skipped = (states.may_be(number, State::Done)).then(|| self.test_flag(index));
+        states.set(number, State::Done);
 
         let action = self.scopes.scope_at(self.level).cleanups[index].clone();
         (self.scopes).emit_balanced(|scopes| match (action, leaving) {
@@ -245,7 +255,7 @@ impl Ladder<'_, '_> {
         let landings = self.new_landings();
         let displaced = leaving.filter(|it| !landings.is_empty() && self.scopes.would_displace(it));
         if skipped.is_none() && displaced.is_none() {
-            landings.into_iter().for_each(|it| self.land(it, dues));
+            landings.into_iter().for_each(|it| self.land(it, states));
             return Ok(());
         }
         let next = skipped.unwrap_or_else(|| self.builder.create_block());
@@ -253,15 +263,15 @@ impl Ladder<'_, '_> {
             jump(self.builder, next, &[]);
         }
         match displaced {
-            Some(leaving) => self.displace(leaving, &landings, dues)?,
-            None => landings.into_iter().for_each(|it| self.land(it, dues)),
+            Some(leaving) => self.displace(leaving, &landings, states)?,
+            None => landings.into_iter().for_each(|it| self.land(it, states)),
         }
         enter(self.builder, next);
         Ok(())
     }
 
     /// A cleanup has thrown from one of these calls, so the exit that it ran for is given up.
-    fn displace(&mut self, leaving: &Leaving, landings: &[Landing], dues: &Dues) -> Result {
+    fn displace(&mut self, leaving: &Leaving, landings: &[Landing], states: &States) -> Result {
         let (block, first_new) = (landings[0].block, self.builder.func.dfg.num_blocks());
         for other in &landings[1..] {
             (self.builder).change_jump_destination(other.call, other.block, block);
@@ -270,10 +280,10 @@ impl Ladder<'_, '_> {
         (self.scopes).displace(self.builder, leaving, &Leaving::Throw(caught))?;
         make_cold_since(self.builder.func, first_new);
         for landing in self.new_landings() {
-            self.land(landing, dues);
+            self.land(landing, states);
         }
         if reaches_end(self.builder) {
-            self.descend(Exit::UNWINDING, &caught.values(), dues);
+            self.descend(Exit::UNWINDING, &caught.values(), states);
         }
         Ok(())
     }
@@ -328,7 +338,7 @@ impl Ladder<'_, '_> {
         for landing in self.needless {
             self.scopes.move_outwards(self.builder.func, landing);
         }
-        for Rung { block, exit, .. } in take(&mut self.steps[0].rungs) {
+        for CleanupBlock { block, exit, .. } in take(&mut self.steps[0].blocks) {
             let args = enter(self.builder, block);
             self.scopes.leave(self.builder, exit, &args);
         }

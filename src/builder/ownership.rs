@@ -12,46 +12,31 @@ use cranelift_codegen::entity::EntityRef;
 use cranelift_codegen::ir::{Block, Function, Inst};
 use cranelift_codegen::{FxHashMap, FxHashSet};
 
-use super::cleanups::{Cleanup, Event, Scope};
-use super::dues::{Dues, State};
+use super::error::{Result, ScopeError};
+use super::events::{Cleanup, Event};
+use super::finally::FinallyPaths;
 use super::landings::successors;
-use super::{Result, ScopeError};
-
-/// The paths through each `finally`. All its exits share its blocks, but each comes out with the
-/// cleanups that it went in with, except for those that the `finally` cancels.
-#[derive(Debug, Default)]
-pub(super) struct Tunnels {
-    /// From the entrance of an exit to the block where it resumes.
-    ends: FxHashMap<Block, Block>,
-    /// For each such block, what may be cancelled on the way.
-    cancelled: FxHashMap<Block, Vec<Cleanup>>,
-}
-
-impl Tunnels {
-    pub(super) fn add(&mut self, entrance: Block, end: Block, cancelled: Vec<Cleanup>) {
-        self.ends.insert(entrance, end);
-        self.cancelled.insert(end, cancelled);
-    }
-}
+use super::scopes::Scope;
+use super::states::{State, States};
 
 pub(super) struct Ownership {
     /// The number of the scope's own first cleanup.
     pub(super) first_own: usize,
     /// At the end of each block where the scope is left, unless no path leads there.
-    pub(super) at_exit: FxHashMap<Block, Dues>,
+    pub(super) at_exit: FxHashMap<Block, States>,
 }
 
 struct Walk<'a> {
     func: &'a Function,
     scope: &'a Scope,
-    tunnels: &'a Tunnels,
+    finally_paths: &'a FinallyPaths,
     /// In the order of their numbers.
     cleanups: Vec<Cleanup>,
     numbers: FxHashMap<Cleanup, usize>,
     first_own: usize,
     events: FxHashMap<Block, Vec<&'a Event>>,
     exits: FxHashSet<Block>,
-    at_start: FxHashMap<Block, Dues>,
+    at_start: FxHashMap<Block, States>,
     /// By the age of their terminators, which is nearly a topological order. The exits come last.
     work: BTreeSet<(usize, Block)>,
 }
@@ -62,19 +47,19 @@ impl Ownership {
         func: &Function,
         scope: &Scope,
         events: &[Event],
-        tunnels: &Tunnels,
+        finally_paths: &FinallyPaths,
         end: Option<Block>,
     ) -> Result<Self> {
-        let mut walk = Walk::new(func, scope, events, tunnels, end);
+        let mut walk = Walk::new(func, scope, events, finally_paths, end);
         let mut at_exit = FxHashMap::default();
         while let Some((_, block)) = walk.work.pop_first() {
-            let dues = walk.at_end(block)?;
+            let states = walk.at_end(block)?;
             if !walk.exits.contains(&block) {
-                walk.leave(block, &dues)?;
-            } else if let Some(number) = dues.last_partly_deferred() {
+                walk.leave(block, &states)?;
+            } else if let Some(number) = states.last_partly_deferred() {
                 return Err(ScopeError::NeedsScope(walk.cleanups[number]));
             } else {
-                at_exit.insert(block, dues.simplified());
+                at_exit.insert(block, states.simplified());
             }
         }
         Ok(Self {
@@ -89,7 +74,7 @@ impl<'a> Walk<'a> {
         func: &'a Function,
         scope: &'a Scope,
         events: &'a [Event],
-        tunnels: &'a Tunnels,
+        finally_paths: &'a FinallyPaths,
         end: Option<Block>,
     ) -> Self {
         let (mut cleanups, mut numbers) = (Vec::new(), FxHashMap::default());
@@ -102,91 +87,95 @@ impl<'a> Walk<'a> {
             });
         }
         let first_own = cleanups.len() - scope.cleanups.len();
-        let at_entry = Dues::at_entry(cleanups.len(), first_own);
+        let at_entry = States::at_entry(cleanups.len(), first_own);
 
         let mut by_block = FxHashMap::<Block, Vec<&Event>>::default();
         for event in events {
             by_block.entry(event.block).or_default().push(event);
         }
-        let departures = scope.departures.iter().map(|&(block, _)| block);
+        let exits = scope.exits.iter().map(|&(block, _)| block);
         let landings = scope.landings.iter().map(|landing| landing.block);
         Self {
             func,
             scope,
-            tunnels,
+            finally_paths,
             cleanups,
             numbers,
             first_own,
             events: by_block,
-            exits: departures.chain(landings).chain(end).collect(),
+            exits: exits.chain(landings).chain(end).collect(),
             at_start: FxHashMap::from_iter([(scope.entry, at_entry)]),
             work: BTreeSet::from([(0, scope.entry)]),
         }
     }
 
-    fn at_end(&self, block: Block) -> Result<Dues> {
-        let mut dues = self.at_start[&block].clone();
+    fn at_end(&self, block: Block) -> Result<States> {
+        let mut states = self.at_start[&block].clone();
         for event in self.events.get(&block).into_iter().flatten() {
             let number = self.numbers[&event.cleanup];
             if event.is_due {
                 // Only a way back from later code brings this one, or a newer one.
-                if let Some(left_over) = dues.last_due().filter(|&last| last >= number) {
+                if let Some(left_over) = states.last_due().filter(|&last| last >= number) {
                     return Err(ScopeError::NeedsScope(self.cleanups[left_over]));
                 }
-                dues.set(number, State::Due);
-            } else if dues.may_be(number, State::Done) {
+                states.set(number, State::Due);
+            } else if states.may_be(number, State::Done) {
                 return Err(ScopeError::CancelledTwice(event.cleanup));
-            } else if dues.may_be(number, State::NotDeferred) {
+            } else if states.may_be(number, State::NotDeferred) {
                 return Err(ScopeError::NeedsScope(event.cleanup));
             } else {
-                dues.set(number, State::Done);
+                states.set(number, State::Done);
             }
         }
-        Ok(dues)
+        Ok(states)
     }
 
     /// Follows the edges of a block.
-    fn leave(&mut self, block: Block, dues: &Dues) -> Result {
-        let (func, tunnels) = (self.func, self.tunnels);
+    fn leave(&mut self, block: Block, states: &States) -> Result {
+        let (func, finally_paths) = (self.func, self.finally_paths);
         let Some(branch) = self.terminator(block) else {
             // The builder has left the entry block empty, and gone on elsewhere.
-            return match self.last_own_due(dues) {
+            return match self.last_own_due(states) {
                 Some(number) => Err(ScopeError::NeedsScope(self.cleanups[number])),
                 None => Ok(()),
             };
         };
         if func.dfg.insts[branch].opcode().is_return() {
-            return self.escape(branch, dues);
+            return self.escape(branch, states);
         }
         let is_call = |&inst: &Inst| func.dfg.insts[inst].opcode().is_call();
         if branch.index() < self.scope.first_protected
             && let Some(call) = func.layout.block_insts(block).find(is_call)
         {
-            self.escape(call, dues)?;
+            self.escape(call, states)?;
         }
         for next in successors(func, branch) {
-            match tunnels.cancelled.get(&next) {
-                Some(cancelled) => self.arrive(branch, next, &self.split(dues, cancelled)[0])?,
-                None => self.arrive(branch, next, dues)?,
+            match finally_paths.cancelled.get(&next) {
+                Some(cancelled) => self.arrive(branch, next, &self.split(states, cancelled)[0])?,
+                None => self.arrive(branch, next, states)?,
             }
         }
-        if let Some(end) = tunnels.ends.get(&block) {
-            self.arrive(branch, *end, &self.split(dues, &tunnels.cancelled[end])[1])?;
+        if let Some(end) = finally_paths.ends.get(&block) {
+            self.arrive(
+                branch,
+                *end,
+                &self.split(states, &finally_paths.cancelled[end])[1],
+            )?;
         }
         Ok(())
     }
 
-    fn arrive(&mut self, branch: Inst, block: Block, dues: &Dues) -> Result {
+    fn arrive(&mut self, branch: Inst, block: Block, states: &States) -> Result {
         let age = match self.terminator(block) {
-            _ if block == self.scope.entry => return self.escape(branch, dues),
+            _ if block == self.scope.entry => return self.escape(branch, states),
             Some(last) if last.index() >= self.scope.first_inst => last.index(),
             None if self.exits.contains(&block) => usize::MAX,
-            _ => return self.escape(branch, dues),
+            _ => return self.escape(branch, states),
         };
         let mut has_changed = true;
         (self.at_start.entry(block))
-            .and_modify(|known| has_changed = known.join(dues))
-            .or_insert_with(|| dues.clone());
+            .and_modify(|known| has_changed = known.join(states))
+            .or_insert_with(|| states.clone());
         if has_changed {
             self.work.insert((age, block));
         }
@@ -194,19 +183,19 @@ impl<'a> Walk<'a> {
     }
 
     /// An instruction leaves the scope by a way that runs no cleanup.
-    fn escape(&self, inst: Inst, dues: &Dues) -> Result {
-        match self.last_own_due(dues) {
+    fn escape(&self, inst: Inst, states: &States) -> Result {
+        match self.last_own_due(states) {
             Some(_) => Err(ScopeError::Bypassed(inst)),
             None => Ok(()),
         }
     }
 
-    fn last_own_due(&self, dues: &Dues) -> Option<usize> {
-        dues.last_due().filter(|&number| number >= self.first_own)
+    fn last_own_due(&self, states: &States) -> Option<usize> {
+        states.last_due().filter(|&number| number >= self.first_own)
     }
 
-    fn split(&self, dues: &Dues, cleanups: &[Cleanup]) -> [Dues; 2] {
-        dues.split((cleanups.iter()).filter_map(|cleanup| self.numbers.get(cleanup).copied()))
+    fn split(&self, states: &States, cleanups: &[Cleanup]) -> [States; 2] {
+        states.split((cleanups.iter()).filter_map(|cleanup| self.numbers.get(cleanup).copied()))
     }
 
     fn terminator(&self, block: Block) -> Option<Inst> {

@@ -3,48 +3,14 @@
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
-use cranelift_codegen::ir::{Block, InstBuilder, Value};
+use cranelift_codegen::ir::InstBuilder;
 use cranelift_frontend::FunctionBuilder;
 
-use super::cleanups::{Action, Stored};
-use super::exits::branch;
-use super::finally::{Destination, Waiting};
-use super::{Caught, Result, ScopeError, Scopes, enter, jump, open_block, reaches_end};
-
-/// A way out of a scope or a `try`, with the values that it carries.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Leaving {
-    /// To what follows it: with the values of a [`Scopes::yield_`], or off its end with none.
-    End(Vec<Value>),
-    /// By a [`Scopes::jump`] to the label of this block.
-    Jump(Block, Vec<Value>),
-    /// By a [`Scopes::return_`].
-    Return(Vec<Value>),
-    /// With an exception.
-    Throw(Caught),
-}
-
-pub(super) type Displace =
-    dyn Fn(&mut Scopes, &mut FunctionBuilder, &Leaving, &Leaving) -> Result + Send + Sync;
-
-impl Leaving {
-    pub(super) fn of(destination: Destination, args: &[Value]) -> Self {
-        match destination {
-            Destination::After(_) => Self::End(args.to_vec()),
-            Destination::Block(block) => Self::Jump(block, args.to_vec()),
-            Destination::Return => Self::Return(args.to_vec()),
-            Destination::Rethrow | Destination::NextClause(_) => Self::Throw(Caught::of(args)),
-        }
-    }
-
-    fn carries_values(&self) -> bool {
-        match self {
-            Self::End(values) | Self::Jump(_, values) | Self::Return(values) => !values.is_empty(),
-            Self::Throw(_) => true,
-        }
-    }
-}
+use super::blocks::{branch, enter, jump, open_block, reaches_end};
+use super::error::{Result, ScopeError};
+use super::finally::PendingExit;
+use super::leaving::Leaving;
+use super::scopes::{Action, Scopes, Stored};
 
 impl Scopes {
     /// Branches on why the innermost `finally` is running, and continues where the branches meet.
@@ -57,7 +23,10 @@ impl Scopes {
         emit: impl FnMut(&mut Scopes, &mut FunctionBuilder, &Leaving) -> Result<(), E>,
     ) -> Result<(), E> {
         open_block(builder)?;
-        let level = self.around().in_finally.ok_or(ScopeError::NothingPending)?;
+        let level = self
+            .innermost()
+            .in_finally
+            .ok_or(ScopeError::NothingPending)?;
         self.match_among(builder, level, |_| true, emit)
     }
 
@@ -96,7 +65,7 @@ impl Scopes {
 
     /// Makes what waits for the `finally` that has just begun the first thing that its code owns.
     pub(super) fn own_pending(&mut self, builder: &mut FunctionBuilder, level: usize) -> Result {
-        let carries_values = |waiting: &Waiting| !waiting.seats.is_empty();
+        let carries_values = |pending: &PendingExit| !pending.params.is_empty();
         if self.on_displaced.is_some()
             && (self.statement_at(level).resumption()).is_some_and(|resumption| {
                 resumption.rethrow.is_some() || resumption.others.exits.iter().any(carries_values)
@@ -119,19 +88,6 @@ impl Scopes {
         self.match_among(builder, level, Leaving::carries_values, emit)
     }
 
-    /// Runs a closure of the front end's, which must end all that it begins.
-    pub(super) fn emit_balanced<E: From<ScopeError>>(
-        &mut self,
-        emit: impl FnOnce(&mut Self) -> Result<(), E>,
-    ) -> Result<(), E> {
-        let depth = self.open.len();
-        emit(self)?;
-        match self.unfinished_from(depth) {
-            0 => Ok(()),
-            open => Err(ScopeError::Unfinished(open).into()),
-        }
-    }
-
     fn match_among<E: From<ScopeError>>(
         &mut self,
         builder: &mut FunctionBuilder,
@@ -142,9 +98,9 @@ impl Scopes {
         let resumption = self.statement_at(level).resumption();
         let resumption = resumption.ok_or(ScopeError::NothingPending)?;
         let values = resumption.others.values.iter().copied().collect();
-        let leaving = |waiting: &Waiting| Leaving::of(waiting.exit.to, &waiting.args(&values));
+        let leaving = |pending: &PendingExit| Leaving::of(pending.exit.to, &pending.args(&values));
         let exits = resumption.others.exits.iter();
-        let mut others = Vec::from_iter(exits.map(|waiting| (waiting.number, leaving(waiting))));
+        let mut others = Vec::from_iter(exits.map(|pending| (pending.number, leaving(pending))));
         others.retain(|(_, leaving)| is_wanted(leaving));
         others.sort_unstable_by_key(|&(number, _)| number);
 

@@ -3,88 +3,13 @@
 use cranelift_codegen::ir::Block;
 use cranelift_frontend::FunctionBuilder;
 
-use super::finally::{Destination, Exit, Finally, Resumption};
-use super::levels::Kind;
-use super::yields::After;
-use super::{Caught, Clause, Result, ScopeError, Scopes, create_block_with, enter, open_block};
-
-#[derive(Debug)]
-pub(super) struct Try {
-    /// Each with its block, which takes the payload.
-    catches: Vec<(Clause, Block)>,
-    /// Present until its own code begins.
-    pub(super) finally: Option<Finally>,
-    part: Part,
-    pub(super) after: After,
-    /// How many clauses are active outside it.
-    clauses: usize,
-}
-
-#[derive(Debug)]
-enum Part {
-    Body,
-    Else,
-    Catch {
-        index: usize,
-        caught: Caught,
-        /// Takes the exception when the clause declines it.
-        declined: Option<Block>,
-    },
-    Finally {
-        resumption: Resumption,
-        /// How many events there were when its code began.
-        first_event: usize,
-    },
-}
-
-/// What comes next in a statement.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Step {
-    Catch(usize),
-    Finally,
-    End,
-}
-
-impl Try {
-    pub(super) fn is_in_catch(&self) -> bool {
-        matches!(self.part, Part::Catch { .. })
-    }
-
-    pub(super) fn resumption(&self) -> Option<&Resumption> {
-        match &self.part {
-            Part::Finally { resumption, .. } => Some(resumption),
-            _ => None,
-        }
-    }
-
-    fn next_step(&self) -> Step {
-        let next_catch = match self.part {
-            Part::Body | Part::Else => 0,
-            Part::Catch { index, .. } => index + 1,
-            Part::Finally { .. } => return Step::End,
-        };
-        match self.finally {
-            _ if next_catch < self.catches.len() => Step::Catch(next_catch),
-            Some(_) => Step::Finally,
-            None => Step::End,
-        }
-    }
-
-    /// How many clauses are active in its `else` and in each `catch`.
-    fn clauses_after_body(&self) -> usize {
-        self.clauses + usize::from(self.finally.is_some())
-    }
-}
-
-impl Step {
-    fn is_due(self) -> ScopeError {
-        ScopeError::OutOfOrder(match self {
-            Self::Catch(_) => "begin_catch",
-            Self::Finally => "begin_finally",
-            Self::End => "end_try",
-        })
-    }
-}
+use super::blocks::{create_block_with, enter, open_block};
+use super::clauses::Clause;
+use super::error::{Result, ScopeError};
+use super::finally::Finally;
+use super::leaving::{Caught, Destination, Exit};
+use super::parts::{After, Part, Step, Try};
+use super::scopes::{Kind, Scopes};
 
 impl Scopes {
     /// Begins the body of a `try`. After it comes one [`begin_catch`](Self::begin_catch) or
@@ -118,7 +43,7 @@ impl Scopes {
             handlers.push((clause, block));
         }
         if statement.finally.is_some() {
-            self.audit.enclose(builder.func, entry);
+            self.audit.begin_region(builder.func, entry);
         }
         self.clauses.extend(&handlers);
         self.push(Kind::Try(statement));
@@ -219,9 +144,10 @@ impl Scopes {
                 &caught.values(),
             );
         }
+        let mark = self.finally_mark.map(|slot| (self.word, slot));
         let first_join = builder.func.dfg.num_insts();
-        let resumption = finally.begin(builder, &mut self.references, &mut self.next_number);
-        self.audit.end_enclosure(builder.func, first_join);
+        let resumption = finally.begin(builder, &mut self.references, &mut self.next_number, mark);
+        self.audit.end_region(builder.func, first_join);
         let part = Part::Finally {
             resumption,
             first_event: self.events.len(),
@@ -257,27 +183,9 @@ impl Scopes {
         Ok(())
     }
 
-    /// The error for ending a part of a `try` as if it were an ordinary scope.
-    pub(super) fn step_that_is_due(&mut self) -> ScopeError {
-        self.innermost_try()
-            .map_or_else(|error| error, |(_, step)| step.is_due())
-    }
-
-    /// The level of the statement whose part is the innermost scope, and what comes next in it.
-    fn innermost_try(&mut self) -> Result<(usize, Step)> {
-        let around = self.around();
-        let level = (around.statement)
-            .filter(|&level| Some(level) > around.in_cleanup)
-            .ok_or(ScopeError::NoOpenTry)?;
-        if level + 2 != self.open.len() {
-            return Err(ScopeError::OutOfOrder("end_scope"));
-        }
-        Ok((level, self.statement_at(level).next_step()))
-    }
-
     /// Its statement's level, its exception, and its block for declining that.
     fn innermost_catch(&mut self) -> Result<(usize, Caught, &mut Option<Block>)> {
-        let level = self.around().catch.ok_or(ScopeError::NothingCaught)?;
+        let level = self.innermost().catch.ok_or(ScopeError::NothingCaught)?;
         match &mut self.statement_at(level).part {
             Part::Catch {
                 caught, declined, ..

@@ -1,21 +1,66 @@
-//! Changing whole blocks: joining them, copying their instructions, and removing their parameters.
+//! Changing whole blocks: joining and removing them, copying their instructions, and removing their
+//! parameters.
 
 use cranelift_codegen::FxHashMap;
-use cranelift_codegen::entity::EntitySet;
-use cranelift_codegen::ir::{Block, BlockArg, BlockCall, Function, Inst, Value};
+use cranelift_codegen::entity::{EntitySet, SecondaryMap};
+use cranelift_codegen::ir::{Block, BlockArg, BlockCall, Function, Inst, InstructionData, Value};
+use cranelift_codegen::traversals::Dfs;
 use smallvec::SmallVec;
 
 use super::edges;
+use crate::inspect::{closure, edges_of, terminators};
 
-/// Puts the instructions of `next` in the place of `jump`, which leads there. `next` is left empty,
-/// and its parameters are for the caller to replace.
-pub(crate) fn replace_jump(func: &mut Function, jump: Inst, next: Block) {
-    let layout = &mut func.layout;
-    let block = layout.inst_block(jump).expect("it is in the layout");
+/// Joins each block that only one jump leads to onto that jump's block, if `is_wanted` says so of the
+/// jump, its block and its target. Returns how many it has joined. Their parameters are left as aliases.
+pub(crate) fn join_blocks(
+    func: &mut Function,
+    is_wanted: impl Fn(&Function, Inst, [Block; 2]) -> bool,
+) -> usize {
+    let mut edges_into = SecondaryMap::<Block, u32>::new();
+    for edge in terminators(func).flat_map(|branch| edges_of(func, branch)) {
+        edges_into[edge.block(&func.dfg.value_lists)] += 1;
+    }
+    // In this order a run is met at its first block, so each instruction moves once.
+    let (blocks, mut joined) = (Vec::from_iter(Dfs::new().pre_order_iter(func)), 0);
+    for block in blocks {
+        while let Some(jump) = func.layout.last_inst(block)
+            && let InstructionData::Jump { destination, .. } = func.dfg.insts[jump]
+            && let next = destination.block(&func.dfg.value_lists)
+            && edges_into[next] == 1
+            && is_wanted(func, jump, [block, next])
+        {
+            join(func, jump, [block, next]);
+            joined += 1;
+        }
+    }
+    joined
+}
+
+fn join(func: &mut Function, jump: Inst, [block, next]: [Block; 2]) {
+    let (dfg, layout) = (&mut func.stencil.dfg, &mut func.stencil.layout);
+    let args = SmallVec::<[Value; 8]>::from_iter(dfg.inst_values(jump));
+    let params = dfg.detach_block_params(next);
+    for (index, arg) in args.into_iter().enumerate() {
+        let param = params.get(index, &dfg.value_lists);
+        dfg.change_to_alias(param.expect("it was verified"), arg);
+    }
     layout.remove_inst(jump);
     while let Some(inst) = layout.first_inst(next) {
         layout.remove_inst(inst);
         layout.append_inst(inst, block);
+    }
+    layout.remove_block(next);
+}
+
+/// Removes the blocks that no path from the entry leads to.
+pub(crate) fn remove_unreachable(func: &mut Function) {
+    let entry = func.layout.entry_block();
+    let reached = closure(entry, |block| func.block_successors(block));
+    for block in Vec::from_iter(func.layout.blocks().filter(|&it| !reached.contains(it))) {
+        while let Some(inst) = func.layout.first_inst(block) {
+            func.layout.remove_inst(inst);
+        }
+        func.layout.remove_block(block);
     }
 }
 

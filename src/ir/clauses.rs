@@ -7,10 +7,10 @@ use cranelift_codegen::ir::{
 use smallvec::SmallVec;
 
 use crate::inspect::constant;
-use crate::plan::Given;
+use crate::plan::Environment;
 use crate::tag::{FINALLY, NATIVE, TagKind};
 
-/// A `context` item of a table: the first argument of a matcher, and no kin of the function context.
+/// A `context` item of a table: the first argument of a matcher, and unrelated to the function context.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct MatcherContext {
     /// How many came before it.
@@ -45,9 +45,9 @@ pub(crate) struct Clause {
 
 impl Clause {
     /// The clauses of a table that can have an effect, in order.
-    pub(crate) fn list(func: &Function, table: ExceptionTable, given: Given<'_>) -> Vec<Self> {
+    pub(crate) fn list(func: &Function, table: ExceptionTable, env: Environment<'_>) -> Vec<Self> {
         let pool = &func.dfg.value_lists;
-        let searches_past_cleanups = given.plan.has_unwinder();
+        let searches_past_cleanups = env.plan.has_unwinder();
         let mut clauses = Vec::new();
         let mut context: Option<MatcherContext> = None;
         let mut contexts = 0;
@@ -64,11 +64,9 @@ impl Clause {
                     continue;
                 }
                 ExceptionTableItem::Default(edge) => (Test::Any, edge),
-                ExceptionTableItem::Tag(tag, edge) if is_cleanup(tag, given) => {
-                    (Test::Cleanup, edge)
-                }
-                ExceptionTableItem::Tag(tag, edge) if is_native(tag, given) => (Test::Native, edge),
-                ExceptionTableItem::Tag(tag, edge) => match given.facts.tags.get(&tag) {
+                ExceptionTableItem::Tag(tag, edge) if is_cleanup(tag, env) => (Test::Cleanup, edge),
+                ExceptionTableItem::Tag(tag, edge) if is_native(tag, env) => (Test::Native, edge),
+                ExceptionTableItem::Tag(tag, edge) => match env.facts.tags.get(&tag) {
                     Some(TagKind::Filter(allowed)) => {
                         (Test::Outside(allowed.clone(), context), edge)
                     }
@@ -98,13 +96,17 @@ impl Clause {
     }
 
     /// Whether a table has any clause, and whether one of them is a cleanup.
-    pub(crate) fn kinds(func: &Function, table: ExceptionTable, given: Given<'_>) -> (bool, bool) {
+    pub(crate) fn kinds(
+        func: &Function,
+        table: ExceptionTable,
+        env: Environment<'_>,
+    ) -> (bool, bool) {
         let mut has_clause = false;
         for item in func.dfg.exception_tables[table].items() {
             match item {
                 ExceptionTableItem::Context(_) => {}
                 ExceptionTableItem::Default(_) => return (true, false),
-                ExceptionTableItem::Tag(tag, _) if is_cleanup(tag, given) => {
+                ExceptionTableItem::Tag(tag, _) if is_cleanup(tag, env) => {
                     return (true, true);
                 }
                 ExceptionTableItem::Tag(..) => has_clause = true,
@@ -123,12 +125,11 @@ impl Clause {
     }
 }
 
-fn is_native(tag: ExceptionTag, given: Given<'_>) -> bool {
-    (given.has_native_clause && tag == NATIVE.tag())
-        || given.facts.tags.get(&tag) == Some(&TagKind::Native)
+fn is_native(tag: ExceptionTag, env: Environment<'_>) -> bool {
+    (env.has_native_clause && tag == NATIVE.tag())
+        || env.facts.tags.get(&tag) == Some(&TagKind::Native)
 }
 
-fn is_cleanup(tag: ExceptionTag, given: Given<'_>) -> bool {
-    (given.has_finally && tag == FINALLY.tag())
-        || given.facts.tags.get(&tag) == Some(&TagKind::Cleanup)
+fn is_cleanup(tag: ExceptionTag, env: Environment<'_>) -> bool {
+    (env.has_finally && tag == FINALLY.tag()) || env.facts.tags.get(&tag) == Some(&TagKind::Cleanup)
 }

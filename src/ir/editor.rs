@@ -12,7 +12,7 @@ use smallvec::SmallVec;
 
 use super::frame::Frame;
 use crate::abi::layout::EXCEPTION_FIELDS;
-use crate::plan::{Given, Plan};
+use crate::plan::{Environment, Plan};
 use crate::unwind::Unlinking;
 
 /// The code of the traps after calls that never return. None of them can run.
@@ -42,7 +42,7 @@ pub(crate) struct Additions {
 
 pub(crate) struct Editor<'a> {
     pub(crate) pos: FuncCursor<'a>,
-    pub(crate) given: Given<'a>,
+    pub(crate) env: Environment<'a>,
     pub(crate) plan: &'a Plan,
     pub(crate) additions: &'a mut Additions,
     pub(crate) pointer: Type,
@@ -52,12 +52,12 @@ pub(crate) struct Editor<'a> {
 pub(crate) fn write_function(
     name: &str,
     signature: Signature,
-    given: Given<'_>,
+    env: Environment<'_>,
     body: impl FnOnce(&mut Editor<'_>, Vec<Value>),
 ) -> Function {
     let mut func = Function::with_name_signature(UserFuncName::testcase(name), signature);
     let mut additions = Additions::default();
-    let mut editor = Editor::new(&mut func, given, &mut additions);
+    let mut editor = Editor::new(&mut func, env, &mut additions);
     let params = editor.start_function();
     body(&mut editor, params);
     func
@@ -66,15 +66,15 @@ pub(crate) fn write_function(
 impl<'a> Editor<'a> {
     pub(crate) fn new(
         func: &'a mut Function,
-        given: Given<'a>,
+        env: Environment<'a>,
         additions: &'a mut Additions,
     ) -> Self {
         Self {
             pos: FuncCursor::new(func),
-            given,
-            plan: given.plan,
+            env,
+            plan: env.plan,
             additions,
-            pointer: given.plan.target.pointer,
+            pointer: env.plan.target.pointer,
         }
     }
 

@@ -14,7 +14,7 @@ mod polls;
 mod switch;
 mod throws;
 
-pub(crate) use blocks::{copy_inst, remove_params, replace_jump};
+pub(crate) use blocks::{copy_inst, join_blocks, remove_params, remove_unreachable};
 pub(crate) use clauses::{Clause, MatcherContext, Test};
 pub(crate) use cold::{make_cold_since, spread_cold};
 #[cfg(feature = "frontend")]

@@ -14,7 +14,7 @@ use crate::abi::thread_local::ThreadLocal;
 use crate::plan::{Chain, Plan, ThreadAccess};
 use crate::target::can_preserve_all;
 
-/// In a [verdict](Editor::new_verdict), the `i32` after the exception that says whether to throw it.
+/// In a [result](Editor::new_poll_result), the `i32` after the exception that says whether to throw it.
 pub(crate) const MUST_THROW: i32 = size_of::<ExceptionWords>() as i32;
 
 /// A function that asks the runtime what a poll is to do. It saves the registers, so that its callers
@@ -23,15 +23,15 @@ pub(crate) const MUST_THROW: i32 = size_of::<ExceptionWords>() as i32;
 pub(crate) enum PollStub {
     /// Throws the exception, if there is one.
     Throws,
-    /// Writes a verdict to the address that is its first argument, and never throws.
-    Tells,
+    /// Writes a result to the address that is its first argument, and never throws.
+    Reports,
 }
 
 impl PollStub {
     fn name(self) -> &'static str {
         match self {
             Self::Throws => local::POLL_AND_THROW,
-            Self::Tells => local::POLL_AND_TELL,
+            Self::Reports => local::POLL_AND_REPORT,
         }
     }
 
@@ -43,7 +43,7 @@ impl PollStub {
         {
             signature.call_conv = CallConv::PreserveAll;
         }
-        if self == Self::Tells {
+        if self == Self::Reports {
             signature.params.push(AbiParam::new(pointer));
         }
         if plan.poll_word.is_in_vmctx() || plan.chain.is_in_vmctx() {
@@ -55,24 +55,24 @@ impl PollStub {
 
     fn write(self, editor: &mut Editor<'_>, params: &[Value]) {
         let pointer = editor.pointer;
-        let ask = |editor: &mut Editor<'_>, verdict| {
+        let ask = |editor: &mut Editor<'_>, result| {
             let word = editor.poll_word(Some(ThreadAccess::Call));
             let word = editor.displace(word);
             let stack_pointer = editor.ins().get_stack_pointer(pointer);
-            editor.ask(symbol::POLL, &[word, stack_pointer, verdict], I32)
+            editor.ask(symbol::POLL, &[word, stack_pointer, result], I32)
         };
         match self {
-            Self::Tells => {
+            Self::Reports => {
                 let must_throw = ask(editor, params[0]);
                 editor.store(must_throw, params[0], MUST_THROW);
             }
             Self::Throws => {
-                let verdict = editor.new_verdict();
-                let address = editor.slot_address(verdict, 0);
+                let result = editor.new_poll_result();
+                let address = editor.slot_address(result, 0);
                 let must_throw = ask(editor, address);
                 let throw = editor.write_block(|editor| {
                     let (callee, first) = editor.runtime_throw(Origin::Throw);
-                    let exception = editor.load_exception(verdict);
+                    let exception = editor.load_exception(result);
                     editor.call_noreturn(callee, &[first.as_slice(), &exception].concat());
                 });
                 editor.leave_if(must_throw, throw);
@@ -101,7 +101,7 @@ impl Editor<'_> {
     }
 
     /// Room for an exception, and for whether it is to be thrown.
-    pub(crate) fn new_verdict(&mut self) -> StackSlot {
+    pub(crate) fn new_poll_result(&mut self) -> StackSlot {
         self.new_slot(MUST_THROW as u32 + I32.bytes(), 3)
     }
 
@@ -113,13 +113,13 @@ impl Editor<'_> {
         );
         if self.additions.thunks.iter().all(|known| known.name != name) {
             let write = |editor: &mut Editor<'_>, params: Vec<Value>| stub.write(editor, &params);
-            let func = write_function(stub.name(), signature.clone(), self.given, write);
+            let func = write_function(stub.name(), signature.clone(), self.env, write);
             self.additions.thunks.push(func);
         }
         let vmctx = (self.pos.func.special_param(ArgumentPurpose::VMContext))
             .filter(|_| signature.uses_special_param(ArgumentPurpose::VMContext));
         let callee = self.import(stub.name(), self.plan.calls_are_near, || signature);
-        if stub == PollStub::Tells {
+        if stub == PollStub::Reports {
             self.additions.nothrow.insert(callee);
         }
         (callee, vmctx)

@@ -5,7 +5,7 @@ use cranelift_codegen::ir::{Function, Inst, InstructionData, Opcode, Signature, 
 
 use super::editor::{Editor, write_function};
 use crate::abi::origin::Origin;
-use crate::plan::{Given, Plan};
+use crate::plan::{Environment, Plan};
 
 impl Editor<'_> {
     /// The runtime's usual function that throws, and the argument that it takes before the exception.
@@ -49,7 +49,7 @@ impl Editor<'_> {
         let dfg = &self.pos.func.dfg;
         let declared = dfg.signatures[dfg.ext_funcs[func_ref].signature].clone();
         let callee = if needs_thunk(&declared, self.plan) {
-            let (name, func) = thunk(&declared, origin, self.given);
+            let (name, func) = thunk(&declared, origin, self.env);
             self.add_thunk(func);
             self.import(&name, self.plan.addresses_are_near, || declared)
         } else {
@@ -77,9 +77,13 @@ pub(crate) fn needs_thunk(declared: &Signature, plan: &Plan) -> bool {
 
 /// A function that throws its arguments, and a name that is the same for every such function in
 /// this convention. It reads only 32 bits of the tag, so it does not matter how that is extended.
-pub(crate) fn thunk(declared: &Signature, origin: Origin, given: Given<'_>) -> (String, Function) {
+pub(crate) fn thunk(
+    declared: &Signature,
+    origin: Origin,
+    env: Environment<'_>,
+) -> (String, Function) {
     let name = format!("{}{}", origin.entries().thunk_prefix, declared.call_conv);
-    let func = write_function(&name, declared.clone(), given, |editor, exception| {
+    let func = write_function(&name, declared.clone(), env, |editor, exception| {
         let (callee, first) = editor.runtime_throw(origin);
         editor.call_noreturn(callee, &[first.as_slice(), &exception].concat());
     });

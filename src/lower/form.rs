@@ -52,8 +52,8 @@ pub(super) enum Form {
     Stub {
         stub: Stub,
         /// Whether the buffer is to have the lowest stack slot for its stack pointer. A jump hook
-        /// takes that for the border between the frames that vanish and this one.
-        raises_border: bool,
+        /// takes everything below that address for frames that vanish.
+        raises_stack_pointer: bool,
     },
 }
 
@@ -70,16 +70,18 @@ impl Form {
             // Winch has nothing to save, and `preserve_all` far more than the stub knows.
             (Saving::Needless | Saving::Always, _)
             | (_, CallConv::Winch | CallConv::PreserveAll) => false,
-            // With no profile to go by, every other call is taken to link.
+            // With no profile to go by, every other call is taken to link. The stub takes a quarter off the
+            // suite's early exit. It adds a fifth to a function that keeps three integers across its call.
             (Saving::Sometimes { in_use }, _) => {
                 let (by_prologue, by_stub) = arch.cost_of_saving(stub, in_use);
                 by_stub < 2 * by_prologue
             }
         };
         let must_save = !matches!(saving, Saving::Needless);
-        let raises_border = has_nested_frames(func);
+        let raises_stack_pointer = has_nested_frames(func);
         let why_stub = inline_setjmp_obstacle(func, arch, &*plan.isas.plain, must_save)
-            .or(raises_border.then_some("a tail call may put a frame among its stack arguments"))
+            .or(raises_stack_pointer
+                .then_some("a tail call may put a frame among its stack arguments"))
             .or(stub_pays.then_some("it can return without a context"));
         if let Some(reason) = why_stub {
             report.note("lower", || {
@@ -87,7 +89,7 @@ impl Form {
             });
             return Self::Stub {
                 stub,
-                raises_border,
+                raises_stack_pointer,
             };
         }
         if let Some(note) = saving.why_inline() {

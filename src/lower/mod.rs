@@ -3,8 +3,8 @@
 
 mod foreign_unwind;
 mod form;
-mod funnels;
 mod landing;
+mod merges;
 mod pads;
 mod phase;
 mod polls;

@@ -6,15 +6,15 @@ use cranelift_codegen::ir::{Block, ExceptionTableData, ExceptionTableItem, Funct
 use crate::inspect::terminators;
 use crate::ir::{Clause, Editor};
 use crate::model::{Group, Protocol};
-use crate::plan::Given;
+use crate::plan::Environment;
 
-pub(super) fn group_calls(func: &Function, given: Given<'_>) -> Vec<Group> {
+pub(super) fn group_calls(func: &Function, env: Environment<'_>) -> Vec<Group> {
     let mut groups = FxHashMap::<Vec<Clause>, (usize, Vec<Inst>)>::default();
     for call in terminators(func) {
         if let Some(table) = func.dfg.insts[call].exception_table() {
             let next = groups.len();
             groups
-                .entry(Clause::list(func, table, given))
+                .entry(Clause::list(func, table, env))
                 .or_insert((next, Vec::new()))
                 .1
                 .push(call);

@@ -6,30 +6,30 @@ use cranelift_codegen::ir::{Block, Function, Inst};
 use super::foreign_unwind::ForeignUnwind;
 use super::form::{Form, Saving};
 use super::setjmp::Setjmp;
-use super::{funnels, landing, pads, returns, spill, transitions};
+use super::{landing, merges, pads, returns, spill, transitions};
 use crate::analysis::{CallSites, Flow, Region, plan_spills};
 use crate::error::Fault;
 use crate::facts::Callee;
 use crate::inspect::{always_throws, direct_callee};
 use crate::ir::{Additions, Editor};
 use crate::model::{Model, Tables};
-use crate::plan::Given;
+use crate::plan::Environment;
 use crate::report::Report;
 
 /// Returns the function's tables, if its model has any.
 pub(crate) fn run(
     ctx: &mut Context,
-    given: Given<'_>,
+    env: Environment<'_>,
     model: &dyn Model,
     additions: &mut Additions,
     personality: Option<&str>,
     report: &mut Report<'_>,
 ) -> Result<Option<Tables>, Fault> {
-    let plan = given.plan;
+    let plan = env.plan;
 
     // 1. Give the calls that have the same handlers one pad, which holds the matching code.
     ctx.eliminate_unreachable_code(&*plan.isas.back_end)?;
-    let mut groups = pads::group_calls(&ctx.func, given);
+    let mut groups = pads::group_calls(&ctx.func, env);
     let Some(first) = groups.first() else {
         report.note("lower", || {
             "no context: its protected calls can never run".into()
@@ -37,7 +37,7 @@ pub(crate) fn run(
         return Ok(None);
     };
     let first_matching_block = ctx.func.dfg.num_blocks();
-    let mut editor = Editor::new(&mut ctx.func, given, additions);
+    let mut editor = Editor::new(&mut ctx.func, env, additions);
     report.note("lower", || {
         format!(
             "it has a context because {} may throw",
@@ -47,7 +47,7 @@ pub(crate) fn run(
     let mut protocol = model.begin(&mut editor, &mut groups, personality);
     let mut pads = pads::write(&mut editor, groups, &mut *protocol);
     let matching = first_matching_block..editor.pos.func.dfg.num_blocks();
-    funnels::insert(&mut editor, first_matching_block, report);
+    merges::insert(&mut editor, first_matching_block, report);
 
     // 2. Analyse, on a graph where each call has one exceptional edge, to its pad.
     ctx.flowgraph();
@@ -76,7 +76,7 @@ pub(crate) fn run(
         protocol.pass_on(),
     );
     let sites = CallSites::find(func, &flow, &region, plan.has_unwinder(), |call| {
-        may_throw(func, call, given, additions)
+        may_throw(func, call, env, additions)
     });
     let spills = plan_spills(func, &flow, loop_analysis, plan);
     let handler_only: Vec<Block> = flow
@@ -94,7 +94,7 @@ pub(crate) fn run(
     report.stats.call_site_stores = sites.stores.len() + sites.initial.len();
 
     // 3. Save and restore the values that are live into pads.
-    let mut editor = Editor::new(func, given, additions);
+    let mut editor = Editor::new(func, env, additions);
     let reloads = spill::apply(&mut editor, &flow, &spills, report)?;
 
     // 4. Make the calls plain, and store their numbers.
@@ -139,9 +139,9 @@ pub(crate) fn run(
     Ok(protocol.finish())
 }
 
-fn may_throw(func: &Function, call: Inst, given: Given<'_>, additions: &Additions) -> bool {
+fn may_throw(func: &Function, call: Inst, env: Environment<'_>, additions: &Additions) -> bool {
     direct_callee(func, call).is_none_or(|callee| {
         !additions.nothrow.contains(callee)
-            && !matches!(given.callee(func, callee), Callee::NoThrow(_))
+            && !matches!(env.callee(func, callee), Callee::NoThrow(_))
     })
 }

@@ -31,7 +31,7 @@ pub(super) enum Setjmp {
         stub: Stub,
         save_area: i32,
         landing: Option<Block>,
-        raises_border: bool,
+        raises_stack_pointer: bool,
     },
 }
 
@@ -45,12 +45,12 @@ impl Setjmp {
             },
             Form::Stub {
                 stub,
-                raises_border,
+                raises_stack_pointer,
             } => Self::Stub {
                 stub,
                 save_area: editor.reserve(arch.save_area_words(stub)),
                 landing: None,
-                raises_border,
+                raises_stack_pointer,
             },
         }
     }
@@ -97,7 +97,7 @@ impl Setjmp {
                 stub,
                 save_area,
                 landing,
-                raises_border,
+                raises_stack_pointer,
             } => {
                 let area = *save_area;
                 let landing = *landing.get_or_insert_with(|| {
@@ -117,7 +117,7 @@ impl Setjmp {
                 editor.ins().call(callee, &args);
                 let first_return = editor.load_frame(pointer, area + save_area::FIRST_RETURN);
                 editor.ins().brif(first_return, onward, &[], landing, &[]);
-                if *raises_border {
+                if *raises_stack_pointer {
                     editor.goto(before);
                     let lowest = editor.slot_address(lowest_slot(), 0);
                     editor.store_frame(lowest, buffer + offset!(JumpBuffer, stack_pointer));

@@ -15,7 +15,7 @@ use super::tables::{Tables, TypeEntry};
 use crate::abi::layout::{ContextLayout, offset};
 use crate::abi::names::local;
 use crate::ir::{Clause, Editor, MatcherContext, Source, Test, Thrown};
-use crate::plan::{Catching, Chain, Given, Rules, ThreadAccess};
+use crate::plan::{Catching, Chain, Environment, Rules, ThreadAccess};
 use crate::report::Report;
 use crate::tag::TagKind;
 use crate::target::Arch;
@@ -115,19 +115,19 @@ impl PersonalityProtocol<'_> {
         self.first_context + 8 * context.index as i32
     }
 
-    fn selector(&mut self, clause: &Clause, given: Given<'_>) -> i32 {
+    fn selector(&mut self, clause: &Clause, env: Environment<'_>) -> i32 {
         let context_offset = clause
             .context()
             .map_or(0, |context| self.offset_of(context) as u32);
         let mut type_id = |tag: ExceptionTag| {
-            let entry = match given.facts.tags.get(&tag) {
+            let entry = match env.facts.tags.get(&tag) {
                 Some(TagKind::TypeInfo(symbol)) if self.routine.is_some() => {
                     TypeEntry::Symbol(symbol.clone())
                 }
                 _ => TypeEntry::Tag(TagEntry {
                     tag: tag.as_u32(),
-                    ask_matcher: given.plan.matcher.is_some(),
-                    spare_matcher: given.plan.spares_matcher,
+                    ask_matcher: env.plan.matcher.is_some(),
+                    spare_matcher: env.plan.spares_matcher,
                     context_offset,
                 }),
             };
@@ -195,7 +195,7 @@ impl Protocol for PersonalityProtocol<'_> {
             .expect("the cursor is in the pad");
         let selectors: Vec<i32> = clauses
             .iter()
-            .map(|clause| self.selector(clause, editor.given))
+            .map(|clause| self.selector(clause, editor.env))
             .collect();
         // A routine that lands here has chosen one of the clauses, so the last needs no test.
         // Everything from a cleanup on leads to that cleanup.

@@ -36,7 +36,7 @@ pub(crate) fn run(
         }
         report.stats.calls_replaced += 1;
         former_try_calls.insert(inst);
-        let (has_clause, has_cleanup) = Clause::kinds(editor.pos.func, table, editor.given);
+        let (has_clause, has_cleanup) = Clause::kinds(editor.pos.func, table, editor.env);
         if matches!(
             role,
             Role::TryCall {
@@ -61,7 +61,7 @@ pub(crate) fn run(
 
     // 2. Replace the intrinsics.
     let mut tag_readers = sites_of(Role::Call(Intrinsic::CaughtTag));
-    if editor.given.has_finally {
+    if editor.env.has_finally {
         finally::read_tags_late(editor.pos.func, &mut tag_readers, report);
     }
     caught_tag::replace(editor, &tag_readers, can_catch);
@@ -98,7 +98,7 @@ pub(crate) fn run(
     // 3. Copy each `finally` for its exception, and bring into the open the values that Cranelift
     // would keep hidden from the spiller.
     if has_context {
-        finally::unshare(editor, report);
+        finally::copy_for_exceptions(editor, report);
         return_area::expose(editor, report)?;
         // 4. Leave each value one name, so that it is spilled once.
         redundant_params::remove(editor.pos.func, report);

@@ -2,9 +2,9 @@
 //!
 //! ```text
 //!         brif (call %sjlj_poll_test), cold, next
-//! cold:   call %sjlj_poll_and_tell(verdict)
-//!         brif (load verdict.must_throw), throw, next
-//! throw:  try_call %sjlj_throw(load verdict.exception), the poll's handlers
+//! cold:   call %sjlj_poll_and_report(result)
+//!         brif (load result.must_throw), throw, next
+//! throw:  try_call %sjlj_throw(load result.exception), the poll's handlers
 //! ```
 //!
 //! The test stays a call until the optimiser has run, so that it is neither hoisted nor merged. The cold
@@ -29,7 +29,7 @@ pub(super) fn replace(
     has_context: bool,
     report: &mut Report<'_>,
 ) -> Vec<Inst> {
-    let (mut verdict, mut throws) = (None, Vec::new());
+    let (mut result, mut throws) = (None, Vec::new());
     editor.additions.polls = !polls.is_empty();
     // Backwards, so that splitting a block moves each instruction once.
     for &poll in polls.iter().rev() {
@@ -52,18 +52,18 @@ pub(super) fn replace(
             continue;
         }
 
-        let verdict = *verdict.get_or_insert_with(|| editor.new_verdict());
+        let result = *result.get_or_insert_with(|| editor.new_poll_result());
         let throwing = split_off_cold(editor, poll);
         editor.pos.goto_bottom(cold);
-        let (stub, vmctx) = editor.poll_stub(PollStub::Tells);
-        let args = [&[editor.slot_address(verdict, 0)], vmctx.as_slice()].concat();
+        let (stub, vmctx) = editor.poll_stub(PollStub::Reports);
+        let args = [&[editor.slot_address(result, 0)], vmctx.as_slice()].concat();
         let call = editor.ins().call(stub, &args);
         editor.copy_safepoint(poll, call);
-        let must_throw = editor.load_slot(I32, verdict, MUST_THROW);
+        let must_throw = editor.load_slot(I32, result, MUST_THROW);
         editor.ins().brif(must_throw, throwing, &[], next, &[]);
 
         editor.goto(poll);
-        let exception = editor.load_exception(verdict);
+        let exception = editor.load_exception(result);
         let throw = editor.import_for(symbol::THROW, &exception, &[]);
         editor.redirect(poll, throw, &exception);
         if editor.pos.func.dfg.insts[poll].exception_table().is_none() {

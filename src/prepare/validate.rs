@@ -13,10 +13,14 @@ use crate::error::Fault;
 use crate::facts::Intrinsic;
 use crate::inspect::{call_signature, direct_callee, insts};
 use crate::ir::{Clause, Frame};
-use crate::plan::{Chain, Given, Plan};
+use crate::plan::{Chain, Environment, Plan};
 
-pub(crate) fn validate(ctx: &mut Context, survey: &Survey, given: Given<'_>) -> Result<(), Fault> {
-    let plan = given.plan;
+pub(crate) fn validate(
+    ctx: &mut Context,
+    survey: &Survey,
+    env: Environment<'_>,
+) -> Result<(), Fault> {
+    let plan = env.plan;
     let isa = &*plan.isas.plain;
     if ctx.func.layout.entry_block().is_none() {
         return Err(Fault::new("it has no blocks"));
@@ -45,7 +49,7 @@ pub(crate) fn validate(ctx: &mut Context, survey: &Survey, given: Given<'_>) -> 
     }
     check_signatures(func, isa)?;
     for &(inst, role) in &survey.sites {
-        site(func, inst, role, given).map_err(|reason| Fault::at(func, inst, reason))?;
+        site(func, inst, role, env).map_err(|reason| Fault::at(func, inst, reason))?;
     }
     if let Some(call) = survey.first_try {
         chain_is_reachable(func, plan).map_err(|reason| Fault::at(func, call, reason))?;
@@ -53,8 +57,8 @@ pub(crate) fn validate(ctx: &mut Context, survey: &Survey, given: Given<'_>) -> 
     Ok(())
 }
 
-fn site(func: &Function, inst: Inst, role: Role, given: Given<'_>) -> Result<(), String> {
-    let plan = given.plan;
+fn site(func: &Function, inst: Inst, role: Role, env: Environment<'_>) -> Result<(), String> {
+    let plan = env.plan;
     let pointer = plan.target.pointer;
     let declared = |callee: FuncRef| &func.dfg.signatures[func.dfg.ext_funcs[callee].signature];
     match (role, func.dfg.insts[inst]) {
@@ -80,29 +84,29 @@ fn site(func: &Function, inst: Inst, role: Role, given: Given<'_>) -> Result<(),
     }
 
     match func.dfg.insts[inst].exception_table() {
-        Some(table) if plan.rules.catching.is_some() => contexts(func, table, given),
+        Some(table) if plan.rules.catching.is_some() => contexts(func, table, env),
         _ => Ok(()),
     }
 }
 
 /// Refuses the `context` items that a matcher would have to be given, and cannot be.
-fn contexts(func: &Function, table: ExceptionTable, given: Given<'_>) -> Result<(), String> {
+fn contexts(func: &Function, table: ExceptionTable, env: Environment<'_>) -> Result<(), String> {
     let mut items = func.dfg.exception_tables[table].items();
     if !items.any(|item| matches!(item, ExceptionTableItem::Context(_))) {
         return Ok(());
     }
-    for context in Clause::list(func, table, given)
+    for context in Clause::list(func, table, env)
         .iter()
         .filter_map(Clause::context)
     {
         let (value, ty) = (context.value, func.dfg.value_type(context.value));
-        if given.plan.matcher.is_none() {
+        if env.plan.matcher.is_none() {
             return Err(
                 "a tag that follows a `context` needs a matcher: name one with \
                         `Config::matcher`, or the tool's `--matcher`"
                     .into(),
             );
-        } else if !ty.is_int() || ty.bits() > given.plan.target.pointer.bits() {
+        } else if !ty.is_int() || ty.bits() > env.plan.target.pointer.bits() {
             return Err(format!(
                 "the context {value} is {ty}, which a matcher cannot take as a word"
             ));

@@ -62,7 +62,7 @@ pub(super) fn wrap(editor: &mut Editor<'_>) -> Result<(), Fault> {
 
     let contract = make_body(editor)?;
     let mut additions = Additions::default();
-    let mut outer = Editor::new(&mut wrapper, editor.given, &mut additions);
+    let mut outer = Editor::new(&mut wrapper, editor.env, &mut additions);
     write_wrapper(&mut outer, editor.pos.func, &contract);
     editor.additions.wrapper = Some(wrapper);
     Ok(())

@@ -93,7 +93,7 @@ impl Runtime {
         } else {
             &self.compiler
         };
-        let func = write_function(name, own, compiler.given(), |editor, params| {
+        let func = write_function(name, own, compiler.env(), |editor, params| {
             body(editor, params.try_into().expect("one value for each type"))
         });
         let compiled = compiler.compile(&mut Context::for_function(func))?;

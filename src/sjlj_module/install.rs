@@ -237,7 +237,7 @@ impl<M: Module> SjljModule<M> {
         if let Some(origin) = intrinsic.origin()
             && ir::needs_thunk(declared, &self.compiler.plan)
         {
-            let (name, func) = ir::thunk(declared, origin, self.compiler.given());
+            let (name, func) = ir::thunk(declared, origin, self.compiler.env());
             let mut ctx = Context::for_function(func);
             ctx.compile(
                 &*self.compiler.plan.isas.plain,

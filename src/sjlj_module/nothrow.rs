@@ -33,7 +33,7 @@ impl<M: Module> SjljModule<M> {
             .into_iter()
             .filter(|&(id, _)| self.is_final(id) && !self.defined.contains(id));
         let (ids, escapes): (Vec<FuncId>, Vec<Escapes>) = functions
-            .map(|(id, func)| (id, Survey::of(func, self.compiler.given()).escapes))
+            .map(|(id, func)| (id, Survey::of(func, self.compiler.env()).escapes))
             .unzip();
         let indices: FxHashMap<Symbol, usize> = ids
             .iter()

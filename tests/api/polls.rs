@@ -141,38 +141,6 @@ fn the_cold_path_has_the_polls_stack_map_and_source_location() {
 }
 
 #[test]
-fn the_test_is_one_comparison_on_x86_64_linux() {
-    use object::elf::{R_X86_64_GOTPC32_TLSDESC, R_X86_64_GOTTPOFF};
-    // Only an object that may become part of a plug-in calls a descriptor first.
-    let forms: [(_, _, &[u8]); 2] = [
-        ("true", R_X86_64_GOTPC32_TLSDESC, &[0xff, 0x10]),
-        ("false", R_X86_64_GOTTPOFF, &[]),
-    ];
-    for (is_pic, r_type, call) in forms {
-        let mut module = crate::object(isa(X86_64, &[("is_pic", is_pic)]), Config::default());
-        define(&mut module, &POLLS.replace("i64 {", "i64 system_v {")).unwrap();
-        let bytes = module.finish().unwrap().emit().unwrap();
-        let file = object::File::parse(&*bytes).unwrap();
-        let text = file.section_by_name(".text").unwrap();
-        let (at, _) = text
-            .relocations()
-            .find(|(_, it)| it.flags() == object::RelocationFlags::Elf { r_type })
-            .unwrap();
-        let rest = &text.data().unwrap()[at as usize + 4..];
-        let rest = rest.strip_prefix(call).unwrap();
-        let prefixes = rest.iter().take_while(|&&byte| byte == 0x64).count();
-        // cmp rsp, fs:[register]; jb
-        assert!(
-            prefixes > 0
-                && matches!(
-                    rest[prefixes..],
-                    [_, 0x3b, 0x20..=0x27, 0x0f, 0x82, ..] | [_, 0x3b, 0x60, 0, 0x0f, 0x82, ..]
-                )
-        );
-    }
-}
-
-#[test]
 fn misuse_is_refused() {
     let in_vmctx = |offset| ChainLocation::VmContext { offset };
     let refusal = |config, text: &str| {

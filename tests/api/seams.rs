@@ -21,7 +21,7 @@ fn assert_says<T>(result: Result<T, impl ToString>, parts: &[&str]) {
     assert!(parts.iter().all(|part| message.contains(part)), "{message}");
 }
 
-const PRIVATE_NAMES: [&str; 10] = [
+const PRIVATE_NAMES: [&str; 9] = [
     "sjlj_return",
     "sjlj_return_by_jump",
     "sjlj_setjmp",
@@ -31,7 +31,6 @@ const PRIVATE_NAMES: [&str; 10] = [
     "sjlj_thread_pointer",
     "sjlj_throw_tail",
     "sjlj_rethrow_tail",
-    "sjlj_own.fatal",
 ];
 
 #[test]
@@ -71,10 +70,11 @@ fn reserved_names_in_declarations() {
         Config::default().model(Model::Personality),
     );
     let signature = module.make_signature();
-    for name in PRIVATE_NAMES
-        .into_iter()
-        .chain(["f.sjlj_tables", "sjlj_tag_7_must_have_one_name"])
-    {
+    for name in PRIVATE_NAMES.into_iter().chain([
+        "f.sjlj_tables",
+        "sjlj_own.fatal",
+        "sjlj_tag_7_must_have_one_name",
+    ]) {
         assert_says(
             module.declare_function(name, Linkage::Import, &signature),
             &[name, "reserved"],

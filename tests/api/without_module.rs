@@ -174,21 +174,21 @@ fn with_a_finally(module: &mut impl Module) -> Function {
 }
 
 #[test]
-fn scopes_rethrow_on_the_chain_of_a_compiler_that_knows_only_the_throw() {
+fn scopes_rethrow_on_the_compilers_chain_whichever_module_declared_them() {
     let (isa, config) = (isa(X86_64, &[]), Config::default());
     let config = config.chain(ChainLocation::Global);
     let builder = ObjectBuilder::new(isa.clone(), "plain", default_libcall_names());
     let mut plain = ObjectModule::new(builder.unwrap());
     let func = with_a_finally(&mut plain);
     let mut compiler = Compiler::new(&*isa, config.clone()).unwrap();
-    for intrinsic in [Intrinsic::Throw, Intrinsic::CaughtTag] {
+    for intrinsic in [Intrinsic::Throw, Intrinsic::Rethrow, Intrinsic::CaughtTag] {
         let Some(FuncOrDataId::Func(id)) = plain.get_name(intrinsic.name()) else {
             panic!("{intrinsic:?} is not imported");
         };
         compiler.declare_intrinsic(UserExternalName::new(0, id.as_u32()), intrinsic);
     }
     let ir = compiler.describe(&func).unwrap().ir;
-    assert!(ir.contains("%sjlj_throw_on"), "{ir}");
+    assert!(ir.contains("%sjlj_rethrow_on"), "{ir}");
 
     let mut ours = object(isa, config);
     let func = with_a_finally(&mut ours);

@@ -1,12 +1,16 @@
-//! Every case, in the JIT and as an executable for every target.
+//! Every case, in the JIT and as an executable.
 
 use std::env::consts::ARCH;
 
 use libtest_mimic::Trial;
 
 use crate::cases::{self, Case};
-use crate::support::{Need, Outcome, Result, trial};
+use crate::support::{Need, Outcome, Result, runs_whole_matrices, trial};
 use crate::ways::{Jit, Linked};
+
+/// Each way of linking takes one case in so many, and the next way starts one further on. So each case
+/// runs on several targets, and under both runtimes.
+const STRIDE: usize = 5;
 
 pub fn trials() -> Vec<Trial> {
     let mut trials = Vec::new();
@@ -18,8 +22,11 @@ pub fn trials() -> Vec<Trial> {
             move |source| jit.run(source),
         ));
     }
-    for way in Linked::all() {
+    for (start, way) in Linked::all().enumerate() {
         let mut cases = cases::for_architecture(way.target.architecture());
+        if !runs_whole_matrices() {
+            cases = Vec::from_iter(cases.into_iter().skip(start % STRIDE).step_by(STRIDE));
+        }
         if way.branch_protection {
             cases.retain(|case| {
                 case.directive("not with")

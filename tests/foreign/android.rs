@@ -71,7 +71,8 @@ fn links_with_the_crate() -> Result<()> {
 
 fn runtime_as_on_android(build: &Build) -> Result<PathBuf> {
     let library = build.path("libruntime.a");
-    let runtime = RuntimeCrate::new(X86_64.triple).edited(build.path("copy"), exchange_systems)?;
+    let runtime =
+        RuntimeCrate::new(X86_64.triple).edited(build.path("android"), exchange_systems)?;
     runtime.static_library(&library)?;
     Ok(library)
 }

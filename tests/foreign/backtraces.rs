@@ -268,7 +268,7 @@ fn only_tables_are_added(build: &Build, _: Runtime) -> Result<()> {
     ensure!(!plain_code.is_empty() && code(&*traced)?.starts_with(&plain_code));
     let mentions =
         |bytes: &[u8], name: &str| bytes.windows(name.len()).any(|it| it == name.as_bytes());
-    for name in ["sjlj_backtrace", "register_calls"] {
+    for name in ["sjlj_own.call_table", "register_calls"] {
         ensure!(mentions(&traced, name) && !mentions(&plain, name) && !mentions(&runtime, name));
     }
     Ok(())

@@ -42,7 +42,7 @@ fn no_std_program() -> Result<()> {
 fn builds_without_a_jump() -> Result<()> {
     let build = Build::new(&X86_64, Model::Abort)?;
     let edit = |text: &str| text.replace("cargo::rustc-cfg=can_jump", "cannot jump");
-    let runtime = RuntimeCrate::new(X86_64.triple).edited(build.path("copy"), edit)?;
+    let runtime = RuntimeCrate::new(X86_64.triple).edited(build.path("no_jump"), edit)?;
     runtime.rustc(&build.path(""))?;
     // The edit took effect: nothing can catch.
     let program = build.write("catches.rs", "pub use cranelift_sjlj_runtime::catch;")?;

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use crate::support::{
-    Build, Model, Need, RISCV64, Result, Run, Target, WINDOWS, fixture, project_root,
-    runtime_library,
+    Build, Model, Need, RISCV64, Result, Run, Target, WINDOWS, fixture, library_with_own_std,
+    project_root, runtime_library,
 };
 
 /// A runtime, and the model of the code beside it.
@@ -55,7 +55,7 @@ impl Runtime {
     pub fn inputs(self, build: &Build) -> Result<Vec<PathBuf>> {
         Ok(match self {
             Self::Emitted => vec![build.runtime()?],
-            Self::Crate(_) if builds_own_std(build.target) => library_with_own_std(build.target)?,
+            Self::Crate(_) if builds_own_std(build.target) => inputs_with_own_std(build.target)?,
             Self::Crate(_) => vec![runtime_library(build.target)?],
         })
     }
@@ -73,32 +73,8 @@ fn builds_own_std(target: &Target) -> bool {
     [&RISCV64, &WINDOWS].contains(&target)
 }
 
-/// The runtime crate, optimised, over an unoptimised standard library that later runs reuse.
-fn library_with_own_std(target: &Target) -> Result<Vec<PathBuf>> {
-    let directory = Path::new(env!("CARGO_TARGET_TMPDIR")).join("own-std");
-    Command::new(env!("CARGO"))
-        .args([
-            "rustc",
-            "--locked",
-            "--package=cranelift-sjlj-runtime",
-            "--target",
-            target.triple,
-        ])
-        .args(["-Zbuild-std=std", "-Zbuild-std-features=panic-unwind"])
-        .arg("--config=profile.dev.package.\"*\".opt-level=0")
-        .args([
-            "--config=profile.dev.debug-assertions=false",
-            "--config=profile.dev.incremental=false",
-        ])
-        .args(["--crate-type=staticlib", "--", "-Copt-level=2"])
-        .env("CARGO_TARGET_DIR", &directory)
-        .envs([("RUSTC", RUSTC), ("RUSTC_BOOTSTRAP", "1")])
-        .current_dir(project_root())
-        .run()?
-        .success()?;
-    let library = directory
-        .join(target.triple)
-        .join("debug/libcranelift_sjlj_runtime.a");
+fn inputs_with_own_std(target: &Target) -> Result<Vec<PathBuf>> {
+    let library = library_with_own_std(target, env!("CARGO").as_ref(), RUSTC.as_ref())?;
     if *target != WINDOWS {
         return Ok(vec![library]);
     }

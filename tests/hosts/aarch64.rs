@@ -10,10 +10,13 @@ use libtest_mimic::Trial;
 
 use crate::jit::{ISA_FLAGS, TRIPLE};
 use crate::support::{
-    AARCH64, MACOS_AARCH64, Model, Result, Run, fixture, project_root, rustc_for, trial,
+    AARCH64, MACOS_AARCH64, Model, Result, Run, fixture, project_root, runs_whole_matrices,
+    rustc_for, trial,
 };
 
+/// Each configuration takes a third of the cases.
 pub fn trials() -> [Trial; 3] {
+    let mut parts = 0..;
     [
         ("aarch64::jit", AARCH64.triple, ""),
         (
@@ -30,9 +33,11 @@ pub fn trials() -> [Trial; 3] {
         ),
     ]
     .map(|(name, triple, flags)| {
+        let part = parts.next().filter(|_| !runs_whole_matrices());
         trial(name, &AARCH64.needs(Model::Personality), move || {
             let ran = AARCH64
                 .command(&cross_compile()?)
+                .args(part.map(|part: usize| part.to_string()))
                 .envs([(TRIPLE, triple), (ISA_FLAGS, flags)])
                 .current_dir(env!("CARGO_TARGET_TMPDIR"))
                 .run()?;

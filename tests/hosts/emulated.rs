@@ -1,5 +1,5 @@
 //! The program that `aarch64.rs` cross-compiles: the tests that are quick under an emulator, one
-//! after another. It is not a module of `main.rs`.
+//! after another. An argument of 0, 1 or 2 chooses a third of them. It is not a module of `main.rs`.
 
 #![allow(dead_code, reason = "the modules are shared with `main.rs`")]
 
@@ -39,7 +39,10 @@ fn main() {
         shadow_stack::CASES,
         system_unwinder::CASES,
     ];
-    for case in cases.iter().chain(guide::MODULES).copied().flatten() {
+    let part = std::env::args().nth(1).map(|part| part.parse().unwrap());
+    let (first, stride) = part.map_or((0, 1), |part| (part, 3));
+    let cases = cases.iter().chain(guide::MODULES).copied().flatten();
+    for case in cases.skip(first).step_by(stride) {
         for &model in case.models {
             println!("{}", case.name(model));
             // Each case counts from zero, as it does in a process of its own.

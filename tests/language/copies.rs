@@ -17,7 +17,7 @@ fn work_twice(f: &mut Source) -> Result<()> {
 }
 
 /// Each with the blocks of the same function.
-const SHAPES: [(&str, Build, &str); 5] = [
+const SHAPES: [(&str, Build, &str); 4] = [
     (
         "single",
         |f| f.owning(f.param, work_twice),
@@ -84,35 +84,6 @@ const SHAPES: [(&str, Build, &str); 5] = [
             try_call fn2(v62, v60, v61), sig2, block8, [tag0: block9(exn0, exn1)]
         block8 cold:
             trap user1
-        block9(v90: i64, v91: i64) cold:
-            v92 = call fn3()
-            call fn1(v0)
-            call fn2(v92, v90, v91)
-            trap user1",
-    ),
-    (
-        "early_return",
-        |f| {
-            f.owning(f.param, |f| {
-                let first = f.work()?;
-                f.exit_if(first, Source::return_variable)?;
-                f.work().map(drop)
-            })?;
-            f.work().map(drop)
-        },
-        "block0(v0: i64):
-            try_call fn0(v0), sig0, block1(ret0), [tag0: block9(exn0, exn1)]
-        block1(v1: i64):
-            brif v1, block2, block3
-        block2:
-            call fn1(v0)
-            return v1
-        block3:
-            try_call fn0(v1), sig0, block4(ret0), [tag0: block9(exn0, exn1)]
-        block4(v2: i64):
-            call fn1(v0)
-            v3 = call fn0(v2)
-            return v3
         block9(v90: i64, v91: i64) cold:
             v92 = call fn3()
             call fn1(v0)
@@ -208,10 +179,21 @@ fn no_cleanup_leads_to_a_return(model: Model) -> Result<()> {
             f.try_finally(work_twice, |f| f.owning(f.param, work_twice))
         })
     };
+    let early_return: Build = |f| {
+        f.owning(f.param, |f| {
+            let first = f.work()?;
+            f.exit_if(first, Source::return_variable)?;
+            f.work().map(drop)
+        })?;
+        f.work().map(drop)
+    };
     let shapes = SHAPES.map(|(_, build, _)| build);
     for opt_level in ["none", "speed"] {
         let compiler = compiler(model, opt_level)?;
-        for build in shapes.into_iter().chain([statement_in_a_finally]) {
+        for build in shapes
+            .into_iter()
+            .chain([statement_in_a_finally, early_return])
+        {
             let func = Source::build(build)?;
             ensure!(
                 !can_resume(&compiler, func.clone())?,
@@ -235,9 +217,9 @@ fn a_long_finally_stays_shared(model: Model) -> Result<()> {
         let copies = copies_in(&compiler.describe(&func)?.explanation);
         Ok((copies, can_resume(&compiler, func)?))
     };
-    assert_eq!(outcome(10)?, ([1, 1], false));
-    assert_eq!(outcome(100)?, ([1, 0], false));
-    assert_eq!(outcome(1000)?, ([0, 0], true));
+    assert_eq!(outcome(10)?, (1, false));
+    assert_eq!(outcome(100)?, (1, false));
+    assert_eq!(outcome(1000)?, (0, true));
     Ok(())
 }
 

@@ -184,14 +184,10 @@ pub fn parse(blocks: &str) -> Result<Function> {
     functions.into_iter().next().ok_or(anyhow!("no function"))
 }
 
-/// How many copies were made for exceptions, and how many for other exits.
-pub fn copies_in(explanation: &[String]) -> [usize; 2] {
-    ["an exception has its own copy", "an exit has its own copy"].map(|start| {
-        explanation
-            .iter()
-            .filter(|note| note.starts_with(start))
-            .count()
-    })
+/// How many copies of a `finally` were made.
+pub fn copies_in(explanation: &[String]) -> usize {
+    let is_copy = |note: &&String| note.starts_with("an exception has its own copy");
+    explanation.iter().filter(is_copy).count()
 }
 
 /// How many cleanups have a flag, in a function with no one-byte slot of its own.

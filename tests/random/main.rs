@@ -7,7 +7,7 @@
 //! | `SJLJ_RANDOM_SEED` | the first seed |
 //! | `SJLJ_RANDOM_COUNT` | how many programs each test takes; with it, they print what they ran |
 //! | `SJLJ_RANDOM_BYTES` | a cap on each program's choices, or `all`, with which they never run out |
-//! | `SJLJ_RANDOM_WAYS` | `one` compiles a program in one model and at one level, not in `all` |
+//! | `SJLJ_RANDOM_WAYS` | `one` or `all` of the models and levels for each program; usually it takes two |
 //! | `SJLJ_RANDOM_CORPUS` | a folder of the fuzzer's inputs, for the `reach` tests to look through |
 
 mod abort;

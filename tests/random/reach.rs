@@ -289,7 +289,7 @@ pub fn optimisations() -> Result<()> {
         ("a reload that the dispatch makes for all pads", |f| {
             explains(f, "the dispatch reloads")
         }),
-        ("a funnel for many handlers", |f| {
+        ("a merge block for many handlers", |f| {
             explains(f, "through memory")
         }),
         ("more spills than there are registers", |f| {

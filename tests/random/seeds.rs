@@ -9,6 +9,7 @@ use cranelift_sjlj::Model;
 use cranelift_sjlj::codegen::settings::OptLevel;
 
 use crate::case::{Case, Way};
+use crate::support::runs_whole_matrices;
 
 /// How many programs run in the JIT, unless the environment says otherwise.
 pub const USUAL_COUNT: u64 = 450;
@@ -55,7 +56,15 @@ pub fn bytes(seed: u64) -> Result<Vec<u8>> {
 
 pub fn ways(case: &Case, seed: u64) -> Result<Vec<Way>> {
     match env::var("SJLJ_RANDOM_WAYS").as_deref() {
-        Ok("all") | Err(_) => Ok(case.ways()),
+        Ok("all") => Ok(case.ways()),
+        Err(_) if runs_whole_matrices() => Ok(case.ways()),
+        // The first is the way in which the `reach` tests look for each optimisation.
+        Err(_) => {
+            let (model, level) = (Model::Direct, OptLevel::Speed);
+            let mut ways = vec![Way { model, level }, case.way(seed)];
+            ways.dedup();
+            Ok(ways)
+        }
         Ok("one") => Ok(vec![case.way(seed)]),
         Ok(other) => bail!("SJLJ_RANDOM_WAYS is `one` or `all`, not `{other}`"),
     }

@@ -17,7 +17,7 @@ type Graph = BTreeMap<String, BTreeSet<String>>;
 struct Source {
     /// Every path that it mentions, with the depth of inline modules there.
     paths: Vec<(usize, Module)>,
-    /// The names that its `use` items bring in.
+    /// The names that its `use` items bring in, outside inline modules.
     aliases: BTreeMap<String, Module>,
     depth: usize,
 }
@@ -35,8 +35,10 @@ impl Source {
                 .for_each(|tree| self.add_use(tree, path.clone())),
             syn::UseTree::Name(syn::UseName { ident })
             | syn::UseTree::Rename(syn::UseRename { ident, .. }) => {
-                path.push(ident.to_string());
-                self.aliases.insert(ident.to_string(), path.clone());
+                path.extend((ident != "self").then(|| ident.to_string()));
+                if self.depth == 0 {
+                    (self.aliases).insert(path[path.len() - 1].clone(), path.clone());
+                }
                 self.paths.push((self.depth, path));
             }
             syn::UseTree::Glob(_) => self.paths.push((self.depth, path)),
@@ -179,6 +181,14 @@ fn cycles(mut graph: Graph) -> Graph {
 fn the_librarys_folders_have_no_cycle() {
     let graph = Crate::read("src").graph(1);
     assert!(graph["pipeline"].contains("lower") && graph["lower"].contains("analysis"));
+    assert_eq!(cycles(graph), Graph::new());
+}
+
+#[test]
+fn the_builders_files_have_no_cycle() {
+    let mut graph = Crate::read("src").graph(usize::MAX);
+    graph.retain(|file, _| file.starts_with("builder"));
+    assert!(graph["builder::scope"].contains("builder::ladder"));
     assert_eq!(cycles(graph), Graph::new());
 }
 

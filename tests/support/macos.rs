@@ -201,30 +201,8 @@ impl<'a> Imitation<'a> {
         *self.linux == X86_64
     }
 
-    /// The runtime crate, optimised, over an unoptimised standard library that later runs reuse.
-    pub(super) fn library_with_own_std(self) -> Result<PathBuf> {
-        let triple = self.target.triple;
-        once_per_run(&format!("libruntime-{triple}.a"), |library| {
-            let directory = Path::new(env!("CARGO_TARGET_TMPDIR")).join("own-std-macos");
-            let tools = project_root().join(RUST_TOOLS);
-            let built = Command::new(tools.join("cargo"))
-                .args(["rustc", "--locked", "--package=cranelift-sjlj-runtime"])
-                .args(["--target", triple, "--crate-type=staticlib"])
-                .args(["-Zbuild-std=std", "-Zbuild-std-features=panic-unwind"])
-                .arg("--config=profile.dev.package.\"*\".opt-level=0")
-                .arg("--config=profile.dev.debug=false")
-                .arg("--config=profile.dev.debug-assertions=false")
-                .arg("--config=profile.dev.incremental=false")
-                .args(["--", "-Copt-level=2"])
-                .env("CARGO_TARGET_DIR", &directory)
-                .env("RUSTC", tools.join("rustc"))
-                .env("RUSTC_BOOTSTRAP", "1")
-                .current_dir(project_root())
-                .run()?
-                .success()?;
-            let output = directory.join(triple).join("debug");
-            fs::copy(output.join("libcranelift_sjlj_runtime.a"), library)?;
-            Ok(built)
-        })
+    /// The Cargo and the compiler that go with those sources.
+    pub(super) fn rust_tools(self) -> [PathBuf; 2] {
+        ["cargo", "rustc"].map(|name| project_root().join(RUST_TOOLS).join(name))
     }
 }

@@ -33,7 +33,7 @@ pub use build::{Build, Model, examples};
 pub use macos::{Imitation, LD64_AARCH64, LD64_X86_64, MACOS_AARCH64, MACOS_X86_64};
 pub use msvc::MSVC;
 pub use process::{Outcome, Run, tool};
-pub use runtime_crate::{RuntimeCrate, runtime_library};
+pub use runtime_crate::{RuntimeCrate, library_with_own_std, runtime_library};
 pub use targets::{AARCH64, RISCV64, TARGETS, Target, WINDOWS, X86_64};
 
 /// Something outside the project that a test cannot do without.
@@ -100,6 +100,11 @@ pub fn trial(
         || Ok(checked().map_err(|error| format!("{error:#}"))?),
     )
     .with_ignored_flag(ignored)
+}
+
+/// Whether to run the large matrices whole, as `.ci/evidence matrices` does, and not a sample of each.
+pub fn runs_whole_matrices() -> bool {
+    env::var_os("SJLJ_WHOLE_MATRICES").is_some()
 }
 
 /// Runs the tests that the command line selects, and exits.

@@ -16,10 +16,38 @@ const LIBRARY: &str = "cranelift_sjlj_runtime";
 /// The runtime crate as a static library, for a target whose standard library is installed.
 pub fn runtime_library(target: &Target) -> Result<PathBuf> {
     if let Some(macos) = Imitation::of(target).filter(|macos| macos.builds_own_std()) {
-        return macos.library_with_own_std();
+        let [cargo, rustc] = macos.rust_tools();
+        return library_with_own_std(target, &cargo, &rustc);
     }
     once_per_run(&format!("libruntime-{}.a", target.triple), |library| {
         RuntimeCrate::new(target.triple).static_library(library)
+    })
+}
+
+/// The same, over an unoptimised standard library that `rustc` builds from its sources, and that later
+/// runs reuse.
+pub fn library_with_own_std(target: &Target, cargo: &Path, rustc: &Path) -> Result<PathBuf> {
+    once_per_run(&format!("libruntime-{}.a", target.triple), |library| {
+        let directory =
+            (Path::new(env!("CARGO_TARGET_TMPDIR")).join("own-std")).join(target.triple);
+        let built = Command::new(cargo)
+            .args(["rustc", "--locked", "--package=cranelift-sjlj-runtime"])
+            .args(["--target", target.triple, "--crate-type=staticlib"])
+            .args(["-Zbuild-std=std", "-Zbuild-std-features=panic-unwind"])
+            .arg("--config=profile.dev.package.\"*\".opt-level=0")
+            .arg("--config=profile.dev.debug=false")
+            .arg("--config=profile.dev.debug-assertions=false")
+            .arg("--config=profile.dev.incremental=false")
+            .args(["--", "-Copt-level=2"])
+            .env("CARGO_TARGET_DIR", &directory)
+            .env("RUSTC", rustc)
+            .env("RUSTC_BOOTSTRAP", "1")
+            .current_dir(project_root())
+            .run()?
+            .success()?;
+        let outputs = directory.join(target.triple).join("debug");
+        fs::copy(outputs.join(format!("lib{LIBRARY}.a")), library)?;
+        Ok(built)
     })
 }
 
@@ -51,13 +79,15 @@ impl<'a> RuntimeCrate<'a> {
         self
     }
 
-    /// Builds a copy in the new folder `workspace`, with `edit` applied to every file.
+    /// Builds a copy in the new folder `workspace`, with `edit` applied to every file. Cargo tells copies
+    /// apart by that folder's name.
     pub fn edited(mut self, workspace: PathBuf, edit: fn(&str) -> String) -> Result<Self> {
         let root = project_root();
-        copy_edited(&root.join("runtime"), &workspace.join("runtime"), edit)?;
+        let name = workspace.file_name().context("the folder has no name")?;
+        copy_edited(&root.join("runtime"), &workspace.join(name), edit)?;
         let manifest = fs::read_to_string(root.join("Cargo.toml"))?;
         let (shared, _) = manifest.split_once("[package]").context("no package")?;
-        let shared = shared.replace("\".\", ", "");
+        let shared = (shared.replace("\".\", ", "")).replace("\"runtime\"", &format!("{name:?}"));
         let shared = shared.replace("[workspace]", "[workspace]\nresolver = \"3\"");
         fs::write(workspace.join("Cargo.toml"), shared)?;
         fs::copy(root.join("Cargo.lock"), workspace.join("Cargo.lock"))?;

@@ -1,12 +1,4 @@
-// The workloads in C++. With -DNO_TRY the callees are the same and nothing catches.
-
-#ifdef NO_TRY
-#define TRY if (true)
-#define CATCH(failure) else if (Failure failure{}; true)
-#else
-#define TRY try
-#define CATCH(failure) catch (Failure & failure)
-#endif
+// The workloads in C++.
 
 // Keeps each call a call, and its callee's body out of the caller's sight.
 #ifdef __clang__
@@ -27,12 +19,12 @@ static inline long checked(long x) {
 OPAQUE long leaf(long x) { return checked(x); }
 
 OPAQUE long guarded(long x) {
-    TRY { return leaf(x) + 1; } CATCH(failure) { return failure.payload; }
+    try { return leaf(x) + 1; } catch (Failure &failure) { return failure.payload; }
 }
 
 OPAQUE long early(long x) {
     if (x & 1023) return x;
-    TRY { return leaf(x) + 1; } CATCH(failure) { return failure.payload; }
+    try { return leaf(x) + 1; } catch (Failure &failure) { return failure.payload; }
 }
 
 OPAQUE long descend(long x, long depth) {
@@ -40,16 +32,16 @@ OPAQUE long descend(long x, long depth) {
 }
 
 OPAQUE long rethrower(long x, long depth) {
-    TRY {
+    try {
         return depth == 1 ? leaf(x) : 1 - rethrower(x, depth - 1);
-    } CATCH(failure) {
+    } catch (Failure &failure) {
         failure.payload++;
         throw;
     }
 }
 
 template <long callee(long, long)> OPAQUE long catcher(long x, long depth) {
-    TRY { return callee(x, depth) + 1; } CATCH(failure) { return failure.payload; }
+    try { return callee(x, depth) + 1; } catch (Failure &failure) { return failure.payload; }
 }
 
 template <long callee(long, long)> OPAQUE long relay(long x, long depth) {
@@ -67,7 +59,7 @@ OPAQUE long roots(double *numbers) {
 OPAQUE long passes(double *numbers) {
     long finished = 0;
     for (int i = 0; i < 10; i++) {
-        TRY { finished += roots(numbers); } CATCH(failure) { finished += failure.payload; }
+        try { finished += roots(numbers); } catch (Failure &failure) { finished += failure.payload; }
     }
     return finished;
 }
@@ -81,7 +73,7 @@ OPAQUE long fib(long n, long limit) {
 }
 
 OPAQUE long fib_or_zero(long n, long limit) {
-    TRY { return fib(n, limit); } CATCH(failure) { return failure.payload; }
+    try { return fib(n, limit); } catch (Failure &failure) { return failure.payload; }
 }
 
 template <class Term> static long total(long count, Term term) {
@@ -109,10 +101,10 @@ long run_early_exit(long count, long failures, long) { return sum<early>(count, 
 long run_loop(long count, long failures, long) {
     unsigned long a = 1, b = 2, c = 3, d = 4;
     for (long i = 0, flip = failures / -1000; i < count; i++) {
-        TRY {
+        try {
             long result = leaf(i ^ flip);
             d ^= c, c += b, b ^= a, a += result;
-        } CATCH(failure) {
+        } catch (Failure &failure) {
             d += c, c ^= b, b += a, a ^= failure.payload;
         }
     }

@@ -16,4 +16,4 @@ pub use offset::Offset;
 pub use program::{Program, function_id};
 pub use shapes::{JOINED_VALUES, Shape};
 pub use target::{host, isa, signature};
-pub use workloads::{GUARDED, LEAF};
+pub use workloads::GUARDED;

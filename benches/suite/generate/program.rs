@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use cranelift_codegen::Context;
 use cranelift_codegen::ir::Function;
-use cranelift_module::{FuncId, FuncOrDataId, Linkage, Module};
+use cranelift_module::{FuncId, FuncOrDataId, Module};
 
 use super::emitter::Handling;
 use super::generator::Generator;
@@ -21,14 +21,10 @@ pub struct Program {
 }
 
 impl Program {
-    /// Every workload. With `external_guard`, [`GUARDED`] has that linkage and is left undefined.
-    pub fn workloads(
-        module: &mut dyn Module,
-        handling: Handling,
-        external_guard: Option<Linkage>,
-    ) -> Result<Self> {
+    /// Every workload.
+    pub fn workloads(module: &mut dyn Module, handling: Handling) -> Result<Self> {
         let mut generator = Generator::new(module, handling)?;
-        workloads::generate(&mut generator, external_guard)?;
+        workloads::generate(&mut generator)?;
         Ok(generator.into())
     }
 

@@ -4,7 +4,7 @@ use anyhow::Result;
 use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
 use cranelift_codegen::ir::types::{F64, I64};
 use cranelift_codegen::ir::{InstBuilder, MemFlagsData, StackSlotData, StackSlotKind, Value};
-use cranelift_module::{FuncId, Linkage};
+use cranelift_module::FuncId;
 
 use super::counted;
 use super::emitter::Emitter;
@@ -13,13 +13,12 @@ use super::generator::Kind::{Entry, Fallible, Infallible};
 use super::parts::{catch, flip, return_from_one, total};
 use crate::workload::Workload;
 
-/// The names of the two functions of [`Workload::Enter`].
-pub const LEAF: &str = "leaf";
+/// The function of [`Workload::Enter`] that has the try.
 pub const GUARDED: &str = "guarded";
 
-pub(super) fn generate(g: &mut Generator, external_guard: Option<Linkage>) -> Result<()> {
-    let leaf = g.function(LEAF, Fallible, |e, _, [x]| leaf_body(e, x))?;
-    entering(g, leaf, external_guard)?;
+pub(super) fn generate(g: &mut Generator) -> Result<()> {
+    let leaf = g.function("leaf", Fallible, |e, _, [x]| leaf_body(e, x))?;
+    entering(g, leaf)?;
     try_in_loop(g, leaf)?;
     throwing(g, leaf)?;
     counted::generate(g, leaf)?;
@@ -27,11 +26,8 @@ pub(super) fn generate(g: &mut Generator, external_guard: Option<Linkage>) -> Re
     fib(g)
 }
 
-fn entering(g: &mut Generator, leaf: FuncId, external_guard: Option<Linkage>) -> Result<()> {
-    let guarded = match external_guard {
-        Some(linkage) => g.declare(GUARDED, Infallible, 1, linkage)?,
-        None => g.function(GUARDED, Infallible, |e, _, [x]| catch(e, leaf, &[x]))?,
-    };
+fn entering(g: &mut Generator, leaf: FuncId) -> Result<()> {
+    let guarded = g.function(GUARDED, Infallible, |e, _, [x]| catch(e, leaf, &[x]))?;
     sum(g, Workload::Enter, |e, x, _| e.call(guarded, &[x]))?;
 
     let early = g.function("early", Infallible, |e, _, [x]| {

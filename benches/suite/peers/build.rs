@@ -9,7 +9,6 @@ use std::{fmt, fs};
 use anyhow::{Result, ensure};
 use cranelift_sjlj::{ChainLocation, Model};
 
-use super::floor::Floor;
 use super::{cranelift, epilogue};
 use crate::generate::{self, Handling, Offset};
 use crate::report::Report;
@@ -112,20 +111,11 @@ fn c_object(name: &str) -> Result<PathBuf> {
     compile("cc", &format!("{name}.o"), &[input], &["-c", "-O2"])
 }
 
-pub fn floor_object(floor: Floor, Offset(offset): Offset) -> Result<PathBuf> {
-    let framed = u8::from(floor == Floor::Framed);
-    let symbols = format!("-Wa,--defsym,START={offset},--defsym,FRAMED={framed}");
-    // Peers that are being counted load at the same time, so each has a file of its own.
-    let name = format!("assembly-{framed}-{offset}.o");
-    compile("cc", &name, &[source("floor.s")], &["-c", &symbols])
-}
-
 /// The generated workloads as position-independent executables.
 pub fn generated(
     name: &str,
     handling: Handling,
     config @ (model, _): (Model, ChainLocation),
-    floor: Option<Floor>,
     offsets: &[Offset],
 ) -> Result<Vec<PathBuf>> {
     let runtime = match model {
@@ -138,14 +128,9 @@ pub fn generated(
         &[runtime],
         offsets,
         |name, offset| {
-            let code =
-                cranelift::object(generate::host()?, handling, config, floor.is_some(), offset)?;
+            let code = cranelift::object(generate::host()?, handling, config, offset)?;
             let code = epilogue::shorten_in_object(code)?;
-            let floor = floor.map(|floor| floor_object(floor, offset));
-            [write_scratch(&format!("{name}.o"), code)]
-                .into_iter()
-                .chain(floor)
-                .collect()
+            Ok(vec![write_scratch(&format!("{name}.o"), code)?])
         },
     )
 }
@@ -183,9 +168,9 @@ fn cpp_object(compiler: &str, name: &str, flag: &str, Offset(offset): Offset) ->
 }
 
 /// The C++ workloads with the platform's unwinder.
-pub fn cpp(compiler: &str, name: &str, flag: &str, offsets: &[Offset]) -> Result<Vec<PathBuf>> {
-    link_all((compiler, &[]), name, &[], offsets, |name, offset| {
-        Ok(vec![cpp_object(compiler, name, flag, offset)?])
+pub fn gcc(offsets: &[Offset]) -> Result<Vec<PathBuf>> {
+    link_all(("g++", &[]), "gcc", &[], offsets, |name, offset| {
+        Ok(vec![cpp_object("g++", name, "", offset)?])
     })
 }
 

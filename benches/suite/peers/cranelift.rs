@@ -1,17 +1,15 @@
 //! Compiles the generated workloads, in the JIT and to objects.
 
-use std::path::Path;
-
 use anyhow::{Result, ensure};
 use cranelift_codegen::isa;
 use cranelift_jit::{JITBuilder, JITModule};
-use cranelift_module::{FuncId, Linkage, Module, default_libcall_names};
+use cranelift_module::{FuncId, Module, default_libcall_names};
 use cranelift_object::ObjectBuilder;
 use cranelift_sjlj::{ChainLocation, Config, Model, SjljModule, Stats, runtime_object};
 
 use super::epilogue::ShorteningMemory;
 use super::runner::InProcess;
-use super::{floor, tables};
+use super::tables;
 use crate::generate::{self, Handling, Offset, Program, function_id};
 use crate::workload::{EntryPoint, Workload};
 
@@ -44,7 +42,7 @@ pub fn plain_jit(builder: JITBuilder, handling: Handling, offset: Offset) -> Res
         Handling::Tables => tables::module(builder)?,
         _ => JITModule::new(builder),
     };
-    Program::workloads(&mut module, handling, None)?.define_at(&mut module, offset)?;
+    Program::workloads(&mut module, handling)?.define_at(&mut module, offset)?;
     module.finalize_definitions()?;
     let module = &*Box::leak(Box::new(module));
     let mut runner = entry_points(module, |id| module.get_finalized_function(id))?;
@@ -52,40 +50,34 @@ pub fn plain_jit(builder: JITBuilder, handling: Handling, offset: Offset) -> Res
     Ok(runner)
 }
 
-/// The workloads in the JIT through this crate, with the assembled `floor` if there is one.
+/// The workloads in the JIT through this crate.
 pub fn sjlj_jit(
     handling: Handling,
     (model, chain): (Model, ChainLocation),
-    floor: Option<&Path>,
     offset: Offset,
 ) -> Result<InProcess> {
     let mut module = SjljModule::jit(
         jit_builder(&[])?,
         Config::default().model(model).chain(chain),
     )?;
-    let program = Program::workloads(&mut module, handling, floor.map(|_| Linkage::Local))?;
+    let program = Program::workloads(&mut module, handling)?;
     program.define_at(&mut module, offset)?;
     check_contexts(&program, module.stats())?;
-    if let Some(object) = floor {
-        offset.pad(&mut module)?;
-        floor::define(&mut module, object)?;
-    }
     module.finalize_definitions()?;
     let module = &*Box::leak(Box::new(module));
     entry_points(module, |id| module.get_finalized_function(id))
 }
 
-/// The workloads as an object file. With `floor`, it imports the function that `floor.s` defines.
+/// The workloads as an object file.
 pub fn object(
     target: isa::Builder,
     handling: Handling,
     (model, chain): (Model, ChainLocation),
-    floor: bool,
     offset: Offset,
 ) -> Result<Vec<u8>> {
     let builder = object_builder(target, &[])?;
     let mut module = SjljModule::object(builder, Config::default().model(model).chain(chain))?;
-    let program = Program::workloads(&mut module, handling, floor.then_some(Linkage::Import))?;
+    let program = Program::workloads(&mut module, handling)?;
     program.define_at(&mut module, offset)?;
     check_contexts(&program, module.stats())?;
     Ok(module.finish()?.emit()?)

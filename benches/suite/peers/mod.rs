@@ -4,7 +4,6 @@ pub mod build;
 pub mod counter;
 pub mod cranelift;
 pub mod epilogue;
-mod floor;
 pub mod runner;
 mod rust;
 pub mod tables;
@@ -17,7 +16,6 @@ use cranelift_sjlj::{ChainLocation, Model};
 
 use crate::generate::{Handling, Offset};
 use crate::workload::{Case, Workload};
-use floor::Floor;
 use runner::{Executable, InProcess, Runner};
 
 /// Where this crate's code runs.
@@ -36,8 +34,6 @@ pub enum Peer {
     ByCall(Place),
     Personality(Place),
     NoTry(Place),
-    Floor(Place),
-    FramedFloor(Place),
     Flag(Place),
     /// The error flag in the JIT, with the `mov rsp, rbp` that the others lose.
     StockFlag,
@@ -47,9 +43,7 @@ pub enum Peer {
     RustResult,
     RustPanic,
     Gcc,
-    GccNoTry,
     ClangSjlj,
-    ClangNoTry,
 }
 
 impl Place {
@@ -66,24 +60,13 @@ impl Place {
 impl Peer {
     pub fn all() -> impl Iterator<Item = Self> {
         use Peer::*;
-        let placed = [
-            Direct,
-            Scopes,
-            ByCall,
-            Personality,
-            NoTry,
-            Floor,
-            FramedFloor,
-            Flag,
-        ]
-        .map(|peer| Place::BOTH.map(peer));
+        let placed =
+            [Direct, Scopes, ByCall, Personality, NoTry, Flag].map(|peer| Place::BOTH.map(peer));
         let cranelift = placed
             .into_iter()
             .flatten()
             .chain([StockFlag, Setjmp, Tables]);
-        cranelift.chain([
-            Ocaml, RustResult, RustPanic, Gcc, GccNoTry, ClangSjlj, ClangNoTry,
-        ])
+        cranelift.chain([Ocaml, RustResult, RustPanic, Gcc, ClangSjlj])
     }
 
     pub fn name(self) -> String {
@@ -93,8 +76,6 @@ impl Peer {
             Self::ByCall(place) => ("direct model, chain by call", Some(place)),
             Self::Personality(place) => ("personality model", Some(place)),
             Self::NoTry(place) => ("Cranelift, no try", Some(place)),
-            Self::Floor(place) => ("assembly floor", Some(place)),
-            Self::FramedFloor(place) => ("assembly with a frame", Some(place)),
             Self::Flag(place) => ("Cranelift, error flag", Some(place)),
             Self::StockFlag => ("Cranelift, error flag, stock epilogue", None),
             Self::Setjmp => ("Cranelift, libc setjmp", None),
@@ -103,9 +84,7 @@ impl Peer {
             Self::RustResult => ("Rust, Result", None),
             Self::RustPanic => ("Rust, panic", None),
             Self::Gcc => ("g++", None),
-            Self::GccNoTry => ("g++, no try", None),
             Self::ClangSjlj => ("clang SjLj", None),
-            Self::ClangNoTry => ("clang, no try", None),
         };
         place.map_or(name.into(), |place| format!("{name}, {}", place.name()))
     }
@@ -132,11 +111,9 @@ impl Peer {
                 one_thread && matches!(case.workload, Enter | EarlyExit | Loop | Descend | Cleanup)
             }
             Self::NoTry(_) => !throws,
-            Self::Floor(_) | Self::FramedFloor(_) => case.workload == Workload::Enter,
             // OCaml 4 runs one thread at a time, and counts no references.
             Self::Ocaml => one_thread && (!has_finally || case.workload == Workload::Finally),
             _ if has_finally => false,
-            Self::GccNoTry | Self::ClangNoTry => !throws,
             // Other threads' heaps are out of clang's reach.
             Self::ClangSjlj => !throws || (one_thread && build::llvm_source().is_ok()),
             Self::Setjmp | Self::RustResult | Self::RustPanic | Self::Gcc => true,
@@ -149,45 +126,32 @@ impl Peer {
             let copies = offsets.iter().copied().map(load);
             copies.collect::<Result<_>>().map(Built::InProcess)
         };
-        let ours = |place, name, handling, config, floor: Option<Floor>| match place {
+        let ours = |place, name, handling, config| match place {
             Place::Executable => {
-                build::generated(name, handling, config, floor, offsets).map(Built::Executables)
+                build::generated(name, handling, config, offsets).map(Built::Executables)
             }
-            Place::Jit => {
-                let floor = floor.map(|floor| build::floor_object(floor, Offset::default()));
-                let floor = floor.transpose()?;
-                in_process(&|offset| {
-                    cranelift::sjlj_jit(handling, config, floor.as_deref(), offset)
-                })
-            }
+            Place::Jit => in_process(&|offset| cranelift::sjlj_jit(handling, config, offset)),
         };
         let usual = (Model::Direct, ChainLocation::ThreadLocal);
-        let direct = |place, name, handling| ours(place, name, handling, usual, None);
-        let floor = |place, name, floor| ours(place, name, Handling::TryCall, usual, Some(floor));
+        let direct = |place, name, handling| ours(place, name, handling, usual);
         let plain = |builder: fn(&[(&str, &str)]) -> _, handling| {
             in_process(&|offset| cranelift::plain_jit(builder(&[])?, handling, offset))
         };
         let rust = |entry_point: fn(_) -> _| in_process(&|_| Ok(InProcess::new(entry_point)));
-        let cpp = |compiler, name, flag| {
-            build::cpp(compiler, name, flag, offsets).map(Built::Executables)
-        };
         match self {
             Self::Direct(place) => direct(place, "direct", Handling::TryCall),
             Self::Scopes(place) => direct(place, "scopes", Handling::Finally),
             Self::ByCall(place) => {
                 let config = (Model::Direct, ChainLocation::ThreadLocalByCall);
-                ours(place, "by-call", Handling::TryCall, config, None)
+                ours(place, "by-call", Handling::TryCall, config)
             }
             Self::Personality(place) => ours(
                 place,
                 "personality",
                 Handling::TryCall,
                 (Model::Personality, ChainLocation::ThreadLocal),
-                None,
             ),
             Self::NoTry(place) => direct(place, "no-try", Handling::None),
-            Self::Floor(place) => floor(place, "floor", Floor::Bare),
-            Self::FramedFloor(place) => floor(place, "framed-floor", Floor::Framed),
             Self::Flag(Place::Executable) => direct(Place::Executable, "flag", Handling::Flag),
             Self::Flag(Place::Jit) => plain(cranelift::jit_builder, Handling::Flag),
             Self::StockFlag => plain(cranelift::stock_jit_builder, Handling::Flag),
@@ -196,10 +160,8 @@ impl Peer {
             Self::Ocaml => build::ocaml(offsets).map(Built::Executables),
             Self::RustResult => rust(rust::entry_point::<rust::Results>),
             Self::RustPanic => rust(rust::entry_point::<rust::Panics>),
-            Self::Gcc => cpp("g++", "gcc", ""),
-            Self::GccNoTry => cpp("g++", "gcc-no-try", "-DNO_TRY"),
+            Self::Gcc => build::gcc(offsets).map(Built::Executables),
             Self::ClangSjlj => build::clang_sjlj(offsets).map(Built::Executables),
-            Self::ClangNoTry => cpp(build::CLANG, "clang-no-try", "-DNO_TRY"),
         }
     }
 }

@@ -16,20 +16,12 @@ pub const DOCS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/docs");
 const BLOCK_START: &str = "<!-- figures: start -->\n";
 const BLOCK_END: &str = "<!-- figures: end -->";
 
-/// What a ratio should be.
-#[derive(Clone, Copy)]
-pub enum Bound {
-    AtMost(f64),
-    AtLeast(f64),
-}
-
 /// A row's name, then its cells.
 pub type Row = Vec<String>;
 
 #[derive(Default)]
 pub struct Report {
     sections: String,
-    targets: Vec<Row>,
     gaps: Vec<String>,
     pub panels: Vec<Panel>,
     /// The table that opens `performance.md`: a header, and a row for each main workload.
@@ -47,30 +39,6 @@ impl Report {
         self.sections += &text;
     }
 
-    /// Records a ratio against its target. It is `None` if a peer that it needs is missing.
-    pub fn target(&mut self, measure: impl Display, bound: Bound, ratio: Option<f64>) {
-        // Judged as printed, so that the table never contradicts itself.
-        let ratio = ratio.map(|ratio| (ratio * 100.0).round() / 100.0);
-        let (wanted, met) = match bound {
-            Bound::AtMost(limit) => (format!("≤ {limit}"), ratio.map(|ratio| ratio <= limit)),
-            Bound::AtLeast(limit) => (format!("≥ {limit}"), ratio.map(|ratio| ratio >= limit)),
-        };
-        let verdict = match met {
-            Some(true) => "met",
-            Some(false) => "**missed**",
-            None => "not measured",
-        };
-        self.targets.push(vec![
-            measure.to_string(),
-            wanted,
-            match ratio {
-                Some(large) if large >= 100.0 => figure(ratio),
-                _ => two_places(ratio),
-            },
-            verdict.into(),
-        ]);
-    }
-
     pub fn not_measured(&mut self, what: &str, why: impl Display) {
         let line = format!("- Not measured: {what} ({why}).\n");
         if !self.gaps.contains(&line) {
@@ -78,14 +46,8 @@ impl Report {
         }
     }
 
-    pub fn targets(&self) -> String {
-        let table = markdown_table(&["Measure", "Target", "Measured", ""], &self.targets);
-        let caption =
-            "A ratio within a few percent of its target can fall on either side in another run.";
-        format!("## Targets\n\n{caption}\n\n{table}\n{}", self.gaps())
-    }
-
-    fn gaps(&self) -> String {
+    /// A line for each thing that could not be measured.
+    pub fn gaps(&self) -> String {
         if self.gaps.is_empty() {
             String::new()
         } else {

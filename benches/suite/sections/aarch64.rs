@@ -14,7 +14,6 @@ use super::cases::*;
 use crate::generate::{GUARDED, Handling, Offset, Program};
 use crate::peers::runner::request;
 use crate::peers::{Peer, Place, build, cranelift};
-use crate::report::Bound::AtMost;
 use crate::report::{Report, Row};
 use crate::workload::Case;
 
@@ -35,7 +34,7 @@ const COLUMNS: [Column; 11] = [
 pub fn run(report: &mut Report) -> Result<()> {
     let ours = |handling, model| {
         let config = (model, ChainLocation::ThreadLocal);
-        cranelift::object(target()?, handling, config, false, Offset::default())
+        cranelift::object(target()?, handling, config, Offset::default())
     };
     let objects = [
         ("no try", ours(Handling::None, Model::Direct)?),
@@ -83,22 +82,14 @@ pub fn run(report: &mut Report) -> Result<()> {
         let executable = link(name, object)?;
         let count = |case| peer.can_run(case).then(|| per_iteration(&executable, case));
         let counts = COLUMNS.iter().map(|&(_, case)| count(case).transpose());
-        Ok((peer, *name, counts.collect::<Result<Vec<_>>>()?))
+        Ok((*name, counts.collect::<Result<Vec<_>>>()?))
     });
     let executed = executed.collect::<Result<Vec<_>>>();
     let title = "aarch64 instructions executed";
     let Some(executed) = build::unless_missing(executed, title, report)? else {
         return Ok(());
     };
-    for (peer, name, counts) in executed.iter().filter(|(peer, ..)| peer.is_ours()) {
-        for (column, count) in COLUMNS.into_iter().zip(counts) {
-            if [CLEANUP_10, FINALLY_THROW].contains(&column) && peer.can_run(column.1) {
-                let what = format!("{} on aarch64, instructions, {name}", column.0);
-                report.target(what, AtMost(400.0), count.map(|count| count as f64));
-            }
-        }
-    }
-    let rows = Vec::from_iter(executed.iter().map(|(_, name, counts)| row(name, counts)));
+    let rows = Vec::from_iter(executed.iter().map(|(name, counts)| row(name, counts)));
     let header = [&[""], &COLUMNS.map(|(name, _)| name)[..]].concat();
     let caption = "Per iteration in an executable, with the loop, the callees and the runtime.";
     report.table(title, caption, &header, &rows);
@@ -119,7 +110,7 @@ fn row(name: &str, counts: &[Option<u64>]) -> Row {
 
 fn without_this_crate(handling: Handling) -> Result<Vec<u8>> {
     let mut module = ObjectModule::new(cranelift::object_builder(target()?, &[])?);
-    Program::workloads(&mut module, handling, None)?.define(&mut module)?;
+    Program::workloads(&mut module, handling)?.define(&mut module)?;
     Ok(module.finish().emit()?)
 }
 

@@ -13,7 +13,6 @@ use cranelift_sjlj::{Config, SjljModule};
 
 use crate::measure::{Sampler, Table, cpu_time};
 use crate::peers::cranelift::stock_jit_builder;
-use crate::report::Bound::AtMost;
 use crate::report::{Report, figure};
 
 /// How many frames the deep stacks add. Each generated one is another function's.
@@ -68,8 +67,6 @@ pub fn run(sampler: &mut Sampler, report: &mut Report) -> Result<()> {
     for deep in &mut times[2..] {
         *deep = (*deep - best.values[1]) / DEPTH as f64;
     }
-    let what = "nanoseconds to capture a generated frame";
-    report.target(what, AtMost(5.0), Some(times[2]));
     let row = |(case, &time): (&Case, _)| vec![case.name.into(), figure(Some(time))];
     let rows = Vec::from_iter(CASES.iter().zip(&times).map(row));
     let caption = format!(

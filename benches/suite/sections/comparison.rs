@@ -2,8 +2,7 @@
 
 use cranelift_sjlj::Model;
 
-use crate::report::Bound::AtMost;
-use crate::report::{Report, Row, figure, two_places};
+use crate::report::{Row, figure, two_places};
 
 /// `None` is Cranelift alone.
 pub const COMPILERS: [Option<Model>; 3] = [None, Some(Model::Direct), Some(Model::Personality)];
@@ -22,14 +21,8 @@ pub fn header(baseline: &str) -> [&str; 6] {
     ["", baseline, "direct", "ratio", "personality", "ratio"]
 }
 
-/// Takes a figure for each of [`COMPILERS`], and records the direct model's ratio as a target.
-pub fn row(report: &mut Report, measure: &str, name: &str, figures: [f64; 3], limit: f64) -> Row {
-    let [alone, direct, personality] = figures;
-    report.target(
-        format!("{measure}: {name}"),
-        AtMost(limit),
-        Some(direct / alone),
-    );
+/// Takes a figure for each of [`COMPILERS`].
+pub fn row(name: &str, [alone, direct, personality]: [f64; 3]) -> Row {
     let ours = [direct, personality].map(|x| [figure(Some(x)), two_places(Some(x / alone))]);
     [[name.into(), figure(Some(alone))]]
         .into_iter()

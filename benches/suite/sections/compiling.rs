@@ -1,7 +1,6 @@
 //! Compile time and code size, against Cranelift compiling the same functions by itself.
 
 use anyhow::Result;
-use cranelift_sjlj::Model;
 use object::{Object, ObjectSection, SectionKind};
 
 use super::comparison::{self, COMPILERS};
@@ -9,7 +8,6 @@ use super::compiler::{Input, Verifier};
 use crate::generate::{Handling, JOINED_VALUES, Shape};
 use crate::measure::{Sampler, Table};
 use crate::peers::build::write_scratch;
-use crate::report::Bound::AtMost;
 use crate::report::{Report, figure};
 
 /// They are all alike.
@@ -55,19 +53,7 @@ fn time(sampler: &mut Sampler, report: &mut Report) -> Result<()> {
     })?;
     let mut rows = Vec::new();
     for (&variant, &times) in variants.iter().zip(best.values.as_chunks().0) {
-        let limit = match variant.0.shape {
-            Shape::NoTry => 1.05,
-            Shape::Catches => 1.6,
-            _ => 1.25,
-        };
-        let measure = "compile time / Cranelift's";
-        rows.push(comparison::row(
-            report,
-            measure,
-            &name(variant),
-            times,
-            limit,
-        ));
+        rows.push(comparison::row(&name(variant), times));
     }
     let caption = format!(
         "Microseconds for a function of {CALLS} calls. {} With it off this crate still verifies \
@@ -93,22 +79,12 @@ fn size(report: &mut Report) -> Result<()> {
                 object,
             )?;
         }
-        let (variants, limit) = match input.shape {
-            Shape::NoTry => (&[("", code)][..], 1.0),
-            _ => (&[("", code), (", with tables", all)][..], 1.25),
+        let row = |name: &str, sizes: [u64; 3]| {
+            comparison::row(name, sizes.map(|size| size as f64 / FUNCTIONS as f64))
         };
-        for (suffix, sizes) in variants {
-            let (name, sizes) = (
-                input.name() + suffix,
-                sizes.map(|n| n as f64 / FUNCTIONS as f64),
-            );
-            rows.push(comparison::row(
-                report,
-                "code size / Cranelift's",
-                &name,
-                sizes,
-                limit,
-            ));
+        rows.push(row(&input.name(), code));
+        if !matches!(input.shape, Shape::NoTry) {
+            rows.push(row(&(input.name() + ", with tables"), all));
         }
     }
     let caption = "Bytes of x86-64 code for the same functions. Cranelift's tables are counted in \
@@ -137,10 +113,6 @@ fn joins(report: &mut Report) -> Result<()> {
             anyhow::Ok(bytes(&object, SectionKind::Text)? as f64)
         };
         let (without, with) = (code(false)?, code(true)?);
-        if compiler == Some(Model::Direct) {
-            let what = "code size with one-value block parameters / without";
-            report.target(what, AtMost(1.0), Some(with / without));
-        }
         let figures = [without, with, with / without].map(Some).map(figure);
         rows.push([&[comparison::name(compiler)], &figures[..]].concat());
     }

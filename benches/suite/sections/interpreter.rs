@@ -7,7 +7,6 @@ use super::comparison;
 use super::compiler::{Input, Verifier};
 use crate::generate::{Handling, Shape};
 use crate::measure::{Sampler, Table};
-use crate::report::Bound::AtMost;
 use crate::report::{Report, figure, two_places};
 
 const COMPILERS: [Option<Model>; 2] = [None, Some(Model::Direct)];
@@ -46,11 +45,6 @@ pub fn run(sampler: &mut Sampler, report: &mut Report, opcodes: usize) -> Result
     let mut rows = Vec::new();
     for (&variant, &[alone, direct]) in variants.iter().zip(best.values.as_chunks().0) {
         let (name, ratio) = (name(variant), Some(direct / alone));
-        let what = format!(
-            "compile time / Cranelift's: {}, {name}",
-            Shape::Interpreter.name()
-        );
-        report.target(what, AtMost(3.0), ratio);
         rows.push(vec![
             name,
             figure(Some(alone)),

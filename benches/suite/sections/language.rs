@@ -56,9 +56,7 @@ pub fn run(sampler: &mut Sampler, report: &mut Report) -> Result<()> {
     let rows = programs
         .iter()
         .zip(best.values.as_chunks().0)
-        .map(|((name, _), &times)| {
-            comparison::row(report, "example program / tables", name, times, 1.02)
-        });
+        .map(|((name, _), &times)| comparison::row(name, times));
     let rows: Vec<_> = rows.collect();
     let caption = format!("Milliseconds in the JIT. {}", best.summary);
     report.table(title, &caption, &comparison::header("tables"), &rows);

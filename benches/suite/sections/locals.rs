@@ -7,7 +7,6 @@ use anyhow::Result;
 
 use super::compiler::Verifier;
 use crate::measure::{Sampler, Table, cpu_time};
-use crate::report::Bound::AtMost;
 use crate::report::{Report, figure, two_places};
 use subject::{LOCALS, Release, Style, Subject};
 
@@ -40,13 +39,8 @@ pub fn run(sampler: &mut Sampler, report: &mut Report) -> Result<()> {
     })?;
 
     let mut rows = Vec::new();
-    let mut add_row = |what: String, bound, [flag, cleanups, finally]: [f64; 3]| {
+    let mut add_row = |what: String, [flag, cleanups, finally]: [f64; 3]| {
         let ratio = Some(cleanups / flag);
-        report.target(
-            format!("{LOCALS} locals / error flag: {what}"),
-            bound,
-            ratio,
-        );
         let figures = [flag, cleanups, finally].map(|it| figure(Some(it)));
         rows.push([&[what][..], &figures, &[two_places(ratio)]].concat());
     };
@@ -55,10 +49,10 @@ pub fn run(sampler: &mut Sampler, report: &mut Report) -> Result<()> {
         for (size, style) in sizes.iter_mut().zip(STYLES) {
             *size = Subject::new(style, release, false)?.compile()? as f64;
         }
-        add_row(format!("bytes, {name}"), AtMost(1.25), sizes);
+        add_row(format!("bytes, {name}"), sizes);
     }
     for (name, &times) in names.iter().zip(best.values.as_chunks().0) {
-        add_row(format!("milliseconds, {name}"), AtMost(1.5), times);
+        add_row(format!("milliseconds, {name}"), times);
     }
     let caption = format!(
         "Each local comes from a call that may fail. The times are for building the IR and \

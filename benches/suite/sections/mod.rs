@@ -1,4 +1,4 @@
-//! The parts of the suite. Each adds its tables and targets to the report.
+//! The parts of the suite. Each adds its tables to the report.
 
 mod aarch64;
 mod backtraces;

@@ -14,7 +14,6 @@ use crate::generate::{self, Offset};
 use crate::measure::{Sampler, Table};
 use crate::peers::cranelift::{jit_builder, object_builder, stock_jit_builder};
 use crate::peers::{build, epilogue};
-use crate::report::Bound::AtMost;
 use crate::report::{Report, figure, two_places};
 
 /// As in `fib.c`.
@@ -140,16 +139,9 @@ pub fn run(sampler: &mut Sampler, report: &mut Report) -> Result<()> {
     let mut rows = Vec::new();
     for (index, variant) in VARIANTS.into_iter().enumerate() {
         let mut row = vec![variant.name()];
-        for (place, times) in places.into_iter().zip([in_jit, in_executable]) {
+        for times in [in_jit, in_executable] {
             let ratio = Some(times[index] / times[0]);
             row.extend([two_places(Some(times[index])), two_places(ratio)]);
-            if let Variant::Poll(at) = variant {
-                report.target(
-                    format!("fib, a poll {at} / none: {place}"),
-                    AtMost(1.05),
-                    ratio,
-                );
-            }
         }
         let count = count(&linked[index * Offset::ALL.len()]);
         row.push(figure(build::unless_missing(

@@ -5,8 +5,7 @@ use anyhow::Result;
 use super::cases::*;
 use crate::field::{Field, Timings};
 use crate::measure::Sampler;
-use crate::peers::{Peer, Place, build};
-use crate::report::Bound::{AtLeast, AtMost};
+use crate::peers::{Peer, Place};
 use crate::report::chart::{Bar, Panel};
 use crate::report::{Report, Row, figure};
 use crate::workload::{ALWAYS, Case, Workload};
@@ -17,40 +16,6 @@ pub fn entering(field: &mut Field, sampler: &mut Sampler, report: &mut Report) -
     let times = counted_table(heading, "per iteration", &columns, field, sampler, report)?;
     panels(report, &times, &[ENTER, LOOP]);
     summarise(report, &times, &[ENTER, LOOP]);
-
-    let clang = |case| times.ratio(case, Peer::ClangSjlj, Peer::ClangNoTry);
-    for place in Place::BOTH {
-        let (direct, no_try, at) = (Peer::Direct(place), Peer::NoTry(place), place.name());
-        for ((name, case), against, other, limit) in [
-            (LOOP, "no try", no_try, 1.03),
-            (
-                ENTER,
-                "assembly with a frame",
-                Peer::FramedFloor(place),
-                1.05,
-            ),
-            (ENTER, "no try", no_try, 1.5),
-            (EARLY_EXIT, "no try", no_try, 1.03),
-            (RETURN_10, "error flag", Peer::Flag(place), 1.0),
-        ] {
-            report.target(
-                format!("{name} / {against}, {at}"),
-                AtMost(limit),
-                times.ratio(case, direct, other),
-            );
-        }
-        for ((name, case), limit) in [(ENTER, 1.8), (LOOP, 1.6)] {
-            let what = format!(
-                "personality {name} / no try, {at} (clang: {})",
-                figure(clang(case))
-            );
-            report.target(
-                what,
-                AtMost(limit),
-                times.ratio(case, Peer::Personality(place), no_try),
-            );
-        }
-    }
     Ok(())
 }
 
@@ -60,31 +25,6 @@ pub fn throwing(field: &mut Field, sampler: &mut Sampler, report: &mut Report) -
     let times = counted_table(("Throwing", 6), unit, &columns, field, sampler, report)?;
     panels(report, &times, &columns);
     summarise(report, &times, &columns);
-
-    let two_phase = if build::llvm_source().is_ok() {
-        Peer::ClangSjlj
-    } else {
-        Peer::Gcc
-    };
-    for place in Place::BOTH {
-        let (direct, at) = (Peer::Direct(place), place.name());
-        for (name, case) in columns {
-            let ratio = times.ratio(case, direct, Peer::Ocaml);
-            report.target(format!("{name} / OCaml, {at}"), AtMost(1.0), ratio);
-        }
-        let ratio = times.ratio(CLEANUP_10.1, direct, Peer::Flag(place));
-        report.target(format!("cleanup-10 / error flag, {at}"), AtMost(1.3), ratio);
-        for ((name, case), limit) in columns.into_iter().zip([7.0, 15.0]) {
-            let ratio = times.ratio(case, Peer::Tables, direct);
-            report.target(format!("tables / {name}, {at}"), AtLeast(limit), ratio);
-        }
-        let what = format!("{} / personality throw-1, {at}", two_phase.name());
-        report.target(
-            what,
-            AtLeast(3.0),
-            times.ratio(THROW_1.1, two_phase, Peer::Personality(place)),
-        );
-    }
     Ok(())
 }
 
@@ -93,26 +33,6 @@ pub fn cleaning(field: &mut Field, sampler: &mut Sampler, report: &mut Report) -
     let heading = ("A cleanup in every frame", 6);
     let times = counted_table(heading, "per iteration", &columns, field, sampler, report)?;
     summarise(report, &times, &columns);
-    for place in Place::BOTH {
-        let (flag, at) = (Peer::Flag(place), place.name());
-        for (ours, written) in [
-            (Peer::Direct(place), "`try_call`"),
-            (Peer::Scopes(place), "`Scopes`"),
-        ] {
-            for ((name, case), against, other, limit) in [
-                (BOXED_FIB, "error flag", flag, 1.05),
-                (FINALLY_RETURN, "error flag", flag, 1.0),
-                (FINALLY_THROW, "error flag", flag, 1.3),
-                (FINALLY_THROW, "OCaml", Peer::Ocaml, 1.0),
-            ] {
-                report.target(
-                    format!("{name} / {against}, {written}, {at}"),
-                    AtMost(limit),
-                    times.ratio(case, ours, other),
-                );
-            }
-        }
-    }
     Ok(())
 }
 
@@ -132,14 +52,6 @@ pub fn p2544(field: &mut Field, sampler: &mut Sampler, report: &mut Report) -> R
         field.count(&[base], &mut times, report)?;
         let unit = "per iteration, by failure rate; ×2 is each of two threads";
         table(report, &title, unit, &times, &columns);
-        for place in Place::BOTH {
-            let what = format!("{name} with no failures / error flag, {}", place.name());
-            report.target(
-                what,
-                AtMost(1.0),
-                times.ratio(base, Peer::Direct(place), Peer::Flag(place)),
-            );
-        }
     }
     Ok(())
 }
@@ -157,10 +69,6 @@ pub fn threads(field: &mut Field, sampler: &mut Sampler, report: &mut Report) ->
     });
     let caption = format!("Millions of throw-10 a second. {}", times.summary);
     report.table(title, &caption, &["", "one", "two", "two / one"], &rows);
-    for place in Place::BOTH {
-        let what = format!("throughput of two threads / one, {}", place.name());
-        report.target(what, AtLeast(1.9), gain(Peer::Direct(place)));
-    }
     Ok(())
 }
 

@@ -12,7 +12,6 @@ use crate::generate::{self, Handling, Program, Shape, function_id};
 use crate::heap::with_peak;
 use crate::measure::{Sampler, Table, cpu_time};
 use crate::peers::cranelift::{check_contexts, object_builder};
-use crate::report::Bound::AtMost;
 use crate::report::{Report, figure};
 
 const SHAPES: [Shape; 2] = [Shape::Catches, Shape::Cleanups];
@@ -50,10 +49,8 @@ pub fn run(sampler: &mut Sampler, report: &mut Report) -> Result<()> {
     let mut rows = Vec::new();
     for (index, name) in SHAPES.map(Shape::name).into_iter().enumerate() {
         let mut row = vec![name.to_owned()];
-        for (measure, figures) in [("time", &best.values), ("memory", &megabytes)] {
+        for figures in [&best.values, &megabytes] {
             let [small, large] = figures.as_chunks().0[index];
-            let what = format!("the pass's {measure}, 20,000 calls / 2,000: {name}");
-            report.target(what, AtMost(12.0), Some(large / small));
             row.extend([small, large, large / small].map(Some).map(figure));
         }
         rows.push(row);

@@ -10,7 +10,6 @@ use core::{iter, ptr, slice};
 use std::boxed::Box;
 
 use crate::abi::backtrace::{CallRow, FunctionRow, Registry, Table};
-use crate::abi::symbol::name;
 
 crate::shared::define!(static CALL_TABLES: Registry<AtomicUsize>);
 

@@ -2,7 +2,6 @@
 
 use core::cell::Cell;
 
-use crate::abi::symbol::name;
 use crate::shared::{self, Unsynchronised};
 
 shared::define!(pub(crate) static GLOBAL_HEAD: Unsynchronised<Chain>);

@@ -1,7 +1,6 @@
 //! Each thread's chain: where it is, and exchanging it for a fiber's.
 
 use super::head::Chain;
-use crate::abi::symbol::name;
 use crate::on_exit::OnExit;
 
 crate::tls::define!(THREAD_HEAD: Chain);

@@ -4,7 +4,6 @@ use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::{AcqRel, Relaxed};
 
 use crate::abi::HookTable;
-use crate::abi::symbol::name;
 
 crate::shared::define!(pub(crate) static HOOKS: HookTable<AtomicUsize>);
 

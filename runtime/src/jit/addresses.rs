@@ -18,6 +18,7 @@ pub enum Code {
 impl Code {
     /// The address of one of the runtime's symbols, for this code.
     pub fn symbol(self, name: &str) -> Option<*const u8> {
+        let name = symbol::linked_name(name);
         let address = match (self, name) {
             (Self::Aborting, symbol::THROW) => Some(throw_in_abort_model as _),
             (Self::Aborting, symbol::RETHROW) => Some(rethrow_in_abort_model as _),

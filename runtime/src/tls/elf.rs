@@ -13,11 +13,11 @@ macro_rules! define {
 
         #[inline(always)]
         fn address() -> *const $type {
-            $crate::tls::elf::place_of!(name!($name)).address.cast()
+            $crate::tls::elf::place_of!($crate::abi::symbol::name!($name)).address.cast()
         }
 
         pub(crate) fn fixed_offset() -> Option<isize> {
-            $crate::tls::elf::place_of!(name!($name)).fixed_offset()
+            $crate::tls::elf::place_of!($crate::abi::symbol::name!($name)).fixed_offset()
         }
     };
 }

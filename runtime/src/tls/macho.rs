@@ -6,11 +6,11 @@
 macro_rules! define {
     ($name:ident: $type:ty) => {
         core::arch::global_asm!(
-            concat!(".tbss _", name!($name), "$tlv$init, {size}, {log_alignment}"),
+            concat!(".tbss _", $crate::abi::symbol::name!($name), "$tlv$init, {size}, {log_alignment}"),
             ".pushsection __DATA, __thread_vars, thread_local_variables",
             ".balign 8",
-            concat!(".globl _", name!($name)),
-            concat!("_", name!($name), ": .quad __tlv_bootstrap, 0, _", name!($name), "$tlv$init"),
+            concat!(".globl _", $crate::abi::symbol::name!($name)),
+            concat!("_", $crate::abi::symbol::name!($name), ": .quad __tlv_bootstrap, 0, _", $crate::abi::symbol::name!($name), "$tlv$init"),
             ".popsection",
             size = const size_of::<$type>(),
             log_alignment = const align_of::<$type>().ilog2(),
@@ -22,11 +22,11 @@ macro_rules! define {
             core::arch::naked_asm!(
                 ".cfi_startproc",
                 #[cfg(target_arch = "x86_64")]
-                concat!("mov rdi, [rip + _", name!($name), "@TLVP]\n jmp [rdi]"),
+                concat!("mov rdi, [rip + _", $crate::abi::symbol::name!($name), "@TLVP]\n jmp [rdi]"),
                 #[cfg(target_arch = "aarch64")]
                 concat!(
-                    "adrp x0, _", name!($name), "@TLVPPAGE\n",
-                    "ldr x0, [x0, _", name!($name), "@TLVPPAGEOFF]\n",
+                    "adrp x0, _", $crate::abi::symbol::name!($name), "@TLVPPAGE\n",
+                    "ldr x0, [x0, _", $crate::abi::symbol::name!($name), "@TLVPPAGEOFF]\n",
                     "ldr x16, [x0]\n",
                     "br x16",
                 ),

@@ -9,9 +9,9 @@ macro_rules! define {
     ($name:ident: $type:ty) => {
         core::arch::global_asm!(
             r#".section .tls$, "dw""#,
-            concat!(".globl .", name!($name), ".in_the_same_dll_or_exe"),
+            concat!(".globl .", $crate::abi::symbol::name!($name), ".in_the_same_dll_or_exe"),
             ".balign 8",
-            concat!(".", name!($name), ".in_the_same_dll_or_exe: .zero {size}"),
+            concat!(".", $crate::abi::symbol::name!($name), ".in_the_same_dll_or_exe: .zero {size}"),
             ".text",
             size = const size_of::<$type>(),
         );
@@ -22,7 +22,7 @@ macro_rules! define {
             // SAFETY: loads a constant that the linker has filled in.
             unsafe {
                 core::arch::asm!(
-                    concat!("movl $.", name!($name), ".in_the_same_dll_or_exe@SECREL32, {:e}"),
+                    concat!("movl $.", $crate::abi::symbol::name!($name), ".in_the_same_dll_or_exe@SECREL32, {:e}"),
                     out(reg) offset,
                     options(att_syntax, pure, nomem, nostack, preserves_flags),
                 );

@@ -5,30 +5,26 @@ use std::cmp::Reverse;
 use cranelift_codegen::FxHashMap;
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{Block, Function, Type};
-use cranelift_codegen::loop_analysis::LoopAnalysis;
 
 use super::homes::{Home, Spill};
 use crate::analysis::flow::Flow;
 
-/// Every throw loads the common places, so there are no more than this.
+/// Every throw loads the common places, so there are no more than a machine has registers. With none, the
+/// suite's function with a catch for each of 48 or 2,000 calls is a third larger.
 const MOST_COMMON: usize = 32;
-/// A common place saves more loads than this, and at least one for every so many pads.
+/// A common place saves more loads than this, and at least one for every so many pads. The same function
+/// measures it.
 const FEW_LOADS: usize = 4;
-/// A common load ties the registers of all its handlers together, which can cost the normal path a
-/// move. With a protected call in a loop, it takes more pads than this to be worth that.
-const FEW_PADS_IN_A_LOOP: usize = 64;
 
 /// Finds the common places. A handler that starts at one pad and makes no call then gets their
 /// values from that pad, instead of fetching them.
 pub(super) fn choose_common(
     func: &Function,
     flow: &Flow<'_>,
-    loops: &LoopAnalysis,
     spills: &mut [Spill],
 ) -> Vec<(u32, Type)> {
-    let in_loop = |&pad: &Block| loops.innermost_loop(flow.dominator(pad)).is_some();
     let pads = flow.pads.len();
-    if pads <= FEW_LOADS || (pads <= FEW_PADS_IN_A_LOOP && flow.pads.iter().any(in_loop)) {
+    if pads <= FEW_LOADS {
         return Vec::new();
     }
     let mut follows_pad = SecondaryMap::<Block, bool>::new();

@@ -7,7 +7,7 @@
 //! - a *fetching use* reads the home just before the instruction, and costs the normal path a load
 //!   if that runs it too;
 //! - a *register use* expects the value as it always was, so every pad that leads there *reloads* it.
-//!   The values that one pad reloads are *competitors* for the registers that survive its call.
+//!   The values that one pad reloads add to the *pressure* on the registers that survive its call.
 //!
 //! ```text
 //!   v1 = ...                        | saved registers |
@@ -25,7 +25,7 @@
 //! 2. For each value, walk its live range backwards, as register allocation will, to find its pads.
 //! 3. Choose the store, and the kind of each use. If no register is left to cross the calls in, the
 //!    uses that no landing reaches fetch the value too, or it would be stored a second time.
-//! 4. Let values whose *lives* in the slot do not overlap share a place. A block parameter takes the
+//! 4. Let values whose *intervals* in the slot do not overlap share a place. A block parameter takes the
 //!    place of one of its arguments if it can, so that a variable keeps one.
 //! 5. Choose the *common* places: those that many pads would load. The dispatch loads each once.
 //!

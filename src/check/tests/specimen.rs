@@ -98,11 +98,11 @@ impl Specimen {
         (original.optimize(&*isa, &mut ControlPlane::default())).unwrap();
         // Only as far as the proof, which comes before blocks are joined.
         (lowered.optimize(&*isa, &mut ControlPlane::default())).unwrap();
-        let (given, mut additions) = (compiler.given().about(&func), Additions::default());
-        additions.changes_chain = changes_chain(&func, given);
+        let (env, mut additions) = (compiler.env().about(&func), Additions::default());
+        additions.changes_chain = changes_chain(&func, env);
         let model = crate::model::select(options.config.model);
         let (routine, report) = (options.personality, &mut Report::new("f", false));
-        crate::lower::run(&mut lowered, given, model, &mut additions, routine, report).unwrap();
+        crate::lower::run(&mut lowered, env, model, &mut additions, routine, report).unwrap();
         let two_phase = options.config.model == Model::Personality;
         let (mut tables, mut type_infos) = (Vec::new(), Vec::new());
         if two_phase {

@@ -22,7 +22,7 @@ pub(super) fn replace(
     let table = func.dfg.insts[throw]
         .exception_table()
         .expect("the throw is under a try_call");
-    let clauses = Clause::list(func, table, editor.given);
+    let clauses = Clause::list(func, table, editor.env);
     let exception: [Value; 3] = func.dfg.inst_args(throw).try_into().expect("validated");
     let types = [types::I32, editor.pointer, editor.pointer];
 

@@ -14,7 +14,8 @@ use crate::ir::{Editor, make_cold_since};
 use crate::plan::{Chain, ThreadAccess};
 use crate::report::Report;
 
-/// Each takes some 90 bytes and six blocks. With more, there is no telling which would repay that.
+/// Each takes some 90 bytes and six blocks. With more, there is no telling which would repay that, and
+/// with no limit the suite's functions with many cleanups are 50 to 59% larger.
 const MOST_IN_A_FUNCTION: usize = 2;
 
 pub(super) fn inline(editor: &mut Editor<'_>, throws: &[Inst], report: &mut Report<'_>) {

@@ -1,9 +1,12 @@
 //! Copying bodies that have been closed.
 
 use cranelift_codegen::FxHashMap;
-use cranelift_codegen::ir::{Block, Function, Inst, Value, ValueLabelAssignments};
+use cranelift_codegen::ir::{
+    Block, Function, Inst, InstructionData, Opcode, Value, ValueLabelAssignments,
+};
 
-use super::selectors::Split;
+use super::body::Body;
+use crate::inspect::edges_of;
 use crate::ir::{Editor, copy_inst, edges};
 use crate::report::Report;
 
@@ -15,40 +18,37 @@ struct Replica {
     values: FxHashMap<Value, Value>,
 }
 
-pub(super) fn apply(editor: &mut Editor<'_>, splits: &[Split], report: &mut Report<'_>) {
-    // A branch into one body may be in another. Its copies must find it pointing the right way, so
-    // every branch is redirected before any is copied.
+pub(super) fn apply(editor: &mut Editor<'_>, bodies: &[Body], report: &mut Report<'_>) {
+    // An entrance to one body may be in another. The copy of that must find it pointing the right way, so
+    // every entrance is redirected before any is copied.
     let mut copies = Vec::new();
-    for split in splits {
-        for way in &split.copied {
-            let copy = Replica::with_blocks(editor, &split.body);
-            for &branch in &way.branches {
-                edges::update(editor.pos.func, branch, |edge, pool| {
-                    edge.set_block(copy.blocks[&split.header], pool);
-                });
-            }
-            report.note("prepare", || {
-                let user = if way.is_cold {
-                    "an exception"
-                } else {
-                    "an exit"
-                };
-                format!("{user} has its own copy of the finally at {}", split.header)
+    for body in bodies {
+        let (header, copy) = (body.blocks[0], Replica::with_blocks(editor, &body.blocks));
+        for &entrance in &body.entrances {
+            edges::update(editor.pos.func, entrance, |edge, pool| {
+                edge.set_block(copy.blocks[&header], pool);
             });
-            copies.push((split, way.constant, copy));
+        }
+        report.note("prepare", || {
+            format!("an exception has its own copy of the finally at {header}")
+        });
+        copies.push(copy);
+    }
+    for (body, mut copy) in bodies.iter().zip(copies) {
+        copy.fill(editor, &body.blocks);
+        for test in &body.tests {
+            decide(editor.pos.func, copy.insts[test], true);
+            decide(editor.pos.func, *test, false);
         }
     }
-    for (split, constant, mut copy) in copies {
-        copy.fill(editor, &split.body);
-        for test in &split.tests {
-            test.decide(editor.pos.func, copy.insts[&test.branch], constant);
-        }
-    }
-    for split in splits {
-        for test in &split.tests {
-            test.decide(editor.pos.func, test.branch, split.kept.constant);
-        }
-    }
+}
+
+/// Turns a `brif` into the jump that it makes for this `condition`.
+fn decide(func: &mut Function, test: Inst, condition: bool) {
+    func.dfg.insts[test] = InstructionData::Jump {
+        opcode: Opcode::Jump,
+        destination: edges_of(func, test)[usize::from(!condition)],
+    };
 }
 
 impl Replica {

@@ -15,20 +15,10 @@ pub(super) struct Graph {
 }
 
 impl Graph {
-    /// Removes the blocks that cannot run, which dominance says nothing about.
-    pub(super) fn of_reachable(func: &mut Function) -> Self {
-        let mut cfg = ControlFlowGraph::with_function(func);
+    /// Every block of the function must be reachable.
+    pub(super) fn of(func: &Function) -> Self {
+        let cfg = ControlFlowGraph::with_function(func);
         let domtree = DominatorTree::with_function(func, &cfg);
-        let blocks = func.layout.blocks();
-        let dead: Vec<Block> = blocks.filter(|&b| !domtree.is_reachable(b)).collect();
-        for block in dead {
-            while let Some(inst) = func.layout.first_inst(block) {
-                func.layout.remove_inst(inst);
-            }
-            cfg.recompute_block(func, block);
-            func.layout.remove_block(block);
-        }
-
         let mut position = SecondaryMap::new();
         let mut work = Vec::from_iter(func.layout.entry_block());
         for next in 0.. {

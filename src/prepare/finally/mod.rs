@@ -1,26 +1,31 @@
-//! Gives the ways through a `finally` their own copies of it, so that a cleanup leads to no
-//! `return` and the normal path carries nothing for it.
+//! Gives an exception its own copy of each `finally`, so that a cleanup leads to no `return` and the
+//! normal path carries nothing for it.
 //!
-//! - A *selector* is a block parameter that is a constant on every edge, and that a `brif` tests.
-//! - Its *body* is its block, and every block on a path from there to such a test.
-//! - A *border* is a block outside a body whose immediate dominator is inside.
+//! The builder helpers emit a `finally` once. Its first block, the *header*, has a *flag* for its first
+//! parameter. The exception passes the address of the function's mark for that, and every other way in
+//! passes 0. The *body* is the header and every block on a path from there to a test of the flag.
 //!
-//! The edges with each constant get a copy of the body, in which the tests are jumps. What follows
-//! the body is never copied, so nested statements have one cleanup each.
+//! ```text
+//!   normal   exception            normal   exception
+//!      \0     /&mark                |          |
+//!       header(flag)       =>     header     header'
+//!       brif flag                   |          |
+//!      /       \                    |          |
+//!   go on    rethrow              go on     rethrow
+//! ```
 //!
-//! The cost is linear: there are a fixed number of rounds, a search gives up at a fixed size, and
-//! all rewriting is paid from a budget in proportion to the function. Only a function with the
-//! builder helpers' mark is looked at.
+//! What follows the body is never copied, so nested statements have one cleanup each. The cost is linear:
+//! a search gives up at a fixed size, and all rewriting is paid from a budget in proportion to the function.
 //!
-//! `tags` does a like service for the ladders of cleanups, which have no selector.
+//! `tags` does a like service for the ladders of cleanups, which have no flag.
 
-mod borders;
+mod body;
+mod closing;
 mod copy;
+mod dead_params;
 mod graph;
-mod rounds;
-mod selectors;
+mod phase;
 mod tags;
-mod tidy;
 
-pub(super) use rounds::unshare;
+pub(super) use phase::copy_for_exceptions;
 pub(super) use tags::read_tags_late;

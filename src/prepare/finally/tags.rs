@@ -2,7 +2,7 @@
 //!
 //! The builder helpers read it at once and pass it down as each block's first parameter, because a
 //! cleanup may catch something, if only after inlining. Where no protected call follows a landing,
-//! the context keeps the tag. Then those parameters go, and a call can land on its rung directly.
+//! the context keeps the tag. Then those parameters go, and a call can land on its cleanup directly.
 
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{
@@ -70,17 +70,17 @@ pub(in crate::prepare) fn read_tags_late(
         }
     }
 
-    // 3. Skip the handlers that now only jump to a rung. The optimiser removes them.
+    // 3. Skip the handlers that now only jump to a cleanup. The optimiser removes them.
     let mut skips = SecondaryMap::<Block, Option<Block>>::new();
     for block in emptied {
-        // A rung that only this block leads to may use its parameters by their names.
+        // A cleanup that only this block leads to may use its parameters by their names.
         let is_private = func.dfg.block_params(block).iter().all(|&it| uses[it] == 1);
         skips[block] = only_successor(func, block).filter(|_| is_private);
     }
     for &branch in &branches {
         edges::update(func, branch, |edge, pool| {
-            if let Some(rung) = skips[edge.block(pool)] {
-                edge.set_block(rung, pool);
+            if let Some(cleanup) = skips[edge.block(pool)] {
+                edge.set_block(cleanup, pool);
             }
         });
     }

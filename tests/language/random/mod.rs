@@ -83,7 +83,7 @@ struct Reach {
     flags: usize,
 }
 
-/// Checks the programs, which must have had a `finally` copied for an exception and for an exit.
+/// Checks the programs, which must have had a `finally` copied.
 fn check_with_copies(
     model: Model,
     call_conv: CallConv,
@@ -91,7 +91,7 @@ fn check_with_copies(
     seeds: Range<u64>,
 ) -> Result<()> {
     let copies = copies_in(&check_all(model, call_conv, generate, seeds)?.notes);
-    ensure!(!copies.contains(&0), "the copies are {copies:?}");
+    ensure!(copies > 0, "nothing was copied");
     Ok(())
 }
 

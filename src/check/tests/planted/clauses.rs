@@ -138,11 +138,15 @@ fn a_matcher_that_is_spared_or_not_against_the_configuration() {
     let text = with_table("tag3: block1, tag8: block2");
     for (model, reasons) in [
         (Model::Direct, ["known to be native", "not known"]),
-        (Model::Personality, ["needs the matcher"; 2]),
+        (Model::Personality, ["does not list"; 2]),
     ] {
         let [asked, spared, _] = with_each_kind_of_matching(model).map(|o| Specimen::new(&text, o));
-        assert_caught(&spared, reasons[0], |wrong| wrong.func = asked.func.clone());
-        assert_caught(&asked, reasons[1], |wrong| wrong.func = spared.func.clone());
+        for (right, other, reason) in [(&spared, &asked, reasons[0]), (&asked, &spared, reasons[1])]
+        {
+            assert_caught(right, reason, |wrong| {
+                (wrong.func, wrong.tables) = (other.func.clone(), other.tables.clone());
+            });
+        }
     }
 }
 

@@ -1,7 +1,6 @@
 //! Bugs in the personality model's encoded tables.
 
-use cranelift_sjlj_runtime::abi::lsda::Lsda;
-use cranelift_sjlj_runtime::abi::lsda::TagEntry;
+use cranelift_sjlj_runtime::abi::lsda::{Lsda, TagEntry};
 use cranelift_sjlj_runtime::abi::symbol;
 
 use super::fixtures::{CONTEXTS, TWO_TRIES, assert_caught, with_table};
@@ -30,7 +29,8 @@ fn a_wrong_type_entry() {
     let options = Options::of(Model::Personality).with_matcher();
     let correct = Specimen::new(&with_table(CONTEXTS), options);
     let lsda = Lsda::parse(&correct.tables[..]).unwrap();
-    let changes: [(fn(&mut TagEntry), _); 4] = [
+    let changes: [(fn(&mut TagEntry), _); 5] = [
+        (|entry| entry.spare_matcher = true, "does not list"),
         (|entry| entry.tag += 1, "does not list"),
         (|entry| entry.ask_matcher = false, "does not list"),
         (|entry| entry.context_offset = 0, "does not list"),

@@ -1,6 +1,6 @@
 //! Bugs that give an instruction the wrong value: in spills, arguments, the payload and copies.
 
-use cranelift_codegen::ir::{BlockArg, Inst, InstructionData, Opcode, Value};
+use cranelift_codegen::ir::{BlockArg, Inst, InstructionData, Opcode, Value, ValueDef};
 use cranelift_sjlj_runtime::abi::symbol;
 
 use super::fixtures::{EARLY_EXIT, LOOP, ONE_TAG, TWO_TRIES, assert_caught, in_both_models};
@@ -25,30 +25,6 @@ fn swap_arguments(specimen: &mut Specimen, branch: Inst, a: usize, b: usize) {
             edge.clear(&mut dfg.value_lists);
             edge.extend(args, &mut dfg.value_lists);
         }
-    }
-}
-
-/// With this many pads the dispatch stores the payload, and the pads load it.
-#[test]
-fn a_payload_that_is_not_kept_in_the_context() {
-    let call = |n| format!("try_call fn0(), sig0, block{n}, [tag{n}: block999(exn1)]\nblock{n}:\n");
-    let text = format!(
-        "function %f(i64) -> i64 {{
-            sig0 = ()
-            fn0 = %work sig0
-        block0(v0: i64):
-            {} return v0
-        block999(v1: i64):
-            return v1
-        }}",
-        String::from_iter((1..300).map(call))
-    );
-    let correct = Specimen::new(&text, Options::of(Model::Direct));
-    for word in [0, 1] {
-        let cell = correct.frame.word(correct.frame.size() as usize + 8 * word);
-        assert_caught(&correct, &format!("needs exn{word}"), |wrong| {
-            wrong.remove(wrong.accesses(Opcode::Store, cell)[0])
-        });
     }
 }
 
@@ -274,11 +250,11 @@ fn a_common_reload_of_the_other_place() {
     }
 }
 
-/// With this many pads the payload waits in the context, and so passes through two cells.
 #[test]
-fn the_other_word_of_the_payload_in_a_funnel() {
+fn the_other_word_of_the_payload_on_the_way_to_a_merge_block() {
     let call = |n| {
-        let table = format!("block{n}(ret0), [default: block1000(v{}, exn0)]", n - 1);
+        let (value, word) = (n - 1, n % 2);
+        let table = format!("block{n}(ret0), [default: block1000(v{value}, exn{word})]");
         format!("try_call fn0(v0), sig0, {table}\nblock{n}(v{n}: i64):\n")
     };
     let text = format!(
@@ -291,20 +267,21 @@ fn the_other_word_of_the_payload_in_a_funnel() {
             v1002 = isub v1000, v1001
             return v1002
         }}",
-        String::from_iter((1..300).map(call))
+        String::from_iter((1..30).map(call))
     );
     let correct = Specimen::new(&text, Options::of(Model::Direct));
-    let stores = correct.spills(Opcode::Store);
-    let sources = stores.iter().filter_map(|&store| {
-        let dfg = &correct.func.dfg;
-        dfg.value_def(dfg.inst_args(store)[0]).inst()
-    });
-    let spill_loads = correct.spills(Opcode::Load);
-    let load = sources
-        .filter(|&inst| correct.opcode(inst) == Opcode::Load)
-        .find(|load| !spill_loads.contains(load))
-        .expect("a pad copies the payload");
+    let dfg = &correct.func.dfg;
+    // Only the dispatch has two parameters of which the first is stored.
+    let payload = |store: Inst| {
+        let ValueDef::Param(block, 0) = dfg.value_def(dfg.inst_args(store)[0]) else {
+            return None;
+        };
+        Some((store, *dfg.block_params(block).get(1)?))
+    };
+    let (store, second) = (correct.spills(Opcode::Store).into_iter())
+        .find_map(payload)
+        .expect("a pad stores the payload");
     assert_caught(&correct, "needs exn0", |wrong| {
-        wrong.set_offset(load, correct.offset(load) + 8)
+        wrong.func.dfg.inst_args_mut(store)[0] = second
     });
 }

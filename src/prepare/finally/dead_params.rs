@@ -1,31 +1,28 @@
-//! Removing the values and jumps that copying has left without a purpose.
+//! Removing the block parameters that copying has left without a purpose.
 //!
 //! Cranelift keeps a block parameter that nothing reads. A variable that is only used after the
 //! statement would be saved for the cleanup, and would give calls pads of their own.
 
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
-use cranelift_codegen::ir::{Block, ExceptionTableItem, Function, Inst, Opcode, Value, ValueDef};
+use cranelift_codegen::ir::{ExceptionTableItem, Function, Inst, Value, ValueDef};
 use smallvec::SmallVec;
 
-use super::graph::Graph;
 use crate::inspect::{edges_of, insts, terminators};
-use crate::ir::{remove_params, replace_jump};
+use crate::ir::remove_params;
 
 /// The values that each block parameter can be given.
 type Sources = SecondaryMap<Value, SmallVec<[Value; 2]>>;
 
-pub(super) fn remove_needless_values(func: &mut Function, graph: &Graph) {
+pub(super) fn remove(func: &mut Function) {
     let mut sources = Sources::new();
-    let mut edges_into = SecondaryMap::<Block, u32>::new();
     for edge in terminators(func).flat_map(|branch| edges_of(func, branch)) {
         let (pool, block) = (&func.dfg.value_lists, edge.block(&func.dfg.value_lists));
-        edges_into[block] += 1;
         for (&param, arg) in func.dfg.block_params(block).iter().zip(edge.args(pool)) {
             sources[param].extend(arg.as_value());
         }
     }
 
-    let mut kept = used_values(func, &sources);
+    let kept = used_values(func, &sources);
     for inst in Vec::from_iter(insts(func)) {
         let results = func.dfg.inst_results(inst);
         if !has_effect(func, inst) && !results.iter().any(|&result| kept.contains(result)) {
@@ -33,51 +30,11 @@ pub(super) fn remove_needless_values(func: &mut Function, graph: &Graph) {
         }
     }
 
-    // A parameter with one edge becomes its argument, so the next round sees which tests read it.
-    let mut aliases = Vec::new();
-    let blocks: Vec<Block> = graph.domtree.cfg_rpo().skip(1).copied().collect();
-    for &block in blocks.iter().filter(|&&block| edges_into[block] == 1) {
-        for &param in func.dfg.block_params(block) {
-            if let [source] = sources[param][..]
-                && kept.remove(param)
-            {
-                aliases.push((param, source));
-            }
-        }
-    }
-    let params = blocks
-        .iter()
-        .flat_map(|&block| func.dfg.block_params(block));
-    let mut needless = EntitySet::new();
-    needless.extend(params.copied().filter(|&param| !kept.contains(param)));
-    remove_params(func, &needless);
-    for (param, source) in aliases {
-        func.dfg.change_to_alias(param, source);
-    }
-    func.dfg.resolve_all_aliases();
-}
-
-/// Joins each block that only one jump leads to onto that jump's, as it would have been written.
-pub(super) fn join_blocks(func: &mut Function, graph: &Graph) {
-    for &block in graph.domtree.cfg_rpo() {
-        let mut predecessors = graph.cfg.pred_iter(block);
-        let (Some(from), None) = (predecessors.next(), predecessors.next()) else {
-            continue;
-        };
-        let layout = &mut func.stencil.layout;
-        let dfg = &func.stencil.dfg;
-        // The jump may have moved already.
-        if let Some(before) = layout.inst_block(from.inst)
-            && dfg.insts[from.inst].opcode() == Opcode::Jump
-            && dfg.num_block_params(block) == 0
-        {
-            if layout.is_cold(block) && layout.entry_block() != Some(before) {
-                layout.set_cold(before);
-            }
-            replace_jump(func, from.inst, block);
-            func.layout.remove_block(block);
-        }
-    }
+    let blocks = func.layout.blocks().skip(1);
+    let params = blocks.flat_map(|block| func.dfg.block_params(block));
+    let mut dead = EntitySet::new();
+    dead.extend(params.copied().filter(|&param| !kept.contains(param)));
+    remove_params(func, &dead);
 }
 
 /// The values that some effect depends on.

@@ -4,7 +4,7 @@ use smallvec::{SmallVec, smallvec};
 
 /// For each cleanup, the states that it has on the paths that lead here.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Dues(SmallVec<[Word; 1]>);
+pub(super) struct States(SmallVec<[Word; 1]>);
 
 /// The sets of 64 cleanups that may be in each [`State`].
 type Word = [u64; 3];
@@ -19,7 +19,7 @@ pub(super) enum State {
 
 const DUE: usize = State::Due as usize;
 
-impl Dues {
+impl States {
     /// As at a point that no path leads to.
     pub(super) fn unreached(cleanups: usize) -> Self {
         Self(smallvec![[0; 3]; cleanups.div_ceil(64)])
@@ -27,10 +27,10 @@ impl Dues {
 
     /// `cleanups`, of which the first `due` are due and the others not deferred.
     pub(super) fn at_entry(cleanups: usize, due: usize) -> Self {
-        let mut dues = Self::unreached(cleanups);
-        (0..due).for_each(|number| dues.set(number, State::Due));
-        (due..cleanups).for_each(|number| dues.set(number, State::NotDeferred));
-        dues
+        let mut states = Self::unreached(cleanups);
+        (0..due).for_each(|number| states.set(number, State::Due));
+        (due..cleanups).for_each(|number| states.set(number, State::NotDeferred));
+        states
     }
 
     pub(super) fn may_be(&self, number: usize, state: State) -> bool {

@@ -3,8 +3,8 @@
 //! Cranelift's register allocator joins a parameter with its arguments one at a time, and rereads
 //! all that it has joined for each. It gives up on ranges that are interleaved, but handlers come
 //! before the normal path in its order, so it would join them all, in quadratic time. Instead each
-//! stores its arguments and jumps to one *funnel*, which loads them. An argument that all of them
-//! pass is left to the funnel, so that it is fetched once.
+//! stores its arguments and jumps to one *merge block*, which loads them. An argument that all of them
+//! pass is left to the merge block, so that it is fetched once.
 
 use cranelift_codegen::cursor::Cursor;
 use cranelift_codegen::entity::{EntityRef, SecondaryMap};
@@ -17,7 +17,8 @@ use crate::ir::Editor;
 use crate::ir::edges::make_private;
 use crate::report::Report;
 
-/// Up to this many edges from handlers go straight to their block.
+/// Up to this many edges from handlers go straight to their block. With no limit, the suite's interpreter
+/// takes twice as long to compile with 2,000 handlers, and 4.3 times with 8,000.
 const MOST_EDGES: u32 = 8;
 
 /// An edge, by its target, its branch and its position there.
@@ -39,7 +40,7 @@ pub(super) fn insert(
             });
             let jumps: Vec<Inst> = edges.iter().map(|&edge| as_jump(editor, edge)).collect();
             let slot = *slot.get_or_insert_with(|| editor.new_slot(0, 4));
-            write_funnel(editor, target, &jumps, slot);
+            write_merge_block(editor, target, &jumps, slot);
         }
     }
 }
@@ -105,14 +106,14 @@ fn as_jump(editor: &mut Editor<'_>, (target, branch, position): Edge) -> Inst {
     editor.ins().jump(target, &args)
 }
 
-fn write_funnel(editor: &mut Editor<'_>, target: Block, jumps: &[Inst], slot: StackSlot) {
+fn write_merge_block(editor: &mut Editor<'_>, target: Block, jumps: &[Inst], slot: StackSlot) {
     let func = &*editor.pos.func;
     let arguments = |&jump: &Inst| Vec::from_iter(func.dfg.inst_values(jump));
     let passed: Vec<Vec<Value>> = jumps.iter().map(arguments).collect();
 
-    let funnel = editor.new_block();
+    let merge = editor.new_block();
     editor.pos.use_srcloc(jumps[0]);
-    editor.pos.goto_bottom(funnel);
+    editor.pos.goto_bottom(merge);
     let (mut args, mut stored, mut end) = (Vec::<BlockArg>::new(), Vec::new(), 0_u32);
     for (index, &first) in passed[0].iter().enumerate() {
         if passed.iter().all(|values| values[index] == first) {
@@ -127,7 +128,7 @@ fn write_funnel(editor: &mut Editor<'_>, target: Block, jumps: &[Inst], slot: St
         args.push(editor.load_slot(ty, slot, offset as i32).into());
     }
     editor.ins().jump(target, &args);
-    // Nothing stays there beyond the jump, so all funnels have the one slot.
+    // Nothing stays there beyond the jump, so all merge blocks have the one slot.
     let size = &mut editor.pos.func.sized_stack_slots[slot].size;
     *size = end.max(*size);
 
@@ -136,6 +137,6 @@ fn write_funnel(editor: &mut Editor<'_>, target: Block, jumps: &[Inst], slot: St
         for &(index, offset) in &stored {
             editor.store_slot(values[index], slot, offset);
         }
-        editor.pos.func.replace(jump).jump(funnel, &[]);
+        editor.pos.func.replace(jump).jump(merge, &[]);
     }
 }

@@ -7,7 +7,7 @@ use crate::facts::{Basis, Callee, Facts, Symbol};
 use crate::tag::{FINALLY, NATIVE};
 
 #[derive(Clone, Copy)]
-pub(crate) struct Given<'a> {
+pub(crate) struct Environment<'a> {
     pub(crate) plan: &'a Plan,
     pub(crate) facts: &'a Facts,
     /// The function's own names, once it is found not to throw. Only its definition makes that a fact.
@@ -18,7 +18,7 @@ pub(crate) struct Given<'a> {
     pub(crate) has_native_clause: bool,
 }
 
-impl<'a> Given<'a> {
+impl<'a> Environment<'a> {
     pub(crate) fn new(plan: &'a Plan, facts: &'a Facts) -> Self {
         Self {
             plan,
