@@ -2,10 +2,11 @@
 
 use cranelift_sjlj_runtime::{Chain, Exception, helpers, throwing};
 
+/// The chain is first, or LLVM would add its offset at another point in each twin's cold path.
 #[repr(C)]
 pub struct Vm {
-    fuel: u64,
     chain: Chain,
+    fuel: u64,
 }
 
 unsafe extern "C-unwind" {
