@@ -7,7 +7,7 @@ use cranelift_codegen::binemit::Reloc;
 use cranelift_codegen::ir::{KnownSymbol, LibCall, Signature, SourceLoc, UserExternalName};
 use cranelift_sjlj_runtime::jit::Reservation;
 
-use crate::facts::{Escapes, Premises};
+use crate::facts::{Doubt, Escapes, Premises};
 use crate::report::Stats;
 use crate::unwind::Unwinding;
 
@@ -18,7 +18,7 @@ pub struct Compiled {
     /// What to place in memory. The first part is the function's entry point.
     pub parts: Vec<Part>,
     /// The part that `Context::compiled_code` describes, with its stack maps, traps and source
-    /// locations. It is 0, except in a function that has both a try and an implicit return area.
+    /// locations. It is 0, unless the function [has a wrapper](crate::SjljModule::body_of).
     pub body: usize,
     /// The named symbols that the code needs: the runtime's, and any `%name` in the input.
     pub imports: Vec<Import>,
@@ -34,6 +34,7 @@ pub(crate) struct Assumptions {
     pub(crate) escapes: Escapes,
     pub(crate) premises: Premises,
     pub(crate) personality: Option<String>,
+    pub(crate) doubts: Vec<Doubt>,
 }
 
 /// A piece of code or read-only data.

@@ -236,6 +236,7 @@ impl Compiler {
                     compiler: self.id,
                     escapes: lowered.escapes,
                     premises: lowered.premises,
+                    doubts: lowered.doubts,
                     personality: self.personality_of(identity).map(String::from),
                 },
             })

@@ -61,9 +61,11 @@ pub struct Config {
     pub(crate) poll_word: Option<ChainLocation>,
     pub(crate) matcher: Option<String>,
     pub(crate) spare_matcher: bool,
+    matcher_reads_payload: bool,
     pub(crate) verify_input: bool,
     pub(crate) backtraces: bool,
     pub(crate) runtime_in_same_image: bool,
+    pub(crate) stack_maps_use_body: bool,
 }
 
 impl Default for Config {
@@ -73,10 +75,12 @@ impl Default for Config {
             chain: ChainLocation::default(),
             poll_word: None,
             matcher: None,
-            spare_matcher: false,
+            spare_matcher: true,
+            matcher_reads_payload: true,
             verify_input: true,
             backtraces: false,
             runtime_in_same_image: false,
+            stack_maps_use_body: false,
         }
     }
 }
@@ -123,8 +127,10 @@ impl Config {
     /// ```
     ///
     /// It may be asked the same question more than once and must answer alike. It must not let an
-    /// exception escape, and it is not a safepoint. Unless you [spare](Self::spare_matcher) it, it is
-    /// also asked about panics and foreign exceptions, whose payload is no object of yours.
+    /// exception escape, and it is not a safepoint.
+    ///
+    /// By default it is asked only about exceptions whose tag and payload are your own. A panic or a foreign
+    /// exception matches no tag, and an `OwnedException` matches the tag that is equal to its own.
     pub fn matcher(self, symbol: impl Into<String>) -> Self {
         Self {
             matcher: Some(symbol.into()),
@@ -132,13 +138,25 @@ impl Config {
         }
     }
 
-    /// Whether the matcher is asked only about the language's own exceptions. A panic or a foreign
-    /// exception then matches no tag, as it does without a matcher. The default is to ask about all.
+    /// Say `false` to have the matcher asked about every exception, whatever its tag and payload.
     pub fn spare_matcher(self, spare_matcher: bool) -> Self {
         Self {
             spare_matcher,
             ..self
         }
+    }
+
+    /// Say `false` if the matcher looks only at the tags. It is then asked about an `OwnedException` too.
+    pub fn matcher_reads_payload(self, matcher_reads_payload: bool) -> Self {
+        Self {
+            matcher_reads_payload,
+            ..self
+        }
+    }
+
+    /// Whether there is a matcher, and equality stands in for it when the payload is an owned value's.
+    pub(crate) fn hides_owned(&self) -> bool {
+        self.matcher.is_some() && self.spare_matcher && self.matcher_reads_payload
     }
 
     /// Whether to record each call's function and `SourceLoc`, so that a
@@ -156,6 +174,18 @@ impl Config {
     pub fn runtime_in_same_image(self, runtime_in_same_image: bool) -> Self {
         Self {
             runtime_in_same_image,
+            ..self
+        }
+    }
+
+    /// Says that your collector adds the offsets of a function's stack maps to the address of
+    /// [`body_of`](crate::SjljModule::body_of) that function.
+    ///
+    /// A function that polls and has a frame of over 4 KiB is compiled behind a wrapper. Until you say this,
+    /// one that also has stack maps is refused, since its roots would be looked for in the wrong place.
+    pub fn stack_maps_use_body(self, stack_maps_use_body: bool) -> Self {
+        Self {
+            stack_maps_use_body,
             ..self
         }
     }

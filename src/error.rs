@@ -87,10 +87,17 @@ impl Fault {
     }
 
     pub(crate) fn at(func: &Function, inst: Inst, reason: impl AsRef<str>) -> Self {
-        let text = func.dfg.display_inst(inst);
+        Self::about(
+            inst,
+            format!("{}: {}", place_of(func, inst), reason.as_ref()),
+        )
+    }
+
+    /// `reason` describes the instruction already.
+    pub(crate) fn about(inst: Inst, reason: String) -> Self {
         Self {
             inst: Some(inst),
-            reason: format!("{inst} (`{text}`): {}", reason.as_ref()),
+            reason,
         }
     }
 
@@ -133,6 +140,18 @@ impl From<CodegenError> for Fault {
             CodegenError::Verifier(errors) => errors.into(),
             other => Self::new(other.to_string()),
         }
+    }
+}
+
+/// An instruction's name and text, and its source location if it has one.
+pub(crate) fn place_of(func: &Function, inst: Inst) -> String {
+    let (text, location) = (func.dfg.display_inst(inst), func.srcloc(inst));
+    match location.is_default() {
+        true => format!("{inst} (`{text}`)"),
+        false => format!(
+            "{inst} (`{text}`) at {location} (source location {})",
+            location.bits()
+        ),
     }
 }
 

@@ -17,8 +17,7 @@ use crate::analysis::{Survey, changes_chain};
 use crate::config::Config;
 use crate::cranelift::in_cranelift;
 use crate::error::Fault;
-use crate::facts::Premises;
-use crate::facts::{Callee, Escapes, Symbol};
+use crate::facts::{Callee, Doubt, Escapes, Premises, Symbol};
 use crate::ir::{Additions, Editor};
 use crate::model::{Model, Tables};
 use crate::plan::{Environment, Plan};
@@ -41,10 +40,12 @@ pub(crate) struct Job<'a> {
 /// A function that is ready for the back end.
 pub(crate) struct Lowered<'a> {
     isa: &'a dyn TargetIsa,
+    env: Environment<'a>,
     pub(crate) additions: Additions,
     pub(crate) tables: Option<Tables>,
     pub(crate) escapes: Escapes,
     pub(crate) premises: Premises,
+    pub(crate) doubts: Vec<Doubt>,
 }
 
 /// Steps 1 to 3.
@@ -54,13 +55,14 @@ pub(crate) fn lower<'a>(
     control: &mut ControlPlane,
     report: &mut Report<'_>,
 ) -> Result<Lowered<'a>, Fault> {
-    let (env, survey) = Survey::supposing(&ctx.func, job.env.about(&ctx.func), job.own_symbols);
+    let (env, mut survey) = Survey::supposing(&ctx.func, job.env.about(&ctx.func), job.own_symbols);
     prepare::validate(ctx, &survey, env)?;
     let premises = Premises::of(&ctx.func, env.facts);
     if let Some(routine) = job.personality {
         names::check_reference(routine)
             .map_err(|reason| Fault::new(format!("its personality {routine}: {reason}")))?;
     }
+    let doubts = prepare::judge_suspects(&mut ctx.func, &mut survey, env)?;
 
     let mut steps = Steps {
         job: Job { env, ..job },
@@ -80,10 +82,12 @@ pub(crate) fn lower<'a>(
     };
     Ok(Lowered {
         isa,
+        env,
         additions: steps.additions,
         tables: steps.tables,
         escapes: survey.escapes,
         premises,
+        doubts,
     })
 }
 
@@ -101,7 +105,8 @@ pub(crate) fn compile(
     // better than a failure of the back end what was wrong.
     let compiled = assemble::compile(ctx, lowered.isa, control);
     check_structure(&ctx.func, report)?;
-    compiled
+    compiled?;
+    lower::count_frame(ctx, lowered.env, &mut lowered.additions)
 }
 
 /// Step 5 alone.
@@ -166,7 +171,10 @@ impl<'a> Steps<'a, '_, '_> {
 
     fn prepare(&mut self, survey: &Survey) -> Result<(), Fault> {
         let editor = &mut Editor::new(&mut self.ctx.func, self.job.env, &mut self.additions);
-        prepare::run(editor, self.job.model, survey, self.report)
+        prepare::run(editor, self.job.model, survey, self.report)?;
+        // It may have given the function its first cleanup.
+        self.job.env.has_finally = editor.env.has_finally;
+        Ok(())
     }
 
     fn optimise(&mut self) -> Result<(), Fault> {

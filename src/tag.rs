@@ -54,7 +54,6 @@ impl BuilderTag {
         *slot == self.slot()
     }
 
-    #[cfg(feature = "frontend")]
     pub(crate) fn mark(&self, func: &mut Function) -> cranelift_codegen::ir::StackSlot {
         func.create_sized_stack_slot(self.slot())
     }

@@ -30,7 +30,7 @@ fn main() -> ExitCode {
     let config = Config::default()
         .model(model)
         .matcher(helpers::MATCHER)
-        .spare_matcher(true)
+        .matcher_reads_payload(false)
         .backtraces(true);
     let status = match args {
         ["run", path] => run(config, path),
@@ -91,6 +91,7 @@ fn compile(module: &mut SjljModule<impl Module>, path: &str) -> Result<DataId> {
     let options = Options {
         call_conv: CallConv::Fast,
         polls: true,
+        pass: |_| {},
     };
     compiler::compile(module, options, path, &source)
 }

@@ -11,7 +11,7 @@
 #include <stdint.h>
 
 /* It rises with each change of a layout, and objects from another version must be compiled again. */
-#define SJLJ_ABI_VERSION 2
+#define SJLJ_ABI_VERSION 3
 
 /* The symbol of a variable that runtimes share has the version in it. Its name in C stays the same. */
 #define SJLJ_SYMBOL_OF_VERSION_(version, name) sjlj_v##version##name
@@ -65,9 +65,13 @@ SJLJ_NORETURN void sjlj_throw_on(sjlj_chain *chain, uint32_t tag, uintptr_t exn0
 SJLJ_NORETURN void sjlj_rethrow_on(sjlj_chain *chain, uint32_t tag, uintptr_t exn0, uintptr_t exn1);
 int sjlj_try_on(sjlj_chain *chain, void (*body)(void *), void *argument, sjlj_exception *caught);
 
-/* Drops the Rust value or panic that a caught exception stands for, in place of throwing it again.
- * It does nothing for any other exception, or a second time, and never throws. */
+/* Drops the Rust value, the panic or the C++ exception that a caught exception stands for, in place of
+ * throwing it again. It does nothing for any other exception, or a second time, and never throws. */
 void sjlj_release(uint32_t tag, uintptr_t exn0, uintptr_t exn1);
+
+/* For the C++ part of this header: says what ends the exception that a ticket stands for. */
+#define sjlj_set_cxx_release_ SJLJ_SYMBOL_(SJLJ_ABI_VERSION, _set_cxx_release)
+void sjlj_set_cxx_release_(void (*release)(uintptr_t ticket));
 
 /* The chain of code compiled for a plain global. An emitted runtime has it if emitted for that. */
 extern sjlj_chain sjlj_v1_global_head;
@@ -127,28 +131,30 @@ extern sjlj_poll_word sjlj_v1_global_poll_word;
 
 enum { SJLJ_STOP_OVERFLOW = 1, SJLJ_STOP_INTERRUPT = 2 };
 
-/* Fills *exception and returns 1 to have the poll throw it; it must not throw by itself, or yield.
- * After 0, an interrupted program goes on, and one that has overflowed aborts. No interrupt arrives
- * while a handler runs, and no overflow while it makes the exception for one. */
+/* Fills *exception and returns 1 to have the poll throw it; it must not yield. After 0, an interrupted
+ * program goes on, and one that has overflowed aborts. No interrupt arrives while a handler runs. */
 typedef int (*sjlj_stop_handler)(void *data, int stop, sjlj_exception *exception);
 
 /* How deep one stack may grow, and the target of interrupts for the code on it. Start from zero bytes.
- * The stack overflows `headroom` bytes above `low`. The cleanups of an overflow can use a quarter of
- * those; half must hold the largest frame together with the deepest helper, hook or handler. */
+ * The stack overflows `headroom` bytes above `low`, and at least 16 KiB. The cleanups of an overflow can
+ * use a quarter of those; half must hold the deepest helper, hook or handler. With `high`, the stack's
+ * other end, the runtime notices a stack that is too small, and code that runs on another one. */
 typedef struct sjlj_limit {
     const void *low;
     uintptr_t headroom;
     sjlj_stop_handler handler;
     void *data;
-    uintptr_t private_[7];
+    const void *high;
+    uintptr_t private_[6];
 } sjlj_limit;
 
-/* Sets `low` and `headroom` for the running thread's stack. Returns 0 if the system does not say. */
+/* Sets `low`, `high` and `headroom` for the running thread's stack. Returns 0 if the system does not say. */
 int sjlj_limit_for_thread(sjlj_limit *limit);
 
 /* Between these two, polls of the word use the limit, and neither may move. Limits nest, and are left
  * in reverse order on the thread that entered them: enter a fiber's just before resuming the fiber, and
- * leave it when that has yielded or finished. Interrupts of the outer ones still arrive. */
+ * leave it when that has yielded or finished. Interrupts of the outer ones still arrive. Leaving a limit
+ * from its own stack ends a hold on its interrupts. */
 void sjlj_enter_limit(sjlj_limit *limit, sjlj_poll_word *word);
 void sjlj_leave_limit(sjlj_limit *limit);
 
@@ -204,9 +210,9 @@ typedef sjlj_unwind_reason (*sjlj_unwind_stop)(int version, int actions, uint64_
                                                sjlj_unwind_context *context, void *argument);
 
 /* A handler sees an exception of another class as this tag, a pointer to its header and this mark.
- * Throwing the three again rethrows it; a handler that keeps it must end it with
- * sjlj_unwind_delete_exception, and in no other way. After either, and if no handler ever received
- * them, the three words are an ordinary exception. */
+ * Throwing the three again rethrows it. A handler that uses the words and keeps the exception ends it
+ * with sjlj_unwind_delete_exception; for any other, the compiler adds that. Afterwards, and if no
+ * handler ever received them, the three words are an ordinary exception. */
 #define SJLJ_FOREIGN_TAG UINT32_MAX
 #define SJLJ_FOREIGN_MARK UINT64_C(0x534A4C4A4652474E)
 
@@ -257,6 +263,8 @@ sjlj_unwind_reason sjlj_v1_personality(int version, int actions, uint64_t except
 extern "C++" {
 
 #include <atomic>
+#include <cstdio>
+#include <cstdlib>
 #include <exception>
 #include <new>
 #include <type_traits>
@@ -318,7 +326,8 @@ class SJLJ_SHARED in_flight {
         node->older = all.newest;
         all.newest = node;
         /* Where libraries do have a list each, each counts from a place of its own. */
-        return node->ticket = (reinterpret_cast<uintptr_t>(&all) << 16) + ++all.tickets;
+        uintptr_t first = (reinterpret_cast<uintptr_t>(&all) >> 12 & 0xffff) << 6;
+        return node->ticket = first + ++all.tickets;
     }
 
     parked *remove(uintptr_t ticket) noexcept {
@@ -332,6 +341,7 @@ class SJLJ_SHARED in_flight {
 public:
     /* The allocator runs outside the lock. Without memory the ticket is 0, for a std::bad_alloc. */
     static uintptr_t park(const std::exception_ptr &exception) noexcept {
+        sjlj_set_cxx_release_([](uintptr_t ticket) { take(ticket); });
         parked *node = new (std::nothrow) parked{0, exception, nullptr};
         return node ? in_flight().add(node) : 0;
     }
@@ -402,8 +412,7 @@ template <class = void> struct given_chain {
 
 } // namespace detail
 
-/* Takes back the C++ exception that `exception` carries. Null if it carries none, or no longer does.
- * A handler that ends such an exception calls this through a helper, or else leaks it. */
+/* Takes back the C++ exception that `exception` carries. Null if it carries none, or no longer does. */
 inline std::exception_ptr take(const sjlj_exception &exception) noexcept {
     if (exception.tag != SJLJ_FOREIGN_TAG || exception.payload[1] != SJLJ_CXX_MARK) return nullptr;
     return detail::in_flight::take(exception.payload[0]);
@@ -411,7 +420,22 @@ inline std::exception_ptr take(const sjlj_exception &exception) noexcept {
 
 namespace detail {
 
-template <class Chain, class F> auto catching(Chain chain, F &body) -> decltype(body()) {
+inline void continue_in_cxx(const sjlj_exception &caught) {
+    if (std::exception_ptr carried = sjlj::take(caught)) std::rethrow_exception(carried);
+    throw caught_error(caught);
+}
+
+inline void report_skipped_body(const sjlj_exception &) {
+    std::fputs("cranelift-sjlj: an exception has left the body of sjlj::throwing, and skipped its "
+               "destructors; call generated code inside sjlj::catching\n",
+               stderr);
+    std::abort();
+}
+
+/* `on_throw` does not return. */
+template <class Chain, class F>
+auto catching(Chain chain, F &body, void (*on_throw)(const sjlj_exception &) = continue_in_cxx)
+    -> decltype(body()) {
     struct call {
         F *body;
         result<decltype((*body)())> returned;
@@ -428,10 +452,7 @@ template <class Chain, class F> auto catching(Chain chain, F &body) -> decltype(
     } state;
     state.body = &body;
     sjlj_exception caught;
-    if (chain.attempt(call::run, &state, &caught)) {
-        state.thrown = sjlj::take(caught);
-        if (!state.thrown) throw caught_error(caught);
-    }
+    if (chain.attempt(call::run, &state, &caught)) on_throw(caught);
     if (state.thrown) std::rethrow_exception(state.thrown);
     return state.returned.take();
 }
@@ -442,7 +463,11 @@ template <class Chain, class F> auto throwing(Chain chain, F &body) -> decltype(
     sjlj_exception thrown;
     bool again = false;
     try {
+#ifdef NDEBUG
         return body();
+#else
+        return detail::catching(chain, body, report_skipped_body);
+#endif
     } catch (const caught_error &passing) {
         thrown = passing.value;
         again = true;
@@ -464,7 +489,8 @@ template <class F> auto catching(F &&body) -> decltype(body()) {
 }
 
 /* Runs the `body` of a helper, and throws into generated code once `body` has been unwound. The helper
- * itself must own nothing with a destructor, and `body` calls generated code only inside `catching`. */
+ * itself must own nothing with a destructor, and `body` calls generated code only inside `catching`.
+ * Without NDEBUG that is checked. */
 template <class F> auto throwing(F &&body) -> decltype(body()) {
     return detail::throwing(detail::current_chain<>(), body);
 }

@@ -43,6 +43,12 @@ impl Exception {
             _ => ExceptionKind::Native,
         }
     }
+
+    /// Whether the words stand for something that the runtime keeps.
+    #[cfg(all(can_jump, feature = "std"))]
+    pub(crate) fn has_runtime_payload(&self) -> bool {
+        self.payload[1] as u64 >> 32 == crate::abi::RUNTIME_MARK.into()
+    }
 }
 
 /// Whose exception an [`Exception`] is.

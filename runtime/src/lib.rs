@@ -26,7 +26,8 @@
 //!
 //! 1. **No skipped Rust frame has work left.** It owns no value with a destructor and is not
 //!    inside [`catch_unwind`], the closure of [`throwing`], a thread scope or any other function
-//!    that counts on regaining control. [`throwing`] gets a helper's own frames out of the way first.
+//!    that counts on regaining control. [`throwing`] gets a helper's own frames out of the way first,
+//!    and a throw undoes a `with_hooks` or a [`Limit::enter`] that it leaves.
 //! 2. **A chain belongs to one running stack.** Every context on it is in a live frame of the
 //!    stack that throws. Code that switches stacks switches chains with [`with_chain`],
 //!    [`swap_chain`] or [`Chain::swap`]. Generated code may call `sjlj_swap_chain` anywhere, but its
@@ -67,6 +68,8 @@ mod arch;
 mod exception;
 mod fatal;
 mod hooks;
+#[cfg(any(can_jump, feature = "std"))]
+mod on_exit;
 mod shared;
 
 pub use exception::{Exception, ExceptionKind};
@@ -93,11 +96,13 @@ pub use {
 #[cfg(can_jump)]
 mod chain;
 #[cfg(can_jump)]
+mod fiber;
+#[cfg(can_jump)]
 mod host;
 #[cfg(can_jump)]
 mod limit;
-#[cfg(can_jump)]
-mod on_exit;
+#[cfg(all(can_jump, feature = "std", target_os = "linux"))]
+mod neighbour;
 #[cfg(all(can_jump, feature = "std"))]
 mod personality;
 #[cfg(can_jump)]
@@ -107,12 +112,13 @@ mod tls;
 
 #[cfg(can_jump)]
 #[doc(hidden)]
-pub use host::Outcome as __Outcome;
+pub use host::{Outcome as __Outcome, barrier::CHECKS_BODIES as __CHECKS_BODIES};
 #[cfg(all(can_jump, feature = "std"))]
 pub use host::{OwnedException, catch_owned};
 #[cfg(can_jump)]
 pub use {
-    chain::{Chain, swap_chain, with_chain},
+    chain::Chain,
+    fiber::{swap_chain, with_chain},
     host::{catch, rethrow, throw, throwing},
     limit::{Limit, PollWord, Stop, hold_interrupts},
 };

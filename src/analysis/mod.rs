@@ -20,4 +20,4 @@ pub(crate) use nothrow::find_nothrow;
 pub(crate) use region::{Region, Transition};
 pub(crate) use saves::{integers_across_a_call, reached_by_a_landing, resumes};
 pub(crate) use spills::{Home, Spill, Spills, StorePoint, plan_spills};
-pub(crate) use survey::{Role, Survey};
+pub(crate) use survey::{Role, Survey, callee_of};

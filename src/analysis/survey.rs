@@ -1,10 +1,10 @@
 //! One pass over the input that finds everything to do with exceptions. It runs before the
 //! verifier, so it must not trust a reference.
 
-use cranelift_codegen::entity::SecondaryMap;
+use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{ExceptionTableItem, FuncRef, Function, Inst, InstructionData};
 
-use crate::facts::{Basis, Callee, Escapes, Facts, Intrinsic, Symbol};
+use crate::facts::{Basis, Callee, Escapes, Facts, Intrinsic, Symbol, mark_at};
 use crate::inspect::{direct_callee, insts};
 use crate::plan::{Environment, Plan};
 
@@ -28,6 +28,8 @@ pub(crate) struct Survey {
     /// The first that would need one if nothing had been inferred.
     pub(crate) first_try: Option<Inst>,
     pub(crate) escapes: Escapes,
+    /// Those that `Scopes` has seen a plain call of. The function is refused unless they cannot throw.
+    pub(crate) judged_callees: EntitySet<FuncRef>,
 }
 
 impl Survey {
@@ -37,12 +39,16 @@ impl Survey {
             first_protected_call: None,
             first_try: None,
             escapes: Escapes::default(),
+            judged_callees: EntitySet::new(),
         };
         let mut callees = SecondaryMap::<FuncRef, Option<Callee>>::new();
         for inst in insts(func) {
             match func.dfg.insts[inst] {
                 InstructionData::FuncAddr { func_ref, .. } => {
-                    if let Callee::Intrinsic(intrinsic) = env.callee(func, func_ref) {
+                    if let Callee::Intrinsic(intrinsic) = env.callee(func, func_ref)
+                        && (func.layout.prev_inst(inst))
+                            .is_none_or(|it| mark_at(func, it).is_none())
+                    {
                         survey.sites.push((inst, Role::Address(intrinsic)));
                     }
                 }
@@ -50,10 +56,7 @@ impl Survey {
                     survey.sites.push((inst, Role::HandlerAddress))
                 }
                 data if data.opcode().is_call() => {
-                    let named = direct_callee(func, inst)
-                        .or_else(|| chain_function_by_address(func, inst, env.facts))
-                        .filter(|&callee| func.dfg.ext_funcs.is_valid(callee));
-                    let callee = named
+                    let callee = named_callee(func, inst, env.facts)
                         .map(|name| &*callees[name].get_or_insert_with(|| env.callee(func, name)));
                     survey.add_call(func, inst, callee, env.plan);
                 }
@@ -148,6 +151,16 @@ impl Survey {
             }
         }
     }
+}
+
+/// What is known of a call's target. `None` if it is only an address.
+pub(crate) fn callee_of(func: &Function, call: Inst, env: Environment<'_>) -> Option<Callee> {
+    named_callee(func, call, env.facts).map(|callee| env.callee(func, callee))
+}
+
+fn named_callee(func: &Function, call: Inst, facts: &Facts) -> Option<FuncRef> {
+    (direct_callee(func, call).or_else(|| chain_function_by_address(func, call, facts)))
+        .filter(|&callee| func.dfg.ext_funcs.is_valid(callee))
 }
 
 /// The function that an indirect call reaches, if its address is that of one that exposes the chain.

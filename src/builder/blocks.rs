@@ -1,7 +1,7 @@
 //! Making, entering and ending the builder's blocks.
 
 use cranelift_codegen::ir::condcodes::IntCC;
-use cranelift_codegen::ir::{Block, BlockArg, InstBuilder, Type, Value, types};
+use cranelift_codegen::ir::{Block, BlockArg, Inst, InstBuilder, Type, Value, types};
 use cranelift_frontend::{FunctionBuilder, Switch};
 
 use super::error::{Result, ScopeError};
@@ -48,9 +48,9 @@ pub(super) fn create_block_with(builder: &mut FunctionBuilder, params: &[Type]) 
     block
 }
 
-pub(super) fn jump(builder: &mut FunctionBuilder, block: Block, args: &[Value]) {
+pub(super) fn jump(builder: &mut FunctionBuilder, block: Block, args: &[Value]) -> Inst {
     let args: Vec<_> = args.iter().copied().map(BlockArg::Value).collect();
-    builder.ins().jump(block, &args);
+    builder.ins().jump(block, &args)
 }
 
 /// Continues in `block`, which has all its predecessors, and returns the parameters it was given.
@@ -73,6 +73,9 @@ pub(super) fn branch(
     if numbers.len() > FEW_EXITS {
         let mut switch = Switch::new();
         cases.for_each(|(number, block)| switch.set_entry(number.into(), block));
+        // On aarch64 a table's default has no `bti j` unless some table lists it.
+        let unused = numbers.iter().max().map_or(0, |&last| u128::from(last) + 1);
+        switch.set_entry(unused, otherwise);
         switch.emit(builder, selector, otherwise);
     } else {
         for (number, block) in cases {

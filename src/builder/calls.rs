@@ -9,10 +9,11 @@ use cranelift_frontend::FunctionBuilder;
 use super::blocks::{create_block_with, enter, open_block};
 use super::clauses::{Clause, Handler};
 use super::error::Result;
-use super::landings::{Landing, edge_of};
+use super::landings::Landing;
 use super::leaving::Caught;
 use super::scopes::Scopes;
 use crate::facts::Intrinsic;
+use crate::inspect::edge_of;
 use crate::ir::NEVER_REACHED;
 use crate::tag::{FINALLY, NATIVE};
 

@@ -22,6 +22,9 @@ impl Scopes {
     /// always may.
     ///
     /// It also reports [`ScopeError::EnteredSideways`].
+    ///
+    /// The module makes this check anyway when it gets the function. Call it to have the error sooner, or to
+    /// allow plain calls of functions that only you know not to throw: the module accepts what this has.
     pub fn check(&self, func: &Function, mut cannot_throw: impl FnMut(FuncRef) -> bool) -> Result {
         let mut is_harmless = |callee: FuncRef| {
             let name = func.dfg.ext_funcs.get(callee).map(|data| &data.name);
@@ -40,7 +43,10 @@ impl Scopes {
         }
         match self.audit.entered_sideways(func) {
             Some(block) => Err(ScopeError::EnteredSideways(block)),
-            None => Ok(()),
+            None => {
+                self.audit.vouch();
+                Ok(())
+            }
         }
     }
 

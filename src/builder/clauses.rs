@@ -17,11 +17,9 @@ pub enum Clause {
     /// Catches everything, Rust panics and foreign exceptions included. Their payload is none of
     /// your objects, so most languages want [`CatchNative`](Self::CatchNative).
     CatchAll,
-    /// Runs however control leaves the other parts. It comes last. In a function that has one, or
-    /// has a cleanup, the tag `0xc1ea_0000` stands for it, and cannot be caught by number.
+    /// Runs however control leaves the other parts. It comes last.
     Finally,
-    /// Catches every exception of the language, and lets panics and foreign exceptions pass. In a
-    /// function that has one, the tag `0xc1ea_0001` stands for it.
+    /// Catches every exception of the language, and lets panics and foreign exceptions pass.
     CatchNative,
 }
 

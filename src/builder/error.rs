@@ -65,6 +65,9 @@ pub enum ScopeError {
     /// This way out of a scope is reached only by a branch into the middle of the scope. It traps.
     #[error("{0} is reached without passing the beginning of its scope")]
     EnteredSideways(Block),
+    /// A clause names one of the tags that `Scopes` and the runtime keep for themselves.
+    #[error("the tag {0:#x} is reserved, and no clause can catch it by number")]
+    ReservedTag(u32),
     /// A [`CheckError`] was converted to this error, as in the code of a cleanup. Holds the reason.
     #[error("a checked operation could not be emitted: {0}")]
     Check(&'static str),

@@ -1,6 +1,7 @@
 //! Leaving statements, through each cleanup and `finally` on the way.
 
 use std::collections::HashMap;
+use std::collections::btree_map::Entry;
 
 use cranelift_codegen::ir::{Block, InstBuilder, Value};
 use cranelift_frontend::FunctionBuilder;
@@ -28,8 +29,6 @@ impl Scopes {
     /// Names `block` as a target for [`jump`](Self::jump), inside the scopes and statements that
     /// are open now. So make a loop's labels where the loop begins: one that is made at a `break`
     /// leaves nothing, and runs no cleanup or `finally`.
-    ///
-    /// A jump reaches `block` only when the scopes that it leaves have ended. Do not seal it before.
     pub fn label(&self, block: Block) -> Label {
         let depth = self.open.len();
         Label {
@@ -51,9 +50,28 @@ impl Scopes {
             return Err(ScopeError::LabelOutOfScope(block));
         }
         self.may_reach(depth)?;
-        let to = Destination::Block(block);
-        self.leave(builder, Exit { depth, to }, args);
+        let exit = Exit {
+            depth,
+            to: Destination::Block(block),
+        };
+        let waits = self.first_stop(exit).is_some();
+        self.start_exit(builder, exit, args);
+        // The front end may seal the block now, so the edge into it has to be there already.
+        if waits && let Entry::Vacant(place) = self.forwarders.entry((depth, block)) {
+            let forwarder = *place.insert(create_block_with(builder, &types_of(builder, args)));
+            builder.switch_to_block(forwarder);
+            let params = builder.block_params(forwarder).to_vec();
+            self.audit
+                .forward(forwarder, jump(builder, block, &params), block);
+        }
         Ok(())
+    }
+
+    /// Every jump that left what has just ended has reached its forwarder.
+    pub(super) fn seal_forwarders(&mut self, builder: &mut FunctionBuilder) {
+        let done = (self.forwarders).split_off(&(self.open.len(), Block::from_u32(0)));
+        done.into_values()
+            .for_each(|block| builder.seal_block(block));
     }
 
     /// Returns `values`, after running each cleanup and `finally` that is open.
@@ -61,7 +79,7 @@ impl Scopes {
         open_block(builder)?;
         self.may_reach(0)?;
         let to = Destination::Return;
-        self.leave(builder, Exit { depth: 0, to }, values);
+        self.start_exit(builder, Exit { depth: 0, to }, values);
         Ok(())
     }
 
@@ -85,7 +103,7 @@ impl Scopes {
         let block = after.block_for(builder, values);
         self.inherit_references(builder, block, values);
         let to = Destination::After(block);
-        self.leave(builder, Exit { depth, to }, values);
+        self.start_exit(builder, Exit { depth, to }, values);
         Ok(builder.block_params(block).to_vec())
     }
 
@@ -93,10 +111,22 @@ impl Scopes {
         (self.scope_within(depth)).map(|scope| (scope.id, scope.is_ending))
     }
 
-    /// Goes to the first cleanups or `finally` on the way out, or with none, to the destination.
-    pub(super) fn leave(&mut self, builder: &mut FunctionBuilder, exit: Exit, args: &[Value]) {
+    /// [`leave`](Self::leave), with values of the front end's.
+    fn start_exit(&mut self, builder: &mut FunctionBuilder, exit: Exit, args: &[Value]) {
+        if self.first_stop(exit).is_some() {
+            let undeclared = args
+                .iter()
+                .copied()
+                .filter(|&arg| !self.references.contains(arg));
+            (self.audit).probe(builder, self.caught_tag, undeclared.collect());
+        }
+        self.leave(builder, exit, args);
+    }
+
+    /// The level of the first cleanups or `finally` on the way out.
+    fn first_stop(&mut self, exit: Exit) -> Option<usize> {
         let innermost = self.innermost();
-        let stop = match exit.to {
+        match exit.to {
             // Any clause on the way must be matched, which takes a throw. So does leaving the code of
             // a cleanup, since its ladder is being written and takes only new landings.
             Destination::Rethrow => (innermost.cleanups)
@@ -104,9 +134,13 @@ impl Scopes {
                 .filter(|&level| self.scope_at(level).clauses == self.clauses.len()),
             _ => (innermost.cleanups.max(innermost.finally_ahead))
                 .filter(|&level| level >= exit.depth),
-        };
-        let Some(level) = stop else {
-            return self.arrive(builder, exit.to, args);
+        }
+    }
+
+    /// Goes to the first cleanups or `finally` on the way out, or with none, to the destination.
+    pub(super) fn leave(&mut self, builder: &mut FunctionBuilder, exit: Exit, args: &[Value]) {
+        let Some(level) = self.first_stop(exit) else {
+            return self.arrive(builder, exit, args);
         };
         if let Kind::Try(statement) = &mut self.open[level].kind
             && let Some(finally) = &mut statement.finally
@@ -119,12 +153,14 @@ impl Scopes {
         }
     }
 
-    fn arrive(&mut self, builder: &mut FunctionBuilder, to: Destination, args: &[Value]) {
-        match to {
-            Destination::After(block)
-            | Destination::Block(block)
-            | Destination::NextClause(block) => {
-                jump(builder, block, args);
+    fn arrive(&mut self, builder: &mut FunctionBuilder, exit: Exit, args: &[Value]) {
+        match exit.to {
+            Destination::After(block) | Destination::NextClause(block) => {
+                _ = jump(builder, block, args)
+            }
+            Destination::Block(block) => {
+                let forwarder = self.forwarders.get(&(exit.depth, block));
+                jump(builder, forwarder.copied().unwrap_or(block), args);
             }
             Destination::Return => self.audit.approve(builder.ins().return_(args)),
             Destination::Rethrow => self.emit_rethrow(builder, Caught::of(args)),

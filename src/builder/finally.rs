@@ -4,15 +4,15 @@
 //! known, and each passes its number and its values to that code:
 //!
 //! ```text
-//! throwing(t,x,y):  jump code(&mark, _, t, x, y)
-//! leaving:          jump code(0, 0, 0, 0, 0)
-//! returning(v):     jump code(0, 1, 0, v, 0)
-//! code(is_throwing, selector, a, b, c):
+//! throwing(t,x,y):  jump code(&mark, _, t, x, y, 0)
+//! leaving:          jump code(0, 0, 0, 0, 0, 0)
+//! returning(v):     jump code(0, 1, 0, 0, 0, v)
+//! code(is_throwing, selector, a, b, c, d):
 //!     ...
-//!     is_throwing ? throw a, b, c : selector == 0 ? jump after : return b
+//!     is_throwing ? throw a, b, c : selector == 0 ? jump after : return d
 //! ```
 //!
-//! Only one exit waits at a time, so they share the parameters. Each
+//! Only one exit waits at a time, so all but the exception share the parameters. Each
 //! `finally` has its own, so a `return` that is begun and abandoned inside one cannot disturb the
 //! `return` that is waiting for it.
 //!
@@ -41,6 +41,8 @@ const FEW_VALUES: usize = 4;
 pub(super) struct Param {
     ty: Type,
     is_reference: bool,
+    /// An exception has its own, so that the compiler can tell that nothing else uses its words.
+    is_thrown: bool,
     /// How many of an exit's values of this kind come before it.
     index: usize,
 }
@@ -237,8 +239,13 @@ impl Finally {
     ) -> Vec<Predecessor> {
         let mut predecessors = Vec::new();
         for (exit, block) in self.entrances {
-            let values = assign_params(builder, references, builder.block_params(block));
             let (number, is_throwing) = (*next_number, exit.to == Destination::Rethrow);
+            let values = assign_params(
+                builder,
+                references,
+                builder.block_params(block),
+                is_throwing,
+            );
             let params = values.iter().map(|&(param, _)| param).collect();
             let pending = PendingExit {
                 exit,
@@ -365,6 +372,7 @@ fn assign_params(
     builder: &FunctionBuilder,
     references: &EntitySet<Value>,
     values: &[Value],
+    is_thrown: bool,
 ) -> Vec<(Param, Value)> {
     let mut taken = HashMap::new();
     let param = |&value: &Value| {
@@ -378,6 +386,7 @@ fn assign_params(
             Param {
                 ty,
                 is_reference,
+                is_thrown,
                 index,
             },
             value,

@@ -28,7 +28,7 @@ use smallvec::SmallVec;
 use super::blocks::{enter, jump, open_block, reaches_end};
 use super::error::Result;
 use super::landings::Landing;
-use super::leaving::{Exit, Leaving};
+use super::leaving::{Caught, Exit, Leaving};
 use super::ownership::Ownership;
 use super::scopes::{Action, Scopes};
 use super::states::{State, States};
@@ -272,20 +272,51 @@ impl Ladder<'_, '_> {
 
     /// A cleanup has thrown from one of these calls, so the exit that it ran for is given up.
     fn displace(&mut self, leaving: &Leaving, landings: &[Landing], states: &States) -> Result {
-        let (block, first_new) = (landings[0].block, self.builder.func.dfg.num_blocks());
+        let first_new = self.builder.func.dfg.num_blocks();
+        let caught = self.receive_all(landings);
+        (self.scopes).displace(self.builder, leaving, &Leaving::Throw(caught))?;
+        let again = self.go_on_unwinding(caught, states);
+
+        // The closure's code has thrown in turn, which displaces `caught`, and may do so each time.
+        if !again.is_empty() {
+            let newer = self.receive_all(&again);
+            let both = [caught.values(), newer.values()].concat();
+            let round = self.scopes.block_for(self.builder, Exit::UNWINDING, &both);
+            jump(self.builder, round, &both);
+            self.builder.switch_to_block(round);
+            let params = self.builder.block_params(round);
+            let [old, new] = [&params[..3], &params[3..]].map(Caught::of);
+            (self.scopes).displace(self.builder, &Leaving::Throw(old), &Leaving::Throw(new))?;
+            let again = self.go_on_unwinding(new, states);
+            if !again.is_empty() {
+                let newer = self.receive_all(&again);
+                jump(
+                    self.builder,
+                    round,
+                    &[new.values(), newer.values()].concat(),
+                );
+            }
+            self.builder.seal_block(round);
+        }
+        make_cold_since(self.builder.func, first_new);
+        Ok(())
+    }
+
+    /// Continues in one handler for all these calls.
+    fn receive_all(&mut self, landings: &[Landing]) -> Caught {
+        let block = landings[0].block;
         for other in &landings[1..] {
             (self.builder).change_jump_destination(other.call, other.block, block);
         }
-        let caught = self.scopes.receive(self.builder, block);
-        (self.scopes).displace(self.builder, leaving, &Leaving::Throw(caught))?;
-        make_cold_since(self.builder.func, first_new);
-        for landing in self.new_landings() {
-            self.land(landing, states);
-        }
+        self.scopes.receive(self.builder, block)
+    }
+
+    /// Ends the code that was just emitted, and returns its landings.
+    fn go_on_unwinding(&mut self, caught: Caught, states: &States) -> Vec<Landing> {
         if reaches_end(self.builder) {
             self.descend(Exit::UNWINDING, &caught.values(), states);
         }
-        Ok(())
+        self.new_landings()
     }
 
     /// Those of the calls in the code that was just emitted.

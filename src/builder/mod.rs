@@ -1,8 +1,8 @@
 //! `try`, `catch`, `finally` and cleanups for front ends that use a [`FunctionBuilder`].
 //!
 //! Keep one [`Scopes`] beside the builder and tell it where each part of a statement begins.
-//! Emit calls, throws and early exits through it, and everything else as usual. At the end,
-//! [`check_with`](Scopes::check_with) finds any that went past it.
+//! Emit calls, throws and early exits through it, and everything else as usual. The module
+//! refuses a function in which any went past it.
 //!
 //! ```
 //! use cranelift_sjlj::builder::{Clause, Scopes};

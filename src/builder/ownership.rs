@@ -15,9 +15,9 @@ use cranelift_codegen::{FxHashMap, FxHashSet};
 use super::error::{Result, ScopeError};
 use super::events::{Cleanup, Event};
 use super::finally::FinallyPaths;
-use super::landings::successors;
 use super::scopes::Scope;
 use super::states::{State, States};
+use crate::inspect::real_successors;
 
 pub(super) struct Ownership {
     /// The number of the scope's own first cleanup.
@@ -149,7 +149,7 @@ impl<'a> Walk<'a> {
         {
             self.escape(call, states)?;
         }
-        for next in successors(func, branch) {
+        for next in real_successors(func, branch) {
             match finally_paths.cancelled.get(&next) {
                 Some(cancelled) => self.arrive(branch, next, &self.split(states, cancelled)[0])?,
                 None => self.arrive(branch, next, states)?,

@@ -35,8 +35,8 @@ impl Scopes {
     ///
     /// `emit` gets the old way out and then the new one, so it can release a result or chain an
     /// exception to the next. It is not called for a way out with no values. Its code runs once for
-    /// each displacement, under the rules of [`defer`](Self::defer), and should not throw: what the
-    /// new way out carries might be lost. Call this before the first scope or `try`.
+    /// each displacement, under the rules of [`defer`](Self::defer), and if it throws, that
+    /// displaces the new way out in turn. Call this before the first scope or `try`.
     pub fn on_displaced(
         &mut self,
         emit: impl Fn(&mut Scopes, &mut FunctionBuilder, &Leaving, &Leaving) -> Result

@@ -36,6 +36,7 @@ impl Scopes {
         };
         after.check_end(builder)?;
         let goes_on = self.close_scope(builder)?;
+        self.seal_forwarders(builder);
         match after.block() {
             None if goes_on => {}
             block => {

@@ -1,6 +1,7 @@
 //! [`Scopes`]: its state, and its stack of what is open. Each part of a `try` is a scope, just above its
 //! statement.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
@@ -10,7 +11,7 @@ use cranelift_codegen::ir::{AbiParam, Block, FuncRef, StackSlot, Type, Value, ty
 use cranelift_frontend::FunctionBuilder;
 use cranelift_module::{Linkage, Module, ModuleResult};
 
-use super::audit::Audit;
+use super::audit::{Audit, Protection};
 use super::clauses::ActiveClauses;
 use super::error::{Result, ScopeError};
 use super::events::{Event, ScopeId};
@@ -47,6 +48,8 @@ pub struct Scopes {
     pub(super) finally_paths: FinallyPaths,
     pub(super) on_displaced: Option<Stored<Displace>>,
     pub(super) audit: Audit,
+    /// By a label's depth and block, the unsealed block through which waiting jumps reach it.
+    pub(super) forwarders: BTreeMap<(usize, Block), Block>,
     /// Values that the collector must find while they wait for a cleanup or a `finally`.
     pub(super) references: EntitySet<Value>,
     pub(super) payload_is_reference: [bool; 2],
@@ -167,7 +170,8 @@ impl Scopes {
             events: Vec::new(),
             finally_paths: FinallyPaths::default(),
             on_displaced: None,
-            audit: Audit::default(),
+            audit: Audit::new(pointer_type),
+            forwarders: BTreeMap::new(),
             references: EntitySet::new(),
             payload_is_reference: [false; 2],
         }
@@ -181,13 +185,13 @@ impl Scopes {
 
     /// Says that `value`, an argument of a later [`jump`](Self::jump), [`yield_`](Self::yield_) or
     /// [`return_`](Self::return_), is a reference for a collector. Stack maps then have it during
-    /// each cleanup and `finally` on the way.
+    /// each cleanup and `finally` on the way. A function that forgets this is refused.
     pub fn argument_needs_stack_map(&mut self, value: Value) {
         self.references.insert(value);
     }
 
-    /// Checks that every scope and statement has ended. It does not see the function, so call
-    /// [`check_with`](Self::check_with) first to find what skips a handler.
+    /// Checks that every scope and statement has ended. Whatever skips a handler or a cleanup is refused
+    /// later, by the module.
     pub fn finish(self) -> Result {
         match self.unfinished_from(0) {
             0 => Ok(()),
@@ -281,10 +285,15 @@ impl Scopes {
     }
 
     /// To be called when a `try` or a cleanup may have begun or ceased to apply.
-    pub(super) fn note_protection(&mut self, builder: &FunctionBuilder) {
+    pub(super) fn note_protection(&mut self, builder: &mut FunctionBuilder) {
         let innermost = self.innermost();
-        let applies = innermost.statement.or(innermost.cleanups).is_some();
-        self.audit.set_protected(builder.func, applies);
+        let protection = match innermost.statement {
+            _ if innermost.cleanups.or(innermost.finally_ahead).is_some() => Protection::Cleanups,
+            Some(_) if self.clauses.len() > 0 => Protection::Handlers,
+            Some(_) => Protection::Statement,
+            None => Protection::None,
+        };
+        (self.audit).set_protection(builder.func, protection, self.caught_tag);
     }
 
     /// Runs a closure of the front end's, which must end all that it begins.

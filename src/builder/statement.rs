@@ -2,6 +2,7 @@
 
 use cranelift_codegen::ir::Block;
 use cranelift_frontend::FunctionBuilder;
+use cranelift_sjlj_runtime::abi::RESERVED_TAG;
 
 use super::blocks::{create_block_with, enter, open_block};
 use super::clauses::Clause;
@@ -10,6 +11,7 @@ use super::finally::Finally;
 use super::leaving::{Caught, Destination, Exit};
 use super::parts::{After, Part, Step, Try};
 use super::scopes::{Kind, Scopes};
+use crate::tag::{FINALLY, NATIVE};
 
 impl Scopes {
     /// Begins the body of a `try`. After it comes one [`begin_catch`](Self::begin_catch) or
@@ -21,6 +23,13 @@ impl Scopes {
         let entry = open_block(builder)?;
         if clauses.iter().rev().skip(1).any(|&c| c == Clause::Finally) {
             return Err(ScopeError::FinallyNotLast);
+        }
+        for clause in clauses {
+            if let Clause::Catch(tag) | Clause::CatchWithContext(tag, _) = *clause
+                && ([FINALLY.tag(), NATIVE.tag()].contains(&tag) || tag.as_u32() == RESERVED_TAG)
+            {
+                return Err(ScopeError::ReservedTag(tag.as_u32()));
+            }
         }
         // Until it is in the layout, an empty entry block passes for an unreachable one.
         builder.ensure_inserted_block();
@@ -47,7 +56,6 @@ impl Scopes {
         }
         self.clauses.extend(&handlers);
         self.push(Kind::Try(statement));
-        self.note_protection(builder);
         self.begin_part(builder, self.open.len() - 1, Part::Body)
     }
 
@@ -178,6 +186,7 @@ impl Scopes {
         {
             self.resume(builder, resumption, first_event);
         }
+        self.seal_forwarders(builder);
         let after = after.block().unwrap_or_else(|| builder.create_block());
         enter(builder, after);
         Ok(())
@@ -197,6 +206,7 @@ impl Scopes {
     fn begin_part(&mut self, builder: &mut FunctionBuilder, level: usize, part: Part) -> Result {
         self.statement_at(level).part = part;
         self.open_scope(builder, open_block(builder)?, None);
+        self.note_protection(builder);
         Ok(())
     }
 

@@ -7,6 +7,7 @@ use cranelift_codegen::ir::{BlockCall, ExceptionTag};
 use cranelift_sjlj_runtime::abi::RESERVED_TAG;
 
 use super::clauses::{Clause, MatcherContext, Takes};
+use crate::config::Config;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Outcome {
@@ -43,8 +44,10 @@ pub(super) enum Progress {
 pub(super) enum Subject {
     /// The matcher answers this one.
     Matches(ExceptionTag, MatcherContext),
-    /// A comparison with the reserved tag answers this one.
-    IsNative,
+    /// A comparison with this tag answers this one.
+    HasTag(u32),
+    /// A look for the runtime's mark in the payload answers this one.
+    IsOwned,
 }
 
 pub(super) struct Question {
@@ -125,13 +128,20 @@ impl Decision {
         }
     }
 
-    /// For the direct model with a matcher. If that `is_spared`, the first question is whether the
+    /// For the direct model with a matcher. If that is spared, the first question is whether the
     /// exception is native, unless nothing depends on it.
-    pub(super) fn by_matcher(clauses: &[Clause<'_>], is_spared: bool) -> Self {
-        let mut questions = Vec::new();
-        let mut ask = |subject, yes, no| {
+    pub(super) fn by_matcher(clauses: &[Clause<'_>], config: &Config) -> Self {
+        let (is_spared, mut questions) = (config.spare_matcher, Vec::new());
+        let mut add = |subject, yes, no| {
             questions.push(Question { subject, yes, no });
             Progress::Ask(questions.len() - 1)
+        };
+        let mut ask = |subject, yes, no| match (add(subject, yes, no), subject) {
+            (asked, Subject::Matches(tag, _)) if config.hides_owned() => {
+                let by_equality = add(Subject::HasTag(tag.as_u32()), yes, no);
+                add(Subject::IsOwned, by_equality, asked)
+            }
+            (asked, _) => asked,
         };
         let mut rest = Progress::Decided(Outcome::PassOn);
         // Where an exception goes that is not native, and matches no tag.
@@ -147,13 +157,13 @@ impl Decision {
                     (allowed.iter().rev().fold(taken, allow), taken)
                 }
                 Takes::Native if is_spared => (taken, unasked),
-                Takes::Native => (ask(Subject::IsNative, taken, rest), unasked),
+                Takes::Native => (ask(Subject::HasTag(RESERVED_TAG), rest, taken), unasked),
                 Takes::All | Takes::Cleanup => (taken, taken),
             };
         }
         let is_open = |first: &Clause<'_>| !matches!(first.takes, Takes::All | Takes::Cleanup);
         if is_spared && clauses.first().is_some_and(is_open) {
-            rest = ask(Subject::IsNative, rest, unasked);
+            rest = ask(Subject::HasTag(RESERVED_TAG), unasked, rest);
         }
         Self {
             start: rest,

@@ -8,7 +8,7 @@ use cranelift_codegen::FxHashMap;
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{Block, BlockCall, Inst, InstructionData, Type, types};
-use cranelift_sjlj_runtime::abi::{RESERVED_TAG, symbol};
+use cranelift_sjlj_runtime::abi::symbol;
 
 use super::clauses::{self, Marked, context_word};
 use super::copies::added_return;
@@ -242,7 +242,7 @@ impl Walk<'_, '_> {
             return self.fault("the matcher is asked a question that the table does not have");
         };
         let Subject::Matches(tag, context) = self.decision.questions[index].subject else {
-            return self.fault("the matcher is asked before the exception is known to be native");
+            return self.fault("the matcher is asked before the exception is known to be native, with a payload that it can read");
         };
         let context = context_word(self.lockstep.machine.input, context);
         let tag = Meaning::Number(tag.as_u32().into());
@@ -285,23 +285,11 @@ impl Walk<'_, '_> {
             }
         };
         match (dfg.insts[path.next], term, progress) {
-            (InstructionData::Brif { blocks, .. }, Term::Answer(index), Progress::Ask(asked))
-                if index == asked =>
+            (InstructionData::Brif { blocks, .. }, _, Progress::Ask(asked))
+                if answers(term, asked, self.decision.questions[asked].subject) =>
             {
-                add(blocks[0], self.decision.questions[index].yes);
-                add(blocks[1], self.decision.questions[index].no);
-            }
-            (
-                InstructionData::Brif { blocks, .. },
-                Term::Test {
-                    plus: 0,
-                    cond: IntCC::Equal,
-                    bound: RESERVED_TAG,
-                },
-                Progress::Ask(asked),
-            ) if self.decision.questions[asked].subject == Subject::IsNative => {
-                add(blocks[0], self.decision.questions[asked].no);
-                add(blocks[1], self.decision.questions[asked].yes);
+                add(blocks[0], self.decision.questions[asked].yes);
+                add(blocks[1], self.decision.questions[asked].no);
             }
             (InstructionData::Brif { blocks, .. }, Term::Key(plus), Progress::Among(keys)) => {
                 split(keys, plus, add, |value| match value {
@@ -338,6 +326,19 @@ impl Walk<'_, '_> {
             _ => return input.fault(path.next, "it branches on something that is not known"),
         }
         Ok(())
+    }
+}
+
+/// Whether a term is the answer to the question that has this index and subject.
+fn answers(term: Term, index: usize, subject: Subject) -> bool {
+    term == match subject {
+        Subject::Matches(..) => Term::Answer(index),
+        Subject::HasTag(bound) => Term::Test {
+            plus: 0,
+            cond: IntCC::Equal,
+            bound,
+        },
+        Subject::IsOwned => Term::HasRuntimeMark,
     }
 }
 

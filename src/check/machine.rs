@@ -1,11 +1,12 @@
 //! Rule 2: runs added instructions on terms, and writes what they do into the trace.
 
 use cranelift_codegen::entity::EntityRef;
+use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{
     Block, BlockArg, BlockCall, Inst, InstructionData, MemFlags, Opcode, StackSlot, Type, Value,
     ValueDef, types,
 };
-use cranelift_sjlj_runtime::abi::symbol;
+use cranelift_sjlj_runtime::abi::{RUNTIME_MARK, symbol};
 
 use super::frame::Frame;
 use super::input::Input;
@@ -231,7 +232,14 @@ impl<'a> Machine<'a> {
                 self.claim(inst, base, Meaning::ChainBase)?;
                 Term::Chain
             }
+            (Opcode::Ushr, word, Term::Number(32)) if bits == 64 => {
+                self.claim(inst, word, Meaning::Payload(1))?;
+                Term::HighHalf
+            }
             (Opcode::Icmp, a, Term::Number(b)) => match (a, data.cond_code()) {
+                (Term::HighHalf, Some(IntCC::Equal)) if b == RUNTIME_MARK.into() => {
+                    Term::HasRuntimeMark
+                }
                 (Term::Number(a), Some(cond)) if bits <= 64 => {
                     Term::Number(compare(cond, a, b, bits).into())
                 }

@@ -31,7 +31,7 @@
 //! 4. From the landing, with the call's number, each exception reaches the first clause of the
 //!    call's table that takes it, with that clause's arguments and the pinned register as it was at
 //!    the call. Any other is passed on, unchanged and with the context unlinked. A matcher that is
-//!    spared is asked only about native exceptions.
+//!    spared is asked only about native exceptions, and one that reads the payload about no owned value.
 //! 5. In the personality model, the call's row of the tables lists those same clauses.
 //!
 //! # Method

@@ -45,7 +45,7 @@ pub(super) fn throw(
     } else {
         path.state.is_linked = false;
         match input.config.matcher {
-            Some(_) => Decision::by_matcher(clauses, input.config.spare_matcher),
+            Some(_) => Decision::by_matcher(clauses, input.config),
             None => Decision::by_tag(clauses),
         }
     };

@@ -140,6 +140,7 @@ impl<'a> Tables<'a> {
         Ok(entry.tag == tag.as_u32()
             && entry.ask_matcher == input.config.matcher.is_some()
             && entry.spare_matcher == (entry.ask_matcher && input.config.spare_matcher)
+            && entry.hides_owned == input.config.hides_owned()
             && (entry.context_offset != 0 || wanted == Meaning::Number(0)))
     }
 }

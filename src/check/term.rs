@@ -70,6 +70,10 @@ pub(super) enum Term {
     },
     /// A word of the exception's payload.
     Payload(u32),
+    /// The high half of the payload's second word.
+    HighHalf,
+    /// Whether that half is the runtime's mark.
+    HasRuntimeMark,
     /// The matcher's answer to the question with this index.
     Answer(usize),
 }

@@ -89,6 +89,13 @@ impl From<&str> for Symbol {
 }
 
 impl Symbol {
+    pub(crate) fn text(&self) -> String {
+        match self {
+            Self::User(name) => name.to_string(),
+            Self::Named(name) => format!("%{name}"),
+        }
+    }
+
     pub(crate) fn of_function(func: &Function) -> Self {
         match &func.name {
             UserFuncName::User(name) => Self::User(name.clone()),
@@ -152,6 +159,21 @@ pub(crate) fn exposes_chain(name: &[u8]) -> bool {
     .contains(&str::from_utf8(name).map_or("", symbol::linked_name))
 }
 
+/// Whether it is one of the runtime's other functions that generated code may call, and that cannot throw.
+pub(crate) fn never_throws(name: &str) -> bool {
+    [
+        symbol::RELEASE,
+        symbol::DISCARD,
+        symbol::CAPTURE_BACKTRACE,
+        symbol::RESOLVE_FRAME,
+        symbol::HOLD_INTERRUPTS,
+        symbol::THREAD_POLL_WORD_ADDRESS,
+        symbol::INTERRUPT,
+        symbol::CANCEL_INTERRUPT,
+    ]
+    .contains(&name)
+}
+
 /// A copy is cheap, since a module has few intrinsics and chain symbols.
 #[derive(Clone, Default)]
 pub(crate) struct Facts {
@@ -189,6 +211,7 @@ impl Facts {
         };
         let intrinsic = match &symbol {
             Symbol::User(name) => self.intrinsics.get(name).copied(),
+            Symbol::Named(name) if never_throws(name) => return Callee::NoThrow(Basis::Promised),
             Symbol::Named(name) => Intrinsic::named(name),
         };
         match (intrinsic, self.nothrow.get(&symbol)) {

@@ -3,8 +3,10 @@
 mod known;
 mod layered;
 mod premises;
+mod suspects;
 
-pub(crate) use known::{Basis, Callee, Escapes, Facts, exposes_chain};
+pub(crate) use known::{Basis, Callee, Escapes, Facts, exposes_chain, never_throws};
 pub use known::{Intrinsic, Symbol};
 pub(crate) use layered::LayeredMap;
 pub(crate) use premises::Premises;
+pub(crate) use suspects::{Doubt, Serial, Suspicion, mark_at};

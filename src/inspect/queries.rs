@@ -2,9 +2,12 @@
 
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{
-    Block, BlockCall, ExternalName, FuncRef, Function, Inst, InstructionData, SigRef, Value,
+    Block, BlockCall, ExceptionTableItem, ExternalName, FuncRef, Function, Inst, InstructionData,
+    SigRef, Value,
 };
 use cranelift_sjlj_runtime::abi::symbol;
+
+use crate::tag::FINALLY;
 
 /// Every instruction, in the order of the layout.
 pub(crate) fn insts(func: &Function) -> impl Iterator<Item = Inst> {
@@ -124,5 +127,29 @@ pub(crate) fn constant(func: &Function, value: Value) -> Option<i64> {
     match definition(func, value)? {
         InstructionData::UnaryImm { imm, .. } => Some(imm.bits()),
         _ => None,
+    }
+}
+
+/// The blocks that a terminator of the builder helpers can give control to. The clauses after a
+/// cleanup get none.
+pub(crate) fn real_successors(func: &Function, branch: Inst) -> impl Iterator<Item = Block> {
+    let edges = edges_of(func, branch);
+    let cleanup = func.dfg.insts[branch].exception_table().and_then(|table| {
+        let mut clauses =
+            (func.dfg.exception_tables[table].items()).filter(|item| edge_of(item).is_some());
+        clauses.position(|it| matches!(it, ExceptionTableItem::Tag(tag, _) if tag == FINALLY.tag()))
+    });
+    // A table's normal edge is its last.
+    let (first, normal) = match cleanup {
+        Some(index) => (&edges[..=index], edges.last()),
+        None => (edges, None),
+    };
+    (first.iter().chain(normal)).map(|edge| edge.block(&func.dfg.value_lists))
+}
+
+pub(crate) fn edge_of(item: &ExceptionTableItem) -> Option<BlockCall> {
+    match *item {
+        ExceptionTableItem::Tag(_, edge) | ExceptionTableItem::Default(edge) => Some(edge),
+        ExceptionTableItem::Context(_) => None,
     }
 }

@@ -125,6 +125,15 @@ impl Clause {
     }
 }
 
+/// Whether no item after this one gets control.
+pub(crate) fn takes_all(item: &ExceptionTableItem, env: Environment<'_>) -> bool {
+    match *item {
+        ExceptionTableItem::Default(_) => true,
+        ExceptionTableItem::Tag(tag, _) => is_cleanup(tag, env),
+        ExceptionTableItem::Context(_) => false,
+    }
+}
+
 fn is_native(tag: ExceptionTag, env: Environment<'_>) -> bool {
     (env.has_native_clause && tag == NATIVE.tag())
         || env.facts.tags.get(&tag) == Some(&TagKind::Native)

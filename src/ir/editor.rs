@@ -11,6 +11,7 @@ use cranelift_codegen::ir::{
 use smallvec::SmallVec;
 
 use super::frame::Frame;
+use super::matching::HandlerEdge;
 use crate::abi::layout::EXCEPTION_FIELDS;
 use crate::plan::{Environment, Plan};
 use crate::unwind::Unlinking;
@@ -46,6 +47,8 @@ pub(crate) struct Editor<'a> {
     pub(crate) plan: &'a Plan,
     pub(crate) additions: &'a mut Additions,
     pub(crate) pointer: Type,
+    /// The blocks that it has written to pass a payload to a handler.
+    pub(super) handler_edges: FxHashMap<HandlerEdge, Block>,
 }
 
 /// A function of our own. `body` gets its parameters, with the cursor in its entry block.
@@ -63,6 +66,20 @@ pub(crate) fn write_function(
     func
 }
 
+/// A function with no code, which can stand in for `func` to its callers.
+pub(crate) fn empty_wrapper(func: &Function) -> Function {
+    let mut wrapper = Function::with_name_signature(func.name.clone(), func.signature.clone());
+    wrapper.params = func.params.clone();
+    wrapper.dfg.dynamic_types = func.dfg.dynamic_types.clone();
+    if func.stack_limit.is_some() || !func.dfg.dynamic_types.is_empty() {
+        wrapper.stack_limit = func.stack_limit;
+        wrapper.global_values = func.global_values.clone();
+        wrapper.dfg.mem_flags = func.dfg.mem_flags.clone();
+        wrapper.dfg.alias_regions = func.dfg.alias_regions.clone();
+    }
+    wrapper
+}
+
 impl<'a> Editor<'a> {
     pub(crate) fn new(
         func: &'a mut Function,
@@ -75,6 +92,7 @@ impl<'a> Editor<'a> {
             plan: env.plan,
             additions,
             pointer: env.plan.target.pointer,
+            handler_edges: FxHashMap::default(),
         }
     }
 

@@ -18,6 +18,16 @@ impl Editor<'_> {
     pub(crate) fn land_or(&mut self, slowly: Block, chain: Value, exception: [Value; 3]) {
         let head = self.load(self.pointer, chain, 0);
         self.leave_unless(head, slowly);
+        self.land_in_head_or(slowly, (chain, head), exception);
+    }
+
+    /// The same, for a chain that is not empty.
+    pub(crate) fn land_in_head_or(
+        &mut self,
+        slowly: Block,
+        (chain, head): (Value, Value),
+        exception: [Value; 3],
+    ) {
         let hooked = self.hooks_are_set();
         let kind = self.ins().band_imm_u(head, LLVM_LINK as i64);
         let obstacles = self.ins().bor(hooked, kind);

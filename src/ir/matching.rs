@@ -3,19 +3,22 @@
 use cranelift_codegen::cursor::Cursor;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{Block, BlockArg, InstBuilder, Type, Value, types};
-use cranelift_sjlj_runtime::abi::RESERVED_TAG;
+use cranelift_sjlj_runtime::abi::{RESERVED_TAG, RUNTIME_MARK};
 use smallvec::SmallVec;
 
 use super::clauses::{Clause, MatcherContext, Test};
 use super::editor::Editor;
 
 /// Where a word of the exception is.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Source {
     Value(Value),
     /// At this offset in the function context.
     Frame(i32),
 }
+
+/// Where the payload is, a handler, and its arguments.
+pub(super) type HandlerEdge = ([Source; 2], Block, SmallVec<[BlockArg; 4]>);
 
 #[derive(Clone, Copy)]
 pub(crate) struct Thrown {
@@ -124,15 +127,33 @@ impl Editor<'_> {
             return self.switch(tag, cases, default);
         };
         for (wanted, target) in cases {
+            let next = self.new_block();
+            if self.plan.hides_owned {
+                let by_equality = self.write_block(|editor| {
+                    let tag = editor.read(thrown.tag, types::I32);
+                    let is_equal = (editor.ins()).icmp_imm_u(IntCC::Equal, tag, i64::from(wanted));
+                    editor.ins().brif(is_equal, target, &[], next, &[]);
+                });
+                let (second, asking) =
+                    (self.read(thrown.payload[1], self.pointer), self.new_block());
+                let is_owned = self.has_runtime_mark(second);
+                self.ins().brif(is_owned, by_equality, &[], asking, &[]);
+                self.pos.goto_bottom(asking);
+            }
             let context = self.context_word(context);
             let wanted = self.constant(types::I32, wanted);
             let [tag, first, second] = self.read_exception(thrown);
             let matches = self.ask(matcher, &[context, wanted, tag, first, second], types::I8);
-            let next = self.new_block();
             self.ins().brif(matches, target, &[], next, &[]);
             self.pos.goto_bottom(next);
         }
         self.ins().jump(default, &[]);
+    }
+
+    /// Whether this second word of a payload says that the payload is the runtime's.
+    pub(crate) fn has_runtime_mark(&mut self, second: Value) -> Value {
+        let high_half = self.ins().ushr_imm_u(second, 32);
+        (self.ins()).icmp_imm_u(IntCC::Equal, high_half, i64::from(RUNTIME_MARK))
     }
 
     /// The matcher's first argument.
@@ -154,7 +175,14 @@ impl Editor<'_> {
         if clause.args.is_empty() {
             return clause.handler;
         }
-        self.write_block(|editor| editor.enter_handler(clause, thrown))
+        // Each of n nested tries lists the clauses of all the outer ones.
+        let edge = (thrown.payload, clause.handler, clause.args.clone());
+        if let Some(&block) = self.handler_edges.get(&edge) {
+            return block;
+        }
+        let block = self.write_block(|editor| editor.enter_handler(clause, thrown));
+        self.handler_edges.insert(edge, block);
+        block
     }
 
     fn enter_handler(&mut self, clause: &Clause, thrown: Thrown) {

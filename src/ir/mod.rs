@@ -15,11 +15,13 @@ mod switch;
 mod throws;
 
 pub(crate) use blocks::{copy_inst, join_blocks, remove_params, remove_unreachable};
-pub(crate) use clauses::{Clause, MatcherContext, Test};
+pub(crate) use clauses::{Clause, MatcherContext, Test, takes_all};
 pub(crate) use cold::{make_cold_since, spread_cold};
 #[cfg(feature = "frontend")]
 pub(crate) use editor::NEVER_REACHED;
-pub(crate) use editor::{Additions, Editor, write_function};
+#[cfg(feature = "object")]
+pub(crate) use editor::write_function;
+pub(crate) use editor::{Additions, Editor, empty_wrapper};
 pub(crate) use frame::Frame;
 pub(crate) use matching::{Source, Thrown};
 pub(crate) use polls::{MUST_THROW, PollStub};

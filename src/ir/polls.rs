@@ -1,5 +1,7 @@
 //! Code that finds the poll word, and the two stubs that a poll's cold path calls.
 
+use cranelift_codegen::cursor::Cursor;
+use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::I32;
 use cranelift_codegen::ir::{
     AbiParam, ArgumentPurpose, FuncRef, InstBuilder, Signature, StackSlot, UserFuncName, Value,
@@ -54,29 +56,12 @@ impl PollStub {
     }
 
     fn write(self, editor: &mut Editor<'_>, params: &[Value]) {
-        let pointer = editor.pointer;
-        let ask = |editor: &mut Editor<'_>, result| {
-            let word = editor.poll_word(Some(ThreadAccess::Call));
-            let word = editor.displace(word);
-            let stack_pointer = editor.ins().get_stack_pointer(pointer);
-            editor.ask(symbol::POLL, &[word, stack_pointer, result], I32)
-        };
         match self {
             Self::Reports => {
-                let must_throw = ask(editor, params[0]);
+                let must_throw = editor.ask_runtime(0, params[0]);
                 editor.store(must_throw, params[0], MUST_THROW);
             }
-            Self::Throws => {
-                let result = editor.new_poll_result();
-                let address = editor.slot_address(result, 0);
-                let must_throw = ask(editor, address);
-                let throw = editor.write_block(|editor| {
-                    let (callee, first) = editor.runtime_throw(Origin::Throw);
-                    let exception = editor.load_exception(result);
-                    editor.call_noreturn(callee, &[first.as_slice(), &exception].concat());
-                });
-                editor.leave_if(must_throw, throw);
-            }
+            Self::Throws => editor.throw_if_stopped(0),
         }
         editor.ins().return_(&[]);
     }
@@ -89,6 +74,49 @@ impl Editor<'_> {
         let (base, offset) = self.poll_word(None);
         let stack_pointer = self.ins().get_stack_pointer(pointer);
         (stack_pointer, self.load(pointer, base, offset))
+    }
+
+    /// Throws an overflow unless `frame` more bytes fit on the stack, and goes on in a new block. It is for
+    /// a companion, which finds a thread-local by a call.
+    pub(crate) fn check_room(&mut self, frame: u32) {
+        let (pointer, next) = (self.pointer, self.new_block());
+        let (base, offset) = self.poll_word(Some(ThreadAccess::Call));
+        let (threshold, here) = (
+            self.load(pointer, base, offset),
+            self.ins().get_stack_pointer(pointer),
+        );
+        let lowest = self.ins().iadd_imm_s(here, -i64::from(frame));
+        let is_near = self.ins().icmp(IntCC::UnsignedLessThan, lowest, threshold);
+        let slowly = self.write_block(|editor| {
+            editor.throw_if_stopped(frame);
+            editor.ins().jump(next, &[]);
+        });
+        self.pos.func.layout.set_cold(slowly);
+        self.ins().brif(is_near, slowly, &[], next, &[]);
+        self.pos.goto_bottom(next);
+    }
+
+    fn throw_if_stopped(&mut self, frame: u32) {
+        let result = self.new_poll_result();
+        let address = self.slot_address(result, 0);
+        let must_throw = self.ask_runtime(frame, address);
+        let throw = self.write_block(|editor| {
+            let (callee, first) = editor.runtime_throw(Origin::Throw);
+            let exception = editor.load_exception(result);
+            editor.call_noreturn(callee, &[first.as_slice(), &exception].concat());
+        });
+        self.leave_if(must_throw, throw);
+    }
+
+    /// Whether to throw the exception that is then at `result`.
+    fn ask_runtime(&mut self, frame: u32, result: Value) -> Value {
+        let (pointer, word) = (self.pointer, self.poll_word(Some(ThreadAccess::Call)));
+        let word = self.displace(word);
+        let (here, frame) = (
+            self.ins().get_stack_pointer(pointer),
+            self.constant(pointer, frame),
+        );
+        self.ask(symbol::POLL, &[word, here, frame, result], I32)
     }
 
     /// A base and an offset. A thread-local is reached by `access`, or else in the cheapest way.

@@ -80,6 +80,10 @@ impl Editor<'_> {
         for &(key, target) in cases {
             targets[(key - first) as usize] = target;
         }
+        // On aarch64 the default is reached through the table too, but only a listed target gets `bti j`.
+        if !targets.contains(&default) {
+            targets.push(default);
+        }
         let dfg = &mut self.pos.func.dfg;
         let edges: Vec<BlockCall> = targets
             .into_iter()

@@ -4,6 +4,7 @@
 mod foreign_unwind;
 mod form;
 mod landing;
+mod large_frame;
 mod merges;
 mod pads;
 mod phase;
@@ -14,6 +15,7 @@ mod spill;
 mod straighten;
 mod transitions;
 
+pub(crate) use large_frame::count_frame;
 pub(crate) use phase::run;
 pub(crate) use polls::{lower_polls_alone, write_poll_tests};
 pub(crate) use straighten::straighten;

@@ -128,6 +128,7 @@ impl PersonalityProtocol<'_> {
                     tag: tag.as_u32(),
                     ask_matcher: env.plan.matcher.is_some(),
                     spare_matcher: env.plan.spares_matcher,
+                    hides_owned: env.plan.hides_owned,
                     context_offset,
                 }),
             };
@@ -146,6 +147,7 @@ impl PersonalityProtocol<'_> {
                     tag: RESERVED_TAG,
                     ask_matcher: false,
                     spare_matcher: false,
+                    hides_owned: false,
                     context_offset: 0,
                 }));
                 self.tables.filter_id(&[reserved])

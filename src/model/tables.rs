@@ -28,10 +28,10 @@ impl fmt::Display for TypeEntry {
             }
             Self::Tag(entry) if !entry.ask_matcher => write!(f, "tag{}", entry.tag),
             Self::Tag(entry) => {
-                let condition = if entry.spare_matcher {
-                    " if native"
-                } else {
-                    ""
+                let condition = match (entry.spare_matcher, entry.hides_owned) {
+                    (true, true) => " if native and not owned",
+                    (true, false) => " if native",
+                    (false, _) => "",
                 };
                 write!(f, "tag{}, by the matcher{condition}", entry.tag)?;
                 match entry.context_offset {

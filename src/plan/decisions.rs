@@ -41,6 +41,8 @@ pub(crate) struct Plan {
     pub(crate) matcher: Option<String>,
     /// Whether there is a matcher, and it must be asked only about native exceptions.
     pub(crate) spares_matcher: bool,
+    /// Whether equality also stands in for it when the payload is an owned value's.
+    pub(crate) hides_owned: bool,
     /// Whether Cranelift's verifier is on, which also turns on ours.
     pub(crate) has_verifier: bool,
     /// Whether to verify input if it is not.
@@ -54,6 +56,9 @@ pub(crate) struct Plan {
     /// Whether a linker may replace a `Preemptible` function.
     pub(crate) has_preemption: bool,
     pub(crate) allows_reserved_names: bool,
+    /// Whether a module gets the code, which may yet find that a callee cannot throw.
+    pub(crate) has_module: bool,
+    pub(crate) stack_maps_use_body: bool,
 }
 
 impl Plan {
@@ -120,6 +125,7 @@ impl Plan {
             poll_word,
             matcher: config.matcher.clone(),
             spares_matcher: config.spare_matcher && config.matcher.is_some(),
+            hides_owned: config.hides_owned(),
             has_verifier: isa.flags().enable_verifier(),
             verifies_input: config.verify_input,
             has_pinned_register: isa.flags().enable_pinned_reg(),
@@ -128,6 +134,8 @@ impl Plan {
             addresses_are_near: !is_jit,
             wants_unwind_info: isa.flags().unwind_info(),
             has_preemption: !is_jit,
+            has_module: is_jit || placement == Placement::Object,
+            stack_maps_use_body: config.stack_maps_use_body,
             allows_reserved_names: placement == Placement::Runtime,
             target,
         })

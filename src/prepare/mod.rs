@@ -5,9 +5,12 @@ mod finally;
 mod phase;
 mod polls;
 mod redundant_params;
+mod release;
 mod return_area;
+mod suspects;
 mod validate;
 mod wrap;
 
 pub(crate) use phase::run;
+pub(crate) use suspects::judge_suspects;
 pub(crate) use validate::{intrinsic_address, takes_an_exception, validate};

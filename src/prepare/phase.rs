@@ -3,7 +3,7 @@
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::Inst;
 
-use super::{caught_tag, finally, polls, redundant_params, return_area};
+use super::{caught_tag, finally, polls, redundant_params, release, return_area};
 use crate::abi::origin::Origin;
 use crate::analysis::{Role, Survey};
 use crate::error::Fault;
@@ -18,11 +18,6 @@ pub(crate) fn run(
     survey: &Survey,
     report: &mut Report<'_>,
 ) -> Result<(), Fault> {
-    let sites_of = |wanted| -> Vec<Inst> {
-        let sites = survey.sites.iter().filter(|&&(_, role)| role == wanted);
-        sites.map(|&(inst, _)| inst).collect()
-    };
-
     // 1. Drop the handlers that no exception can reach.
     let (mut former_try_calls, mut tables) = (EntitySet::new(), EntitySet::new());
     let (mut can_catch, mut has_cleanups) = (false, false);
@@ -59,7 +54,27 @@ pub(crate) fn run(
         }
     }
 
-    // 2. Replace the intrinsics.
+    // 2. Copy each `finally` for its exception, and end the exceptions that nothing else can. The copies
+    // keep that off the normal path.
+    let has_context = survey.first_protected_call.is_some();
+    let is_throw = |&&(_, role): &&_| {
+        matches!(
+            role,
+            Role::Call(Intrinsic::Throw | Intrinsic::Rethrow | Intrinsic::Poll)
+        )
+    };
+    report.stats.throws = survey.sites.iter().filter(is_throw).count();
+    let resurveyed = (has_context
+        && (finally::copy_for_exceptions(editor, report)
+            | release::run(editor, &survey.judged_callees, report)))
+    .then(|| Survey::of(editor.pos.func, editor.env));
+    let survey = resurveyed.as_ref().unwrap_or(survey);
+    let sites_of = |wanted| -> Vec<Inst> {
+        let sites = survey.sites.iter().filter(|&&(_, role)| role == wanted);
+        sites.map(|&(inst, _)| inst).collect()
+    };
+
+    // 3. Replace the intrinsics.
     let mut tag_readers = sites_of(Role::Call(Intrinsic::CaughtTag));
     if editor.env.has_finally {
         finally::read_tags_late(editor.pos.func, &mut tag_readers, report);
@@ -80,8 +95,6 @@ pub(crate) fn run(
         .filter_map(|&(call, _)| layout.inst_block(call)))
     .any(|block| layout.is_cold(block));
     let polls = sites_of(Role::Call(Intrinsic::Poll));
-    report.stats.throws = calls.len() + polls.len();
-    let has_context = survey.first_protected_call.is_some();
     let from_polls = polls::replace(editor, &polls, has_context, report);
     calls.extend(from_polls.into_iter().map(|call| (call, Origin::Throw)));
     let throws = Throws {
@@ -95,12 +108,10 @@ pub(crate) fn run(
         editor.replace_throw_address(inst, origin);
     }
 
-    // 3. Copy each `finally` for its exception, and bring into the open the values that Cranelift
-    // would keep hidden from the spiller.
+    // 4. Bring into the open the values that Cranelift would keep hidden from the spiller, and leave each
+    // value one name, so that it is spilled once.
     if has_context {
-        finally::copy_for_exceptions(editor, report);
         return_area::expose(editor, report)?;
-        // 4. Leave each value one name, so that it is spilled once.
         redundant_params::remove(editor.pos.func, report);
     }
 

@@ -20,7 +20,7 @@ use cranelift_codegen::ir::{
 use crate::abi::names::local;
 use crate::error::Fault;
 use crate::inspect::{direct_callee, exits, insts};
-use crate::ir::{Additions, Editor};
+use crate::ir::{Additions, Editor, empty_wrapper};
 use crate::plan::Isas;
 
 const FRAME_POINTER: i32 = 0;
@@ -49,17 +49,7 @@ struct Contract {
 }
 
 pub(super) fn wrap(editor: &mut Editor<'_>) -> Result<(), Fault> {
-    let func = &*editor.pos.func;
-    let mut wrapper = Function::with_name_signature(func.name.clone(), func.signature.clone());
-    wrapper.params = func.params.clone();
-    wrapper.dfg.dynamic_types = func.dfg.dynamic_types.clone();
-    if func.stack_limit.is_some() || !func.dfg.dynamic_types.is_empty() {
-        wrapper.stack_limit = func.stack_limit;
-        wrapper.global_values = func.global_values.clone();
-        wrapper.dfg.mem_flags = func.dfg.mem_flags.clone();
-        wrapper.dfg.alias_regions = func.dfg.alias_regions.clone();
-    }
-
+    let mut wrapper = empty_wrapper(editor.pos.func);
     let contract = make_body(editor)?;
     let mut additions = Additions::default();
     let mut outer = Editor::new(&mut wrapper, editor.env, &mut additions);

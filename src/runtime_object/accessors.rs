@@ -32,11 +32,6 @@ const DLSYM: &str = "dlvsym";
 const RTLD_DL_LINKMAP: u32 = 2;
 const SIZE_OF_DL_INFO: i32 = 32;
 
-pub(crate) const WEAK_IMPORTS: [&str; 6] = {
-    let [a, b, c, d] = ACCESSORS;
-    [a, b, c, d, DLADDR, DLSYM]
-};
-
 fn has_glibc(plan: &Plan) -> bool {
     let triple = plan.isas.plain.triple();
     triple.operating_system == OperatingSystem::Linux && triple.environment == Environment::Gnu
@@ -44,6 +39,7 @@ fn has_glibc(plan: &Plan) -> bool {
 
 impl Runtime {
     pub(super) fn accessor_names(&mut self) {
+        (self.weak_imports).extend(ACCESSORS.into_iter().chain([DLADDR, DLSYM]));
         if has_glibc(&self.compiler.plan) {
             let names = format!("{VERSION}\0{}\0", ACCESSORS.join("\0"));
             self.constant(ACCESSOR_NAMES, names.as_bytes());

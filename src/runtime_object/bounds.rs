@@ -56,7 +56,32 @@ fn on_linux(editor: &mut Editor<'_>) -> (Value, Value) {
     let key = number(editor, AT_EXECFN);
     let path = editor.ask("getauxval", &[key], pointer);
     let main_high = editor.ins().iadd_imm_u(path, linux::LONGEST_PATH as i64);
-    let main_low = editor.ins().isub(main_high, main_size);
+    let mut main_low = editor.ins().isub(main_high, main_size);
+
+    let sure = number(editor, linux::SURE_MAIN_STACK);
+    let expected = editor.ins().umin(main_size, sure);
+    let half = editor.ins().ushr_imm_u(expected, 1);
+    let is_whole = (editor.ins()).icmp(IntCC::UnsignedGreaterThanOrEqual, size, half);
+    let reported_low = editor.ins().select(is_whole, low, empty);
+    main_low = editor.ins().umax(main_low, reported_low);
+
+    let (mut highest, sure_low) = (main_low, editor.ins().isub(main_high, sure));
+    for key in linux::HIGHEST_MAPPINGS {
+        let key = number(editor, key);
+        let mapping = editor.ask("getauxval", &[key], pointer);
+        let is_below = editor
+            .ins()
+            .icmp(IntCC::UnsignedLessThan, mapping, sure_low);
+        let mapping = editor.ins().select(is_below, mapping, empty);
+        highest = editor.ins().umax(highest, mapping);
+    }
+    let clear = editor
+        .ins()
+        .iadd_imm_u(highest, linux::ABOVE_MAPPINGS as i64);
+    let may_meet_one = editor
+        .ins()
+        .icmp(IntCC::UnsignedGreaterThan, main_size, sure);
+    main_low = editor.ins().select(may_meet_one, clear, main_low);
 
     let high = editor.ins().iadd(low, size);
     let below_top = editor.ins().isub(main_high, high);
@@ -65,6 +90,7 @@ fn on_linux(editor: &mut Editor<'_>) -> (Value, Value) {
     let is_main = editor
         .ins()
         .icmp(IntCC::UnsignedLessThan, below_top, window);
+    let main_size = editor.ins().isub(main_high, main_low);
     (
         editor.ins().select(is_main, main_low, low),
         editor.ins().select(is_main, main_size, size),

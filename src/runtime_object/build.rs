@@ -1,9 +1,8 @@
 //! Which entries the runtime has, for each model and chain.
 
-use cranelift_codegen::ir::{InstBuilder, types::I32};
 use cranelift_codegen::isa::TargetIsa;
 use cranelift_sjlj_runtime::abi::symbol;
-use target_lexicon::BinaryFormat;
+use target_lexicon::{BinaryFormat, Environment, OperatingSystem};
 
 use super::runtime::Runtime;
 use crate::config::{ChainLocation, Config, Model};
@@ -46,20 +45,27 @@ impl Runtime {
         runtime.hooks()?;
         runtime.fatal()?;
         runtime.try_on_any_chain()?;
-        // Only the runtime crate can hold a Rust value, but the same objects link with both.
-        let exception = [I32, runtime.pointer, runtime.pointer];
-        runtime.function(symbol::RELEASE, exception, &[], |editor, _| {
-            editor.ins().return_(&[]);
-        })?;
+        runtime.releases()?;
+        let word = (uses_limits || config.poll_word.is_some())
+            .then(|| config.poll_word.unwrap_or(config.chain));
+        runtime.has_thread_poll_word = word.is_some_and(ChainLocation::is_thread_local);
         add_model(&mut runtime, own_chain)?;
         if config.model == Model::Direct {
-            runtime.shadow_stack_check(isa.triple())?;
+            let triple = isa.triple();
+            runtime.shadow_stack_check(triple)?;
+            if own_chain == Some(ChainLocation::ThreadLocal)
+                && triple.operating_system == OperatingSystem::Linux
+                && triple.environment != Environment::Android
+            {
+                runtime.neighbour()?;
+            }
         }
         if config.backtraces {
             runtime.backtraces(isa)?;
         }
-        if uses_limits || config.poll_word.is_some() {
-            runtime.limits(config.poll_word.unwrap_or(config.chain))?;
+        if let Some(word) = word {
+            runtime.limits(word, own_chain.is_some())?;
+            runtime.weak_imports.retain(|&name| name != "getauxval");
         }
         Ok(runtime)
     }

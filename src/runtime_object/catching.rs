@@ -33,7 +33,7 @@ fn call_and_catch(editor: &mut Editor<'_>, [body, argument, caught]: [Value; 3])
 }
 
 /// A table whose handler stores the exception at `caught`. If the function has a result, that says
-/// whether there was one.
+/// whether there was one, or else is the callee's.
 pub(super) fn catch_into(
     editor: &mut Editor<'_>,
     signature: SigRef,
@@ -44,7 +44,22 @@ pub(super) fn catch_into(
             (!editor.pos.func.signature.returns.is_empty()).then(|| editor.constant(I32, threw));
         editor.ins().return_(result.as_slice());
     };
-    let returned = editor.write_block(|editor| finish(editor, 0));
+    let results = Vec::from_iter(
+        editor.pos.func.dfg.signatures[signature]
+            .returns
+            .iter()
+            .map(|it| it.value_type),
+    );
+    let returned = editor.write_block(|editor| {
+        let block = editor.pos.current_block().expect("the cursor is in it");
+        match results.first() {
+            Some(&ty) => {
+                let result = editor.pos.func.dfg.append_block_param(block, ty);
+                editor.ins().return_(&[result]);
+            }
+            None => finish(editor, 0),
+        }
+    });
     let handler = editor.write_block(|editor| {
         let block = editor.pos.current_block().expect("the cursor is in it");
         let (dfg, pointer) = (&mut editor.pos.func.dfg, editor.pointer);
@@ -57,6 +72,11 @@ pub(super) fn catch_into(
     let handler = ExceptionTableItem::Default(
         dfg.block_call(handler, &[BlockArg::TryCallExn(0), BlockArg::TryCallExn(1)]),
     );
-    let table = ExceptionTableData::new(signature, dfg.block_call(returned, &[]), [handler]);
+    let result = (!results.is_empty()).then_some(BlockArg::TryCallRet(0));
+    let table = ExceptionTableData::new(
+        signature,
+        dfg.block_call(returned, result.as_slice()),
+        [handler],
+    );
     dfg.exception_tables.push(table)
 }

@@ -1,14 +1,17 @@
 //! The direct model's runtime.
 
+use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{I32, I64};
-use cranelift_codegen::ir::{InstBuilder, Value};
+use cranelift_codegen::ir::{Block, InstBuilder, Value};
 use cranelift_sjlj_runtime::abi::{DirectContext, LLVM_LINK, message, symbol};
 
 use super::catching::catch_into;
-use super::fatal::abort_with_tag;
+use super::fatal::{abort_with, abort_with_tag};
 use super::flow::when;
 use super::hooks::{self, run_hook};
+use super::limits::doubt_stack;
 use super::memory::{in_memory, own_chain};
+use super::neighbour::check_neighbour;
 use super::runtime::Runtime;
 use crate::abi::layout::{EXCEPTION_FIELDS, offset};
 use crate::abi::origin::Origin;
@@ -72,7 +75,11 @@ impl Runtime {
                 raise(editor, chain, exception, origin);
             })?;
         }
+        let has_poll_word = self.has_thread_poll_word;
         self.function(symbol::SWAP_CHAIN, [I64], &[], |editor, [parked]| {
+            if has_poll_word {
+                doubt_stack(editor);
+            }
             let chain = own_chain(editor, location);
             let heads = [chain, parked].map(|address| editor.load(I64, address, 0));
             editor.store(heads[1], chain, 0);
@@ -96,7 +103,22 @@ fn raise(editor: &mut Editor<'_>, chain: Value, exception: [Value; 3], origin: O
         let hooks_to_run = editor.constant(I32, hooks_to_run);
         editor.call_noreturn(RAISE_SLOWLY, &[tag, first, second, chain, hooks_to_run]);
     });
-    editor.land_or(slowly, chain, exception);
+    let head = editor.load(I64, chain, 0);
+    leave_unless_running(editor, head, slowly);
+    editor.land_in_head_or(slowly, (chain, head), exception);
+}
+
+/// As `is_running` in the runtime crate, for a direct context. An empty chain leaves too.
+fn leave_unless_running(editor: &mut Editor<'_>, head: Value, exit: Block) {
+    let leave_if_above = |editor: &mut Editor<'_>, low, high| {
+        let is_above = editor.ins().icmp(IntCC::UnsignedGreaterThan, low, high);
+        editor.leave_if(is_above, exit);
+    };
+    let here = editor.ins().get_stack_pointer(I64);
+    leave_if_above(editor, here, head);
+    let frame = editor.load(I64, head, offset!(DirectContext, jump.stack_pointer));
+    leave_if_above(editor, here, frame);
+    leave_if_above(editor, frame, head);
 }
 
 fn raise_slowly(editor: &mut Editor<'_>, [tag, first, second, chain, hooks_to_run]: [Value; 5]) {
@@ -120,8 +142,11 @@ fn raise_slowly(editor: &mut Editor<'_>, [tag, first, second, chain, hooks_to_ru
     editor.leave_unless(head, uncaught);
     let needs_unwinder = editor.ins().band_imm_u(head, LLVM_LINK as i64);
     editor.leave_if(needs_unwinder, no_unwinder);
+    let dead = editor.write_block(|editor| abort_with(editor, message::DEAD_CONTEXT));
+    leave_unless_running(editor, head, dead);
 
     let frame = editor.load(I64, head, offset!(DirectContext, jump.stack_pointer));
+    check_neighbour(editor, frame);
     run_hook(editor, hooks::JUMP, &[address, frame]);
     editor.land(chain, head, [tag, first, second]);
 }

@@ -16,7 +16,8 @@ const FATAL: &str = "sjlj_own.fatal";
 const MESSAGES: &str = "sjlj_own.messages";
 
 fn all_messages() -> String {
-    message::ALL.join("\n") + "\n"
+    let line = |text| format!("{}{text}\n", message::PREFIX);
+    message::ALL.iter().map(line).collect()
 }
 
 impl Runtime {
@@ -82,8 +83,12 @@ pub(super) fn print_line(editor: &mut Editor<'_>, message: &str) {
 
 fn locate(editor: &mut Editor<'_>, message: &str, length: usize) -> [Value; 2] {
     let (all, offset) = (editor.data_address(MESSAGES), all_messages().find(message));
-    let text = editor.displace((all, offset.expect("it is listed") as i32));
-    [text, editor.constant(editor.pointer, length as u32)]
+    let (offset, prefix) = (offset.expect("it is listed"), message::PREFIX.len());
+    let text = editor.displace((all, (offset - prefix) as i32));
+    [
+        text,
+        editor.constant(editor.pointer, (prefix + length) as u32),
+    ]
 }
 
 fn write(editor: &mut Editor<'_>, text: Value, length: Value) {

@@ -1,8 +1,9 @@
 //! The hooks: setting them and calling them.
 
 use cranelift_codegen::ir::condcodes::IntCC;
+use cranelift_codegen::ir::types::I32;
 use cranelift_codegen::ir::{AtomicRmwOp, InstBuilder, Value};
-use cranelift_sjlj_runtime::abi::{HookTable, message, symbol};
+use cranelift_sjlj_runtime::abi::{CXX_MARK, HookTable, message, symbol};
 
 use super::fatal::abort_with_tag;
 use super::flow::when;
@@ -16,6 +17,7 @@ pub(super) const FIRST_THROW: i32 = offset!(HookTable, first_throw);
 pub(super) const THROW: i32 = offset!(HookTable, throw);
 pub(super) const JUMP: i32 = offset!(HookTable, jump);
 pub(super) const UNCAUGHT: i32 = offset!(HookTable, uncaught);
+const CXX_RELEASE: i32 = offset!(HookTable, cxx_release);
 
 impl Runtime {
     pub(super) fn hooks(&mut self) -> Result<(), Error> {
@@ -43,6 +45,35 @@ impl Runtime {
             })?;
         }
         Ok(())
+    }
+
+    /// Only the runtime crate can hold a Rust value or a foreign exception, so these end only C++'s.
+    pub(super) fn releases(&mut self) -> Result<(), Error> {
+        let pointer = self.pointer;
+        let release = |editor: &mut Editor<'_>, [ticket, mark]: [Value; 2]| {
+            let is_cxx = editor.ins().icmp_imm_u(IntCC::Equal, mark, CXX_MARK as i64);
+            when(editor, is_cxx, |editor| {
+                run_hook(editor, CXX_RELEASE, &[ticket])
+            });
+            editor.ins().return_(&[]);
+        };
+        self.function(symbol::DISCARD, [pointer; 2], &[], release)?;
+        self.function(
+            symbol::RELEASE,
+            [I32, pointer, pointer],
+            &[],
+            |editor, [_, words @ ..]| release(editor, words),
+        )?;
+        self.function(
+            symbol::SET_CXX_RELEASE,
+            [pointer],
+            &[],
+            |editor, [function]| {
+                let table = editor.data_address(symbol::HOOKS);
+                update_with(editor, AtomicRmwOp::Xchg, (table, CXX_RELEASE), function);
+                editor.ins().return_(&[]);
+            },
+        )
     }
 }
 

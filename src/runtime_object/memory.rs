@@ -21,6 +21,26 @@ pub(super) fn get(editor: &mut Editor<'_>, base: Value, offset: i32) -> Value {
     editor.load(editor.pointer, base, offset)
 }
 
+pub(super) fn set(editor: &mut Editor<'_>, (base, offset): Place, value: i64) {
+    let value = number(editor, value);
+    editor.store(value, base, offset);
+}
+
+/// A byte, as a word.
+pub(super) fn get_byte(editor: &mut Editor<'_>, base: Value, offset: i32) -> Value {
+    let pointer = editor.pointer;
+    (editor.ins()).uload8(pointer, MemFlagsData::trusted(), base, offset)
+}
+
+pub(super) fn store_byte(editor: &mut Editor<'_>, word: Value, (base, offset): Place) {
+    (editor.ins()).istore8(MemFlagsData::trusted(), word, base, offset);
+}
+
+pub(super) fn set_byte(editor: &mut Editor<'_>, place: Place, value: i64) {
+    let value = number(editor, value);
+    store_byte(editor, value, place);
+}
+
 pub(super) fn field(editor: &mut Editor<'_>, (base, offset): Place) -> Value {
     editor.ins().iadd_imm_u(base, i64::from(offset))
 }

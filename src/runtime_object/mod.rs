@@ -15,10 +15,10 @@ mod foreign_unwind;
 mod hooks;
 mod limits;
 mod memory;
+mod neighbour;
 mod runtime;
 mod shadow_stack;
 
-pub(crate) use accessors::WEAK_IMPORTS;
 pub(crate) use backtrace::{ON_LOAD, ON_UNLOAD, TABLE};
+pub(crate) use neighbour::MEET;
 pub(crate) use runtime::{Runtime, Variable};
-pub(crate) use shadow_stack::CHECK_SHADOW_STACK;

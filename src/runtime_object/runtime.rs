@@ -26,11 +26,16 @@ pub(crate) struct Variable {
 pub(crate) struct Runtime {
     pub(crate) variables: Vec<Variable>,
     pub(crate) functions: Vec<(&'static str, Signature, Compiled)>,
+    /// The functions that the loader is to run.
+    pub(crate) constructors: Vec<&'static str>,
+    /// The imports that it can do without.
+    pub(crate) weak_imports: Vec<&'static str>,
     /// For the functions that find the chain by themselves.
     pub(super) compiler: Compiler,
     /// For those that are given it, as their `vmctx`.
     given_chain: Compiler,
     pub(super) pointer: Type,
+    pub(super) has_thread_poll_word: bool,
 }
 
 impl Runtime {
@@ -51,9 +56,12 @@ impl Runtime {
         Ok(Self {
             variables: Vec::new(),
             functions: Vec::new(),
+            constructors: Vec::new(),
+            weak_imports: Vec::new(),
             compiler: compiler(chain)?,
             given_chain: compiler(ChainLocation::VmContext { offset: 0 })?,
             pointer: isa.pointer_type(),
+            has_thread_poll_word: false,
         })
     }
 

@@ -10,16 +10,17 @@ use super::runtime::Runtime;
 use crate::error::Error;
 use crate::target::shadow_stack_test;
 
-pub(crate) const CHECK_SHADOW_STACK: &str = "sjlj_own.check_shadow_stack";
+const CHECK_SHADOW_STACK: &str = "sjlj_own.check_shadow_stack";
 const HAS_SHADOW_STACK: &str = "sjlj_own.has_shadow_stack";
 
 impl Runtime {
-    /// Adds [`CHECK_SHADOW_STACK`], where there can be one. The loader is to run it.
+    /// Adds the check, where there can be one.
     pub(super) fn shadow_stack_check(&mut self, triple: &Triple) -> Result<(), Error> {
         let Some(test) = shadow_stack_test(triple) else {
             return Ok(());
         };
         let pointer = self.pointer;
+        self.constructors.push(CHECK_SHADOW_STACK);
         self.machine_code(HAS_SHADOW_STACK, [], &[pointer], test)?;
         self.function(CHECK_SHADOW_STACK, [], &[], |editor, []| {
             let is_on = editor.ask(HAS_SHADOW_STACK, &[], pointer);

@@ -2,7 +2,7 @@
 
 use cranelift_codegen::Context;
 use cranelift_codegen::control::ControlPlane;
-use cranelift_codegen::ir::Signature;
+use cranelift_codegen::ir::{FuncRef, Function, Signature, SourceLoc};
 use cranelift_codegen::isa::TargetIsa;
 use cranelift_module::{
     DataDescription, DataId, FuncId, FuncOrDataId, Init, Linkage, Module, ModuleDeclarations,
@@ -10,19 +10,32 @@ use cranelift_module::{
 };
 use cranelift_sjlj_runtime::abi::symbol;
 
+use super::inner::Inner;
 use super::{SjljModule, user_name};
 use crate::abi::names;
 use crate::cranelift::{name_of, symbol_of};
 use crate::error::Error;
-use crate::facts::{Intrinsic, exposes_chain};
+use crate::facts::{Intrinsic, exposes_chain, never_throws};
 use crate::prepare::takes_an_exception;
 
-fn check_name(name: &str, linkage: Linkage, tls: bool) -> Result<(), Error> {
-    let checked = match linkage {
-        Linkage::Import => names::check_import(name, tls),
-        _ => names::check_definition(name),
-    };
-    checked.map_err(|reason| Error::symbol(name, reason))
+impl<M: Module> SjljModule<M> {
+    fn check_name(&self, name: &str, linkage: Linkage, tls: bool) -> Result<(), Error> {
+        let is_c_string = matches!(self.inner, Inner::Object(_))
+            || (self.compiler.config.backtraces && linkage != Linkage::Import);
+        let checked = match linkage {
+            _ if is_c_string && name.contains('\0') => {
+                Err("the name has a NUL, at which an object or a backtrace would cut it")
+            }
+            Linkage::Import => names::check_import(name, tls),
+            _ => names::check_definition(name),
+        };
+        checked.map_err(|reason| Error::symbol(name, reason))
+    }
+}
+
+/// Cranelift stores a location as its distance from the function's first, and takes -1 for none at all.
+fn keep_every_location(func: &mut Function) {
+    func.params.ensure_base_srcloc(SourceLoc::new(0));
 }
 
 impl<M: Module> Module for SjljModule<M> {
@@ -44,7 +57,7 @@ impl<M: Module> Module for SjljModule<M> {
         linkage: Linkage,
         signature: &Signature,
     ) -> ModuleResult<FuncId> {
-        check_name(name, linkage, false)?;
+        self.check_name(name, linkage, false)?;
         if linkage == Linkage::Preemptible {
             self.check_preemption(name)?;
         }
@@ -61,8 +74,26 @@ impl<M: Module> Module for SjljModule<M> {
             self.compiler.declare_intrinsic(user_name(id), intrinsic);
         } else if exposes_chain(name.as_bytes()) {
             self.compiler.facts.chain_symbols.insert(user_name(id));
+        } else if never_throws(name) {
+            self.assume_nothrow(id);
         }
         Ok(id)
+    }
+
+    fn make_context(&self) -> Context {
+        let mut ctx = self.inner.get().make_context();
+        keep_every_location(&mut ctx.func);
+        ctx
+    }
+
+    fn clear_context(&self, ctx: &mut Context) {
+        self.inner.get().clear_context(ctx);
+        keep_every_location(&mut ctx.func);
+    }
+
+    fn declare_func_in_func(&mut self, callee: FuncId, func: &mut Function) -> FuncRef {
+        keep_every_location(func);
+        self.inner.get_mut().declare_func_in_func(callee, func)
     }
 
     fn declare_anonymous_function(&mut self, signature: &Signature) -> ModuleResult<FuncId> {
@@ -77,7 +108,7 @@ impl<M: Module> Module for SjljModule<M> {
         tls: bool,
     ) -> ModuleResult<DataId> {
         let name = symbol::linked_name(name);
-        check_name(name, linkage, tls)?;
+        self.check_name(name, linkage, tls)?;
         let id = self
             .inner
             .get_mut()
@@ -104,8 +135,9 @@ impl<M: Module> Module for SjljModule<M> {
         self.compile_and_define(function, ctx, control)
     }
 
-    /// The bytes are not lowered: they may throw by calling `sjlj_throw`, and **cannot catch**. To
-    /// compile elsewhere, use [`SjljModule::compiler`] in place of `Context::compile`.
+    /// The bytes are not lowered and cannot catch, so they are refused without
+    /// [`assume_no_handlers`](SjljModule::assume_no_handlers). To compile elsewhere, use
+    /// [`SjljModule::compiler`] in place of `Context::compile`.
     fn define_function_bytes(
         &mut self,
         function: FuncId,
@@ -127,6 +159,11 @@ impl<M: Module> Module for SjljModule<M> {
         {
             let reason = "it has handlers, but was not lowered and would catch nothing; compile it \
                           with `SjljModule::compiler`, and define it with `define_compiled`";
+            return Err(Error::symbol(identity.name, reason).into());
+        }
+        if !self.without_handlers.contains(function) {
+            let reason = "machine code is not lowered, so its handlers would never run; compile it with \
+                          `SjljModule::compiler`, or if it has none, say so with `assume_no_handlers`";
             return Err(Error::symbol(identity.name, reason).into());
         }
         let mut relocs = relocs.to_vec();

@@ -1,6 +1,6 @@
 //! The module that gets the bytes.
 
-use cranelift_module::Module;
+use cranelift_module::{FuncId, Module};
 
 #[cfg(feature = "jit")]
 use crate::sjlj_module::jit::linker::Linker;
@@ -21,6 +21,16 @@ impl<M: Module> Inner<M> {
             Self::Object(module) => module,
             #[cfg(feature = "jit")]
             Self::Jit(linker) => linker,
+        }
+    }
+
+    /// Whether a function that is not defined is known to come from outside. An object cannot tell, since a
+    /// later declaration may make an import its own.
+    pub(super) fn is_supplied(&self, _function: FuncId) -> bool {
+        match self {
+            Self::Object(_) => false,
+            #[cfg(feature = "jit")]
+            Self::Jit(linker) => linker.is_supplied(_function),
         }
     }
 

@@ -4,6 +4,7 @@
 //! get past the lowering, or meet the optimiser after it.
 
 mod backtraces;
+mod doubts;
 mod forward;
 mod inner;
 mod install;
@@ -20,6 +21,7 @@ pub use snapshot::CompilerSnapshot;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::mem::take;
 
 use cranelift_codegen::control::ControlPlane;
 use cranelift_codegen::entity::EntitySet;
@@ -27,11 +29,11 @@ use cranelift_codegen::ir::{ExceptionTag, UserExternalName};
 use cranelift_codegen::{Context, FxHashMap};
 use cranelift_module::{DataId, FuncId, FuncOrDataId, Module, ModuleError, ModuleResult};
 
-use crate::compiled::Compiled;
+use crate::compiled::{Assumptions, Compiled};
 use crate::compiler::{Compiler, Identity};
 use crate::cranelift::{describe, name_of};
 use crate::error::Error;
-use crate::facts::Symbol;
+use crate::facts::{Doubt, Escapes, Symbol};
 use crate::report::Stats;
 use crate::tag::{TagKind, named_tag};
 use crate::unwind::Unwinding;
@@ -55,6 +57,11 @@ pub struct SjljModule<M> {
     referenced: BTreeSet<FuncOrDataId>,
     /// Functions that were found, not promised, not to throw.
     inferred: EntitySet<FuncId>,
+    /// Definitions that throw only if their callees do.
+    undecided: FxHashMap<FuncId, Escapes>,
+    doubts: Vec<(FuncId, Doubt)>,
+    /// Functions that may be defined by their bytes.
+    without_handlers: EntitySet<FuncId>,
     bodies: FxHashMap<FuncId, FuncId>,
     tag_names: BTreeMap<ExceptionTag, String>,
     /// In a JIT, only of the parts that are not linked yet.
@@ -90,6 +97,9 @@ impl<M: Module> SjljModule<M> {
             defined_data: EntitySet::new(),
             referenced: Default::default(),
             inferred: EntitySet::new(),
+            undecided: FxHashMap::default(),
+            doubts: Vec::new(),
+            without_handlers: EntitySet::new(),
             bodies: FxHashMap::default(),
             tag_names: BTreeMap::new(),
             unwinding: Vec::new(),
@@ -138,7 +148,11 @@ impl<M: Module> SjljModule<M> {
 
     /// Defines a function that this module's [`compiler`](Self::compiler), or a
     /// [snapshot](Self::compiler_snapshot) of it, has compiled.
-    pub fn define_compiled(&mut self, function: FuncId, compiled: Compiled) -> ModuleResult<()> {
+    pub fn define_compiled(
+        &mut self,
+        function: FuncId,
+        mut compiled: Compiled,
+    ) -> ModuleResult<()> {
         let identity = self.definable(function)?;
         self.check_assumptions(&identity, &compiled.assumptions)?;
         let cannot_throw = self.cannot_throw(function, &compiled.assumptions.escapes);
@@ -146,17 +160,36 @@ impl<M: Module> SjljModule<M> {
             let reason = "it can throw, unlike the body that was given to infer_nothrow";
             return Err(Error::symbol(&identity.name, reason).into());
         }
-        let stats = compiled.stats;
+        self.check_doubts(function, &compiled.assumptions.doubts)?;
+        let (
+            stats,
+            Assumptions {
+                doubts, escapes, ..
+            },
+        ) = (compiled.stats, &mut compiled.assumptions);
+        let (doubts, escapes) = (take(doubts), take(escapes));
         self.install(function, compiled)?;
         self.stats += stats;
         if cannot_throw {
             self.infer(function);
+        } else if !escapes.always && self.is_final(function) {
+            self.undecided.insert(function, escapes);
         }
+        (self.doubts).extend(doubts.into_iter().map(|doubt| (function, doubt)));
         Ok(())
     }
 
+    /// Promises that the machine code which you will give to `define_function_bytes` has no `try_call`.
+    ///
+    /// Such code is not lowered, so a handler in it would never run, and nothing in it shows whether it has
+    /// one. It may throw, and exceptions may pass through it.
+    pub fn assume_no_handlers(&mut self, function: FuncId) {
+        self.without_handlers.insert(function);
+    }
+
     /// The function whose code `ctx.compiled_code()` described when `function` was defined. That is
-    /// `function` itself, unless it has both a try and an implicit return area.
+    /// `function` itself, unless it is behind a wrapper. That is so if it has both a try and an implicit
+    /// return area, or if it polls and has a frame of over 4 KiB.
     pub fn body_of(&self, function: FuncId) -> FuncId {
         self.bodies.get(&function).copied().unwrap_or(function)
     }

@@ -32,9 +32,16 @@ impl<M: Module> SjljModule<M> {
         let functions = functions
             .into_iter()
             .filter(|&(id, _)| self.is_final(id) && !self.defined.contains(id));
-        let (ids, escapes): (Vec<FuncId>, Vec<Escapes>) = functions
-            .map(|(id, func)| (id, Survey::of(func, self.compiler.env()).escapes))
-            .unzip();
+        let escapes = |(id, func)| (id, Survey::of(func, self.compiler.env()).escapes);
+        self.infer_among(functions.map(escapes).collect())
+    }
+
+    /// Any callee that is not among them throws, unless it is known not to.
+    pub(super) fn infer_among(&mut self, functions: Vec<(FuncId, Escapes)>) -> Vec<FuncId> {
+        let (ids, mut escapes): (Vec<FuncId>, Vec<Escapes>) = functions.into_iter().unzip();
+        for Escapes { through, .. } in &mut escapes {
+            through.retain(|callee| !self.compiler.facts.nothrow.contains_key(callee));
+        }
         let indices: FxHashMap<Symbol, usize> = ids
             .iter()
             .enumerate()
@@ -65,6 +72,7 @@ impl<M: Module> SjljModule<M> {
                 .linkage_name(function)
         );
         self.inferred.insert(function);
+        self.undecided.remove(&function);
         for symbol in self.symbols(function) {
             let nothrow = &mut self.compiler.facts.nothrow;
             if !nothrow.contains_key(&symbol) {

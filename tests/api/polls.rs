@@ -84,8 +84,8 @@ fn the_emitted_runtime_has_limits_only_when_asked() {
         let usual = runtime_object(&*isa, &config).unwrap();
         assert!(!has_limits(&usual));
         let mut imports = symbols(&usual, false);
-        // The unwinder's are weak.
-        let others = ["__tls_get_addr", "_Unwind_Get", "dladdr1", "dlvsym"];
+        // All but the first of these are weak.
+        let others = ["__tls_get_addr", "_Unwind_Get", "dl", "getauxval"];
         imports.retain(|name| !others.iter().any(|other| name.starts_with(other)));
         assert_eq!(imports, ["abort", "write"]);
 

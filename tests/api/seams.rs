@@ -300,6 +300,10 @@ fn handlers_that_went_past_the_lowering() {
     let relocs = code.buffer.relocs().iter();
     let relocs =
         Vec::from_iter(relocs.map(|reloc| ModuleReloc::from_mach_reloc(reloc, &ctx.func, id)));
+    let defined = module.define_function_bytes(id, 16, code.code_buffer(), &[]);
+    assert_says(defined, &["symbol bypass", "assume_no_handlers"]);
+    // The call for the tag gives a wrong promise away.
+    module.assume_no_handlers(id);
     let defined = module.define_function_bytes(id, 16, code.code_buffer(), &relocs);
     assert_says(
         defined,

@@ -22,14 +22,19 @@ pub fn trials() -> Vec<Trial> {
             trials.push(trial(name, &needs, move || {
                 let build = Build::new(target, runtime.model())?;
                 let program = link(&build, runtime, compiler, standard)?;
-                build.run(&program)?.clean().map(drop)
+                build.run(&program)?.clean()?;
+                let careless = target.command(&program).arg("careless").run()?;
+                (careless
+                    .aborts()?
+                    .stderr_has("has left the body of sjlj::throwing"))
+                .map(drop)
             }));
         }
     }
     let gxx = Need::Program("g++");
     trials.push(trial("borders::valgrind", &[gxx, VALGRIND], || {
         let build = Build::new(&X86_64, Model::Direct)?;
-        run_under_valgrind(&link(&build, Runtime::Emitted, "g++", "-std=c++11")?)
+        run_under_valgrind(&link(&build, Runtime::Emitted, "g++", "-DNDEBUG")?)
     }));
     trials.push(trial("borders::an_owning_closure", &[gxx], || {
         let checked = (cxx("g++").args(["-fsyntax-only", "-DOWNING_CLOSURE"])).run()?;
@@ -79,10 +84,10 @@ fn cxx(compiler: &str) -> Command {
     command
 }
 
-fn link(build: &Build, runtime: Runtime, compiler: &str, standard: &str) -> Result<PathBuf> {
+fn link(build: &Build, runtime: Runtime, compiler: &str, option: &str) -> Result<PathBuf> {
     let program = build.path("program.exe");
     cxx(compiler)
-        .args([standard, "-o"])
+        .args([option, "-o"])
         .args([program.clone(), frames(build, "", &[])?])
         .args(runtime.inputs(build)?)
         .args((*build.target == WINDOWS).then_some("-static"))

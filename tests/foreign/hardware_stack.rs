@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::ensure;
-use cranelift_sjlj::runtime::abi::message::SHADOW_STACK;
+use cranelift_sjlj::runtime::abi::message::{PREFIX, SHADOW_STACK};
 use libtest_mimic::Trial;
 
 use crate::runtimes::Runtime;
@@ -76,7 +76,10 @@ fn warns(build: &Build, runtime: Runtime) -> Result<()> {
         build.target.architecture(),
     )?;
     let ran = build.run(&copy)?.success()?;
-    ensure!(ran.stderr.trim_end() == SHADOW_STACK.trim_end(), "{ran}");
+    ensure!(
+        ran.stderr.trim_end() == [PREFIX, SHADOW_STACK].concat(),
+        "{ran}"
+    );
     Ok(())
 }
 

@@ -74,7 +74,7 @@ fn throw_through(
     build.run(&build.link(&inputs, flags)?)
 }
 
-fn library(output: &Build, name: &str, runtime: Runtime) -> Result<PathBuf> {
+pub fn library(output: &Build, name: &str, runtime: Runtime) -> Result<PathBuf> {
     let build = Build::new(output.target, runtime.model())?;
     let inputs = [
         vec![source("library.c"), frames(&build, "", &[])?],

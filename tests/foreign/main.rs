@@ -6,6 +6,7 @@ mod support;
 mod android;
 mod backtraces;
 mod borders;
+mod careless;
 mod debugger;
 mod descriptors;
 mod hardware_stack;
@@ -26,6 +27,7 @@ fn main() {
         android::trials,
         backtraces::trials,
         borders::trials,
+        careless::trials,
         debugger::trials,
         descriptors::trials,
         hardware_stack::trials,

@@ -34,7 +34,12 @@ pub fn trials() -> Vec<Trial> {
         }
         if runtime.model() == Model::Direct {
             add("misuse_aborts", &X86_64, &[], misuse_aborts);
-            add("main_stacks", &X86_64, &[], main_stacks);
+            add(
+                "main_stacks",
+                &X86_64,
+                &[Need::Program("setarch")],
+                main_stacks,
+            );
             add("shared_library", &X86_64, &[], shared_library);
             add("plug_in", &X86_64, &[], |build, runtime| {
                 let own = vec![source("polls.c"), source("plug_in.c")];
@@ -77,6 +82,8 @@ fn misuse_aborts(build: &Build, runtime: Runtime) -> Result<()> {
         ("leave", "not the one entered last\n"),
         ("order", "not the one entered last\n"),
         ("twice", "the limit is entered already\n"),
+        ("small", "it needs 32 KiB\n"),
+        ("elsewhere", "polls outside the stack of the limit"),
         ("unhandled", "the handler gave no exception\n"),
     ] {
         let mut command = build.target.command(&program);
@@ -84,6 +91,10 @@ fn misuse_aborts(build: &Build, runtime: Runtime) -> Result<()> {
         outcome.aborts()?.stderr_has(message)?;
     }
     Ok(())
+}
+
+fn large_environment() -> [(&'static str, String); 4] {
+    ["A", "B", "C", "D"].map(|name| (name, "x".repeat(100_000)))
 }
 
 /// The arguments and the environment count towards the main stack's size.
@@ -94,14 +105,25 @@ fn with_a_crowded_stack(program: PathBuf) -> Result<()> {
             .args(["-c", "ulimit -S -s $1 && exec $0"])
             .arg(&program)
             .arg(kilobytes);
-        shell.envs(["A", "B", "C", "D"].map(|name| (name, "x".repeat(100_000))));
+        shell.envs(large_environment());
         shell.run()?.clean()?;
     }
     Ok(())
 }
 
 fn main_stacks(build: &Build, runtime: Runtime) -> Result<()> {
-    with_a_crowded_stack(link(build, runtime, &[])?)
+    with_a_crowded_stack(link(build, runtime, &[])?)?;
+
+    // With no randomisation, the libraries lie 128 MiB below the stack, whatever its limit becomes.
+    let raised = link(build, runtime, &["-DRAISES_LIMIT"])?;
+    let mut unrandomised = Command::new("setarch");
+    unrandomised.arg("-R").arg(raised).run()?.clean()?;
+
+    let mut loader = Command::new("/lib64/ld-linux-x86-64.so.2");
+    loader
+        .arg(link(build, runtime, &[])?)
+        .envs(large_environment());
+    loader.run()?.clean().map(drop)
 }
 
 fn with_musl(build: &Build, runtime: Runtime) -> Result<()> {

@@ -34,7 +34,7 @@ fn no_std_program() -> Result<()> {
     build_without_std(&build, "no_std.rs", &[&linker, &object])?;
     let ran = build.run(&build.path("no_std"))?;
     ran.aborts()?
-        .stderr_has("panic handler: uncaught exception with tag 42")
+        .stderr_has("panic handler: cranelift-sjlj: uncaught exception with tag 42")
         .map(drop)
 }
 

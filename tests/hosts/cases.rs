@@ -18,6 +18,14 @@ impl Case {
     }
 }
 
+/// Defines `STOPPING` from functions that must stop the process, each with words of its message.
+macro_rules! stopping {
+    ($($run:ident => $message:literal,)+) => {
+        pub const STOPPING: &[($crate::cases::Case, &str)] =
+            &[$((cases!(@ $run in $crate::cases::JUMPING_MODELS), $message)),+];
+    };
+}
+
 /// Defines `CASES` from functions that take the model.
 macro_rules! cases {
     ($($both:ident),+ $(; direct_only: $($direct:ident),+)? $(,)?) => {

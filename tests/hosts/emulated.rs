@@ -22,6 +22,7 @@ mod owned;
 mod polls;
 mod shadow_stack;
 mod system_unwinder;
+mod unused_payloads;
 
 use cranelift_sjlj::module::Module;
 
@@ -36,6 +37,8 @@ fn main() {
         hooks::CASES,
         matcher::CASES,
         polls::CASES,
+        polls::careless::CASES,
+        unused_payloads::CASES,
         shadow_stack::CASES,
         system_unwinder::CASES,
     ];

@@ -121,3 +121,9 @@ pub fn stack_address() -> usize {
     let local = 0u8;
     std::hint::black_box(&raw const local) as usize
 }
+
+/// Overwrites the frames that have been left.
+#[inline(never)]
+pub fn scribble() {
+    std::hint::black_box(&mut [0x41_u8; 16 << 10]);
+}

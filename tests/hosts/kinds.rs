@@ -69,7 +69,7 @@ extern "C" fn matches(_: usize, clause: u32, thrown: u32, exn0: usize, exn1: usi
 fn each_way(model: Model) -> [Rethrowers; 3] {
     let plain = Config::default().model(model);
     let asking = plain.clone().matcher("matches");
-    [plain, asking.clone(), asking.spare_matcher(true)].map(Rethrowers::new)
+    [plain, asking.clone().spare_matcher(false), asking].map(Rethrowers::new)
 }
 
 /// A helper that panics with the number 42.
@@ -117,6 +117,10 @@ impl Foreign {
         const END_OF_STACK: c_int = 5;
         // SAFETY: the header outlives its handlers, and the frames keep the contract of `Frames`.
         assert_eq!(unsafe { _Unwind_SjLj_RaiseException(self) }, END_OF_STACK);
+    }
+
+    pub fn is_deleted(&self) -> bool {
+        self.is_deleted.take()
     }
 
     /// Runs `body`, out of which this exception must come, and ends it.

@@ -9,6 +9,7 @@ mod support;
 mod aarch64;
 mod abort;
 mod backtraces;
+mod careless;
 mod catching;
 mod chain_changes;
 mod chains;
@@ -41,6 +42,7 @@ mod shadow_stack;
 ))]
 mod stepped;
 mod system_unwinder;
+mod unused_payloads;
 #[cfg(all(target_arch = "x86_64", target_os = "linux", target_env = "gnu"))]
 mod unwind_tables;
 mod unwinding;
@@ -65,6 +67,7 @@ fn main() {
         abort::CASES,
         backtraces::CASES,
         backtraces::load::CASES,
+        careless::CASES,
         catching::CASES,
         chain_changes::CASES,
         chains::CASES,
@@ -80,6 +83,8 @@ fn main() {
         owned::CASES,
         polls::CASES,
         shadow_stack::CASES,
+        polls::careless::CASES,
+        unused_payloads::CASES,
         unwinding::CASES,
         repl::CASES,
         #[cfg(all(target_arch = "x86_64", target_os = "linux", target_env = "gnu"))]
@@ -135,7 +140,16 @@ fn main() {
         }));
     }
     trials.extend(isolated(&scoped_hooks::MISNESTED, |_, child| {
-        child.aborts()?.stderr_has("suspended inside with_hooks")
+        child.aborts()?.stderr_has("suspended inside `with_hooks`")
+    }));
+    for (case, message) in careless::STOPPING.iter().chain(polls::careless::STOPPING) {
+        trials.extend(isolated(case, |_, child| {
+            (child.aborts()?.stderr_has("cranelift-sjlj: ")?).stderr_has(message)
+        }));
+    }
+    trials.extend(isolated(&careless::SILENT_UNWIND, |_, child| {
+        (child.exits_with(101)?)
+            .stderr_has("a plain `catch` does not stop `OwnedException::unwind`")
     }));
     trials.push(panic_abort::trial());
     run_trials(trials)
@@ -155,6 +169,7 @@ fn needs(case: &Case) -> &'static [Need] {
         "load::threads_exit_inside_a_try" | "load::throws_run_in_constant_memory" => &[Need::Linux],
         // It reads the names in a backtrace, which Windows keeps in a file of debug information.
         "catching::a_throw_skips_no_panic_guard" => &[Need::Unix],
+        "careless::a_throw_leaves_a_helpers_body" => &[Need::DebugBuild],
         _ => &[],
     }
 }
@@ -162,7 +177,7 @@ fn needs(case: &Case) -> &'static [Need] {
 /// A trial per model that judges a child process. In that child, this runs the case and exits.
 fn isolated(
     case: &Case,
-    judge: fn(Model, Outcome) -> Result<Outcome>,
+    judge: impl Fn(Model, Outcome) -> Result<Outcome> + Copy + Send + 'static,
 ) -> impl Iterator<Item = Trial> {
     case.models.iter().map(move |&model| {
         let name = case.name(model);

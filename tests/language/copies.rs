@@ -43,22 +43,22 @@ const SHAPES: [(&str, Build, &str); 4] = [
         },
         "block0(v0: i64):
             try_call fn0(v0), sig0, block1(ret0), [tag0: block8(exn0, exn1)]
+        block1(v1: i64):
+            call fn1(v0)
+            try_call fn0(v1), sig0, block2(ret0), [tag0: block9(exn0, exn1)]
+        block2(v2: i64):
+            call fn1(v1)
+            return v2
         block8(v80: i64, v81: i64) cold:
             v82 = call fn3()
             call fn1(v0)
             call fn2(v82, v80, v81)
             trap user1
-        block1(v1: i64):
-            call fn1(v0)
-            try_call fn0(v1), sig0, block2(ret0), [tag0: block9(exn0, exn1)]
         block9(v90: i64, v91: i64) cold:
             v92 = call fn3()
             call fn1(v1)
             call fn2(v92, v90, v91)
-            trap user1
-        block2(v2: i64):
-            call fn1(v1)
-            return v2",
+            trap user1",
     ),
     (
         "nested",

@@ -173,6 +173,7 @@ fn with_cleanups(
     let result = scopes.call(b, make, &[last])?;
     scopes.return_(b, &result)?;
     scopes.end_scope(b)?;
+    scopes.check(b.func, |callee| callee != make)?;
     Ok(scopes.finish()?)
 }
 
@@ -195,6 +196,7 @@ fn with_finally(
         release(b, local);
         scopes.end_try(b)?;
     }
+    scopes.check(b.func, |callee| callee != make)?;
     Ok(scopes.finish()?)
 }
 

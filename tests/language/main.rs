@@ -17,6 +17,7 @@ mod mistakes;
 mod misuse;
 mod moving;
 mod random;
+mod refusals;
 mod scopes;
 mod source;
 mod toss;
@@ -34,6 +35,7 @@ fn main() {
         work::trials(),
         misuse::trials(),
         mistakes::trials(),
+        refusals::trials(),
         random::trials(),
         examples::trials(),
         toss::trials(),

@@ -74,6 +74,8 @@ impl Source<'_> {
         };
         body(&mut source)?;
         source.return_variable()?;
+        // The compiler refuses whatever else this finds.
+        _ = (source.scopes).check(source.b.func, |callee| callee == release);
         source.scopes.finish()?;
         source.b.finalize(target("none", false)?.frontend_config());
         Ok(func)

@@ -70,7 +70,7 @@ fn compare(start: Starter, input: u64, expected: &Outcome) -> Result<()> {
         None => (ending.status.success(), format!("{:x?}", expected.memory)),
         Some(memory) => {
             let thrown = expected.throws[0];
-            let message = format!("{}{}", message::ABORT_MODEL, thrown.tag);
+            let message = format!("{}{}{}", message::PREFIX, message::ABORT_MODEL, thrown.tag);
             (
                 ending.is_abort(),
                 format!("{thrown:x?} {memory:x?}\n{message}\n"),

@@ -163,6 +163,7 @@ impl Case {
                 Chain::VmContext => ChainLocation::VmContext { offset },
                 Chain::PinnedRegister => ChainLocation::PinnedRegister { offset },
             });
+        let config = config.stack_maps_use_body(true);
         let config = match self.dialect.has_thread_chain() {
             true => config,
             false => config.poll_word(ChainLocation::ThreadLocal),

@@ -231,8 +231,8 @@ fn options(dialect: &Dialect, level: OptLevel) -> String {
     }
     if dialect.has_matcher {
         options += &format!(" --matcher {MATCHER}");
-        if dialect.spares_matcher {
-            options += " --spare-matcher";
+        if !dialect.spares_matcher {
+            options += " --spare-matcher=false";
         }
     }
     options + " --chain " + &chain_option(dialect.chain)

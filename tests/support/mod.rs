@@ -50,6 +50,8 @@ pub enum Need {
     /// A system that has `fork`.
     Unix,
     Linux,
+    /// The runtime has some checks only there.
+    DebugBuild,
 }
 
 impl Need {
@@ -61,6 +63,7 @@ impl Need {
             Self::RustFor(triple) => rustc_for(triple).is_some(),
             Self::Cargo => env!("CARGO").ends_with(env::consts::EXE_SUFFIX),
             Self::Unix => cfg!(unix),
+            Self::DebugBuild => cfg!(debug_assertions),
             Self::Linux => cfg!(target_os = "linux"),
         }
     }

@@ -12,7 +12,7 @@ mod target;
 mod workloads;
 
 pub use emitter::Handling;
-pub use offset::Offset;
+pub use offset::{Offset, Padded};
 pub use program::{Program, function_id};
 pub use shapes::{JOINED_VALUES, Shape};
 pub use target::{host, isa, signature};

@@ -9,7 +9,7 @@ use cranelift_module::{FuncId, FuncOrDataId, Module};
 
 use super::emitter::Handling;
 use super::generator::Generator;
-use super::offset::Offset;
+use super::offset::{Offset, Padded};
 use super::shapes::{self, Shape};
 use super::workloads;
 use crate::measure::cpu_time;
@@ -41,7 +41,7 @@ impl Program {
         Ok(generator.into())
     }
 
-    pub fn define_at(&self, module: &mut dyn Module, offset: Offset) -> Result<()> {
+    pub fn define_at(&self, module: &mut dyn Padded, offset: Offset) -> Result<()> {
         for (id, function) in &self.functions {
             offset.pad(module)?;
             module.define_function(*id, &mut Context::for_function(function.clone()))?;

@@ -1,8 +1,11 @@
 //! Programs in the example language that throw nothing, against the same on Cranelift's tables.
 
+use std::collections::HashSet;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
+use cranelift_codegen::ir::types::I32;
+use cranelift_codegen::ir::{Function, Opcode, Value};
 use cranelift_codegen::isa::CallConv;
 use cranelift_jit::JITModule;
 use cranelift_sjlj::runtime::Limit;
@@ -70,6 +73,23 @@ fn median() -> i64 {
     *numbers.select_nth_unstable(50_000).1
 }
 
+/// `Scopes` leaves some calls of `sjlj_caught_tag` for this crate's compiler, which removes them.
+fn drop_unused_tags(func: &mut Function) {
+    func.dfg.resolve_all_aliases();
+    let insts = Vec::from_iter((func.layout.blocks()).flat_map(|it| func.layout.block_insts(it)));
+    let used = HashSet::<Value>::from_iter(insts.iter().flat_map(|&it| func.dfg.inst_values(it)));
+    for inst in insts {
+        if func.dfg.insts[inst].opcode() == Opcode::Call
+            && func.dfg.inst_args(inst).is_empty()
+            && let &[result] = func.dfg.inst_results(inst)
+            && func.dfg.value_type(result) == I32
+            && !used.contains(&result)
+        {
+            func.layout.remove_inst(inst);
+        }
+    }
+}
+
 fn load(name: &str, model: Option<Model>) -> Result<&'static Program> {
     extern "C" fn never_called() {
         unreachable!("these programs throw nothing");
@@ -83,12 +103,17 @@ fn load(name: &str, model: Option<Model>) -> Result<&'static Program> {
     let options = |call_conv| Options {
         call_conv,
         polls: false,
+        pass: if model.is_some() {
+            |_| {}
+        } else {
+            drop_unused_tags
+        },
     };
     let (program, _size) = if let Some(model) = model {
         let config = Config::default()
             .model(model)
             .matcher(helpers::MATCHER)
-            .spare_matcher(true);
+            .matcher_reads_payload(false);
         let mut module = SjljModule::jit(builder, config)?;
         for helper in declare_nothrow_helpers(&mut module)? {
             module.assume_nothrow(helper);

@@ -6,11 +6,11 @@ use std::time::Instant;
 
 use anyhow::{Context as _, Result, ensure};
 use cranelift_codegen::Context;
-use cranelift_module::{FuncId, Linkage, Module};
+use cranelift_module::{FuncId, Linkage};
 use cranelift_sjlj::runtime::Limit;
 use cranelift_sjlj::{ChainLocation, Config, SjljModule};
 
-use crate::generate::{self, Offset};
+use crate::generate::{self, Offset, Padded};
 use crate::measure::{Sampler, Table};
 use crate::peers::cranelift::{jit_builder, object_builder, stock_jit_builder};
 use crate::peers::{build, epilogue};
@@ -71,7 +71,7 @@ impl Variant {
         }
     }
 
-    fn define(self, module: &mut impl Module, offset: Offset) -> Result<FuncId> {
+    fn define(self, module: &mut impl Padded, offset: Offset) -> Result<FuncId> {
         let text = match self {
             Self::Poll(place) => FIB.replace(&format!("; {place}"), "call fn1()"),
             Self::Baseline | Self::Stock => FIB.into(),

@@ -15,6 +15,7 @@ mod tables;
 
 use anyhow::anyhow;
 use cranelift_sjlj::builder::{CheckError, ScopeError};
+use cranelift_sjlj::codegen::ir::Function;
 use cranelift_sjlj::codegen::isa::CallConv;
 use cranelift_sjlj::frontend::FunctionBuilderContext;
 use cranelift_sjlj::module::{DataId, Module, ModuleError};
@@ -30,6 +31,8 @@ pub struct Options {
     pub call_conv: CallConv,
     /// Whether the code polls. If not, it never throws `StackOverflow` or `Interrupted`.
     pub polls: bool,
+    /// Runs on each function before it is defined.
+    pub pass: fn(&mut Function),
 }
 
 /// Compiles `source` into `module`, and returns the [`runtime::Program`] that describes it.
@@ -39,6 +42,8 @@ pub fn compile(
     path: &str,
     source: &str,
 ) -> anyhow::Result<DataId> {
+    // Lines may end in CR LF, or in CR alone.
+    let source = &source.replace("\r\n", "\n").replace('\r', "\n");
     define_program(module, options, path, source).map_err(|error| match error {
         Error::Source(at, message) => {
             anyhow!(
@@ -77,6 +82,7 @@ fn define_program(
             &mut context.func,
             &mut scratch,
         )?;
+        (options.pass)(&mut context.func);
         module.define_function(id, &mut context)?;
     }
     tables::program(module, &globals, &program.texts, path, source)

@@ -79,6 +79,13 @@ pub struct ExceptionWords {
 /// The tag of panics and foreign exceptions, which no exception table can name.
 pub const RESERVED_TAG: u32 = u32::MAX;
 
+/// The high half of the second word, in every exception whose payload is the runtime's: an owned value, a
+/// panic or a foreign exception. No address has it.
+pub const RUNTIME_MARK: u32 = u32::from_be_bytes(*b"SJLJ");
+
+/// The second word of a C++ exception that `sjlj::throwing` has sent: `SJLJ_CXX_MARK`.
+pub const CXX_MARK: u64 = u64::from_be_bytes(*b"SJLJCXX ");
+
 /// Set in a link of the chain that points to an [`LlvmContext`], clear for a [`DirectContext`].
 pub const LLVM_LINK: u64 = 1;
 

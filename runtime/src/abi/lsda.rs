@@ -15,6 +15,8 @@ pub struct TagEntry {
     pub ask_matcher: bool,
     /// Whether panics and foreign exceptions fail to match, without a question to the matcher.
     pub spare_matcher: bool,
+    /// Whether equality decides for an owned value, whose payload the matcher would misread.
+    pub hides_owned: bool,
     /// Where in the function context the matcher's `context` argument is; 0 if there is none.
     pub context_offset: u32,
 }
@@ -23,7 +25,8 @@ impl TagEntry {
     const IS_TAG: u64 = 1 << 63;
     const ASK_MATCHER: u64 = 1 << 62;
     const SPARE_MATCHER: u64 = 1 << 61;
-    const OFFSET_MASK: u32 = (1 << 29) - 1;
+    const HIDES_OWNED: u64 = 1 << 60;
+    const OFFSET_MASK: u32 = (1 << 28) - 1;
 
     /// The entry as it stands in the table.
     pub fn encode(self) -> u64 {
@@ -31,6 +34,7 @@ impl TagEntry {
         Self::IS_TAG
             | flag(self.ask_matcher, Self::ASK_MATCHER)
             | flag(self.spare_matcher, Self::SPARE_MATCHER)
+            | flag(self.hides_owned, Self::HIDES_OWNED)
             | u64::from(self.context_offset & Self::OFFSET_MASK) << 32
             | u64::from(self.tag)
     }
@@ -41,6 +45,7 @@ impl TagEntry {
             tag: word as u32,
             ask_matcher: word & Self::ASK_MATCHER != 0,
             spare_matcher: word & Self::SPARE_MATCHER != 0,
+            hides_owned: word & Self::HIDES_OWNED != 0,
             context_offset: (word >> 32) as u32 & Self::OFFSET_MASK,
         })
     }

@@ -10,12 +10,13 @@ mod hooks;
 pub mod limit;
 pub mod lsda;
 pub mod message;
+pub mod neighbour;
 pub mod symbol;
 mod unlink_info;
 
 pub use context::{
-    DirectContext, ExceptionWords, JumpBuffer, LLVM_LINK, LlvmContext, NO_ACTION,
-    PersonalityContext, RESERVED_TAG, SELECTOR,
+    CXX_MARK, DirectContext, ExceptionWords, JumpBuffer, LLVM_LINK, LlvmContext, NO_ACTION,
+    PersonalityContext, RESERVED_TAG, RUNTIME_MARK, SELECTOR,
 };
 pub use hooks::HookTable;
 pub use unlink_info::UnlinkInfo;

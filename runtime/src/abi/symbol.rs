@@ -5,6 +5,12 @@
 
 #![expect(missing_docs, reason = "each is documented where it is defined")]
 
+/// `SJLJ_ABI_VERSION`.
+pub const VERSION: u32 = match u32::from_str_radix(env!("SJLJ_ABI_VERSION"), 10) {
+    Ok(version) => version,
+    Err(_) => panic!("sjlj.h gives it as a number"),
+};
+
 /// The text of one row of the list: `"poll" + version` is `sjlj_vN_poll`.
 macro_rules! text {
     ($name:literal + version) => {
@@ -40,6 +46,8 @@ symbols! {
     TRY_ON = "sjlj_try_on",
     SWAP_CHAIN = "sjlj_swap_chain",
     RELEASE = "sjlj_release",
+    DISCARD = "discard" + version,
+    SET_CXX_RELEASE = "set_cxx_release" + version,
     THREAD_HEAD = "thread_head" + version,
     THREAD_CHAIN = "thread_chain" + version,
     GLOBAL_HEAD = "global_head" + version,

@@ -20,6 +20,14 @@ use super::context::{
 use crate::abi::JumpBuffer;
 
 #[inline(always)]
+pub(crate) fn stack_pointer() -> usize {
+    let address;
+    // SAFETY: reads a register.
+    unsafe { asm!("mov {}, sp", out(reg) address, options(nomem, nostack, preserves_flags)) };
+    address
+}
+
+#[inline(always)]
 pub(crate) unsafe fn jump(buffer: *const JumpBuffer, payload: [usize; 2]) -> ! {
     // SAFETY: the module's contract.
     unsafe {

@@ -8,6 +8,8 @@
 //! | payload | an exception's two words, in the registers that Cranelift uses for `exn0` and `exn1` |
 //! | saved registers | those that the C convention makes a callee preserve, and the return address |
 //!
+//! `stack_pointer()` reads that register, in the frame that it is inlined into.
+//!
 //! `jump(buffer, payload)` loads the frame and stack pointers from a jump buffer and continues
 //! at its landing, with the payload. Every other register is undefined: whoever lands has saved
 //! what it needs. The buffer must belong to a live frame of the running stack, and the frames below

@@ -27,8 +27,7 @@ pub fn has_hardware_shadow_stack() -> bool {
 /// The program goes on, as it may never throw.
 #[cfg(all(can_jump, feature = "std", any(target_os = "linux", windows)))]
 pub(crate) extern "C" fn warn() {
-    use std::io::Write;
     if has_hardware_shadow_stack() {
-        _ = writeln!(std::io::stderr(), "{}", crate::abi::message::SHADOW_STACK);
+        crate::fatal::report(format_args!("{}", crate::abi::message::SHADOW_STACK));
     }
 }

@@ -43,7 +43,13 @@ pub struct CallSite {
 
 impl fmt::Display for CallSite {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.function)?;
+        // A name must not start a line, nor control the terminal.
+        self.function
+            .chars()
+            .try_for_each(|c| match c.is_control() {
+                true => write!(f, "{}", c.escape_default()),
+                false => write!(f, "{c}"),
+            })?;
         self.source_loc
             .map_or(Ok(()), |bits| write!(f, " at @{bits:04x}"))
     }

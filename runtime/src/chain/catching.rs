@@ -3,6 +3,7 @@
 use core::mem::{self, ManuallyDrop, MaybeUninit};
 
 use crate::arch::{self, HostContext};
+use crate::fatal::fatal;
 use crate::on_exit::OnExit;
 use crate::{Chain, Exception};
 
@@ -50,6 +51,12 @@ pub(crate) unsafe fn catch_exceptions<'chain, T, F: FnOnce() -> T>(
             mem::forget(unlink);
             Err(Exception::new((*context).direct.tag, (*context).payload))
         } else {
+            if cfg!(debug_assertions) && chain().head.get() != context as u64 {
+                fatal(format_args!(
+                    "a call has returned with another chain than it was entered with: a longjmp has \
+                     left a try, or a fiber without a chain of its own is suspended in one"
+                ))
+            }
             Ok(call.result.assume_init())
         }
     }

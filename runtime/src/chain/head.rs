@@ -1,10 +1,18 @@
 //! The list of frames that are inside a try.
 
 use core::cell::Cell;
+use core::sync::atomic::{AtomicU64, Ordering};
 
 use crate::shared::{self, Unsynchronised};
 
 shared::define!(pub(crate) static GLOBAL_HEAD: Unsynchronised<Chain>);
+
+/// The global chain's head, which may belong to another thread. It is only for comparing.
+#[inline(always)]
+pub(crate) fn global_head() -> u64 {
+    // SAFETY: the variable is one aligned word, and lives as long as the process.
+    unsafe { AtomicU64::from_ptr(GLOBAL_HEAD.as_ptr().cast_mut().cast()) }.load(Ordering::Relaxed)
+}
 
 /// The head of a list of frames that are inside a try, newest first: one word, zero when empty.
 ///

@@ -7,7 +7,6 @@ pub(crate) mod thread;
 
 pub(crate) use catching::catch_exceptions;
 pub use head::Chain;
-pub(crate) use head::GLOBAL_HEAD;
-pub(crate) use landing::{jump_to_direct, land};
+pub(crate) use head::{GLOBAL_HEAD, global_head};
+pub(crate) use landing::{is_running, jump_to_direct, land};
 pub(crate) use thread::thread_chain;
-pub use thread::{swap_chain, with_chain};

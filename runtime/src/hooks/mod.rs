@@ -1,5 +1,7 @@
 //! Hooks: functions that a program can have called during a throw, for the process or for a scope.
 
+#[cfg(feature = "std")]
+pub(crate) mod installed;
 pub(crate) mod notify;
 #[cfg(feature = "std")]
 mod scoped;

@@ -4,7 +4,7 @@ use core::mem::transmute;
 use core::sync::atomic::{AtomicUsize, Ordering};
 
 #[cfg(feature = "std")]
-use super::scoped::tell;
+use super::installed::tell;
 use super::table::{HOOKS, any_is_active};
 use super::types::ThrowHook;
 use crate::Exception;
@@ -51,15 +51,24 @@ pub(crate) unsafe fn before_jump(exception: &Exception, landing: *const crate::a
     use super::types::JumpHook;
 
     abort_if_jumps_are_banned(exception);
-    // SAFETY: the caller's contract, and the word is 0 or a hook that its setter's caller
+    // SAFETY: the caller's contract, and each word is 0 or a function that its setter
     // vouched for.
     unsafe {
         let frame = (*landing).stack_pointer as *const u8;
+        let word = HOOKS.neighbours_chain.load(Ordering::Acquire);
+        if let Some(chain) = transmute::<usize, Option<extern "C" fn() -> *const usize>>(word)
+            && (crate::arch::stack_pointer()..frame.addr()).contains(&*chain())
+        {
+            fatal(format_args!("{}", message::TWO_RUNTIMES))
+        }
         let word = HOOKS.jump.load(Ordering::Acquire);
         if let Some(hook) = transmute::<usize, Option<JumpHook>>(word) {
             hook(exception, frame);
         }
-        tell(|hooks| hooks.jump(exception, frame));
+        let jump = |hooks: &dyn super::types::Hooks| hooks.jump(exception, frame);
+        tell(jump);
+        #[cfg(feature = "std")]
+        super::installed::end_those_below(frame, jump);
     }
 }
 

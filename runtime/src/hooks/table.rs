@@ -23,7 +23,7 @@ pub(crate) fn deactivate() {
 }
 
 /// Sets one of the hooks that count as active, and returns the old one.
-pub(super) fn replace(slot: &AtomicUsize, hook: usize) -> usize {
+pub(crate) fn replace(slot: &AtomicUsize, hook: usize) -> usize {
     if hook != 0 {
         activate();
     }

@@ -1,13 +1,15 @@
 //! Throwing and catching in Rust.
 
+use super::helper_macro::Outcome;
 #[cfg(feature = "std")]
 use super::owned::OwnedException;
 use super::panics;
 use super::pending_throw::PendingThrow;
-use crate::chain::{catch_exceptions, thread_chain};
+use crate::chain::{catch_exceptions, global_head, thread_chain};
+use crate::fatal::fatal;
 use crate::hooks::notify::Origin;
 use crate::throw::{raise, sjlj_rethrow, sjlj_throw};
-use crate::{Chain, Exception};
+use crate::{Chain, Exception, arch};
 
 /// Runs `body`, which calls generated code, and catches what it throws. Calls nest to any depth.
 ///
@@ -53,8 +55,7 @@ pub unsafe fn catch_owned<T>(body: impl FnOnce() -> T) -> Result<T, OwnedExcepti
 ///
 /// A panic in `body` crosses the generated frames as an exception with the tag `u32::MAX`, so
 /// their `finally` blocks run, and continues as a panic from the nearest [`catch`]. A catch-all
-/// handler on the way ends the panic, and leaks its payload unless it rethrows or calls
-/// `sjlj_release`.
+/// handler on the way ends the panic, unless it rethrows.
 ///
 /// ```
 /// use cranelift_sjlj_runtime::{Exception, catch, throwing};
@@ -77,12 +78,15 @@ pub unsafe fn catch_owned<T>(body: impl FnOnce() -> T) -> Result<T, OwnedExcepti
 ///
 /// The [safety rules](crate#safety-rules) hold for the frames from the helper's own outwards.
 /// No throw leaves `body`: it calls generated code, or anything else that throws, inside [`catch`].
+/// A debug build checks that, and stops the process.
 #[inline]
 pub unsafe fn throwing<T>(body: impl FnOnce() -> Result<T, Exception>) -> T {
-    match panics::into_exception(body) {
-        Ok(value) => value,
-        // SAFETY: the caller's contract; nothing of `body` is left.
-        Err(pending) => unsafe { pending.throw() },
+    // SAFETY: the caller's contract; nothing of `body` is left at the throw.
+    unsafe {
+        match Outcome::of(None, body) {
+            Ok(value) => value,
+            Err(pending) => pending.throw(),
+        }
     }
 }
 
@@ -104,7 +108,10 @@ pub unsafe fn throwing<T>(body: impl FnOnce() -> Result<T, Exception>) -> T {
 pub unsafe fn throw(exception: Exception) -> ! {
     let [first, second] = exception.payload;
     // SAFETY: the caller's contract.
-    unsafe { sjlj_throw(exception.tag, first, second) }
+    unsafe {
+        check_global_chain();
+        sjlj_throw(exception.tag, first, second)
+    }
 }
 
 /// [`throw`], for an exception that was caught and goes on its way. The only
@@ -117,7 +124,33 @@ pub unsafe fn throw(exception: Exception) -> ! {
 pub unsafe fn rethrow(exception: Exception) -> ! {
     let [first, second] = exception.payload;
     // SAFETY: the caller's contract.
-    unsafe { sjlj_rethrow(exception.tag, first, second) }
+    unsafe {
+        check_global_chain();
+        sjlj_rethrow(exception.tag, first, second)
+    }
+}
+
+/// [`check_other_chains`] for a throw on the thread's chain.
+#[inline(always)]
+fn check_global_chain() {
+    if global_head() != 0 {
+        // SAFETY: the reference is used at once.
+        check_other_chains(unsafe { thread_chain() });
+    }
+}
+
+/// Stops the process if a throw on `chain` would skip a try that is on one of the runtime's chains.
+#[inline(always)]
+fn check_other_chains(chain: &Chain) {
+    let skipped = arch::stack_pointer() as u64..chain.head.get();
+    // SAFETY: the reference is used at once.
+    let heads = [unsafe { thread_chain() }.head.get(), global_head()];
+    if heads.iter().any(|head| skipped.contains(head)) {
+        fatal(format_args!(
+            "a throw would skip a try that is on another chain; helpers and hosts must use the chain \
+             that the code was compiled for"
+        ))
+    }
 }
 
 impl Chain {
@@ -128,7 +161,11 @@ impl Chain {
     /// As for [`catch`].
     pub unsafe fn catch<T>(&self, body: impl FnOnce() -> T) -> Result<T, Exception> {
         // SAFETY: the caller's contract.
-        unsafe { catch_exceptions(|| self, body) }.inspect_err(panics::resume_if_panic)
+        unsafe { catch_exceptions(|| self, body) }.inspect_err(|exception| {
+            #[cfg(feature = "std")]
+            crate::hooks::installed::check_nothing_was_skipped();
+            panics::resume_if_panic(exception);
+        })
     }
 
     /// [`catch_owned`] on this chain.
@@ -149,10 +186,12 @@ impl Chain {
     /// As for [`throwing`].
     #[inline]
     pub unsafe fn throwing<T>(&self, body: impl FnOnce() -> Result<T, Exception>) -> T {
-        match panics::into_exception(body) {
-            Ok(value) => value,
-            // SAFETY: the caller's contract; nothing of `body` is left.
-            Err(pending) => unsafe { pending.throw_on(self) },
+        // SAFETY: the caller's contract; nothing of `body` is left at the throw.
+        unsafe {
+            match Outcome::of(Some(self), body) {
+                Ok(value) => value,
+                Err(pending) => pending.throw_on(self),
+            }
         }
     }
 
@@ -162,6 +201,7 @@ impl Chain {
     ///
     /// As for [`throw`].
     pub unsafe fn throw(&self, exception: Exception) -> ! {
+        check_other_chains(self);
         // SAFETY: the caller's contract.
         unsafe { raise(self, exception, Origin::Thrown) }
     }
@@ -172,6 +212,7 @@ impl Chain {
     ///
     /// As for [`throw`].
     pub unsafe fn rethrow(&self, exception: Exception) -> ! {
+        check_other_chains(self);
         // SAFETY: the caller's contract.
         unsafe { raise(self, exception, Origin::Rethrown) }
     }
@@ -183,13 +224,21 @@ impl PendingThrow {
     /// As for [`throw`].
     #[inline(always)]
     pub unsafe fn throw(self) -> ! {
-        // SAFETY: the caller's contract.
-        unsafe {
-            if self.is_rethrow {
-                rethrow(self.exception)
+        /// Its arguments are in registers, so that a helper needs no frame for them.
+        #[inline(never)]
+        unsafe fn with_words(tag: u32, first: usize, second: usize, is_rethrow: bool) -> ! {
+            let exception = Exception::new(tag, [first, second]);
+            // SAFETY: the caller's contract.
+            unsafe {
+                if is_rethrow {
+                    rethrow(exception)
+                }
+                throw(exception)
             }
-            throw(self.exception)
         }
+        let Exception { tag, payload } = self.exception;
+        // SAFETY: the caller's contract.
+        unsafe { with_words(tag, payload[0], payload[1], self.is_rethrow) }
     }
 
     /// # Safety

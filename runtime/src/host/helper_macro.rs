@@ -1,8 +1,10 @@
 //! The macro that turns Rust functions into helpers.
 
+use super::barrier::without_throws;
 use super::panics;
 use super::pending_throw::PendingThrow;
-use crate::Exception;
+use crate::throw::default_chain;
+use crate::{Chain, Exception};
 
 /// Turns functions that return `Result<T, E>` into helpers that generated code can call.
 ///
@@ -27,6 +29,9 @@ use crate::Exception;
 /// assert_eq!(unsafe { catch(|| my_divide(6, 0)) }, Err(DIVISION_BY_ZERO));
 /// ```
 ///
+/// The body calls generated code only inside [`catch`](crate::catch). A debug build stops the process
+/// if a throw leaves it.
+///
 /// A function may have attributes, a visibility, lifetime parameters and any patterns. It may not
 /// have type parameters or a `where` clause.
 ///
@@ -34,7 +39,7 @@ use crate::Exception;
 ///
 /// Helpers throw on the thread's chain, unless the macro begins with `chain = ...;`. That
 /// expression is a [`&Chain`](crate::Chain). It can name the parameters that are references or
-/// `Copy`, and is evaluated only to throw.
+/// `Copy`. It is evaluated to throw, and in a debug build also before the body.
 ///
 /// ```
 /// use cranelift_sjlj_runtime::{Chain, Exception, helpers};
@@ -173,8 +178,15 @@ macro_rules! __helper {
             #[allow(clippy::ptr_arg, clippy::boxed_local)]
             $($unsafe)? fn __body<$($generics)*>($($parameters)*) -> $result $body
 
+            let chain = $crate::__helper!(@chain $chain);
+            // So that the result may borrow from an argument.
+            fn __once<T, F: ::core::ops::FnOnce() -> T>(body: F) -> F {
+                body
+            }
             // SAFETY: an unsafe body has the helper's own contract.
-            match $crate::__Outcome::of(|| $($unsafe)? { __body($($argument),*) }) {
+            let body = __once(|| $($unsafe)? { __body($($argument),*) });
+            // SAFETY: the helper's caller keeps the rules.
+            match unsafe { $crate::__Outcome::of(chain, body) } {
                 ::core::result::Result::Ok(value) => value,
                 ::core::result::Result::Err(pending) => {
                     $crate::__helper!(@throw $chain pending)
@@ -182,6 +194,16 @@ macro_rules! __helper {
             }
         }
     };
+
+    (@chain []) => { ::core::option::Option::None };
+    (@chain [$chain:expr]) => {{
+        #[forbid(unsafe_op_in_unsafe_fn)]
+        let chain = match $crate::__CHECKS_BODIES {
+            true => ::core::option::Option::Some(::core::ptr::from_ref::<$crate::Chain>($chain)),
+            false => ::core::option::Option::None,
+        };
+        chain
+    }};
 
     (@throw [] $pending:ident) => {
         // SAFETY: this frame owns nothing any more, and its caller keeps the rules.
@@ -205,14 +227,28 @@ pub trait Outcome: Sized {
     type Value;
 
     /// Runs a helper's body, and gives what is to be returned or thrown.
-    fn of(body: impl FnOnce() -> Self) -> Result<Self::Value, PendingThrow>;
+    ///
+    /// # Safety
+    ///
+    /// [Rule 2](crate#safety-rules) holds for `chain`, or without one for the thread's.
+    unsafe fn of(
+        chain: Option<*const Chain>,
+        body: impl FnOnce() -> Self,
+    ) -> Result<Self::Value, PendingThrow>;
 }
 
 impl<T, E: Into<Exception>> Outcome for Result<T, E> {
     type Value = T;
 
     #[inline]
-    fn of(body: impl FnOnce() -> Self) -> Result<T, PendingThrow> {
-        panics::into_exception(body)
+    unsafe fn of(
+        chain: Option<*const Chain>,
+        body: impl FnOnce() -> Self,
+    ) -> Result<T, PendingThrow> {
+        // SAFETY: the caller's contract.
+        unsafe {
+            let chain = || chain.map_or_else(|| default_chain(), |chain| &*chain);
+            without_throws(chain, || panics::into_exception(body))
+        }
     }
 }

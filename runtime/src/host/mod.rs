@@ -1,9 +1,11 @@
 //! What a host in Rust uses: catching and throwing, helpers, and exceptions that own a value or a panic.
 
+pub(crate) mod barrier;
 mod catch;
 mod helper_macro;
 pub(crate) mod panics;
 mod pending_throw;
+pub(crate) mod release;
 
 #[cfg(feature = "std")]
 mod owned;

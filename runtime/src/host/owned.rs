@@ -3,12 +3,14 @@
 use core::any::{Any, type_name};
 use core::error::Error;
 use core::fmt;
+use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::boxed::Box;
 use std::sync::{Mutex, PoisonError};
 
 use super::pending_throw::replace_note;
 use super::tickets::Tickets;
 use crate::Exception;
+use crate::abi::RUNTIME_MARK;
 use crate::exception::Reserved;
 
 /// An exception that may own a Rust value, and drops it unless it is thrown again.
@@ -37,9 +39,9 @@ use crate::exception::Reserved;
 ///
 /// # In generated code
 ///
-/// A handler gets the tag and two opaque words, which stand for the value under any tag. It either
-/// throws them again, or passes them to `sjlj_release`, which drops the value. The value can be had
-/// only once: after that, copies of the words are an ordinary exception.
+/// A handler gets the tag and two opaque words, which stand for the value under any tag. If it does not
+/// use the words, the value is dropped for it. Otherwise it throws them again, or passes them to
+/// `sjlj_release`. The value can be had only once: after that, copies of the words are an ordinary exception.
 ///
 /// One that is made from the words of a [panic](crate::ExceptionKind::Panic) owns that panic. So a
 /// helper can end whatever a handler received by dropping it, as `sjlj_release` does.
@@ -47,6 +49,7 @@ pub struct OwnedException {
     exception: Exception,
     boxed: Option<Boxed>,
     was_caught: bool,
+    unnoticed: Unnoticed,
 }
 
 struct Boxed {
@@ -67,10 +70,43 @@ struct HeldPanic(Mutex<Panic>);
 
 static IN_FLIGHT: Tickets<Boxed> = Tickets::new();
 
-/// The second word, after the ticket. An address tells our tickets from those of another copy of
-/// this crate, and no number that a program throws is likely to equal it.
-fn mark() -> usize {
-    (&raw const IN_FLIGHT).addr()
+/// Set in the second word of an owned value, and in none of the marks, which are text.
+const OWNED: usize = 1 << 31;
+const LOW_HALF: usize = u32::MAX as usize;
+
+/// A ticket's low half is the first word, and the rest follows the runtime's mark in the second.
+fn new_payload() -> [usize; 2] {
+    let ticket = IN_FLIGHT.issue();
+    [
+        ticket & LOW_HALF,
+        (RUNTIME_MARK as usize) << 32 | OWNED | ticket >> 32,
+    ]
+}
+
+/// The ticket that the words are, if they are one. A panic has its mark for the rest.
+fn ticket_of(exception: &Exception) -> Option<usize> {
+    let [low, high] = exception.payload;
+    (exception.has_runtime_payload() && low <= LOW_HALF).then_some(high << 32 | low)
+}
+
+/// Says so if an exception that was unwinding is dropped, and nobody has looked at it. The thread would
+/// otherwise end in silence.
+#[derive(Default)]
+struct Unnoticed {
+    tag: u32,
+    is_armed: AtomicBool,
+}
+
+impl Drop for Unnoticed {
+    fn drop(&mut self) {
+        if *self.is_armed.get_mut() {
+            crate::fatal::report(format_args!(
+                "an exception with tag {} has unwound past every helper and `catch_owned`; a plain \
+                 `catch` does not stop `OwnedException::unwind`",
+                self.tag
+            ));
+        }
+    }
 }
 
 impl OwnedException {
@@ -96,9 +132,10 @@ impl OwnedException {
         view: fn(&dyn Any) -> View<'_>,
     ) -> Self {
         Self {
-            exception: Exception::new(tag, [IN_FLIGHT.issue(), mark()]),
+            exception: Exception::new(tag, new_payload()),
             boxed: Some(Boxed { value, view }),
             was_caught: false,
+            unnoticed: Unnoticed::default(),
         }
     }
 
@@ -124,21 +161,24 @@ impl OwnedException {
 
     /// What exception tables match on.
     pub fn tag(&self) -> u32 {
-        self.exception.tag
+        self.as_exception().tag
     }
 
     /// The tag and the words that handlers see. To throw the value too, use [`Into::into`].
     pub fn as_exception(&self) -> &Exception {
+        self.notice();
         &self.exception
     }
 
     /// The value, if there is one and it is a `T`.
     pub fn downcast_ref<T: Any>(&self) -> Option<&T> {
+        self.notice();
         self.boxed.as_ref()?.value.downcast_ref()
     }
 
     /// Takes the value, if there is one and it is a `T`. Otherwise gives the exception back.
     pub fn downcast<T: Any>(mut self) -> Result<T, Self> {
+        self.notice();
         let Some(Boxed { value, view }) = self.boxed.take() else {
             return Err(self);
         };
@@ -152,7 +192,8 @@ impl OwnedException {
     ///
     /// The stack unwinds as in a panic, running destructors, but nothing is printed. At the nearest
     /// [helper](crate::helpers), [`throwing`](crate::throwing) or [`catch_owned`](crate::catch_owned),
-    /// this is an exception again. Anything else that stops a panic gets `self` as the payload.
+    /// this is an exception again. Anything else that stops a panic gets `self` as the payload, and a
+    /// message is printed if that is dropped unread.
     ///
     /// ```
     /// use cranelift_sjlj_runtime::{OwnedException, catch_owned};
@@ -168,16 +209,25 @@ impl OwnedException {
     ///
     /// Under `panic = "abort"`, with a message that says so. Like any panic, it also cannot leave
     /// an `extern "C"` function.
-    pub fn unwind(self) -> ! {
+    pub fn unwind(mut self) -> ! {
         if cfg!(panic = "abort") {
             crate::fatal::fatal(format_args!(
                 "an exception cannot unwind Rust frames under panic = \"abort\": {self}"
             ))
         }
+        self.unnoticed = Unnoticed {
+            tag: self.tag(),
+            is_armed: true.into(),
+        };
         std::panic::resume_unwind(Box::new(self))
     }
 
+    pub(crate) fn notice(&self) {
+        self.unnoticed.is_armed.store(false, Relaxed);
+    }
+
     fn view(&self) -> Option<View<'_>> {
+        self.notice();
         let Boxed { value, view } = self.boxed.as_ref()?;
         Some(view(&**value))
     }
@@ -187,13 +237,12 @@ impl OwnedException {
 impl From<Exception> for OwnedException {
     #[inline]
     fn from(exception: Exception) -> Self {
-        let [ticket, second] = exception.payload;
-        let is_ticket = second == mark() || Reserved::Panic.unwrap(&exception).is_some();
-        let boxed = is_ticket.then(|| IN_FLIGHT.take(ticket)).flatten();
+        let boxed = ticket_of(&exception).and_then(|ticket| IN_FLIGHT.take(ticket));
         Self {
             exception,
             boxed,
             was_caught: false,
+            unnoticed: Unnoticed::default(),
         }
     }
 }
@@ -206,8 +255,9 @@ impl From<Exception> for OwnedException {
 impl Into<Exception> for OwnedException {
     #[inline]
     fn into(self) -> Exception {
-        if let Some(boxed) = self.boxed {
-            IN_FLIGHT.put(self.exception.payload[0], boxed);
+        self.notice();
+        if let Some((ticket, boxed)) = ticket_of(&self.exception).zip(self.boxed) {
+            IN_FLIGHT.put(ticket, boxed);
         }
         if self.was_caught {
             replace_note(Some(self.exception));

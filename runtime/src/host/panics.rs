@@ -5,13 +5,6 @@
 
 use super::pending_throw::PendingThrow;
 use crate::Exception;
-use crate::abi::symbol::name;
-
-/// Drops the panic or the owned value that these words stand for, if any.
-#[unsafe(export_name = name!(RELEASE))]
-pub(crate) extern "C" fn sjlj_release(tag: u32, first: usize, second: usize) {
-    release(Exception::new(tag, [first, second]));
-}
 
 cfg_select! {
     feature = "std" => {
@@ -78,11 +71,9 @@ cfg_select! {
         }
 
         fn unwinding_exception(panic: Panic) -> Result<OwnedException, Panic> {
-            Ok(*panic.downcast()?)
-        }
-
-        fn release(exception: Exception) {
-            drop(OwnedException::from(exception));
+            let exception = panic.downcast::<OwnedException>()?;
+            exception.notice();
+            Ok(*exception)
         }
     }
     _ => {
@@ -93,7 +84,5 @@ cfg_select! {
         }
 
         pub(crate) fn resume_if_panic(_: &Exception) {}
-
-        fn release(_: Exception) {}
     }
 }

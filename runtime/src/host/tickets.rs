@@ -1,7 +1,8 @@
 //! Where Rust values wait while an exception stands for them.
 //!
 //! Generated code can copy or forge an exception, so it is given a *ticket* rather than a pointer.
-//! No ticket is issued twice, and a value can be taken only while it is here.
+//! A value can be taken only while it is here. A ticket's low half starts small, so that a collector
+//! does not take it for an address.
 //!
 //! Any thread may take a value, because fibers move and handlers store what they catch. So there
 //! are locks, but each thread has a shard of its own until there are more threads than shards.
@@ -37,7 +38,8 @@ impl<T> Tickets<T> {
     pub(crate) fn issue(&self) -> usize {
         let shard = own_shard();
         // Each copy of this crate in a process counts from a place of its own.
-        let first = core::ptr::from_ref(self).addr() << 16;
+        let place = core::ptr::from_ref(self).addr() >> 12;
+        let first = place << 32 | ((place & 0xffff) * SHARDS);
         first.wrapping_add(self.0[shard].issued.fetch_add(1, Ordering::Relaxed) * SHARDS + shard)
     }
 

@@ -6,16 +6,30 @@ cfg_select! {
     any(target_os = "linux", target_os = "android") => {
         use core::mem::MaybeUninit;
 
-        use crate::abi::limit::linux::{LARGEST_MAIN_STACK, LONGEST_PATH, MOST_ARGUMENTS};
+        use crate::abi::limit::linux::{
+            ABOVE_MAPPINGS, HIGHEST_MAPPINGS, LARGEST_MAIN_STACK, LONGEST_PATH, MOST_ARGUMENTS,
+            SURE_MAIN_STACK,
+        };
 
-        /// The C library is not believed about the main thread: musl reports only the part in use, and
-        /// glibc needs `/proc`.
+        /// The C library is not enough for the main thread: musl reports only the part in use, and glibc
+        /// needs `/proc`. But only glibc knows the top of a program that was started through `ld.so`.
         pub(super) fn thread_stack() -> Option<Range<usize>> {
             let reported = reported_stack();
             let high = reported.as_ref().map_or(&raw const reported as usize, |stack| stack.end);
             let main = main_stack();
             let is_main = main.end.wrapping_sub(high) < main.len().min(MOST_ARGUMENTS);
-            if is_main { Some(main) } else { reported }
+            if !is_main {
+                return reported;
+            }
+            let is_whole = |stack: &Range<usize>| stack.len() >= main.len().min(SURE_MAIN_STACK) / 2;
+            let mut low = reported.filter(is_whole).map_or(main.start, |it| it.start.max(main.start));
+            if main.len() > SURE_MAIN_STACK {
+                // SAFETY: it only reads the process's settings.
+                let mappings = HIGHEST_MAPPINGS.map(|key| unsafe { libc::getauxval(key as _) } as usize);
+                let below = mappings.into_iter().filter(|&address| address < main.end - SURE_MAIN_STACK);
+                low = below.fold(low, usize::max) + ABOVE_MAPPINGS;
+            }
+            Some(low..main.end)
         }
 
         fn reported_stack() -> Option<Range<usize>> {

@@ -14,10 +14,11 @@ use crate::fatal::fatal;
 unsafe extern "C" fn poll(
     word: &PollWord,
     stack_pointer: usize,
+    frame: usize,
     exception: *mut Exception,
 ) -> c_int {
     // SAFETY: the module's contract.
-    unsafe { word.poll(stack_pointer, exception) }.into()
+    unsafe { word.poll(stack_pointer, frame, exception) }.into()
 }
 
 #[unsafe(export_name = name!(ENTER_LIMIT))]
@@ -51,13 +52,11 @@ extern "C" fn sjlj_hold_interrupts(word: &PollWord, hold: c_int) -> c_int {
 
 #[cfg(feature = "std")]
 #[unsafe(export_name = name!(LIMIT_FOR_THREAD))]
-unsafe extern "C" fn sjlj_limit_for_thread(limit: *mut Limit) -> c_int {
-    let Some(found) = Limit::for_thread() else {
-        return 0;
-    };
-    // SAFETY: the module's contract. A sender may be using the other fields.
-    unsafe { ((*limit).0.low, (*limit).0.headroom) = (found.0.low, found.0.headroom) };
-    1
+extern "C" fn sjlj_limit_for_thread(limit: &Limit) -> c_int {
+    for word in [&limit.0.low, &limit.0.high, &limit.0.headroom] {
+        word.store(0, core::sync::atomic::Ordering::Relaxed);
+    }
+    limit.follow_thread().into()
 }
 
 pub(crate) fn symbol(name: &str) -> Option<*const u8> {

@@ -7,8 +7,10 @@ use super::state::{Handler, Limit, PollWord};
 use super::word::thread_word;
 use crate::abi::{limit, message};
 use crate::exception::Exception;
+use crate::host::barrier::without_throws;
 use crate::host::panics;
 use crate::on_exit::OnExit;
+use crate::throw::default_chain;
 
 /// Why a poll calls the handler of a [`Limit`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,11 +22,11 @@ pub enum Stop {
 }
 
 impl Limit {
-    /// A limit for the running thread's own stack. `None` if the system does not say where that is;
-    /// Linux, macOS and Windows do.
+    /// A limit for the running thread's own stack, and later for that of any other thread that enters it.
+    /// `None` if the system does not say where a stack is; Linux, macOS and Windows do.
     #[cfg(feature = "std")]
     pub fn for_thread() -> Option<Self> {
-        super::bounds::thread_stack().map(Self::new)
+        Some(Self::new(0..0)).filter(Self::follow_thread)
     }
 
     /// Runs `body` with this as the limit of the thread's polls.
@@ -32,7 +34,11 @@ impl Limit {
     /// A poll that finds the stack too deep, or an interrupt, calls `handler` and throws its error.
     /// After `Ok` an interrupted program goes on, and one that has overflowed aborts. A panic crosses
     /// generated code as it does from [`throwing`](crate::throwing). No interrupt arrives while
-    /// `handler` runs, and no overflow while it makes the exception for one.
+    /// `handler` runs. If code that it calls overflows too, it is called again; the exception after that is
+    /// a [foreign](crate::ExceptionKind::Foreign) one that the poll makes itself.
+    ///
+    /// The limit is left however `body` ends, and a [hold](hold_interrupts) that began on this stack ends
+    /// with it.
     ///
     /// Limits nest. The innermost one bounds the stack, so enter a fiber's around the call that resumes
     /// it. An interrupt of an outer one still arrives, through that one's handler.
@@ -57,8 +63,9 @@ impl Limit {
     ///
     /// # Safety
     ///
-    /// No throw leaves `body` or `handler`. No fiber is suspended from inside either, except one that
-    /// it has resumed itself.
+    /// The [safety rules](crate#safety-rules) hold for `body`, and `handler` is like the body of a helper.
+    /// A throw may leave this function if it is on the thread's chain or the global one, and `handler` owns
+    /// nothing. No fiber is suspended from inside either closure, except one that it has resumed itself.
     pub unsafe fn enter<T>(
         &self,
         handler: impl Fn(Stop) -> Result<(), Exception>,
@@ -82,7 +89,12 @@ impl Limit {
         let is_reentered = word.has_innermost(self);
         // SAFETY: both are borrowed until the guard has left, and nothing polls before `body`.
         let is_entered = is_reentered || unsafe { self.claim(word) };
-        assert!(is_entered, "{}", message::LIMIT_ENTERED_TWICE);
+        assert!(
+            is_entered,
+            "{}{}",
+            message::PREFIX,
+            message::LIMIT_ENTERED_TWICE
+        );
 
         let set_handler = |function, data| {
             self.0.handler.store(function, Relaxed);
@@ -93,13 +105,38 @@ impl Limit {
             call::<H> as Handler as usize,
             (&raw const handler).expose_provenance(),
         );
-        let _leave = OnExit(|| {
+        let was_held = self.0.held.load(Relaxed);
+        let leave = || {
             set_handler(old_function, old_data);
-            if !is_reentered {
+            if is_reentered {
+                self.0.held.store(was_held, Relaxed);
+            } else {
                 // SAFETY: by the caller's contract this is the thread that entered.
                 unsafe { self.leave() }
             }
-        });
+        };
+        self.run_and_leave(body, leave)
+    }
+
+    #[cfg(feature = "std")]
+    fn run_and_leave<T>(&self, body: impl FnOnce() -> T, leave: impl Fn()) -> T {
+        use crate::chain::{global_head, thread_chain};
+        use crate::hooks::installed;
+
+        // Watching for a jump slows every throw, so it is done only where one can leave `body`. A fiber's
+        // throws stay on its own stack.
+        let is_own = self.is_for_this_stack();
+        // SAFETY: the reference is used at once.
+        if is_own && (!unsafe { thread_chain() }.is_empty() || global_head() != 0) {
+            return installed::run(None, &leave, body);
+        }
+        let _leave = OnExit(leave);
+        installed::run_unwatched(if is_own { self.stack().end } else { 0 }, body)
+    }
+
+    #[cfg(not(feature = "std"))]
+    fn run_and_leave<T>(&self, body: impl FnOnce() -> T, leave: impl Fn()) -> T {
+        let _leave = OnExit(leave);
         body()
     }
 }
@@ -118,8 +155,8 @@ unsafe extern "C" fn call<H: Fn(Stop) -> Result<(), Exception>>(
     };
     // SAFETY: the caller's contract.
     unsafe {
-        let result = panics::into_exception(|| (*handler.cast::<H>())(stop));
-        result
+        let body = || panics::into_exception(|| (*handler.cast::<H>())(stop));
+        without_throws(|| default_chain(), body)
             .map_err(|thrown| exception.write(thrown.exception))
             .is_err()
             .into()

@@ -14,6 +14,14 @@ pub(super) extern "C" fn thread_word() -> *const PollWord {
     address()
 }
 
+/// The thread is switching stacks. If the limit for this one is still the innermost, the next poll finds
+/// that out, wherever the other stack lies.
+#[inline]
+pub(crate) fn expect_another_stack() {
+    // SAFETY: the reference is used at once.
+    unsafe { &*address() }.doubt_stack();
+}
+
 impl PollWord {
     /// The word of code compiled for a plain global.
     ///

@@ -16,3 +16,4 @@ mod routines;
 
 pub(crate) use exports::symbol;
 pub(crate) use phases::throw;
+pub(crate) use record::end_if_foreign;

@@ -69,6 +69,14 @@ pub(super) fn reclaim(exception: &Exception) -> Option<*mut Header> {
     foreign::release(address).then_some(address as *mut Header)
 }
 
+/// Deletes the foreign exception that these words stand for, if a handler has one.
+pub(crate) fn end_if_foreign(exception: &Exception) {
+    if let Some(header) = reclaim(exception) {
+        // SAFETY: a header is valid for as long as a handler has it.
+        unsafe { delete(header) }
+    }
+}
+
 /// Says that no handler has `header` any longer, so that copies of its words are stale.
 pub(super) unsafe fn disown(header: *const Header) {
     // SAFETY: the module's contract.
@@ -116,9 +124,7 @@ pub(super) unsafe fn move_to_low_memory(header: *mut Header) -> *mut Header {
     unsafe extern "C" fn unmap(_: Reason, header: *mut Header) {
         // SAFETY: this is the cleanup of mapped records only, and runs once.
         unsafe {
-            if let Some(foreign) = reclaim(&view(header)) {
-                delete(foreign);
-            }
+            end_if_foreign(&view(header));
             libc::munmap(header.byte_sub(MARGIN).cast(), SIZE);
         }
     }

@@ -121,7 +121,7 @@ unsafe fn has_tag(context: *const LlvmContext, entry: u64, thrown: &Exception) -
     let Some(entry) = TagEntry::decode(entry) else {
         return false;
     };
-    if !entry.ask_matcher {
+    if !entry.ask_matcher || (entry.hides_owned && thrown.has_runtime_payload()) {
         return entry.tag == thrown.tag;
     } else if entry.spare_matcher && thrown.tag == RESERVED_TAG {
         return false;

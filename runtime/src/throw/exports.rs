@@ -29,7 +29,7 @@ core::arch::global_asm!(".comm {}, 1", sym CHAIN_IS_GLOBAL);
 /// The chain of the entries that are given none: the global one if the program's objects were
 /// compiled for that, as in a runtime that is emitted for it.
 #[inline(always)]
-pub(super) unsafe fn default_chain<'thread>() -> &'thread Chain {
+pub(crate) unsafe fn default_chain<'thread>() -> &'thread Chain {
     // SAFETY: the module's contract; each caller uses the reference at once.
     unsafe {
         if CHAIN_IS_GLOBAL {
@@ -39,6 +39,12 @@ pub(super) unsafe fn default_chain<'thread>() -> &'thread Chain {
         }
     }
 }
+
+/// It is here because a linker takes only the parts of a static library that something refers to.
+#[cfg(all(feature = "std", target_os = "linux"))]
+#[unsafe(link_section = ".init_array")]
+#[used]
+static MEET_NEIGHBOUR: extern "C" fn() = crate::neighbour::introduce;
 
 type Body = unsafe extern "C" fn(*mut c_void);
 
@@ -144,12 +150,6 @@ unsafe extern "C-unwind" fn sjlj_try_on(
 ) -> c_int {
     // SAFETY: the module's contract; the closure owns nothing.
     unsafe { report(catch_exceptions(|| chain, || body(argument)), caught) }
-}
-
-#[unsafe(export_name = name!(SWAP_CHAIN))]
-unsafe extern "C" fn sjlj_swap_chain(parked: &Chain) {
-    // SAFETY: the module's contract.
-    unsafe { default_chain().swap(parked) }
 }
 
 unsafe fn report(result: Result<(), Exception>, caught: *mut Exception) -> c_int {
@@ -263,7 +263,6 @@ pub(crate) fn symbol(name: &str, chain_is_global: bool) -> Option<*const u8> {
         symbol::TRY => sjlj_try as _,
         symbol::TRY_ON => sjlj_try_on as _,
         symbol::THREAD_CHAIN => thread_chain_address as _,
-        symbol::SWAP_CHAIN => crate::swap_chain as _,
         symbol::SET_THROW_HOOK => crate::set_throw_hook as _,
         symbol::SET_FIRST_THROW_HOOK => crate::set_first_throw_hook as _,
         symbol::SET_JUMP_HOOK => crate::set_jump_hook as _,

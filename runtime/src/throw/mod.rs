@@ -4,6 +4,6 @@ mod exports;
 mod foreign_unwind;
 mod raise;
 
-pub(crate) use exports::{sjlj_rethrow, sjlj_throw, symbol};
+pub(crate) use exports::{default_chain, sjlj_rethrow, sjlj_throw, symbol};
 pub(crate) use foreign_unwind::foreign_unwind;
 pub(crate) use raise::raise;

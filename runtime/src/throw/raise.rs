@@ -1,7 +1,8 @@
 //! Getting an exception to the newest context.
 
-use crate::abi::LLVM_LINK;
-use crate::chain::{jump_to_direct, land};
+use crate::abi::{LLVM_LINK, message};
+use crate::chain::{is_running, jump_to_direct, land};
+use crate::fatal::fatal;
 use crate::hooks::notify::{self, Origin};
 use crate::hooks::table;
 use crate::{Chain, Exception};
@@ -17,7 +18,7 @@ pub(crate) unsafe fn raise(chain: &Chain, exception: Exception, origin: Origin) 
     let [first, second] = exception.payload;
     // SAFETY: by rule 2 a link is a live context, of the kind that its low bit says.
     unsafe {
-        if !table::any_is_active() && head != 0 && head & LLVM_LINK == 0 {
+        if !table::any_is_active() && head & LLVM_LINK == 0 && is_running(head) {
             land(chain, head, exception)
         }
         raise_slowly(exception.tag, first, second, chain, origin)
@@ -35,6 +36,10 @@ unsafe extern "C" fn raise_slowly(
     origin: Origin,
 ) -> ! {
     let exception = Exception::new(tag, [first, second]);
+    // SAFETY: it is the chain's head.
+    if !chain.is_empty() && !unsafe { is_running(chain.head.get()) } {
+        fatal(format_args!("{}", message::DEAD_CONTEXT))
+    }
     notify::on_throw(&exception, origin);
     let head = chain.head.get();
     if head != 0 && head & LLVM_LINK == 0 {
@@ -51,7 +56,7 @@ unsafe extern "C" fn raise_slowly(
             if head == 0 {
                 notify::uncaught(&exception);
             }
-            crate::fatal::fatal(format_args!("{}{tag}", crate::abi::message::NO_UNWINDER))
+            fatal(format_args!("{}{tag}", message::NO_UNWINDER))
         }
     }
 }

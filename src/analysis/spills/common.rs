@@ -5,9 +5,11 @@ use std::cmp::Reverse;
 use cranelift_codegen::FxHashMap;
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{Block, Function, Type};
+use cranelift_sjlj_runtime::abi::symbol::DISCARD;
 
 use super::homes::{Home, Spill};
 use crate::analysis::flow::Flow;
+use crate::inspect::callee_name;
 
 /// Every throw loads the common places, so there are no more than a machine has registers. With none, the
 /// suite's function with a catch for each of 48 or 2,000 calls is a third larger.
@@ -16,8 +18,8 @@ const MOST_COMMON: usize = 32;
 /// measures it.
 const FEW_LOADS: usize = 4;
 
-/// Finds the common places. A handler that starts at one pad and makes no call then gets their
-/// values from that pad, instead of fetching them.
+/// Finds the common places. A handler that starts at one pad and makes no call, but for a rare release,
+/// then gets their values from that pad, instead of fetching them.
 pub(super) fn choose_common(
     func: &Function,
     flow: &Flow<'_>,
@@ -29,12 +31,16 @@ pub(super) fn choose_common(
     }
     let mut follows_pad = SecondaryMap::<Block, bool>::new();
     for block in flow.blocks().filter(|&block| flow.is_handler_only(block)) {
+        let is_call = |inst| {
+            func.dfg.insts[inst].opcode().is_call() && callee_name(func, inst) != Some(DISCARD)
+        };
         let mut from = flow.predecessors(block);
-        let is_call = |inst| func.dfg.insts[inst].opcode().is_call();
-        follows_pad[block] = flow.is_pad(block)
-            || (from.next().is_some_and(|from| flow.is_matching(from))
-                && from.next().is_none()
-                && !func.layout.block_insts(block).any(is_call));
+        let has_one_pad = match flow.is_matching(flow.dominator(block)) {
+            true => from.count() == 1,
+            false => follows_pad[flow.dominator(block)] && from.all(|it| follows_pad[it]),
+        };
+        follows_pad[block] =
+            flow.is_pad(block) || (has_one_pad && !func.layout.block_insts(block).any(is_call));
     }
     let place = |spill: &Spill| match spill.home {
         Home::Slot { offset, .. } => Some((offset, func.dfg.value_type(spill.value))),

@@ -162,9 +162,12 @@ pub struct Input {
     /// Let this function decide whether a tag matches
     #[arg(long, value_name = "SYMBOL")]
     matcher: Option<String>,
-    /// Do not ask the matcher about panics and foreign exceptions
+    /// With `=false`, ask the matcher about every exception, panics and foreign ones too
+    #[arg(long, requires = "matcher", value_name = "BOOL", num_args = 0..=1, require_equals = true)]
+    spare_matcher: Option<Option<bool>>,
+    /// Say that the matcher looks only at the tags, so that it is asked about owned Rust values too
     #[arg(long, requires = "matcher")]
-    spare_matcher: bool,
+    matcher_ignores_payload: bool,
     /// Let this tag's handlers take all but panics and foreign exceptions (repeatable)
     #[arg(long, value_name = "TAG", value_parser = tag)]
     pub native: Vec<ExceptionTag>,
@@ -184,11 +187,15 @@ pub struct Input {
 
 impl Input {
     pub fn config(&self) -> Config {
-        self.matcher
-            .iter()
-            .fold(self.options.config(), |config, matcher| {
-                config.matcher(matcher).spare_matcher(self.spare_matcher)
-            })
+        self.matcher.iter().fold(
+            self.options.config().stack_maps_use_body(true),
+            |config, matcher| {
+                config
+                    .matcher(matcher)
+                    .spare_matcher(self.spare_matcher.flatten().unwrap_or(true))
+                    .matcher_reads_payload(!self.matcher_ignores_payload)
+            },
+        )
     }
 }
 

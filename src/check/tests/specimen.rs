@@ -40,13 +40,13 @@ impl Options {
     }
 
     pub(super) fn with_matcher(mut self) -> Self {
-        self.config = self.config.matcher("matcher");
+        self.config = self.config.matcher("matcher").spare_matcher(false);
         self
     }
 
     pub(super) fn with_spared_matcher(mut self) -> Self {
-        self.config = self.config.spare_matcher(true);
-        self.with_matcher()
+        self.config = self.config.matcher("matcher");
+        self
     }
 
     pub(super) fn with_pinned_register(mut self) -> Self {

@@ -24,7 +24,7 @@ pub(super) struct Body {
 }
 
 /// The blocks that a jump passes the mark's address to.
-pub(super) fn headers(func: &Function) -> EntitySet<Block> {
+pub(in crate::prepare) fn headers(func: &Function) -> EntitySet<Block> {
     let marked = terminators(func).filter_map(|branch| {
         let (header, flag) = jump_with_flag(func, branch)?;
         is_mark(func, flag).then_some(header)

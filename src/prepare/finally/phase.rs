@@ -15,10 +15,14 @@ const ROUNDS: usize = 3;
 /// What the smallest function may spend, in the units of [`size_of`]: two of the largest bodies.
 const LEAST_BUDGET: usize = 2048;
 
-pub(in crate::prepare) fn copy_for_exceptions(editor: &mut Editor<'_>, report: &mut Report<'_>) {
+/// Returns whether it has changed the function.
+pub(in crate::prepare) fn copy_for_exceptions(
+    editor: &mut Editor<'_>,
+    report: &mut Report<'_>,
+) -> bool {
     let func = &mut *editor.pos.func;
     if !editor.env.has_finally || headers(func).is_empty() {
-        return;
+        return false;
     }
     func.dfg.resolve_all_aliases();
     remove_unreachable(func);
@@ -46,4 +50,5 @@ pub(in crate::prepare) fn copy_for_exceptions(editor: &mut Editor<'_>, report: &
 
     // 4. Remove what only the other way needed.
     dead_params::remove(editor.pos.func);
+    true
 }

@@ -47,16 +47,17 @@ impl SjljModule<JITModule> {
     ///
     /// A definition that needs a missing symbol, itself or through others, stays behind and does not
     /// hold up the rest. The error names the symbol, and any later call links the definition once
-    /// the symbol exists.
+    /// the symbol exists. So does one with a plain call inside a try, until its callee is known not to throw.
     ///
     /// The result is about what has changed since the last call: new definitions, and old ones that
     /// now lack something else. So a REPL's bad line fails once, and then only the lines that need
     /// it do. If nothing has changed, the result is the same again.
     pub fn finalize_definitions(&mut self) -> ModuleResult<()> {
+        let refused = self.settle_doubts();
         let Inner::Jit(linker) = &mut self.inner else {
             unreachable!("`jit` made this module")
         };
-        let result = linker.link();
+        let result = linker.link(refused);
         unwind_tables::register(linker, &mut self.unwinding, &mut self.unwind_tables);
         self.recorded.register(linker);
         if linker.has_linked_anything() {

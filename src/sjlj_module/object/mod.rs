@@ -18,7 +18,7 @@ use crate::cranelift::{relocation_is_lacking, with_flags};
 use crate::error::{Error, contain_panic};
 use crate::facts::Intrinsic;
 use crate::plan::Placement;
-use crate::runtime_object::{CHECK_SHADOW_STACK, Runtime, Variable, WEAK_IMPORTS};
+use crate::runtime_object::{MEET, Runtime, Variable};
 use crate::unwind;
 
 /// The runtime of the direct or abort model as an object file, for programs that do not link the
@@ -81,6 +81,9 @@ impl SjljModule<ObjectModule> {
     /// Finishes the object. Link it with one runtime: the runtime crate, [`runtime_object`], or another
     /// object made by [`finish_with_runtime`](Self::finish_with_runtime).
     pub fn finish(mut self) -> ModuleResult<ObjectProduct> {
+        if let Some((_, error)) = self.settle_doubts().into_iter().next() {
+            return Err(error.into());
+        }
         let uses_exceptions = self.uses_exceptions();
         if uses_exceptions {
             self.require_runtime()?;
@@ -159,22 +162,23 @@ impl SjljModule<ObjectModule> {
             ([symbol::POLL, symbol::ENTER_LIMIT].iter()).any(|name| self.get_name(name).is_some());
         let runtime = Runtime::build(self.isa(), &self.compiler.config, uses_limits)?;
         // What the program imports itself, it needs.
-        let weak = Vec::from_iter(
-            WEAK_IMPORTS
-                .into_iter()
-                .filter(|name| self.get_name(name).is_none()),
-        );
+        let mut weak = runtime.weak_imports.clone();
+        weak.retain(|name| self.get_name(name).is_none());
+        let constructors = runtime.constructors.clone();
         let reason = "the runtime needs the C library's; rename yours, or use runtime_object";
         self.define_runtime(runtime, reason)?;
         let triple = self.isa().triple().clone();
-        let check = self.get_name(CHECK_SHADOW_STACK);
         let mut product = self.finish()?;
-        if let Some(FuncOrDataId::Func(check)) = check {
-            let check = product.function_symbol(check);
-            format::run_on_load(&mut product.object, check, None)?;
+        let object = &mut product.object;
+        for name in constructors {
+            let function = object.symbol_id(name.as_bytes());
+            format::run_on_load(object, function.expect("it has just been defined"), None)?;
         }
-        format::share_state_between_libraries(&mut product.object, &triple);
-        format::import_weakly(&mut product.object, &weak);
+        if let Some(meet) = object.symbol_id(MEET.as_bytes()) {
+            format::add_runtime_note(object, meet)?;
+        }
+        format::share_state_between_libraries(object, &triple);
+        format::import_weakly(object, &weak);
         Ok(product)
     }
 

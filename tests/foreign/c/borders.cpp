@@ -94,6 +94,18 @@ static void a_handler_may_keep_one() {
     CHECK(thrown_by<sjlj::error>(again).value.tag == SJLJ_FOREIGN_TAG && Counted::alive == 0);
 }
 
+static void throws_own_tag(void *) { sjlj_throw(1, 0, 0); }
+
+static void one_that_ends_is_released() {
+    sjlj_exception caught;
+    CHECK(catch_all(throws_cxx, NULL, &caught) && Counted::alive == 1);
+    sjlj_release(caught.tag, caught.payload[0], caught.payload[1]);
+    CHECK(traced("d") && Counted::alive == 0);
+
+    thrown_by<sjlj::error>([] { with_cleanup(throws_cxx, NULL, throws_own_tag, NULL); });
+    CHECK(traced("d") && Counted::alive == 0);
+}
+
 static int answer() { return 42; }
 
 static void results_pass_through() {
@@ -166,10 +178,13 @@ static void what_was_caught_is_rethrown() {
     sjlj_set_throw_hook(NULL);
 }
 
-int main() {
+int main(int count, char **) {
+    // A helper that calls generated code without catching.
+    if (count > 1) sjlj::catching([] { sjlj::throwing([] { throw_from_clif(1, 2, 3); }); });
     a_cxx_exception_crosses_generated_code();
     the_languages_exception_crosses_cxx();
     a_handler_may_keep_one();
+    one_that_ends_is_released();
     results_pass_through();
     a_chain_of_ones_own();
     cleanups_run_without_memory();

@@ -7,6 +7,7 @@
 #include <windows.h>
 #else
 #include <pthread.h>
+#include <sys/resource.h>
 #endif
 
 /* tests/hosts/clif/polls.clif. */
@@ -173,15 +174,50 @@ static void interrupts(void) {
     CHECK(!sjlj_cancel_interrupt(&limit));
 }
 
+/* Recurses without end, and counts what its own try catches. */
+static int runaway_handler(void *data, int stop, sjlj_exception *exception) {
+    call runaway = {dive, -1, 0};
+    *(int *)data += sjlj_try(make, &runaway, exception);
+    return handler(NULL, stop, exception);
+}
+
+static void careless_uses(void) {
+    int caught = 0;
+    sjlj_limit small = small_limit();
+    sjlj_poll_word *word = sjlj_thread_poll_word();
+    small.high = __builtin_frame_address(0);
+    sjlj_enter_limit(&small, word);
+    CHECK(thrown_by(large, 0) == 1 && !sjlj_hold_interrupts(word, 1));
+    sjlj_leave_limit(&small);
+
+    sjlj_interrupt(&small);
+    sjlj_enter_limit(&small, word);
+    CHECK(thrown_by(dive, 1) == 2);
+    small.handler = runaway_handler;
+    small.data = &caught;
+    CHECK(thrown_by(dive, -1) == 1 && caught == 2);
+    sjlj_leave_limit(&small);
+}
+
+/* The limit is still the one that was made for another thread. */
+static void *overflow_under_anothers_limit(void *unused) {
+    sjlj_enter_limit(&limit, sjlj_thread_poll_word());
+    CHECK(thrown_by(dive, 3) == 0 && thrown_by(dive, -1) == 1);
+    sjlj_leave_limit(&limit);
+    return unused;
+}
+
 static void misuse(const char *how) {
     sjlj_limit outer = small_limit(), inner = small_limit();
     inner.handler = NULL;
+    if (!strcmp(how, "small")) inner.high = (const char *)inner.low + (16 << 10);
+    if (!strcmp(how, "elsewhere")) inner.high = (const char *)inner.low + (64 << 10);
     if (!strcmp(how, "leave")) sjlj_leave_limit(&outer);
     sjlj_enter_limit(&outer, sjlj_thread_poll_word());
     sjlj_enter_limit(&inner, sjlj_thread_poll_word());
     if (!strcmp(how, "twice")) sjlj_enter_limit(&outer, sjlj_thread_poll_word());
     if (!strcmp(how, "order")) sjlj_leave_limit(&outer);
-    if (!strcmp(how, "unhandled")) thrown_by(dive, -1);
+    thrown_by(dive, -1);
 }
 
 int main(int count, char **arguments) {
@@ -189,8 +225,16 @@ int main(int count, char **arguments) {
         misuse(arguments[1]);
         return 0;
     }
+#ifdef RAISES_LIMIT
+    struct rlimit size;
+    CHECK(!getrlimit(RLIMIT_STACK, &size));
+    size.rlim_cur = 512 << 20;
+    CHECK(!setrlimit(RLIMIT_STACK, &size));
+#endif
     overflow_own_stack(NULL);
+    join(spawn(overflow_under_anothers_limit, NULL));
     join(spawn(overflow_own_stack, NULL));
+    careless_uses();
     overflows();
     interrupts();
     return 0;

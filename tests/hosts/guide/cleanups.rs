@@ -8,13 +8,14 @@ use cranelift_sjlj::codegen::ir::ExceptionTag;
 use cranelift_sjlj::runtime::Exception;
 
 use super::front_end::{Writer, Written, define, events, import, jit, link, note};
-use crate::frames::{catch, throwing};
+use crate::frames::{catch, throw, throwing};
 
 cases![
     a_failure_at_any_call_frees_everything,
     a_variable_frees_each_of_its_values,
     a_catch_frees_what_it_keeps,
-    a_finally_frees_what_it_displaces
+    a_finally_frees_what_it_displaces,
+    a_result_is_released_whichever_temporaries_throw
 ];
 
 // The guide begins.
@@ -31,7 +32,7 @@ fn release(b: &mut FunctionBuilder, free: FuncRef, object: Value) {
     b.ins().brif(count, next, &[], last, &[]);
     b.seal_block(last);
     b.switch_to_block(last);
-    b.ins().call(free, &[object]); // It cannot throw, so it need not go through `Scopes`.
+    b.ins().call(free, &[object]); // A plain call will do, after `assume_nothrow`.
     b.ins().jump(next, &[]);
     b.seal_block(next);
     b.switch_to_block(next);
@@ -116,15 +117,36 @@ fn catch_and_log(
 fn begin_function(scopes: &mut Scopes, [free, discard]: [FuncRef; 2]) {
     scopes.on_displaced(move |_, b, old, _new| {
         match old {
-            Leaving::Return(results) => release(b, free, results[0]),
+            Leaving::Return(results) | Leaving::End(results) => release(b, free, results[0]),
             Leaving::Throw(caught) => {
                 let tag = b.ins().uextend(I64, caught.tag);
                 b.ins().call(discard, &[tag, caught.payload[0]]);
             }
-            _ => {} // This language's jumps and yields carry no objects.
+            _ => {} // This language's jumps carry no objects.
         }
         Ok(())
     });
+}
+// The guide ends.
+
+// The guide begins.
+/// combine(make(), make()), where `destroy` may throw.
+fn combine_two(
+    scopes: &mut Scopes,
+    b: &mut FunctionBuilder,
+    [make, combine, destroy]: [FuncRef; 3],
+) -> Result<Value, ScopeError> {
+    scopes.begin_scope(b)?;
+    let mut args = Vec::new();
+    for _ in 0..2 {
+        let made = scopes.call(b, make, &[])?[0];
+        scopes.defer(b, move |s, b| s.call(b, destroy, &[made]).map(drop))?;
+        args.push(made);
+    }
+    let results = scopes.call(b, combine, &args)?;
+    let result = scopes.yield_(b, &results)?[0];
+    scopes.end_scope(b)?;
+    Ok(result)
 }
 // The guide ends.
 
@@ -258,4 +280,50 @@ fn a_finally_frees_what_it_displaces(model: Model) {
             scopes.end_try(b)
         },
     );
+}
+
+/// The temporaries are 1 and 2, and the result is 3. A release that throws makes a further object to throw.
+fn a_result_is_released_whichever_temporaries_throw(model: Model) {
+    thread_local!(static FAILING: Cell<u64> = const { Cell::new(0) });
+    extern "C" fn destroy(object: &Object) {
+        object.count.update(|count| count - 1);
+        if FAILING.get() >> object.number & 1 != 0 {
+            throw(Exception::new(ERROR, [&raw const *make() as usize, 0]));
+        }
+    }
+    let helpers = [
+        ("make", make as *const u8, 0, 1),
+        ("combine", make as _, 2, 1),
+        ("destroy", destroy as _, 1, 0),
+        ("free", free as _, 1, 0),
+        ("discard", discard as _, 2, 0),
+    ];
+    let module = &mut jit(model, &helpers.map(|it| (it.0, it.1)));
+    let helpers = helpers.map(|(name, _, params, results)| import(module, name, params, results));
+    helpers[3..]
+        .iter()
+        .for_each(|&id| module.assume_nothrow(id));
+    let id = define(module, "main", 0, |f| {
+        let [make, combine, destroy, free, discard] = helpers.map(|id| f.callee(id));
+        begin_function(&mut f.scopes, [free, discard]);
+        let result = combine_two(&mut f.scopes, &mut f.b, [make, combine, destroy])?;
+        f.return_(&[result])
+    });
+    // SAFETY: this is its signature.
+    let main: extern "C" fn() -> usize = unsafe { link(module, id) };
+    for (failing, thrown) in
+        (0..4).flat_map(|it| [&[][..], &[1], &[2], &[3]].map(|list| (it, list)))
+    {
+        FAILING.set(failing << 1);
+        THROWN.set(thrown);
+        let address = catch(|| main()).unwrap_or_else(|exception| exception.payload[0]);
+        for object in HEAP.take() {
+            let is_kept = &raw const *object as usize == address;
+            assert_eq!(
+                object.count.get(),
+                i64::from(is_kept),
+                "{failing:b}, {thrown:?}"
+            );
+        }
+    }
 }

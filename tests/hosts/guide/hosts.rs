@@ -1,7 +1,10 @@
 //! "Hosts".
 
+use std::cell::Cell;
+
 use cranelift_sjlj::Model;
-use cranelift_sjlj::builder::Clause;
+use cranelift_sjlj::builder::{Caught, Clause};
+use cranelift_sjlj::codegen::ir::InstBuilder;
 use cranelift_sjlj::codegen::ir::types::I32;
 use cranelift_sjlj::module::{Linkage, Module};
 
@@ -15,8 +18,9 @@ cases![
     helpers_throw_on_their_chain,
     an_error_comes_back_by_type,
     one_error_type_serves_many,
-    a_handler_releases_what_it_swallows,
+    a_handler_releases_what_it_has_looked_at,
     an_exception_leaves_a_sort,
+    a_sort_of_ones_own_stops_at_any_comparison,
 ];
 
 // The guide begins.
@@ -34,7 +38,10 @@ helpers! {
     }
 }
 
-fn run(generated: extern "C" fn(u64) -> u64, argument: u64) -> Result<u64, Exception> {
+/// Generated code may throw, so give it a type that is `unsafe` to call.
+type Generated = unsafe extern "C" fn(u64) -> u64;
+
+fn run(generated: Generated, argument: u64) -> Result<u64, Exception> {
     // SAFETY: the closure owns nothing.
     unsafe { catch(|| generated(argument)) }
 }
@@ -72,7 +79,9 @@ helpers! {
     }
 }
 
-fn size_or_zero(generated: extern "C" fn(&String) -> u64, path: String) -> anyhow::Result<u64> {
+type OnPath = unsafe extern "C" fn(&String) -> u64;
+
+fn size_or_zero(generated: OnPath, path: String) -> anyhow::Result<u64> {
     // SAFETY: the closure owns nothing.
     match unsafe { catch_owned(|| generated(&path)) } {
         Ok(size) => Ok(size),
@@ -107,7 +116,7 @@ impl From<Failure> for Exception {
 }
 
 helpers! {
-    fn apply(function: extern "C" fn(u64) -> u64, text: &String) -> Result<u64, Failure> {
+    fn apply(function: Generated, text: &String) -> Result<u64, Failure> {
         let argument = text.parse()?;
         // SAFETY: the closure owns nothing.
         Ok(unsafe { catch_owned(|| function(argument)) }?)
@@ -116,24 +125,7 @@ helpers! {
 // The guide ends.
 
 // The guide begins.
-use cranelift_sjlj::builder::{Caught, ScopeError, Scopes};
-use cranelift_sjlj::codegen::ir::{FuncRef, InstBuilder};
-use cranelift_sjlj::frontend::FunctionBuilder;
-
-/// Begins a `catch` that has no use for its exception. `release` is the import `sjlj_release`.
-fn swallow(
-    scopes: &mut Scopes,
-    b: &mut FunctionBuilder,
-    release: FuncRef,
-) -> Result<(), ScopeError> {
-    let Caught { tag, payload } = scopes.begin_catch(b)?;
-    b.ins().call(release, &[tag, payload[0], payload[1]]);
-    Ok(())
-}
-// The guide ends.
-
-// The guide begins.
-type Comparison = extern "C" fn(u64, u64) -> i64;
+type Comparison = unsafe extern "C" fn(u64, u64) -> i64;
 
 helpers! {
     fn sort(list: &mut Vec<u64>, compare: Comparison) -> Result<(), Exception> {
@@ -144,6 +136,27 @@ helpers! {
         });
         Ok(())
     }
+}
+// The guide ends.
+
+// The guide begins.
+fn merge_sort(list: &mut [u64], compare: Comparison) -> Result<(), OwnedException> {
+    if list.len() < 2 {
+        return Ok(());
+    }
+    let (left, right) = list.split_at_mut(list.len() / 2);
+    merge_sort(left, compare)?;
+    merge_sort(right, compare)?;
+    let (mut merged, mut left, mut right) = (Vec::new(), &*left, &*right);
+    while let (&[a, ..], &[b, ..]) = (left, right) {
+        // SAFETY: the closure owns nothing.
+        let order = unsafe { catch_owned(|| compare(a, b)) }?;
+        let least = if order > 0 { &mut right } else { &mut left };
+        merged.extend(least.split_off_first());
+    }
+    merged.extend([left, right].concat());
+    list.copy_from_slice(&merged);
+    Ok(())
 }
 // The guide ends.
 
@@ -261,7 +274,7 @@ fn one_error_type_serves_many(model: Model) {
     assert_eq!((passing.tag(), number_in(&passing)), (9, Some(42)));
 }
 
-fn a_handler_releases_what_it_swallows(model: Model) {
+fn a_handler_releases_what_it_has_looked_at(model: Model) {
     let module = &mut jit(model, &[("fail_with", fail_with as _)]);
     let fail = import(module, "fail_with", 1, 1);
     let mut signature = words(module, 3, 0);
@@ -271,7 +284,8 @@ fn a_handler_releases_what_it_swallows(model: Model) {
         f.begin_try(&[catching(9)])?;
         f.call(fail, &[f.params[0]])?;
         let release = f.callee(release.unwrap());
-        swallow(&mut f.scopes, &mut f.b, release)?;
+        let Caught { tag, payload } = f.scopes.begin_catch(&mut f.b)?;
+        f.b.ins().call(release, &[tag, payload[0], payload[1]]);
         f.end_try()?;
         f.return_(&[f.params[0]])
     });
@@ -318,4 +332,24 @@ fn an_exception_leaves_a_sort(model: Model) {
     let caught = run(&mut list).unwrap_err();
     assert_eq!((caught.tag(), number_in(&caught)), (9, Some(0)));
     assert_eq!((list.len(), events()), (4, vec![1, 1]));
+}
+
+fn a_sort_of_ones_own_stops_at_any_comparison(_: Model) {
+    thread_local!(static FUEL: Cell<u64> = const { Cell::new(0) });
+    helpers! {
+        fn compare(a: u64, b: u64) -> Result<i64, OwnedException> {
+            FUEL.set(FUEL.get().checked_sub(1).ok_or_else(|| counted(9, 0))?);
+            Ok(a.cmp(&b) as i64)
+        }
+    }
+    let (shuffled, sorted) = ((1..101).map(|n| n * 7919 % 101), Vec::from_iter(1..101));
+    for fuel in 0.. {
+        FUEL.set(fuel);
+        let mut list = Vec::from_iter(shuffled.clone());
+        if merge_sort(&mut list, compare).is_ok() {
+            return assert_eq!((list, fuel > 500), (sorted, true));
+        }
+        list.sort();
+        assert_eq!((&list, drops()), (&sorted, 1));
+    }
 }

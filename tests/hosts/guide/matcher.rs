@@ -34,7 +34,7 @@ extern "C" fn is_a(value: usize, clause: u32, thrown: u32, _: usize, _: usize) -
 
 fn with_classes(mut builder: JITBuilder, config: Config) -> Result<SjljModule<JITModule>, Error> {
     builder.symbol("is_a", is_a as *const u8);
-    SjljModule::jit(builder, config.matcher("is_a").spare_matcher(true))
+    SjljModule::jit(builder, config.matcher("is_a"))
 }
 // The guide ends.
 

@@ -9,6 +9,7 @@ use cranelift_sjlj::frontend::{FunctionBuilder, Variable};
 
 use super::interpreter::Memory;
 use super::program::{Around, Call, Mark, Release, STIR};
+use super::slip::{Mistake, Slip};
 
 type Result<T = ()> = std::result::Result<T, ScopeError>;
 
@@ -21,6 +22,7 @@ pub struct Emitter {
     pub interrupt: FuncRef,
     pub poll: FuncRef,
     pub functions: Vec<FuncRef>,
+    pub slip: Slip,
 }
 
 fn mix(b: &mut FunctionBuilder, hash: Value, salt: Value) -> Value {
@@ -46,22 +48,41 @@ impl Emitter {
                 if is_indirect {
                     let address = b.ins().func_addr(I64, self.thrower);
                     let signature = b.func.dfg.ext_funcs[self.thrower].signature;
-                    scopes.call_indirect(b, signature, address, &args)?;
+                    if self.slip.makes(Mistake::PlainCall) {
+                        b.ins().call_indirect(signature, address, &args);
+                    } else {
+                        scopes.call_indirect(b, signature, address, &args)?;
+                    }
                 } else {
-                    scopes.call(b, self.thrower, &args)?;
+                    self.call_directly(scopes, b, self.thrower, &args)?;
                 }
             }
             Call::Poll { tag } => {
                 let tag = b.ins().iconst(I32, i64::from(tag));
                 b.ins().call(self.interrupt, &[tag, state]);
-                scopes.call(b, self.poll, &[])?;
+                self.call_directly(scopes, b, self.poll, &[])?;
             }
             Call::Invoke(function) => {
-                let results = scopes.call(b, self.functions[function], &[state, self.memory])?;
+                let results =
+                    self.call_directly(scopes, b, self.functions[function], &[state, self.memory])?;
                 b.def_var(self.state, results[0]);
             }
         }
         Ok(())
+    }
+
+    fn call_directly(
+        &self,
+        scopes: &mut Scopes,
+        b: &mut FunctionBuilder,
+        callee: FuncRef,
+        args: &[Value],
+    ) -> Result<Vec<Value>> {
+        if !self.slip.makes(Mistake::PlainCall) {
+            return scopes.call(b, callee, args);
+        }
+        let call = b.ins().call(callee, args);
+        Ok(b.inst_results(call).to_vec())
     }
 
     pub fn release(

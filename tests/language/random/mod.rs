@@ -5,12 +5,15 @@
 //! a matcher, and more functions, which Cranelift inlines; some have many labels. Some own values,
 //! and write each release, and each result or exception that is displaced, into a ledger.
 //!
+//! Some are built with one mistake, which must give an error or change nothing.
+//!
 //! The compiler copies a `finally` before the proof's input is taken, so these are what checks that.
 
 mod emitter;
 mod interpreter;
 mod interrupts;
 mod program;
+mod slip;
 mod translator;
 
 use std::borrow::Cow;
@@ -24,16 +27,17 @@ use cranelift_sjlj::codegen::ir::{
     ExternalName, FuncRef, Function, Inst, InstBuilder, Opcode, Value,
 };
 use cranelift_sjlj::codegen::isa::CallConv;
-use cranelift_sjlj::module::FuncId;
+use cranelift_sjlj::module::{FuncId, Module};
 use cranelift_sjlj::{Config, Intrinsic, Model};
 use fastrand::Rng;
 use libtest_mimic::Trial;
 
 use crate::jit::{Jit, MODELS, signature};
 use crate::source::{copies_in, flags_in};
-use crate::support::trial;
+use crate::support::{runs_whole_matrices, trial};
 use interpreter::{Abrupt, Memory, Tally};
 use program::{Program, matches};
+use slip::{Mistake, Slip};
 
 /// How many programs each test runs.
 const PROGRAMS: u64 = 20;
@@ -42,6 +46,7 @@ const LABELLED_PROGRAMS: u64 = 30;
 const OWNING_PROGRAMS: u64 = 150;
 const LADDERED_PROGRAMS: u64 = 30;
 const CROWDED_PROGRAMS: u64 = 4;
+const MISTAKEN_PROGRAMS: u64 = 100;
 const INPUTS: usize = 40;
 
 /// Inlines every call of these functions.
@@ -127,8 +132,14 @@ fn check_all(
 ) -> Result<Reach> {
     let mut reach = Reach::default();
     for seed in seeds {
-        check(model, call_conv, generate, seed, &mut reach)
-            .with_context(|| format!("seed {seed}: {:#?}", generate(&mut Rng::with_seed(seed))))?;
+        check(
+            model,
+            call_conv,
+            generate,
+            (seed, &Slip::default()),
+            &mut reach,
+        )
+        .with_context(|| format!("seed {seed}: {:#?}", generate(&mut Rng::with_seed(seed))))?;
     }
     Ok(reach)
 }
@@ -137,7 +148,7 @@ fn check(
     model: Model,
     call_conv: CallConv,
     generate: Generator,
-    seed: u64,
+    (seed, slip): (u64, &Slip),
     reach: &mut Reach,
 ) -> Result<()> {
     let mut rng = Rng::with_seed(seed);
@@ -175,7 +186,7 @@ fn check(
         let built = jit.build(signature(own_conv, &[I64; 2], &[I64]), |f| {
             let earlier = functions.iter().map(|function| function.0);
             let callees = [thrower, interrupt, poll];
-            translator::translate(f, steps, program.displaces, callees, earlier)
+            translator::translate(f, steps, (program.displaces, slip), callees, earlier)
         });
         match built.as_ref().err().and_then(|error| error.downcast_ref()) {
             Some(ScopeError::CancelledTwice(_)) if program.may_move_twice => {
@@ -184,13 +195,25 @@ fn check(
             }
             _ => built?,
         }
+        if slip.is_rehearsal() {
+            let func = jit.context.func.clone();
+            functions.push((
+                jit.module.declare_anonymous_function(&func.signature)?,
+                func,
+            ));
+            continue;
+        }
         reach.flags += flags_in(&jit.context.func);
         jit.context.inline(Inliner(&functions))?;
         let function = jit.context.func.clone();
-        reach
-            .notes
-            .extend(jit.module.compiler().describe(&function)?.explanation);
+        if !slip.is_planned() {
+            let description = jit.module.compiler().describe(&function)?;
+            reach.notes.extend(description.explanation);
+        }
         functions.push((jit.define_built()?, function));
+    }
+    if slip.is_rehearsal() {
+        return Ok(());
     }
     let tested = functions[functions.len() - 1].0;
     let entry = jit.entry(|f| {
@@ -215,6 +238,44 @@ fn check(
             "input {input} moves a value twice"
         );
     }
+    Ok(())
+}
+
+/// Makes the mistake once in each program that gives a chance to.
+fn check_mistake(mistake: Mistake, seeds: Range<u64>) -> Result<()> {
+    let generators: [Generator; 4] = [
+        Program::owning,
+        Program::labelled,
+        Program::inlined,
+        Program::laddered,
+    ];
+    let (mut made, mut refused) = (0, 0);
+    for (seed, generate) in seeds.zip(generators.into_iter().cycle()) {
+        let model = MODELS[seed as usize / generators.len() % MODELS.len()].1;
+        let run = |slip: &Slip| {
+            let reach = &mut Reach::default();
+            check(model, CallConv::Tail, generate, (seed, slip), reach).map(|()| reach.refused == 0)
+        };
+        let rehearsal = Slip::rehearsal(mistake);
+        if !run(&rehearsal)? || rehearsal.chances() == 0 {
+            continue;
+        }
+        let chance = Rng::with_seed(seed).usize(..rehearsal.chances());
+        made += 1;
+        match run(&Slip::new(mistake, chance)) {
+            Ok(_) => {}
+            Err(error) if error.is::<ScopeError>() || error.to_string().contains(" skips ") => {
+                refused += 1
+            }
+            Err(error) => {
+                let program = generate(&mut Rng::with_seed(seed));
+                return Err(error.context(format!("seed {seed}, chance {chance}: {program:#?}")));
+            }
+        }
+    }
+    // An early seal is made to work.
+    let is_expected = (refused == 0) == (mistake == Mistake::EarlySeal);
+    ensure!(made > 0 && is_expected, "{refused} of {made} were refused");
     Ok(())
 }
 
@@ -290,6 +351,15 @@ pub fn trials() -> Vec<Trial> {
             ensure!(reach.flags > 0, "no ladder ran out of copies");
             Ok(())
         }));
+    }
+    for mistake in Mistake::ALL {
+        let count = MISTAKEN_PROGRAMS * if runs_whole_matrices() { 20 } else { 1 };
+        let first = trials.len() as u64 * count;
+        trials.push(trial(
+            format!("random::mistaken::{mistake:?}"),
+            &[],
+            move || check_mistake(mistake, first..first + count),
+        ));
     }
     trials.push(trial("random::reach", &[], inherited_contexts_would_show));
     trials

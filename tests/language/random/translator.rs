@@ -3,20 +3,27 @@
 use anyhow::Result;
 use cranelift_sjlj::builder::{Clause, Cleanup, Label, ScopeError};
 use cranelift_sjlj::codegen::ir::condcodes::IntCC;
-use cranelift_sjlj::codegen::ir::types::I64;
-use cranelift_sjlj::codegen::ir::{ExceptionTag, InstBuilder, Value};
-use cranelift_sjlj::module::{FuncId, Module};
+use cranelift_sjlj::codegen::ir::types::{I32, I64};
+use cranelift_sjlj::codegen::ir::{Block, BlockArg, ExceptionTag, InstBuilder, TrapCode, Value};
+use cranelift_sjlj::module::{FuncId, FuncOrDataId, Module};
 
 use super::emitter::Emitter;
 use super::program::{Catch, Exit, LABELS, Step, Try, WIDTHS};
+use super::slip::{Mistake, Slip};
 use crate::jit::Body;
+
+type Target = (Block, Label);
 
 struct Translator<'a, 'b> {
     f: &'a mut Body<'b>,
     emitter: Emitter,
     /// For `break` and `continue`.
-    loops: Vec<[Label; 2]>,
-    labels: Vec<Label>,
+    loops: Vec<[Target; 2]>,
+    labels: Vec<Target>,
+    /// For each [`LABELS`] of those, how many steps that jump to them are still to come.
+    jumps_to_come: Vec<usize>,
+    /// Those blocks that were sealed early.
+    sealed: Vec<Block>,
     owned: Vec<Cleanup>,
 }
 
@@ -24,7 +31,7 @@ struct Translator<'a, 'b> {
 pub fn translate(
     f: &mut Body,
     steps: &[Step],
-    displaces: bool,
+    (displaces, slip): (bool, &Slip),
     [thrower, interrupt, poll]: [FuncId; 3],
     functions: impl Iterator<Item = FuncId>,
 ) -> Result<()> {
@@ -38,6 +45,7 @@ pub fn translate(
         poll: import(poll),
         functions: functions.map(import).collect(),
         memory: f.params[1],
+        slip: slip.clone(),
     };
     if displaces {
         let emitter = emitter.clone();
@@ -53,17 +61,37 @@ pub fn translate(
         emitter,
         loops: Vec::new(),
         labels: Vec::new(),
+        jumps_to_come: Vec::new(),
+        sealed: Vec::new(),
         owned: Vec::new(),
     };
     translator.steps(steps)?;
     let result = f.b.use_var(state);
     f.return_(result)?;
-    Ok(f.scopes.check(f.b.func, |callee| callee == interrupt)?)
+    // Whoever makes mistakes does not ask for the check either.
+    if !slip.is_planned() {
+        f.scopes.check(f.b.func, |callee| callee == interrupt)?;
+    }
+    Ok(())
 }
 
 impl Translator<'_, '_> {
     fn stir(&mut self, salt: Value) -> Value {
         self.emitter.stir(&mut self.f.b, salt)
+    }
+
+    fn omits(&mut self) -> bool {
+        let omits = self.emitter.slip.makes(Mistake::Omission);
+        if omits {
+            // Cranelift would panic at the next instruction, if the part has ended its block.
+            let (next, b) = (self.f.b.create_block(), &mut self.f.b);
+            let last = b.current_block().and_then(|it| b.func.layout.last_inst(it));
+            if !last.is_some_and(|it| b.func.dfg.insts[it].opcode().is_terminator()) {
+                b.ins().jump(next, &[]);
+            }
+            self.f.enter(next);
+        }
+        omits
     }
 
     fn steps(&mut self, steps: &[Step]) -> Result<()> {
@@ -76,15 +104,15 @@ impl Translator<'_, '_> {
     }
 
     fn step(&mut self, step: &Step, state: Value) -> Result<()> {
-        let f = &mut *self.f;
+        let (f, slip) = (&mut *self.f, &self.emitter.slip);
         match *step {
             Step::Call(call) => self.emitter.call(&mut f.scopes, &mut f.b, call)?,
             Step::MayExit(exit) => {
                 let is_odd = f.b.ins().band_imm_u(state, 1);
-                f.exit_if(is_odd, |f| leave(f, exit, state, &self.loops))?;
+                f.exit_if(is_odd, |f| leave(f, exit, state, &self.loops, slip))?;
             }
             Step::Exit(exit) => {
-                leave(f, exit, state, &self.loops)?;
+                leave(f, exit, state, &self.loops, slip)?;
                 let unreachable = f.b.create_block();
                 f.enter(unreachable);
             }
@@ -95,7 +123,9 @@ impl Translator<'_, '_> {
             Step::Scope { ref body, yields } => {
                 f.scopes.begin_scope(&mut f.b)?;
                 let yielded = self.part(body, yields)?;
-                self.f.scopes.end_scope(&mut self.f.b)?;
+                if !self.omits() {
+                    self.f.scopes.end_scope(&mut self.f.b)?;
+                }
                 yielded.map(|value| self.stir(value));
             }
             Step::Own(release) => {
@@ -112,7 +142,7 @@ impl Translator<'_, '_> {
                 f.enter(moves);
                 f.scopes.cancel(&mut f.b, self.owned[index])?;
                 match exit {
-                    Some(exit) => leave(f, exit, state, &self.loops)?,
+                    Some(exit) => leave(f, exit, state, &self.loops, slip)?,
                     None => _ = f.b.ins().jump(joined, &[]),
                 }
                 f.enter(joined);
@@ -150,6 +180,9 @@ impl Translator<'_, '_> {
         let last = statement.otherwise.as_ref().unwrap_or(&statement.body);
         let yielded = self.part(last, statement.yields)?;
         for (index, (_, body)) in statement.catches.iter().enumerate() {
+            if self.omits() {
+                continue;
+            }
             let caught = self.f.scopes.begin_catch(&mut self.f.b)?;
             let tag = self.f.b.ins().uextend(I64, caught.tag);
             for salt in [self.f.word(index), tag].into_iter().chain(caught.payload) {
@@ -157,7 +190,9 @@ impl Translator<'_, '_> {
             }
             self.part(body, statement.yields)?;
         }
-        if let Some(body) = &statement.finally {
+        if let Some(body) = &statement.finally
+            && !self.omits()
+        {
             self.f.scopes.begin_finally(&mut self.f.b)?;
             if statement.looks {
                 self.f
@@ -169,7 +204,9 @@ impl Translator<'_, '_> {
             }
             self.part(body, false)?;
         }
-        self.f.scopes.end_try(&mut self.f.b)?;
+        if !self.omits() {
+            self.f.scopes.end_try(&mut self.f.b)?;
+        }
         yielded.map(|value| self.stir(value));
         Ok(())
     }
@@ -182,14 +219,19 @@ impl Translator<'_, '_> {
             let params = Vec::from_iter(
                 (0..WIDTHS[index % WIDTHS.len()]).map(|_| self.f.b.append_block_param(block, I64)),
             );
-            self.labels.push(self.f.scopes.label(block));
+            self.labels.push((block, self.f.scopes.label(block)));
             blocks.push((index, block, params));
         }
+        self.jumps_to_come.push(jumps_in(body));
         self.steps(body)?;
+        self.jumps_to_come.pop();
         self.labels.truncate(first);
         for (index, block, params) in blocks {
             self.f.b.ins().jump(after, &[]);
-            self.f.enter(block);
+            match self.sealed.contains(&block) {
+                true => self.f.b.switch_to_block(block),
+                false => self.f.enter(block),
+            }
             for salt in [self.f.word(index)].into_iter().chain(params) {
                 self.stir(salt);
             }
@@ -212,8 +254,17 @@ impl Translator<'_, '_> {
                 let offsets = 0..WIDTHS[index % WIDTHS.len()] as i64;
                 let values =
                     Vec::from_iter(offsets.map(|offset| f.b.ins().iadd_imm_s(state, offset)));
-                Ok(f.scopes.jump(&mut f.b, label, &values)?)
+                jump(f, label, &values, &self.emitter.slip)
             })?;
+        }
+        for (labels, left) in self.labels.chunks(LABELS).zip(&mut self.jumps_to_come) {
+            *left -= 1;
+            if *left == 0 && self.emitter.slip.makes(Mistake::EarlySeal) {
+                self.sealed.extend(labels.iter().map(|label| label.0));
+                self.sealed
+                    .iter()
+                    .for_each(|&block| self.f.b.seal_block(block));
+            }
         }
         Ok(())
     }
@@ -225,7 +276,7 @@ impl Translator<'_, '_> {
         self.f.b.ins().jump(top, &[two.into()]);
         self.f.b.switch_to_block(top);
         self.loops
-            .push([after, next].map(|block| self.f.scopes.label(block)));
+            .push([after, next].map(|block| (block, self.f.scopes.label(block))));
         self.steps(body)?;
         self.loops.pop();
         self.f.b.ins().jump(next, &[]);
@@ -242,8 +293,47 @@ impl Translator<'_, '_> {
     }
 }
 
-fn leave(f: &mut Body, exit: Exit, state: Value, loops: &[[Label; 2]]) -> Result<()> {
+fn jumps_in(steps: &[Step]) -> usize {
+    let in_step = |step: &Step| match step {
+        Step::MayGoTo => 1,
+        Step::Twice(body) | Step::Labelled(body) | Step::Scope { body, .. } => jumps_in(body),
+        Step::Try(it) => {
+            let catches = it.catches.iter().map(|catch| &catch.1);
+            let parts = catches
+                .chain([&it.body])
+                .chain(&it.otherwise)
+                .chain(&it.finally);
+            parts.map(|part| jumps_in(part)).sum()
+        }
+        _ => 0,
+    };
+    steps.iter().map(in_step).sum()
+}
+
+fn jump(f: &mut Body, (block, mut label): Target, values: &[Value], slip: &Slip) -> Result<()> {
+    if slip.makes(Mistake::PlainJump) {
+        let args = Vec::from_iter(values.iter().copied().map(BlockArg::Value));
+        f.b.ins().jump(block, &args);
+        return Ok(());
+    }
+    if slip.makes(Mistake::LateLabel) {
+        label = f.scopes.label(block);
+    }
+    Ok(f.scopes.jump(&mut f.b, label, values)?)
+}
+
+fn leave(f: &mut Body, exit: Exit, state: Value, loops: &[[Target; 2]], slip: &Slip) -> Result<()> {
     match exit {
+        Exit::Return if slip.makes(Mistake::PlainReturn) => _ = f.b.ins().return_(&[state]),
+        Exit::Throw(tag) if slip.makes(Mistake::PlainThrow) => {
+            let Some(FuncOrDataId::Func(throw)) = f.module.get_name("sjlj_throw") else {
+                unreachable!("`Scopes::new` has imported it")
+            };
+            let throw = f.module.declare_func_in_func(throw, f.b.func);
+            let (tag, inverse) = (f.b.ins().iconst(I32, i64::from(tag)), f.b.ins().bnot(state));
+            f.b.ins().call(throw, &[tag, state, inverse]);
+            f.b.ins().trap(TrapCode::unwrap_user(2));
+        }
         Exit::Return => f.return_(state)?,
         Exit::Throw(tag) => {
             let inverse = f.b.ins().bnot(state);
@@ -252,8 +342,8 @@ fn leave(f: &mut Body, exit: Exit, state: Value, loops: &[[Label; 2]]) -> Result
         Exit::Rethrow => f.scopes.rethrow(&mut f.b)?,
         Exit::Decline => f.scopes.decline(&mut f.b)?,
         Exit::Yield => _ = f.scopes.yield_(&mut f.b, &[state])?,
-        Exit::Break(depth) => f.scopes.jump(&mut f.b, loops[depth][0], &[])?,
-        Exit::Continue(depth) => f.scopes.jump(&mut f.b, loops[depth][1], &[])?,
+        Exit::Break(depth) => jump(f, loops[depth][0], &[], slip)?,
+        Exit::Continue(depth) => jump(f, loops[depth][1], &[], slip)?,
     }
     Ok(())
 }

@@ -49,6 +49,7 @@ fn load(model: Model, source: &str) -> Result<&'static Program> {
     let options = Options {
         call_conv: CallConv::Fast,
         polls: true,
+        pass: |_| {},
     };
     let program = compiler::compile(&mut module, options, "panics.toss", source)?;
     module.finalize_definitions()?;

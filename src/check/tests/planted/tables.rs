@@ -29,10 +29,11 @@ fn a_wrong_type_entry() {
     let options = Options::of(Model::Personality).with_matcher();
     let correct = Specimen::new(&with_table(CONTEXTS), options);
     let lsda = Lsda::parse(&correct.tables[..]).unwrap();
-    let changes: [(fn(&mut TagEntry), _); 5] = [
+    let changes: [(fn(&mut TagEntry), _); 6] = [
         (|entry| entry.spare_matcher = true, "does not list"),
         (|entry| entry.tag += 1, "does not list"),
         (|entry| entry.ask_matcher = false, "does not list"),
+        (|entry| entry.hides_owned ^= true, "does not list"),
         (|entry| entry.context_offset = 0, "does not list"),
         (|entry| entry.context_offset ^= 8, "needs the original's v"),
     ];

@@ -41,11 +41,19 @@ fn fail_all(placed: &[(FuncOrDataId, Placement)], reason: String) -> Vec<(FuncOr
 }
 
 impl Linker<JITModule> {
-    /// `SjljModule::finalize_definitions` says which obstacles are errors.
-    pub(crate) fn link(&mut self) -> ModuleResult<()> {
+    /// `SjljModule::finalize_definitions` says which obstacles are errors. The `refused` functions are held
+    /// back, each with its error.
+    pub(crate) fn link(&mut self, refused: Vec<(FuncId, Error)>) -> ModuleResult<()> {
         // 1. Find what each definition needs from outside, and block those that cannot have it.
         let outside = self.look_outside();
         let mut blocked = self.block_those_that_lack(&outside);
+        let refusal = |(id, error): &(FuncId, Error)| {
+            (
+                FuncOrDataId::Func(*id),
+                Obstacle::Refused(*id, error.to_string()),
+            )
+        };
+        blocked.spread(refused.iter().map(refusal).collect());
 
         // 2. Place again those whose last copy was spent while they were blocked.
         for (&id, unlinked) in &mut self.unlinked {
@@ -93,6 +101,11 @@ impl Linker<JITModule> {
 
         // 5. Keep the blocked definitions for another time.
         match self.settle(blocked) {
+            Some(Obstacle::Refused(id, _))
+                if let Some((_, error)) = refused.into_iter().find(|it| it.0 == id) =>
+            {
+                Err(error.into())
+            }
             Some(obstacle) => Err(self.explain(&obstacle).into()),
             None => Ok(()),
         }
@@ -316,7 +329,7 @@ impl Linker<JITModule> {
                     self.describe(*from).0
                 ),
             ),
-            Obstacle::Failed(reason) => Error::Link(reason.clone()),
+            Obstacle::Refused(_, reason) | Obstacle::Failed(reason) => Error::Link(reason.clone()),
         }
     }
 }

@@ -31,6 +31,8 @@ pub(super) enum Obstacle {
         from: FuncOrDataId,
         to: String,
     },
+    /// The module does not accept this function yet. The text says why.
+    Refused(FuncId, String),
     /// What the JIT or its memory said.
     Failed(String),
 }
@@ -61,6 +63,8 @@ pub(crate) struct Linker<M> {
     /// The data whose addresses have not been taken, with its size.
     new_data: Vec<(FuncOrDataId, usize)>,
     pub(super) libcalls: FxHashMap<LibCall, Result<usize, String>>,
+    /// [`Lookup::import`], for code that does not know `M`.
+    import: fn(&Lookup, &mut M, &str) -> Option<usize>,
 }
 
 impl Linker<JITModule> {
@@ -78,6 +82,7 @@ impl Linker<JITModule> {
             sizes: SecondaryMap::new(),
             new_data: Vec::new(),
             libcalls: FxHashMap::default(),
+            import: Lookup::import,
         })
     }
 
@@ -107,6 +112,13 @@ impl<M: Module> Linker<M> {
     /// The name, and the linkage.
     pub(super) fn describe(&self, id: FuncOrDataId) -> (String, Linkage) {
         crate::cranelift::describe(&self.declarations, id)
+    }
+
+    /// Whether it is an import that the process or the builder has an address for.
+    pub(crate) fn is_supplied(&self, function: FuncId) -> bool {
+        let (name, linkage) = self.describe(FuncOrDataId::Func(function));
+        linkage == Linkage::Import
+            && (self.import)(&self.lookup, &mut self.jit.lock(), &name).is_some()
     }
 
     /// A JIT that takes `is_pic` makes GOT entries, and does without one where the target is near.

@@ -1,5 +1,7 @@
 //! Stack overflow and interrupts, from polls.
 
+pub mod careless;
+
 use std::cell::{Cell, RefCell};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
@@ -21,7 +23,6 @@ cases![
     every_overflow_runs_every_cleanup_at_the_same_depth,
     a_runaway_cleanup_is_stopped,
     a_cleanup_that_always_runs_away_ends,
-    large_frames_fit_in_the_headroom,
     each_thread_has_its_own_stack,
     a_loop_without_calls_is_interrupted,
     no_interrupt_is_lost_while_limits_are_entered_and_left,
@@ -65,7 +66,7 @@ extern "C" fn host(vm: &Vm) {
 }
 
 fn compile(config: Config, is_pinned: bool) -> Arc<Program> {
-    let mut source = include_str!("clif/polls.clif").to_owned();
+    let mut source = include_str!("../clif/polls.clif").to_owned();
     let mut flags = Vec::new();
     if is_pinned {
         source = source
@@ -208,12 +209,6 @@ fn a_cleanup_that_always_runs_away_ends(model: Model) {
         let [(before, _), runaway, after] = [0, FOR_EVER, 0].map(depth);
         assert_eq!((runaway, after), ((before, 0), (before, before)));
     });
-}
-
-fn large_frames_fit_in_the_headroom(model: Model) {
-    let (program, limit) = (program(model), Limit::for_thread().unwrap());
-    let result = within(&limit, usual, || run(&program, &Vm::default(), "large", 0));
-    assert_eq!(result, Err(OVERFLOW));
 }
 
 fn each_thread_has_its_own_stack(model: Model) {

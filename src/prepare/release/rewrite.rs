@@ -1,0 +1,315 @@
+//! The code that hands an exception's words to the runtime.
+
+use cranelift_codegen::cursor::Cursor;
+use cranelift_codegen::entity::EntitySet;
+use cranelift_codegen::ir::{
+    Block, BlockArg, ExceptionTableData, ExceptionTableItem, FuncRef, Function, Inst, InstBuilder,
+    InstructionData, Opcode, Value, ValueDef, types,
+};
+use cranelift_codegen::{FxHashMap, FxHashSet};
+use cranelift_sjlj_runtime::abi::symbol;
+use smallvec::SmallVec;
+
+use super::words::{Edge, Pair, Pairs, THROWN, Words, real_edges, thrown_by};
+use crate::analysis::callee_of;
+use crate::facts::{Callee, Intrinsic};
+use crate::inspect::{edges_of, terminators};
+use crate::ir::{Editor, edges, make_cold_since, takes_all};
+use crate::plan::Environment;
+use crate::prepare::finally::headers;
+use crate::report::Report;
+use crate::tag::FINALLY;
+
+/// An exception that ends.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Ending {
+    /// The one that takes an edge.
+    Thrown,
+    /// One that was held before a branch.
+    Abandoned(Pair),
+    /// One that was held before a call that has thrown another.
+    Displaced(Pair),
+}
+
+/// The blocks that end one exception each, by the block that they go on to. Ways that end the same outer
+/// exceptions so share that code, and it grows with their number, not with its square.
+#[derive(Default)]
+struct Endings(FxHashMap<(Block, Ending), Block>);
+
+impl Endings {
+    fn before(
+        &mut self,
+        editor: &mut Editor<'_>,
+        target: Block,
+        endings: impl IntoIterator<Item = Ending>,
+    ) -> Block {
+        endings.into_iter().fold(target, |next, ending| {
+            *(self.0.entry((next, ending))).or_insert_with(|| write_ending(editor, next, ending))
+        })
+    }
+}
+
+/// Returns whether it has changed the function. No plain call of a `harmless` callee throws.
+pub(in crate::prepare) fn run(
+    editor: &mut Editor<'_>,
+    harmless: &EntitySet<FuncRef>,
+    report: &mut Report<'_>,
+) -> bool {
+    editor.pos.func.dfg.resolve_all_aliases();
+    let (func, env) = (&*editor.pos.func, editor.env);
+    let Some(words) = Words::of(func, env) else {
+        return false;
+    };
+    let finally_headers = if words.held.is_empty() {
+        EntitySet::new()
+    } else {
+        headers(func)
+    };
+    let (mut branches, mut calls) = (Vec::new(), Vec::new());
+    for branch in terminators(func) {
+        let block = func.layout.inst_block(branch).expect("it is in the layout");
+        let held = words.held.get(&block).cloned().unwrap_or_default();
+        if !held.is_empty() {
+            // Backwards, so that splitting a block moves each instruction once.
+            let throwing =
+                func.layout
+                    .block_insts(block)
+                    .rev()
+                    .filter(|&it| match func.dfg.insts[it] {
+                        InstructionData::Call { func_ref, .. } if harmless.contains(func_ref) => {
+                            false
+                        }
+                        _ => lets_one_out(func, it, env),
+                    });
+            calls.extend(throwing.map(|call| (call, without_thrown(func, call, &held, env))));
+        }
+        let held = without_thrown(func, branch, &held, env);
+        let with_endings = |edge: Edge| {
+            let endings = endings_on(func, (branch, edge), &held, (&words, &finally_headers), env);
+            (!endings.is_empty()).then_some((edge.index, endings))
+        };
+        let endings = Vec::from_iter(real_edges(func, branch, env).filter_map(with_endings));
+        branches.extend((!endings.is_empty()).then_some((branch, endings)));
+    }
+    calls.retain(|(_, held)| !held.is_empty());
+
+    let has_changed = !(branches.is_empty() && calls.is_empty());
+    let mut made = Endings::default();
+    for (branch, endings) in branches {
+        report.note("prepare", || {
+            format!("{branch} may end an exception whose payload is not used, and releases it")
+        });
+        editor.pos.use_srcloc(branch);
+        edges::make_private(editor.pos.func, branch);
+        for (index, endings) in endings {
+            let has_thrown = endings.last() == Some(&Ending::Thrown);
+            let func = &*editor.pos.func;
+            let target = edges_of(func, branch)[index].block(&func.dfg.value_lists);
+            let block = made.before(editor, target, endings);
+            let dfg = &mut editor.pos.func.stencil.dfg;
+            let edge = &mut dfg.insts[branch]
+                .branch_destination_mut(&mut dfg.jump_tables, &mut dfg.exception_tables)[index];
+            edge.set_block(block, &mut dfg.value_lists);
+            edge.extend(
+                THROWN.into_iter().filter(|_| has_thrown),
+                &mut dfg.value_lists,
+            );
+        }
+    }
+    let mut cleanup = None;
+    for (call, held) in calls {
+        report.note("prepare", || {
+            format!(
+                "{} gets a cleanup: it may displace an exception",
+                editor.quote(call)
+            )
+        });
+        editor.pos.use_srcloc(call);
+        let (pass_on, is_cleanup) =
+            *cleanup.get_or_insert_with(|| (write_pass_on(editor), mark_for_cleanups(editor)));
+        let handler = made.before(editor, pass_on, held.into_iter().map(Ending::Displaced));
+        add_handler(editor.pos.func, call, handler, is_cleanup);
+    }
+    has_changed
+}
+
+/// Whether it is a call from which an exception can leave the function.
+fn lets_one_out(func: &Function, inst: Inst, env: Environment<'_>) -> bool {
+    let data = func.dfg.insts[inst];
+    let mut items = (data.exception_table().into_iter())
+        .flat_map(|table| func.dfg.exception_tables[table].items());
+    data.opcode().is_call()
+        && !data.opcode().is_return()
+        && !matches!(
+            callee_of(func, inst, env),
+            Some(Callee::NoThrow(_) | Callee::Intrinsic(Intrinsic::CaughtTag))
+        )
+        && !items.any(|item| takes_all(&item, env))
+}
+
+fn without_thrown(func: &Function, inst: Inst, held: &Pairs, env: Environment<'_>) -> Pairs {
+    let thrown = thrown_by(func, inst, env);
+    held.iter()
+        .copied()
+        .filter(|&pair| Some(pair) != thrown)
+        .collect()
+}
+
+fn endings_on(
+    func: &Function,
+    (branch, edge): (Inst, Edge),
+    held: &Pairs,
+    (words, finally_headers): (&Words, &EntitySet<Block>),
+    env: Environment<'_>,
+) -> SmallVec<[Ending; 1]> {
+    let target = edge.call.block(&func.dfg.value_lists);
+    let is_trap = |inst| func.dfg.insts[inst].opcode() == Opcode::Trap;
+    if func.layout.first_inst(target).is_none_or(is_trap) {
+        return SmallVec::new();
+    }
+    // A `finally` that was too large to copy holds nothing where its flag is clear.
+    let header = match func.dfg.insts[branch] {
+        InstructionData::Brif { arg, .. } if edge.index == 1 => match func.dfg.value_def(arg) {
+            ValueDef::Param(block, 0) if finally_headers.contains(block) => Some(block),
+            _ => None,
+        },
+        _ => None,
+    };
+    let carried = match held.is_empty() {
+        true => FxHashSet::default(),
+        false => words.carried(func, edge.call).collect(),
+    };
+    let is_lost = |pair: &&Pair| {
+        !matches!(func.dfg.value_def(pair[0]), ValueDef::Param(block, _) if Some(block) == header)
+            && !carried.contains(&pair.map(BlockArg::Value))
+    };
+    let lost = held.iter().filter(is_lost).copied();
+    if !edge.is_exceptional {
+        return lost.map(Ending::Abandoned).collect();
+    }
+    let thrown = (words.is_dropped(func, branch, edge.call, env)).then_some(Ending::Thrown);
+    lost.map(Ending::Displaced).chain(thrown).collect()
+}
+
+/// A block that takes the arguments of `next`, and then the thrown words if those end.
+fn write_ending(editor: &mut Editor<'_>, next: Block, ending: Ending) -> Block {
+    let first_new = editor.pos.func.dfg.num_blocks();
+    let block = editor.write_block(|editor| {
+        let dfg = &editor.pos.func.dfg;
+        let types = Vec::from_iter(dfg.block_params(next).iter().map(|&it| dfg.value_type(it)));
+        let args = Vec::from_iter(types.into_iter().map(|ty| add_param(editor, ty).into()));
+        match ending {
+            Ending::Thrown => {
+                let pair = [(); 2].map(|()| add_param(editor, editor.pointer));
+                discard_if_marked(editor, pair);
+            }
+            Ending::Abandoned(pair) => discard_if_marked(editor, pair),
+            // That is too rare to be worth a test.
+            Ending::Displaced(pair) => _ = editor.call_nothrow(symbol::DISCARD, &pair, &[]),
+        }
+        editor.ins().jump(next, &args);
+    });
+    if editor.pos.func.layout.is_cold(next) {
+        make_cold_since(editor.pos.func, first_new);
+    }
+    block
+}
+
+fn discard_if_marked(editor: &mut Editor<'_>, pair: Pair) {
+    let next = editor.new_block();
+    let discard = editor.write_block(|editor| {
+        editor.call_nothrow(symbol::DISCARD, &pair, &[]);
+        editor.ins().jump(next, &[]);
+    });
+    editor.pos.func.layout.set_cold(discard);
+    let is_marked = editor.has_runtime_mark(pair[1]);
+    editor.ins().brif(is_marked, discard, &[], next, &[]);
+    editor.pos.goto_bottom(next);
+}
+
+/// A handler that passes its exception on, unseen by the throw hook.
+fn write_pass_on(editor: &mut Editor<'_>) -> Block {
+    let block = editor.write_block(|editor| {
+        let [first, second] = [(); 2].map(|()| add_param(editor, editor.pointer));
+        let tag = editor.ask(Intrinsic::CaughtTag.name(), &[], types::I32);
+        editor.pass_on([tag, first, second], Editor::chain);
+    });
+    editor.pos.func.layout.set_cold(block);
+    block
+}
+
+fn add_param(editor: &mut Editor<'_>, ty: types::Type) -> Value {
+    let block = editor.pos.current_block().expect("the cursor is in it");
+    editor.pos.func.dfg.append_block_param(block, ty)
+}
+
+/// Gives the builder's tag its meaning, where an unwinder has to tell a cleanup from a handler. False if
+/// there is none, or if the function has another use for that tag.
+fn mark_for_cleanups(editor: &mut Editor<'_>) -> bool {
+    let func = &mut *editor.pos.func;
+    let has_tag = |table: &ExceptionTableData| {
+        (table.items())
+            .any(|item| matches!(item, ExceptionTableItem::Tag(tag, _) if tag == FINALLY.tag()))
+    };
+    if editor.plan.has_unwinder()
+        && !editor.env.has_finally
+        && !func.dfg.exception_tables.values().any(has_tag)
+    {
+        FINALLY.mark(func);
+        editor.env.has_finally = true;
+    }
+    editor.env.has_finally
+}
+
+/// Gives a call a last clause, which takes everything.
+fn add_handler(func: &mut Function, call: Inst, handler: Block, is_cleanup: bool) {
+    let edge = func.dfg.block_call(handler, &THROWN);
+    let item = match is_cleanup {
+        true => ExceptionTableItem::Tag(FINALLY.tag(), edge),
+        false => ExceptionTableItem::Default(edge),
+    };
+    if let Some(table) = func.dfg.insts[call].exception_table() {
+        let old = &func.dfg.exception_tables[table];
+        let items = old.items().chain([item]);
+        func.dfg.exception_tables[table] =
+            ExceptionTableData::new(old.signature(), *old.normal_return(), items);
+        return;
+    }
+
+    let (dfg, layout) = (&mut func.stencil.dfg, &mut func.stencil.layout);
+    let (next, results) = (dfg.make_block(), dfg.inst_results(call).to_vec());
+    layout.split_block(
+        next,
+        layout
+            .next_inst(call)
+            .expect("a block ends in a terminator"),
+    );
+    if layout
+        .inst_block(call)
+        .is_some_and(|block| layout.is_cold(block))
+    {
+        layout.set_cold(next);
+    }
+    dfg.clear_results(call);
+    results
+        .iter()
+        .for_each(|&result| dfg.attach_block_param(next, result));
+    let returned = Vec::from_iter((0..).take(results.len()).map(BlockArg::TryCallRet));
+    let signature = dfg.call_signature(call).expect("it is a call");
+    let table = ExceptionTableData::new(signature, dfg.block_call(next, &returned), [item]);
+    let exception = dfg.exception_tables.push(table);
+    dfg.insts[call] = match dfg.insts[call] {
+        InstructionData::Call { args, func_ref, .. } => InstructionData::TryCall {
+            opcode: Opcode::TryCall,
+            args,
+            func_ref,
+            exception,
+        },
+        InstructionData::CallIndirect { args, .. } => InstructionData::TryCallIndirect {
+            opcode: Opcode::TryCallIndirect,
+            args,
+            exception,
+        },
+        _ => unreachable!("no other call can throw"),
+    };
+}

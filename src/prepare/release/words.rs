@@ -1,0 +1,326 @@
+//! Which values are the words of an exception that the function never looks at, and where those are held.
+
+use std::collections::BTreeMap;
+
+use cranelift_codegen::entity::{EntitySet, SecondaryMap};
+use cranelift_codegen::flowgraph::ControlFlowGraph;
+use cranelift_codegen::ir::{
+    Block, BlockArg, BlockCall, ExceptionTableItem, Function, Inst, Opcode, Value, ValueDef,
+};
+use cranelift_codegen::{FxHashMap, FxHashSet};
+use smallvec::SmallVec;
+
+use crate::analysis::callee_of;
+use crate::facts::{Callee, Intrinsic};
+use crate::inspect::{constant, edge_of, edges_of, insts, terminators};
+use crate::ir::takes_all;
+use crate::plan::Environment;
+
+/// The two words of a payload.
+pub(super) type Pair = [Value; 2];
+pub(super) type Pairs = SmallVec<[Pair; 2]>;
+
+/// What a handler is given.
+pub(super) const THROWN: [BlockArg; 2] = [BlockArg::TryCallExn(0), BlockArg::TryCallExn(1)];
+
+/// An edge that can be taken.
+#[derive(Clone, Copy)]
+pub(super) struct Edge {
+    /// Among those of its branch.
+    pub(super) index: usize,
+    pub(super) call: BlockCall,
+    pub(super) is_exceptional: bool,
+}
+
+pub(super) fn real_edges(
+    func: &Function,
+    branch: Inst,
+    env: Environment<'_>,
+) -> impl Iterator<Item = Edge> {
+    let (edges, table) = (
+        edges_of(func, branch),
+        func.dfg.insts[branch].exception_table(),
+    );
+    // A table's normal edge is its last.
+    let handlers = table.map_or(0, |_| edges.len() - 1);
+    let items = table
+        .into_iter()
+        .flat_map(|table| func.dfg.exception_tables[table].items());
+    let last =
+        (items.filter(|item| edge_of(item).is_some())).position(|item| takes_all(&item, env));
+    let real = (0..last.map_or(handlers, |last| last + 1)).chain(handlers..edges.len());
+    real.map(move |index| Edge {
+        index,
+        call: edges[index],
+        is_exceptional: index < handlers,
+    })
+}
+
+/// The words that an instruction throws.
+pub(super) fn thrown_by(func: &Function, inst: Inst, env: Environment<'_>) -> Option<Pair> {
+    let &[_, first, second] = func.dfg.inst_args(inst) else {
+        return None;
+    };
+    let is_throw = func.dfg.insts[inst].opcode().is_call()
+        && matches!(
+            callee_of(func, inst, env),
+            Some(Callee::Intrinsic(Intrinsic::Throw | Intrinsic::Rethrow))
+        );
+    is_throw.then_some([first, second])
+}
+
+fn passed(func: &Function, edge: BlockCall) -> impl Iterator<Item = (BlockArg, Value)> {
+    let pool = &func.dfg.value_lists;
+    edge.args(pool)
+        .zip(func.dfg.block_params(edge.block(pool)).iter().copied())
+}
+
+/// The parameters that get a word of the exception on this edge, and which.
+fn received(func: &Function, edge: BlockCall) -> impl Iterator<Item = (Value, u32)> {
+    passed(func, edge).filter_map(|(arg, param)| match arg {
+        BlockArg::TryCallExn(word) => Some((param, word)),
+        _ => None,
+    })
+}
+
+/// What a pair in the target of an edge is before the edge.
+fn before(func: &Function, edge: BlockCall, pair: Pair) -> [BlockArg; 2] {
+    let pool = &func.dfg.value_lists;
+    pair.map(|value| match func.dfg.value_def(value) {
+        ValueDef::Param(block, index) if block == edge.block(pool) => {
+            edge.args(pool).nth(index).expect("it was verified")
+        }
+        _ => BlockArg::Value(value),
+    })
+}
+
+#[derive(Default)]
+pub(super) struct Words {
+    /// For each value that may be a word of a caught exception, which word.
+    position: FxHashMap<Value, u32>,
+    /// The values that the function uses, and the words that may be the same exception as one of those.
+    kept: EntitySet<Value>,
+    /// What is kept if a word is.
+    links: FxHashMap<Value, SmallVec<[Value; 2]>>,
+    /// What each block may go on to throw again.
+    pub(super) held: BTreeMap<Block, Pairs>,
+}
+
+impl Words {
+    /// `None` if every handler uses its payload. The function has no aliases.
+    pub(super) fn of(func: &Function, env: Environment<'_>) -> Option<Self> {
+        let mut words = Self::default();
+        let throws = words.find_uses(func, env);
+        let calls =
+            terminators(func).filter(|&inst| func.dfg.insts[inst].exception_table().is_some());
+        let landings = calls.flat_map(|call| {
+            real_edges(func, call, env)
+                .filter(|edge| edge.is_exceptional)
+                .map(move |edge| (call, edge.call))
+        });
+        let landings = Vec::from_iter(landings);
+        if landings.iter().all(|&(_, edge)| words.is_used(func, edge)) {
+            return None;
+        }
+        words.follow(func, env, &landings, &throws);
+        words.spread(Vec::from_iter(
+            words
+                .position
+                .keys()
+                .copied()
+                .filter(|&it| words.kept.contains(it)),
+        ));
+        words.find_held(func, env, &throws);
+        words.keep_the_shared(func, env);
+        Some(words)
+    }
+
+    /// Whether the exception that a `call` sends along this edge ends there, unseen.
+    pub(super) fn is_dropped(
+        &self,
+        func: &Function,
+        call: Inst,
+        edge: BlockCall,
+        env: Environment<'_>,
+    ) -> bool {
+        let is_still_seen = |pair: Pair| {
+            pair.iter()
+                .any(|&it| self.position.contains_key(&it) && self.kept.contains(it))
+        };
+        !self.is_used(func, edge)
+            && !thrown_by(func, call, env).is_some_and(is_still_seen)
+            && !self.carried(func, edge).any(|words| words == THROWN)
+    }
+
+    /// What stays held across an edge.
+    pub(super) fn carried(
+        &self,
+        func: &Function,
+        edge: BlockCall,
+    ) -> impl Iterator<Item = [BlockArg; 2]> {
+        let held = self.held.get(&edge.block(&func.dfg.value_lists));
+        held.into_iter()
+            .flatten()
+            .map(move |&pair| before(func, edge, pair))
+    }
+
+    fn is_used(&self, func: &Function, edge: BlockCall) -> bool {
+        received(func, edge).any(|(param, _)| self.kept.contains(param))
+    }
+
+    /// Returns the throws, which do not count as uses.
+    fn find_uses(&mut self, func: &Function, env: Environment<'_>) -> Vec<(Inst, Pair)> {
+        let mut throws = Vec::new();
+        for inst in insts(func) {
+            let (args, thrown) = (func.dfg.inst_args(inst), thrown_by(func, inst, env));
+            self.kept
+                .extend(args[..thrown.map_or(args.len(), |_| 1)].iter().copied());
+            throws.extend(thrown.map(|pair| (inst, pair)));
+            if let Some(table) = func.dfg.insts[inst].exception_table() {
+                self.kept
+                    .extend(func.dfg.exception_tables[table].items().filter_map(
+                        |item| match item {
+                            ExceptionTableItem::Context(value) => Some(value),
+                            _ => None,
+                        },
+                    ));
+            }
+        }
+        throws
+    }
+
+    /// Finds the words and their links. Keeps those that are mixed up with anything else.
+    fn follow(
+        &mut self,
+        func: &Function,
+        env: Environment<'_>,
+        landings: &[(Inst, BlockCall)],
+        throws: &[(Inst, Pair)],
+    ) {
+        let edges = terminators(func).flat_map(|branch| real_edges(func, branch, env));
+        let flows = Vec::from_iter(edges.flat_map(|edge| passed(func, edge.call)));
+        let mut receivers = SecondaryMap::<Value, SmallVec<[Value; 2]>>::new();
+        for &(arg, param) in &flows {
+            arg.as_value()
+                .inspect(|&value| receivers[value].push(param));
+        }
+        let mut work = Vec::from_iter(landings.iter().flat_map(|&(_, edge)| received(func, edge)));
+        while let Some((value, word)) = work.pop() {
+            match self.position.insert(value, word) {
+                None => work.extend(receivers[value].iter().map(|&param| (param, word))),
+                Some(other) => self.kept.extend((other != word).then_some(value)),
+            }
+        }
+
+        for (arg, param) in flows {
+            match arg {
+                _ if !self.position.contains_key(&param) => {}
+                BlockArg::Value(value) if self.position.contains_key(&value) => {
+                    self.join(value, param)
+                }
+                BlockArg::Value(value) if constant(func, value).is_some() => {}
+                BlockArg::TryCallExn(_) => {}
+                _ => _ = self.kept.insert(param),
+            }
+        }
+        for &(call, edge) in landings {
+            let params = SmallVec::<[Value; 2]>::from_iter(received(func, edge).map(|it| it.0));
+            params.windows(2).for_each(|two| self.join(two[0], two[1]));
+            if let Some([thrown, _]) = thrown_by(func, call, env) {
+                self.links.entry(thrown).or_default().extend(params);
+            }
+        }
+        for &(_, pair) in throws {
+            match pair.map(|value| self.position.get(&value)) {
+                [Some(0), Some(1)] => self.join(pair[0], pair[1]),
+                _ => self.kept.extend(pair),
+            }
+        }
+    }
+
+    fn join(&mut self, one: Value, other: Value) {
+        self.links.entry(one).or_default().push(other);
+        self.links.entry(other).or_default().push(one);
+    }
+
+    fn spread(&mut self, mut work: Vec<Value>) {
+        while let Some(value) = work.pop() {
+            self.kept.insert(value);
+            work.extend(self.links.remove(&value).into_iter().flatten());
+        }
+    }
+
+    /// Walks back from each throw to where its words were caught.
+    fn find_held(&mut self, func: &Function, env: Environment<'_>, throws: &[(Inst, Pair)]) {
+        let block_of = |inst| func.layout.inst_block(inst).expect("it is in the layout");
+        let rethrows = throws.iter().filter(|it| !self.kept.contains(it.1[0]));
+        let mut work = Vec::from_iter(rethrows.map(|&(inst, pair)| (block_of(inst), pair)));
+        if work.is_empty() {
+            return;
+        }
+        let (cfg, mut seen) = (ControlFlowGraph::with_function(func), FxHashSet::default());
+        while let Some((block, pair)) = work.pop() {
+            if !seen.insert((block, pair)) {
+                continue;
+            }
+            self.held.entry(block).or_default().push(pair);
+            for from in cfg.pred_iter(block) {
+                for edge in real_edges(func, from.inst, env) {
+                    if edge.call.block(&func.dfg.value_lists) == block
+                        && let [BlockArg::Value(first), BlockArg::Value(second)] =
+                            before(func, edge.call, pair)
+                        && [first, second]
+                            .iter()
+                            .all(|word| self.position.contains_key(word))
+                    {
+                        work.push((from.block, [first, second]));
+                    }
+                }
+            }
+        }
+
+        // Let a throw displace the outer exceptions, rather than the branch to it abandon them. All the
+        // throws of nested `finally` blocks then share that code.
+        for &(throw, _) in throws {
+            let block = block_of(throw);
+            let is_call = |&inst: &Inst| func.dfg.insts[inst].opcode().is_call();
+            let mut sources = cfg.pred_iter(block);
+            if let (Some(from), None) = (sources.next(), sources.next())
+                && func.dfg.insts[from.inst].opcode() == Opcode::Brif
+                && func.dfg.num_block_params(block) == 0
+                && func.layout.block_insts(block).find(is_call) == Some(throw)
+                && let Some(outer) = self.held.get(&from.block)
+            {
+                self.held.insert(block, outer.clone());
+            }
+        }
+    }
+
+    /// An exception that is held twice at once is kept, or the first to let go would release it under the
+    /// other. That includes one which is thrown to a handler of this function, and then thrown again.
+    fn keep_the_shared(&mut self, func: &Function, env: Environment<'_>) {
+        let mut shared = Vec::new();
+        for branch in terminators(func) {
+            for edge in real_edges(func, branch, env) {
+                let thrown = thrown_by(func, branch, env).filter(|_| edge.is_exceptional);
+                let mut seen = FxHashSet::from_iter(thrown.map(|pair| pair.map(BlockArg::Value)));
+                for words in self
+                    .carried(func, edge.call)
+                    .filter(|&words| !seen.insert(words))
+                {
+                    match words[0] {
+                        BlockArg::Value(word) => shared.push(word),
+                        _ => shared.extend(received(func, edge.call).map(|it| it.0)),
+                    }
+                }
+            }
+        }
+        shared.retain(|word| self.position.contains_key(word));
+        self.spread(shared);
+        self.held.retain(|_, pairs| {
+            pairs.retain(|pair| !self.kept.contains(pair[0]));
+            pairs.sort_unstable();
+            !pairs.is_empty()
+        });
+    }
+}
