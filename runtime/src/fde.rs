@@ -16,6 +16,8 @@ unsafe extern "C" {
 
 /// The FDE, and how far into its function `address` is.
 pub(crate) fn find(address: usize) -> Option<(*const u8, usize)> {
+    // The unwinder may take a lock.
+    let _forks = crate::fork::postpone();
     let mut bases = Bases::default();
     let fde = _Unwind_Find_FDE(core::ptr::without_provenance(address), &mut bases);
     (!fde.is_null()).then(|| (fde, address - bases.function))

@@ -87,6 +87,8 @@ mod backtrace;
 ))]
 mod fde;
 #[cfg(feature = "std")]
+mod fork;
+#[cfg(feature = "std")]
 pub use {
     backtrace::{Backtrace, CallSite, Frame},
     hooks::with_hooks,

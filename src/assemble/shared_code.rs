@@ -1,12 +1,13 @@
 //! Companions that many functions share, each compiled once.
 
 use std::collections::hash_map::Entry;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use cranelift_codegen::control::ControlPlane;
 use cranelift_codegen::ir::Function;
 use cranelift_codegen::isa::TargetIsa;
 use cranelift_codegen::{Context, FxHashMap};
+use cranelift_sjlj_runtime::jit::lock;
 
 use super::back_end::compile;
 use crate::error::Fault;
@@ -25,7 +26,7 @@ impl SharedCode {
         isa: &dyn TargetIsa,
         read: impl FnOnce(&Context) -> Result<T, Fault>,
     ) -> Result<T, Fault> {
-        let mut compiled = self.compiled.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut compiled = lock(&self.compiled);
         read(match compiled.entry(func.name.to_string()) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(place) => {

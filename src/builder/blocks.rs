@@ -70,7 +70,9 @@ pub(super) fn branch(
     let chosen = Vec::from_iter(numbers.iter().map(|_| builder.create_block()));
     let otherwise = builder.create_block();
     let cases = numbers.iter().copied().zip(chosen.iter().copied());
-    if numbers.len() > FEW_EXITS {
+    if numbers.is_empty() {
+        jump(builder, otherwise, &[]);
+    } else if numbers.len() > FEW_EXITS {
         let mut switch = Switch::new();
         cases.for_each(|(number, block)| switch.set_entry(number.into(), block));
         // On aarch64 a table's default has no `bti j` unless some table lists it.
@@ -78,14 +80,20 @@ pub(super) fn branch(
         switch.set_entry(unused, otherwise);
         switch.emit(builder, selector, otherwise);
     } else {
-        for (number, block) in cases {
-            let next = builder.create_block();
+        for (index, (number, block)) in cases.enumerate() {
+            let is_last = index + 1 == numbers.len();
+            let next = if is_last {
+                otherwise
+            } else {
+                builder.create_block()
+            };
             let number = builder.ins().iconst(types::I32, i64::from(number));
             let is_chosen = builder.ins().icmp(IntCC::Equal, selector, number);
             builder.ins().brif(is_chosen, block, &[], next, &[]);
-            enter(builder, next);
+            if !is_last {
+                enter(builder, next);
+            }
         }
-        jump(builder, otherwise, &[]);
     }
     (chosen, otherwise)
 }

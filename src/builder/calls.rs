@@ -9,11 +9,10 @@ use cranelift_frontend::FunctionBuilder;
 use super::blocks::{create_block_with, enter, open_block};
 use super::clauses::{Clause, Handler};
 use super::error::Result;
-use super::landings::Landing;
+use super::landings::{Landing, count_inside};
 use super::leaving::Caught;
 use super::scopes::Scopes;
 use crate::facts::Intrinsic;
-use crate::inspect::edge_of;
 use crate::ir::NEVER_REACHED;
 use crate::tag::{FINALLY, NATIVE};
 
@@ -77,6 +76,13 @@ impl Scopes {
         builder.ins().trap(NEVER_REACHED);
     }
 
+    /// A block that takes a payload.
+    pub(super) fn create_handler(&self, builder: &mut FunctionBuilder) -> Block {
+        let block = create_block_with(builder, &[self.word; 2]);
+        builder.set_cold_block(block);
+        block
+    }
+
     /// Continues in a handler, which has all its calls.
     pub(super) fn receive(&mut self, builder: &mut FunctionBuilder, handler: Block) -> Caught {
         let payload = enter(builder, handler);
@@ -102,35 +108,23 @@ impl Scopes {
         }
     }
 
-    /// The innermost scope with cleanups, and how many of these clauses an exception meets before
-    /// it. `None` if no exception gets that far.
+    /// The level of the innermost scope with cleanups, and how many clauses are active outside it. `None` if one of
+    /// these clauses takes every exception before that.
     fn cleanups_among(&self, handlers: &[Handler]) -> Option<(usize, usize)> {
         let level = self.innermost().cleanups?;
         let outside = self.scope_within(level + 1)?.clauses;
-        let inside = handlers.partition_point(|handler| handler.height >= outside);
+        let inside = &handlers[..count_inside(handlers, outside)];
         let takes_all = |it: &Handler| matches!(it.clause, Clause::CatchAll | Clause::Finally);
-        (!handlers[..inside].iter().any(takes_all)).then_some((level, inside))
+        (!inside.iter().any(takes_all)).then_some((level, outside))
     }
 
     /// Gives a landing of a scope that has ended to the next scope with cleanups, or removes it.
     pub(super) fn move_outwards(&mut self, func: &mut Function, landing: Landing) {
-        let dfg = &mut func.dfg;
-        let table = (dfg.insts[landing.call].exception_table()).expect("it is a `try_call`");
-        let old = &dfg.exception_tables[table];
-        let (own, mut items): (Vec<_>, Vec<_>) = old.items().partition(|item| {
-            edge_of(item).is_some_and(|edge| edge.block(&dfg.value_lists) == landing.block)
-        });
-        let place = self.cleanups_among(&landing.handlers);
-        if let Some((_, inside)) = place {
-            let mut clauses = (0..items.len()).filter(|&index| edge_of(&items[index]).is_some());
-            let index = clauses.nth(inside).unwrap_or(items.len());
-            items.splice(index..index, own);
-        }
-        dfg.exception_tables[table] =
-            ExceptionTableData::new(old.signature(), *old.normal_return(), items);
-        if let Some((level, _)) = place {
-            self.scope_at(level).landings.push(landing);
-        }
+        let Some((level, outside)) = self.cleanups_among(&landing.handlers) else {
+            return landing.remove(func);
+        };
+        landing.move_to(func, outside);
+        self.scope_at(level).landings.push(landing);
     }
 
     fn emit_call(
@@ -141,10 +135,9 @@ impl Scopes {
     ) -> Vec<Value> {
         let handlers = self.clauses.list();
         let mut clauses = Vec::from_iter(handlers.iter().map(|it| (it.clause, it.block)));
-        let landing = self.cleanups_among(&handlers).map(|(level, inside)| {
-            let block = create_block_with(builder, &[self.word; 2]);
-            builder.set_cold_block(block);
-            clauses.insert(inside, (Clause::Finally, block));
+        let landing = self.cleanups_among(&handlers).map(|(level, outside)| {
+            let block = self.create_handler(builder);
+            clauses.insert(count_inside(&handlers, outside), (Clause::Finally, block));
             (level, block)
         });
         if clauses.is_empty() {
@@ -177,6 +170,7 @@ impl Scopes {
                 call,
                 block,
                 handlers,
+                followers: Vec::new(),
             });
         }
         enter(builder, returned)

@@ -23,7 +23,7 @@ pub enum Clause {
     CatchNative,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Handler {
     pub(super) clause: Clause,
     /// Takes the payload.

@@ -3,12 +3,11 @@
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
-use cranelift_codegen::ir::Block;
 use cranelift_frontend::FunctionBuilder;
 
 use super::blocks::open_block;
 use super::error::{Result, ScopeError};
-use super::events::{Cleanup, Event};
+use super::events::Cleanup;
 use super::scopes::{Action, Emit, Scopes, Stored};
 
 impl Scopes {
@@ -37,12 +36,11 @@ impl Scopes {
     /// [`ScopeError::CancelledTwice`].
     pub fn cancel(&mut self, builder: &mut FunctionBuilder, cleanup: Cleanup) -> Result {
         let block = open_block(builder)?;
-        let scope = self.scope_within(cleanup.depth);
-        if !scope.is_some_and(|it| it.id == cleanup.scope && cleanup.index < it.cleanups.len()) {
+        if self.events.cleanup(cleanup.number) != Some(cleanup) {
             return Err(ScopeError::CleanupOutOfScope(cleanup));
         }
         self.may_reach(cleanup.depth - 1)?;
-        self.note_event(builder, block, cleanup, false);
+        (self.events).note(cleanup, block, builder.func.layout.last_inst(block));
         Ok(())
     }
 
@@ -55,24 +53,15 @@ impl Scopes {
         let cleanup = Cleanup {
             depth: self.open.len(),
             scope: scope.id,
-            index: scope.cleanups.len(),
+            number: self.events.cleanups(),
         };
         let scope = self.scope_at(cleanup.depth - 1);
         if scope.cleanups.is_empty() {
             scope.first_protected = builder.func.dfg.num_insts();
         }
         scope.cleanups.push(action);
-        self.note_event(builder, block, cleanup, true);
+        (self.events).note(cleanup, block, builder.func.layout.last_inst(block));
         self.note_protection(builder);
         Ok(cleanup)
-    }
-
-    fn note_event(&mut self, builder: &FunctionBuilder, block: Block, of: Cleanup, is_due: bool) {
-        self.events.push(Event {
-            cleanup: of,
-            is_due,
-            block,
-            follows: builder.func.layout.last_inst(block),
-        });
     }
 }

@@ -68,6 +68,18 @@ pub enum ScopeError {
     /// A clause names one of the tags that `Scopes` and the runtime keep for themselves.
     #[error("the tag {0:#x} is reserved, and no clause can catch it by number")]
     ReservedTag(u32),
+    /// The function's cleanups take more work than this limit, as when thousands of
+    /// them read a `Variable` each.
+    #[error(
+        "the function's cleanups take over {0} steps to emit; if thousands of them read a `Variable`, use \
+         stack slots for those, and otherwise split the function"
+    )]
+    TooManySteps(usize),
+    /// More cleanups than this are each deferred in the code of the last.
+    #[error(
+        "cleanups are nested more than {0} deep in each other's code; call a function for the inner ones"
+    )]
+    NestedTooDeep(usize),
     /// A [`CheckError`] was converted to this error, as in the code of a cleanup. Holds the reason.
     #[error("a checked operation could not be emitted: {0}")]
     Check(&'static str),

@@ -147,7 +147,7 @@ impl Scopes {
         {
             finally.enter(builder, &mut self.references, exit, args);
         } else {
-            let block = self.block_for(builder, exit, args);
+            let block = self.block_for(builder, exit == Exit::UNWINDING, args);
             self.scope_at(level).exits.push((block, exit));
             jump(builder, block, args);
         }
@@ -171,11 +171,11 @@ impl Scopes {
     pub(super) fn block_for(
         &mut self,
         builder: &mut FunctionBuilder,
-        exit: Exit,
+        is_cold: bool,
         args: &[Value],
     ) -> Block {
         let block = create_block_with(builder, &types_of(builder, args));
-        if exit == Exit::UNWINDING {
+        if is_cold {
             builder.set_cold_block(block);
         }
         self.inherit_references(builder, block, args);
@@ -206,8 +206,7 @@ impl Scopes {
         mut resumption: Resumption,
         first_event: usize,
     ) {
-        let cancelled = self.events[first_event..].iter().map(|event| event.cleanup);
-        resumption.note_cancelled(&Vec::from_iter(cancelled));
+        resumption.note_cancelled(&self.events.cancelled_since(first_event));
         let Resumption {
             is_throwing,
             rethrow,

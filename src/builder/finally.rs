@@ -12,7 +12,7 @@
 //!     is_throwing ? throw a, b, c : selector == 0 ? jump after : return d
 //! ```
 //!
-//! Only one exit waits at a time, so all but the exception share the parameters. Each
+//! All but the exception share the [parameters](super::params). Each
 //! `finally` has its own, so a `return` that is begun and abandoned inside one cannot disturb the
 //! `return` that is waiting for it.
 //!
@@ -24,28 +24,12 @@ use std::collections::{BTreeMap, BinaryHeap, HashMap};
 
 use cranelift_codegen::FxHashMap;
 use cranelift_codegen::entity::EntitySet;
-use cranelift_codegen::ir::immediates::Ieee16;
 use cranelift_codegen::ir::{Block, InstBuilder, StackSlot, Type, Value, types};
 use cranelift_frontend::FunctionBuilder;
 
 use super::blocks::{create_block_with, enter, jump, types_of};
-use super::events::Cleanup;
 use super::leaving::{Destination, Exit};
-
-/// Exits with less than twice this many values are all alike in width. Any small number keeps the code
-/// linear; `tests/language/growth.rs` measures that.
-const FEW_VALUES: usize = 4;
-
-/// Names a parameter of the code, in the same way in every `finally`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Param {
-    ty: Type,
-    is_reference: bool,
-    /// An exception has its own, so that the compiler can tell that nothing else uses its words.
-    is_thrown: bool,
-    /// How many of an exit's values of this kind come before it.
-    index: usize,
-}
+use super::params::{FEW_VALUES, Param, kinds_of, params_for, zero};
 
 /// An exit that waits for a `finally` to end.
 #[derive(Debug, PartialEq, Eq)]
@@ -56,8 +40,8 @@ pub(super) struct PendingExit {
     pub(super) params: Vec<Param>,
     /// Where it began to wait.
     pub(super) entrance: Block,
-    /// What each `finally` that it has waited for may have cancelled.
-    pub(super) cancelled: Vec<Cleanup>,
+    /// The numbers of the cleanups that each `finally` that it has waited for may have cancelled.
+    pub(super) cancelled: Vec<usize>,
 }
 
 impl PendingExit {
@@ -109,7 +93,7 @@ pub(super) struct Resumption {
 }
 
 impl Resumption {
-    pub(super) fn note_cancelled(&mut self, cleanups: &[Cleanup]) {
+    pub(super) fn note_cancelled(&mut self, cleanups: &[usize]) {
         if !cleanups.is_empty() {
             let mut others = std::mem::take(&mut self.others.exits).into_vec();
             for pending in others.iter_mut().chain(&mut self.rethrow) {
@@ -120,18 +104,18 @@ impl Resumption {
     }
 }
 
-/// The paths through each `finally`. All its exits share its blocks, but each comes out with the
+/// The paths through each `finally` and each [shared](super::shared) ladder. All its exits share its blocks, but each comes out with the
 /// cleanups that it went in with, except for those that the `finally` cancels.
 #[derive(Debug, Default)]
 pub(super) struct FinallyPaths {
     /// From the entrance of an exit to the block where it resumes.
     pub(super) ends: FxHashMap<Block, Block>,
     /// For each such block, what may be cancelled on the way.
-    pub(super) cancelled: FxHashMap<Block, Vec<Cleanup>>,
+    pub(super) cancelled: FxHashMap<Block, Vec<usize>>,
 }
 
 impl FinallyPaths {
-    pub(super) fn add(&mut self, entrance: Block, end: Block, cancelled: Vec<Cleanup>) {
+    pub(super) fn add(&mut self, entrance: Block, end: Block, cancelled: Vec<usize>) {
         self.ends.insert(entrance, end);
         self.cancelled.insert(end, cancelled);
     }
@@ -240,13 +224,9 @@ impl Finally {
         let mut predecessors = Vec::new();
         for (exit, block) in self.entrances {
             let (number, is_throwing) = (*next_number, exit.to == Destination::Rethrow);
-            let values = assign_params(
-                builder,
-                references,
-                builder.block_params(block),
-                is_throwing,
-            );
-            let params = values.iter().map(|&(param, _)| param).collect();
+            let args = builder.block_params(block);
+            let params = params_for(&kinds_of(builder.func, references, args), is_throwing);
+            let values = params.iter().copied().zip(args.iter().copied()).collect();
             let pending = PendingExit {
                 exit,
                 number,
@@ -365,54 +345,5 @@ fn join(
         is_throwing,
         selector,
         values,
-    }
-}
-
-fn assign_params(
-    builder: &FunctionBuilder,
-    references: &EntitySet<Value>,
-    values: &[Value],
-    is_thrown: bool,
-) -> Vec<(Param, Value)> {
-    let mut taken = HashMap::new();
-    let param = |&value: &Value| {
-        let (ty, is_reference) = (
-            builder.func.dfg.value_type(value),
-            references.contains(value),
-        );
-        let count = taken.entry((ty, is_reference)).or_insert(0);
-        let index = std::mem::replace(count, *count + 1);
-        (
-            Param {
-                ty,
-                is_reference,
-                is_thrown,
-                index,
-            },
-            value,
-        )
-    };
-    values.iter().map(param).collect()
-}
-
-fn zero(builder: &mut FunctionBuilder, ty: Type) -> Value {
-    let lane = match ty.lane_type() {
-        types::F16 => builder.ins().f16const(Ieee16::with_bits(0)),
-        types::F32 => builder.ins().f32const(0.0),
-        types::F64 => builder.ins().f64const(0.0),
-        types::F128 => {
-            let bytes = builder.func.dfg.constants.insert([0; 16][..].into());
-            builder.ins().f128const(bytes)
-        }
-        types::I128 => {
-            let half = builder.ins().iconst(types::I64, 0);
-            builder.ins().uextend(types::I128, half)
-        }
-        int => builder.ins().iconst(int, 0),
-    };
-    if ty == ty.lane_type() {
-        lane
-    } else {
-        builder.ins().splat(ty, lane)
     }
 }

@@ -1,7 +1,7 @@
 //! The code of a scope's cleanups, as a *ladder* like rustc's for drops.
 //!
 //! A *cleanup block* runs one cleanup and jumps to the next that is due. Exits share a block if they
-//! go to the same place with the same cleanups ahead, so none needs a selector:
+//! go to the same place with the same cleanups ahead, so as a rule none needs a [selector](super::shared):
 //!
 //! ```text
 //!   the end        returns             exceptions (cold)
@@ -11,27 +11,30 @@
 //!   go on          return              rethrow
 //! ```
 //!
-//! A cleanup that is due on only some paths into its block gets a *drop flag*: a byte on the stack,
-//! which is set where it is deferred and cleared where it is cancelled. No other cleanup has one.
+//! A cleanup that is due on only some paths into its block gets a [drop flag](super::flags). No other has one.
 
+use std::collections::hash_map::Entry;
 use std::mem::take;
 
-use cranelift_codegen::FxHashMap;
-use cranelift_codegen::cursor::{Cursor, FuncCursor};
-use cranelift_codegen::ir::types::I8;
-use cranelift_codegen::ir::{
-    Block, InstBuilder, MemFlagsData, StackSlot, StackSlotData, StackSlotKind, Type, Value,
-};
+use cranelift_codegen::ir::{Block, Value, types};
+use cranelift_codegen::{FxHashMap, FxHashSet};
 use cranelift_frontend::FunctionBuilder;
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 
-use super::blocks::{enter, jump, open_block, reaches_end};
-use super::error::Result;
-use super::landings::Landing;
+use super::blocks::{FEW_EXITS, branch, enter, jump, open_block, reaches_end};
+use super::budget::MOST_NESTED;
+use super::error::{Result, ScopeError};
+use super::flags::Flags;
+use super::landings::{Landing, count_inside};
 use super::leaving::{Caught, Exit, Leaving};
 use super::ownership::Ownership;
+use super::params::{ArgKinds, kinds_of};
+use super::pending::Waiting;
 use super::scopes::{Action, Scopes};
-use super::states::{State, States};
+use super::shared::SharedExits;
+use super::states::{Combine, State, States};
+use super::summary::Target;
+use crate::inspect::real_successors;
 use crate::ir::make_cold_since;
 
 /// The most blocks that one cleanup has for one destination. Further exits share the last, and flags
@@ -39,15 +42,24 @@ use crate::ir::make_cold_since;
 /// else; `tests/language/growth.rs` measures that.
 const MOST_COPIES: usize = 4;
 
-struct CleanupBlock {
-    /// It takes the exit's values.
-    block: Block,
-    exit: Exit,
-    states: States,
+/// In the code of this many nested cleanups, a cleanup has one copy. Each level before it multiplies the code.
+const LEVELS_WITH_COPIES: usize = 2;
+
+/// Whose copies of the cleanups these are.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Route {
+    Own(Exit),
+    Shared,
 }
 
-/// The type of each value of an exit, and whether it is a reference.
-type ArgKinds = SmallVec<[(Type, bool); 3]>;
+const UNWINDING: Route = Route::Own(Exit::UNWINDING);
+
+struct CleanupBlock {
+    /// It takes the route's values.
+    block: Block,
+    route: Route,
+    states: States,
+}
 
 /// All that begins with one cleanup.
 #[derive(Default)]
@@ -60,27 +72,38 @@ struct Step {
 struct Ladder<'a, 'f> {
     scopes: &'a mut Scopes,
     builder: &'a mut FunctionBuilder<'f>,
+    ownership: Ownership,
     /// The index of the scope.
     level: usize,
+    /// The number of its first cleanup.
     first_own: usize,
+    /// How many clauses are active outside it.
+    clauses: usize,
     /// The first is for what has no cleanup left. Then there is one for each cleanup.
     steps: Vec<Step>,
     /// Indices among the blocks of a step.
-    copies: FxHashMap<(usize, Exit, ArgKinds), SmallVec<[usize; MOST_COPIES]>>,
-    /// How many blocks of each exit are still to be given their cleanup.
-    unfilled: FxHashMap<Exit, usize>,
+    copies: FxHashMap<(usize, Route, ArgKinds), SmallVec<[usize; MOST_COPIES]>>,
+    /// How many blocks of each route are still to be given their cleanup.
+    unfilled: FxHashMap<Route, usize>,
     landing_for: FxHashMap<States, Block>,
     /// Landings at which no cleanup is due.
     needless: Vec<Landing>,
-    flags: FxHashMap<usize, StackSlot>,
+    shared: SharedExits,
+    flags: Flags,
+    /// The block that follows the cleanups, once control gets there.
+    end: Option<Block>,
 }
 
 /// Emits the cleanups of the innermost scope, and pops it. Returns whether control runs off its end.
-pub(super) fn emit(
-    scopes: &mut Scopes,
-    builder: &mut FunctionBuilder,
-    ownership: &Ownership,
-) -> Result<bool> {
+pub(super) fn emit(scopes: &mut Scopes, builder: &mut FunctionBuilder) -> Result<bool> {
+    let nested = scopes.innermost().nested_cleanups;
+    match nested {
+        0 => scopes.budget.skip_values(builder.func),
+        MOST_NESTED.. => return Err(ScopeError::NestedTooDeep(MOST_NESTED)),
+        _ => {}
+    }
+    let last_block = open_block(builder).ok();
+    let ownership = Ownership::find(scopes, builder.func, last_block)?;
     let level = scopes.open.len() - 1;
     let scope = scopes.scope_at(level);
     scope.is_ending = true;
@@ -88,102 +111,145 @@ pub(super) fn emit(
     let steps = (0..=scope.cleanups.len()).map(|_| Step::default());
     let mut ladder = Ladder {
         steps: steps.collect(),
+        first_own: scope.first_number,
+        clauses: scope.clauses,
         scopes,
         builder,
+        ownership,
         level,
-        first_own: ownership.first_own,
         copies: FxHashMap::default(),
         unfilled: FxHashMap::default(),
         landing_for: FxHashMap::default(),
         needless: Vec::new(),
-        flags: FxHashMap::default(),
+        shared: SharedExits::default(),
+        flags: Flags::default(),
+        end: None,
     };
+    let is_nested = nested >= LEVELS_WITH_COPIES;
+    ladder.choose_shared(&exits, is_nested);
 
-    // 1. Run off the end, which shares nothing.
-    let end = ladder.run_off_the_end(ownership)?;
-
-    // 2. Lead each other way out to its first cleanup block.
-    for (block, exit) in exits {
+    // 1. Lead each way out to its first cleanup block.
+    if let Some(states) = last_block.and_then(|block| ladder.states_at(block)) {
+        ladder.run_off_the_end(states, is_nested)?;
+    }
+    for &(block, exit) in &exits {
         let args = enter(ladder.builder, block);
-        match ownership.at_exit.get(&block) {
-            Some(states) => ladder.descend(exit, &args, states),
-            None => ladder.scopes.audit.end_dead_block(ladder.builder, block),
+        if let Some(states) = ladder.states_at(block) {
+            ladder.begin(Some(exit), &args, states);
         }
+        ladder.scopes.budget.spend_on_copy(ladder.builder.func)?;
     }
-    for landing in landings {
-        if let Some(states) = ownership.at_exit.get(&landing.block) {
-            ladder.land(landing, states);
-        } else {
-            enter(ladder.builder, landing.block);
-            ladder
-                .scopes
-                .audit
-                .end_dead_block(ladder.builder, landing.block);
-        }
-    }
+    ladder.land_all(landings);
 
-    // 3. Fill the blocks from the top, since each leads only to lower ones.
+    // 2. Fill the blocks from the top, since each leads only to lower ones.
     for step in (1..ladder.steps.len()).rev() {
         ladder.fill(step)?;
     }
 
-    // 4. Go on outside the scope.
-    ladder.write_flags();
-    ladder.leave_scope();
-    if let Some(end) = end {
-        enter(builder, end);
-    }
-    Ok(end.is_some())
+    // 3. Go on outside the scope.
+    let starts = exits.iter().map(|&(block, _)| block).chain(last_block);
+    let end = ladder.leave_scope(starts);
+    Ok(end.map(|end| enter(builder, end)).is_some())
 }
 
 impl Ladder<'_, '_> {
-    /// Returns the block that follows the cleanups.
-    fn run_off_the_end(&mut self, ownership: &Ownership) -> Result<Option<Block>> {
-        let Ok(block) = open_block(self.builder) else {
-            return Ok(None);
-        };
-        let Some(mut states) = ownership.at_exit.get(&block).cloned() else {
-            self.scopes.audit.end_dead_block(self.builder, block);
-            return Ok(None);
-        };
-        while reaches_end(self.builder) {
-            if self.step_of(&states) == 0 {
-                let end = self.builder.create_block();
-                jump(self.builder, end, &[]);
-                return Ok(Some(end));
-            }
-            self.run_next(&mut states, None)?;
+    fn choose_shared(&mut self, exits: &[(Block, Exit)], is_nested: bool) {
+        if is_nested {
+            let ([first, second], word) = (self.scopes.payload_is_reference, self.scopes.word);
+            let thrown = smallvec![(types::I32, false), (word, first), (word, second)];
+            self.shared.add(None, ArgKinds::new());
+            self.shared.add(Some(Exit::UNWINDING), thrown);
+        } else if self.steps.len() - 1 <= FEW_EXITS {
+            return;
         }
-        Ok(None)
+        let mut with_copies = FxHashSet::default();
+        for &(block, exit) in exits {
+            if !is_nested && (with_copies.len() < FEW_EXITS || exit == Exit::UNWINDING) {
+                with_copies.insert(exit);
+            } else if !with_copies.contains(&exit) {
+                let kinds = self.kinds_of(self.builder.block_params(block));
+                self.shared.add(Some(exit), kinds);
+            }
+        }
     }
 
-    fn step_of(&self, states: &States) -> usize {
-        (states.last_due()).map_or(0, |last| (last + 1).saturating_sub(self.first_own))
+    fn kinds_of(&self, args: &[Value]) -> ArgKinds {
+        kinds_of(self.builder.func, &self.scopes.references, args)
+    }
+
+    /// At the end of the current block, a way out. If no path leads there, the block is ended.
+    fn states_at(&mut self, block: Block) -> Option<States> {
+        let states = self.ownership.at_exit.get(&block).copied();
+        if states.is_none() {
+            self.scopes.audit.end_dead_block(self.builder, block);
+        }
+        states.map(|states| self.trimmed(states))
+    }
+
+    /// Forgets why the newest cleanups are not due, so that points with the same work ahead are equal.
+    fn trimmed(&mut self, states: States) -> States {
+        let len = self.first_own + self.step_of(states);
+        self.scopes.states.truncate(states, len)
+    }
+
+    fn step_of(&self, states: States) -> usize {
+        (self.scopes.states.last_due(states)).map_or(0, |last| last + 1 - self.first_own)
+    }
+
+    fn run_off_the_end(&mut self, mut states: States, is_shared: bool) -> Result {
+        while reaches_end(self.builder) {
+            if is_shared || self.step_of(states) == 0 {
+                self.begin(None, &[], states);
+                break;
+            }
+            states = self.run_next(states, &Waiting::default())?;
+        }
+        Ok(())
+    }
+
+    /// Ends the current block by taking a way out. Running off the end is shared, or has no cleanup left.
+    fn begin(&mut self, exit: Option<Exit>, args: &[Value], states: States) {
+        if self.step_of(states) > 0 {
+            let (way, references) = ((exit, self.kinds_of(args)), &mut self.scopes.references);
+            if let Some(shared) = self.shared.enter(self.builder, references, &way, args) {
+                return self.descend(Route::Shared, &shared, states);
+            }
+        }
+        match exit {
+            Some(exit) => self.descend(Route::Own(exit), args, states),
+            None => self.jump_to_end(),
+        }
+    }
+
+    fn jump_to_end(&mut self) {
+        let end = *self.end.insert(self.builder.create_block());
+        jump(self.builder, end, &[]);
     }
 
     /// Ends the current block with a jump to the cleanup block for these states.
-    fn descend(&mut self, exit: Exit, args: &[Value], states: &States) {
-        let (step, dfg) = (self.step_of(states), &self.builder.func.dfg);
-        let kind = |&arg: &Value| (dfg.value_type(arg), self.scopes.references.contains(arg));
-        let key = (step, exit, args.iter().map(kind).collect());
+    fn descend(&mut self, route: Route, args: &[Value], states: States) {
+        let step = self.step_of(states);
+        let key = (step, route, self.kinds_of(args));
         let (copies, blocks) = (
             self.copies.entry(key).or_default(),
             &mut self.steps[step].blocks,
         );
-        let equal = copies
-            .iter()
-            .find(|&&index| blocks[index].states == *states);
-        let block = if let Some(&index) = equal.or(copies.get(MOST_COPIES - 1)) {
-            blocks[index].states.join(states);
-            blocks[index].block
+        let equal = copies.iter().find(|&&index| blocks[index].states == states);
+        let last = copies.get(match route {
+            Route::Own(_) => MOST_COPIES - 1,
+            Route::Shared => 0,
+        });
+        let block = if let Some(&index) = equal.or(last) {
+            let known = &mut blocks[index];
+            known.states = (self.scopes.states).combine(Combine::Join, known.states, states);
+            known.block
         } else {
-            let block = self.scopes.block_for(self.builder, exit, args);
-            *self.unfilled.entry(exit).or_default() += usize::from(step > 0);
+            let block = (self.scopes).block_for(self.builder, route == UNWINDING, args);
+            *self.unfilled.entry(route).or_default() += usize::from(step > 0);
             copies.push(blocks.len());
-            let states = states.clone();
             blocks.push(CleanupBlock {
                 block,
-                exit,
+                route,
                 states,
             });
             block
@@ -191,97 +257,152 @@ impl Ladder<'_, '_> {
         jump(self.builder, block, args);
     }
 
+    /// Those of the scope's own calls.
+    fn land_all(&mut self, landings: Vec<Landing>) {
+        let mut leaders = FxHashMap::<_, usize>::default();
+        for landing in landings {
+            let block = landing.block;
+            let Some(&states) = self.ownership.at_exit.get(&block) else {
+                landing.settle(self.builder, self.clauses, block);
+                enter(self.builder, block);
+                self.scopes.audit.end_dead_block(self.builder, block);
+                continue;
+            };
+            let states = self.trimmed(states);
+            if self.step_of(states) > 0 {
+                self.land(landing, states);
+                continue;
+            }
+            let outer = &landing.handlers[count_inside(&landing.handlers, self.clauses)..];
+            match leaders.entry((states, outer.to_vec())) {
+                Entry::Occupied(leader) => self.needless[*leader.get()].lead(landing),
+                Entry::Vacant(place) => {
+                    place.insert(self.needless.len());
+                    self.needless.push(landing);
+                }
+            }
+        }
+    }
+
     /// Calls with equal states get one landing, and so one call-site number.
-    fn land(&mut self, landing: Landing, states: &States) {
+    fn land(&mut self, landing: Landing, states: States) {
         let step = self.step_of(states);
         if step == 0 {
-            self.needless.push(landing);
-        } else if let Some(&shared) = self.landing_for.get(states) {
-            (self.builder).change_jump_destination(landing.call, landing.block, shared);
-        } else {
-            self.landing_for.insert(states.clone(), landing.block);
-            (self.steps[step].landings).push((landing.block, states.clone()));
+            return self.needless.push(landing);
         }
+        let block = *self.landing_for.entry(states).or_insert_with(|| {
+            self.steps[step].landings.push((landing.block, states));
+            landing.block
+        });
+        landing.settle(self.builder, self.clauses, block);
     }
 
     fn fill(&mut self, step: usize) -> Result {
         for (block, states) in take(&mut self.steps[step].landings) {
             let caught = self.scopes.receive(self.builder, block);
-            self.descend(Exit::UNWINDING, &caught.values(), &states);
+            self.begin(Some(Exit::UNWINDING), &caught.values(), states);
         }
         for CleanupBlock {
             block,
-            exit,
+            route,
             mut states,
         } in take(&mut self.steps[step].blocks)
         {
             let args = enter(self.builder, block);
-            let unfilled = self.unfilled.entry(exit).or_default();
+            let unfilled = self.unfilled.entry(route).or_default();
             *unfilled -= 1;
             // With nothing left to join it, the rest of its way needs no more blocks.
-            let is_alone = *unfilled == 0 && exit != Exit::UNWINDING;
-            let (leaving, first_new) = (
-                Leaving::of(exit.to, &args),
+            let is_alone = *unfilled == 0 && ![UNWINDING, Route::Shared].contains(&route);
+            let (waiting, first_new) = (
+                self.waiting(route, &args)?,
                 self.builder.func.dfg.num_blocks(),
             );
-            self.run_next(&mut states, Some(&leaving))?;
-            while is_alone && self.step_of(&states) > 0 && reaches_end(self.builder) {
-                self.run_next(&mut states, Some(&leaving))?;
+            states = self.run_next(states, &waiting)?;
+            while is_alone && self.step_of(states) > 0 && reaches_end(self.builder) {
+                states = self.run_next(states, &waiting)?;
             }
-            if exit == Exit::UNWINDING {
+            if route == UNWINDING {
                 make_cold_since(self.builder.func, first_new);
             }
             if reaches_end(self.builder) {
-                self.descend(exit, &args, &states);
+                self.descend(route, &args, states);
             }
         }
         Ok(())
     }
 
-    /// Emits the last cleanup that may be due. `leaving` is absent at the end of the scope.
-    fn run_next(&mut self, states: &mut States, leaving: Option<&Leaving>) -> Result {
+    /// What could be displaced on this route.
+    fn waiting(&mut self, route: Route, args: &[Value]) -> Result<Waiting> {
+        let waiting = match route {
+            _ if self.scopes.on_displaced.is_none() => Waiting::default(),
+            Route::Own(exit) => Waiting {
+                selector: None,
+                ways: vec![(0, Leaving::of(exit.to, args))],
+            },
+            Route::Shared => Waiting {
+                selector: Some(args[0]),
+                ways: (self.shared.cases())
+                    .filter_map(|(n, case)| Some((n, Leaving::of(case.exit?.to, &case.args(args)))))
+                    .collect(),
+            },
+        };
+        self.scopes.budget.spend(waiting.ways.len())?;
+        Ok(waiting)
+    }
+
+    /// Emits the last cleanup that may be due, and returns the states after it.
+    fn run_next(&mut self, states: States, waiting: &Waiting) -> Result<States> {
         let index = self.step_of(states) - 1;
-        let number = self.first_own + index;
-        let skipped = (states.may_be(number, State::Done)).then(|| self.test_flag(index));
-        states.set(number, State::Done);
+        let (number, table) = (self.first_own + index, &mut self.scopes.states);
+        let skipped = (table.may_be(states, number, State::Cancelled))
+            .then(|| self.flags.test(self.builder, self.scopes.word, number));
+        let states = table.truncate(states, number);
+        let states = self.trimmed(states);
 
         let action = self.scopes.scope_at(self.level).cleanups[index].clone();
-        (self.scopes).emit_balanced(|scopes| match (action, leaving) {
-            (Action::Emit(emit), _) => emit.0(scopes, self.builder),
-            (Action::Displace(level), Some(by)) => scopes.displace_pending(self.builder, level, by),
-            (Action::Displace(_), None) => Ok(()),
+        (self.scopes).emit_balanced(|scopes| match action {
+            Action::Emit(emit) => emit.0(scopes, self.builder),
+            Action::Displace(level) => {
+                scopes.for_each_way(self.builder, waiting, |scopes, b, by| {
+                    scopes.displace_pending(b, level, by)
+                })
+            }
         })?;
+        self.scopes.budget.spend_on_copy(self.builder.func)?;
 
         let landings = self.new_landings();
-        let displaced = leaving.filter(|it| !landings.is_empty() && self.scopes.would_displace(it));
+        let displaced = (!landings.is_empty()).then(|| waiting.with_values());
+        let displaced = displaced.filter(|displaced| !displaced.ways.is_empty());
         if skipped.is_none() && displaced.is_none() {
             landings.into_iter().for_each(|it| self.land(it, states));
-            return Ok(());
+            return Ok(states);
         }
         let next = skipped.unwrap_or_else(|| self.builder.create_block());
         if reaches_end(self.builder) {
             jump(self.builder, next, &[]);
         }
         match displaced {
-            Some(leaving) => self.displace(leaving, &landings, states)?,
+            Some(displaced) => self.displace(&displaced, landings, states)?,
             None => landings.into_iter().for_each(|it| self.land(it, states)),
         }
         enter(self.builder, next);
-        Ok(())
+        Ok(states)
     }
 
     /// A cleanup has thrown from one of these calls, so the exit that it ran for is given up.
-    fn displace(&mut self, leaving: &Leaving, landings: &[Landing], states: &States) -> Result {
+    fn displace(&mut self, waiting: &Waiting, landings: Vec<Landing>, states: States) -> Result {
         let first_new = self.builder.func.dfg.num_blocks();
         let caught = self.receive_all(landings);
-        (self.scopes).displace(self.builder, leaving, &Leaving::Throw(caught))?;
+        (self.scopes).for_each_way(self.builder, waiting, |scopes, builder, old| {
+            scopes.displace(builder, old, &Leaving::Throw(caught))
+        })?;
         let again = self.go_on_unwinding(caught, states);
 
         // The closure's code has thrown in turn, which displaces `caught`, and may do so each time.
         if !again.is_empty() {
-            let newer = self.receive_all(&again);
+            let newer = self.receive_all(again);
             let both = [caught.values(), newer.values()].concat();
-            let round = self.scopes.block_for(self.builder, Exit::UNWINDING, &both);
+            let round = self.scopes.block_for(self.builder, true, &both);
             jump(self.builder, round, &both);
             self.builder.switch_to_block(round);
             let params = self.builder.block_params(round);
@@ -289,7 +410,7 @@ impl Ladder<'_, '_> {
             (self.scopes).displace(self.builder, &Leaving::Throw(old), &Leaving::Throw(new))?;
             let again = self.go_on_unwinding(new, states);
             if !again.is_empty() {
-                let newer = self.receive_all(&again);
+                let newer = self.receive_all(again);
                 jump(
                     self.builder,
                     round,
@@ -303,18 +424,16 @@ impl Ladder<'_, '_> {
     }
 
     /// Continues in one handler for all these calls.
-    fn receive_all(&mut self, landings: &[Landing]) -> Caught {
+    fn receive_all(&mut self, landings: Vec<Landing>) -> Caught {
         let block = landings[0].block;
-        for other in &landings[1..] {
-            (self.builder).change_jump_destination(other.call, other.block, block);
-        }
+        (landings.into_iter()).for_each(|it| it.settle(self.builder, self.clauses, block));
         self.scopes.receive(self.builder, block)
     }
 
     /// Ends the code that was just emitted, and returns its landings.
-    fn go_on_unwinding(&mut self, caught: Caught, states: &States) -> Vec<Landing> {
+    fn go_on_unwinding(&mut self, caught: Caught, states: States) -> Vec<Landing> {
         if reaches_end(self.builder) {
-            self.descend(Exit::UNWINDING, &caught.values(), states);
+            self.begin(Some(Exit::UNWINDING), &caught.values(), states);
         }
         self.new_landings()
     }
@@ -324,54 +443,73 @@ impl Ladder<'_, '_> {
         take(&mut self.scopes.scope_at(self.level).landings)
     }
 
-    /// Continues where the flag is set, and returns the block for where it is not.
-    fn test_flag(&mut self, index: usize) -> Block {
-        let builder = &mut *self.builder;
-        let slot = *self.flags.entry(index).or_insert_with(|| {
-            builder.create_sized_stack_slot(StackSlotData::new(StackSlotKind::ExplicitSlot, 1, 0))
-        });
-        let address = builder.ins().stack_addr(self.scopes.word, slot, 0);
-        let is_due = builder.ins().load(I8, MemFlagsData::trusted(), address, 0);
-        let [due, skipped] = [(); 2].map(|()| builder.create_block());
-        builder.ins().brif(is_due, due, &[], skipped, &[]);
-        enter(builder, due);
-        skipped
-    }
-
-    /// Takes the scope's own events off the list, and writes those that have a flag into the code.
-    fn write_flags(&mut self) {
+    /// `starts` are the blocks in which the exits waited and the scope ended. Returns the block after its end.
+    fn leave_scope(mut self, starts: impl Iterator<Item = Block>) -> Option<Block> {
         let scope = self.scopes.scope_at(self.level);
-        let (id, first) = (scope.id, scope.first_event);
-        let own = (self.scopes.events).extract_if(first.., |event| event.cleanup.scope == id);
-        // Backwards, since events with nothing between them follow the same instruction.
-        for event in Vec::from_iter(own).into_iter().rev() {
-            let Some(&slot) = self.flags.get(&event.cleanup.index) else {
-                continue;
-            };
-            // The front end may abandon a dead block that it has emitted nothing in.
-            if !self.builder.func.layout.is_block_inserted(event.block) {
-                continue;
-            }
-            let mut at = FuncCursor::new(self.builder.func);
-            match event.follows {
-                Some(inst) => at.goto_after_inst(inst),
-                None => at.goto_first_insertion_point(event.block),
-            }
-            let flag = at.ins().iconst(I8, i64::from(event.is_due));
-            let address = at.ins().stack_addr(self.scopes.word, slot, 0);
-            at.ins().store(MemFlagsData::trusted(), flag, address, 0);
-        }
-    }
-
-    fn leave_scope(mut self) {
+        let (entry, first_event) = (scope.entry, scope.first_event);
+        let events = self.scopes.events.end_scope(self.first_own, first_event);
+        (self.flags).write(self.builder.func, self.scopes.word, events);
         self.scopes.open.pop();
         self.scopes.note_protection(self.builder);
-        for landing in self.needless {
-            self.scopes.move_outwards(self.builder.func, landing);
-        }
-        for CleanupBlock { block, exit, .. } in take(&mut self.steps[0].blocks) {
+        self.summarise(entry, starts);
+        for CleanupBlock { block, route, .. } in take(&mut self.steps[0].blocks) {
             let args = enter(self.builder, block);
-            self.scopes.leave(self.builder, exit, &args);
+            match route {
+                Route::Own(exit) => self.scopes.leave(self.builder, exit, &args),
+                Route::Shared => self.separate(&args),
+            }
+        }
+        self.end
+    }
+
+    /// Moves the needless landings outwards, which settles where control can get to from the scope's own blocks.
+    fn summarise(&mut self, entry: Block, starts: impl Iterator<Item = Block>) {
+        let Ownership {
+            at_start, summary, ..
+        } = &mut self.ownership;
+        let func = &mut *self.builder.func;
+        let mut ways = Vec::new();
+        for block in starts.chain(self.landing_for.values().copied()) {
+            let way = at_start.get(&block).zip(func.layout.last_inst(block));
+            ways.extend(way.map(|(&states, branch)| (block, states, branch)));
+        }
+        for landing in take(&mut self.needless) {
+            let (call, block) = (landing.call, landing.block);
+            self.scopes.move_outwards(func, landing);
+            // One that the walk has not seen is in the ladder, which is no part of the summary.
+            if let Some(&states) = at_start.get(&block) {
+                let outside = real_successors(func, call)
+                    .filter(|next| *next == block || !at_start.contains_key(next));
+                ways.extend(outside.map(|next| (next, states, call)));
+            }
+        }
+        // A scope of one block has nothing to skip.
+        if at_start.len() > 1 {
+            for (block, states, branch) in ways {
+                let outer = self.scopes.states.truncate(states, self.first_own);
+                summary.ways.insert((Target::Block(block), outer), branch);
+            }
+            self.scopes.summaries.insert(entry, take(summary));
+        }
+    }
+
+    /// The foot of the shared ladder, from which each way goes on by itself.
+    fn separate(&mut self, args: &[Value]) {
+        let shared = take(&mut self.shared);
+        let (numbers, cases): (Vec<_>, Vec<_>) = shared.cases().unzip();
+        let (chosen, last) = branch(self.builder, args[0], &numbers[..numbers.len() - 1]);
+        for (block, case) in chosen.into_iter().chain([last]).zip(cases) {
+            for &entrance in &case.entrances {
+                self.scopes.finally_paths.add(entrance, block, Vec::new());
+            }
+            if case.exit == Some(Exit::UNWINDING) {
+                self.builder.set_cold_block(block);
+            }
+            enter(self.builder, block);
+            match case.exit {
+                Some(exit) => self.scopes.leave(self.builder, exit, &case.args(args)),
+                None => self.jump_to_end(),
+            }
         }
     }
 }

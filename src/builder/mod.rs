@@ -88,15 +88,20 @@
 // The types, which know nothing of `Scopes`.
 mod audit;
 mod blocks;
+mod budget;
 mod checked;
 mod clauses;
 mod error;
 mod events;
 mod finally;
+mod flags;
 mod landings;
 mod leaving;
+mod params;
 mod parts;
+mod shared;
 mod states;
+mod summary;
 
 // `Scopes` itself.
 mod scopes;

@@ -1,201 +1,231 @@
 //! Which cleanups of a scope are due at each way out of it: a forward dataflow over its blocks.
 //!
-//! It also follows the cleanups of outer scopes that are cancelled in this one, so that the ladder
-//! can keep apart the exits that differ in those. They take the lowest numbers.
-//!
-//! A pass costs the scope's blocks times its cleanups over 64, so a block is walked once for each
-//! scope with cleanups around it.
+//! It also follows the cleanups of outer scopes that are cancelled in this one. The ladder keeps apart the exits
+//! that differ in those, and they go into the scope's [`Summary`], so each block is walked for one scope only.
 
 use std::collections::BTreeSet;
+use std::collections::hash_map::Entry;
 
 use cranelift_codegen::entity::EntityRef;
 use cranelift_codegen::ir::{Block, Function, Inst};
 use cranelift_codegen::{FxHashMap, FxHashSet};
 
+use super::budget::Budget;
 use super::error::{Result, ScopeError};
-use super::events::{Cleanup, Event};
+use super::events::{Cleanup, Events};
 use super::finally::FinallyPaths;
-use super::scopes::Scope;
-use super::states::{State, States};
+use super::scopes::{Kind, Scope, Scopes};
+use super::states::{Combine, State, StateTable, States};
+use super::summary::{Summary, Target};
 use crate::inspect::real_successors;
 
 pub(super) struct Ownership {
-    /// The number of the scope's own first cleanup.
-    pub(super) first_own: usize,
+    /// At the start of each block that the walk reached.
+    pub(super) at_start: FxHashMap<Block, States>,
     /// At the end of each block where the scope is left, unless no path leads there.
     pub(super) at_exit: FxHashMap<Block, States>,
+    /// So far without the ways through those blocks.
+    pub(super) summary: Summary,
 }
 
 struct Walk<'a> {
     func: &'a Function,
     scope: &'a Scope,
+    events: &'a Events,
     finally_paths: &'a FinallyPaths,
-    /// In the order of their numbers.
-    cleanups: Vec<Cleanup>,
-    numbers: FxHashMap<Cleanup, usize>,
-    first_own: usize,
-    events: FxHashMap<Block, Vec<&'a Event>>,
+    summaries: &'a FxHashMap<Block, Summary>,
+    table: &'a mut StateTable,
+    budget: &'a mut Budget,
     exits: FxHashSet<Block>,
-    at_start: FxHashMap<Block, States>,
     /// By the age of their terminators, which is nearly a topological order. The exits come last.
     work: BTreeSet<(usize, Block)>,
+    found: Ownership,
 }
 
 impl Ownership {
-    /// `end` is the open block in which the scope ends.
-    pub(super) fn find(
-        func: &Function,
-        scope: &Scope,
-        events: &[Event],
-        finally_paths: &FinallyPaths,
-        end: Option<Block>,
-    ) -> Result<Self> {
-        let mut walk = Walk::new(func, scope, events, finally_paths, end);
-        let mut at_exit = FxHashMap::default();
+    /// For the innermost scope. `end` is the open block in which it ends.
+    pub(super) fn find(scopes: &mut Scopes, func: &Function, end: Option<Block>) -> Result<Self> {
+        let Some(Kind::Scope(scope)) = scopes.open.last().map(|level| &level.kind) else {
+            return Err(ScopeError::NoOpenScope);
+        };
+        let exits = scope.exits.iter().map(|&(block, _)| block);
+        let landings = scope.landings.iter().map(|landing| landing.block);
+        let mut walk = Walk {
+            func,
+            scope,
+            events: &scopes.events,
+            finally_paths: &scopes.finally_paths,
+            summaries: &scopes.summaries,
+            table: &mut scopes.states,
+            budget: &mut scopes.budget,
+            exits: exits.chain(landings).chain(end).collect(),
+            work: BTreeSet::from([(0, scope.entry)]),
+            found: Self {
+                at_start: FxHashMap::from_iter([(scope.entry, States::UNTOUCHED)]),
+                at_exit: FxHashMap::default(),
+                summary: Summary::default(),
+            },
+        };
         while let Some((_, block)) = walk.work.pop_first() {
             let states = walk.at_end(block)?;
             if !walk.exits.contains(&block) {
-                walk.leave(block, &states)?;
-            } else if let Some(number) = states.last_partly_deferred() {
-                return Err(ScopeError::NeedsScope(walk.cleanups[number]));
+                walk.leave(block, states)?;
+            } else if let Some(number) = walk.table.last_partly_deferred(states) {
+                return Err(ScopeError::NeedsScope(walk.cleanup(number)));
             } else {
-                at_exit.insert(block, states.simplified());
+                walk.found.at_exit.insert(block, states);
             }
         }
-        Ok(Self {
-            first_own: walk.first_own,
-            at_exit,
-        })
+        Ok(walk.found)
     }
 }
 
-impl<'a> Walk<'a> {
-    fn new(
-        func: &'a Function,
-        scope: &'a Scope,
-        events: &'a [Event],
-        finally_paths: &'a FinallyPaths,
-        end: Option<Block>,
-    ) -> Self {
-        let (mut cleanups, mut numbers) = (Vec::new(), FxHashMap::default());
-        let is_outer = |event: &&Event| event.cleanup.scope != scope.id;
-        let own = events.iter().filter(|event| event.is_due);
-        for &Event { cleanup, .. } in events.iter().filter(is_outer).chain(own) {
-            numbers.entry(cleanup).or_insert_with(|| {
-                cleanups.push(cleanup);
-                cleanups.len() - 1
-            });
-        }
-        let first_own = cleanups.len() - scope.cleanups.len();
-        let at_entry = States::at_entry(cleanups.len(), first_own);
-
-        let mut by_block = FxHashMap::<Block, Vec<&Event>>::default();
+impl Walk<'_> {
+    fn at_end(&mut self, block: Block) -> Result<States> {
+        let mut states = self.found.at_start[&block];
+        let events = self.events.in_block(block, self.scope.first_event);
+        self.budget.spend(1 + events.len())?;
         for event in events {
-            by_block.entry(event.block).or_default().push(event);
-        }
-        let exits = scope.exits.iter().map(|&(block, _)| block);
-        let landings = scope.landings.iter().map(|landing| landing.block);
-        Self {
-            func,
-            scope,
-            finally_paths,
-            cleanups,
-            numbers,
-            first_own,
-            events: by_block,
-            exits: exits.chain(landings).chain(end).collect(),
-            at_start: FxHashMap::from_iter([(scope.entry, at_entry)]),
-            work: BTreeSet::from([(0, scope.entry)]),
-        }
-    }
-
-    fn at_end(&self, block: Block) -> Result<States> {
-        let mut states = self.at_start[&block].clone();
-        for event in self.events.get(&block).into_iter().flatten() {
-            let number = self.numbers[&event.cleanup];
-            if event.is_due {
-                // Only a way back from later code brings this one, or a newer one.
-                if let Some(left_over) = states.last_due().filter(|&last| last >= number) {
-                    return Err(ScopeError::NeedsScope(self.cleanups[left_over]));
+            if !event.is_due {
+                let cancel = (self.table).set(States::UNTOUCHED, event.number, State::Cancelled);
+                self.check_cancels(states, cancel)?;
+                // The scopes outside see the first block for themselves.
+                if block != self.scope.entry {
+                    self.note_cancels(cancel);
                 }
-                states.set(number, State::Due);
-            } else if states.may_be(number, State::Done) {
-                return Err(ScopeError::CancelledTwice(event.cleanup));
-            } else if states.may_be(number, State::NotDeferred) {
-                return Err(ScopeError::NeedsScope(event.cleanup));
-            } else {
-                states.set(number, State::Done);
+                states = self.table.combine(Combine::Then, states, cancel);
+                continue;
             }
+            // Only a way back from later code brings this one, or a newer one.
+            let last = self.table.last_due(states);
+            if let Some(left_over) = last.filter(|&last| last >= event.number) {
+                return Err(ScopeError::NeedsScope(self.cleanup(left_over)));
+            }
+            states = self.table.set(states, event.number, State::Due);
         }
         Ok(states)
     }
 
+    /// All that `cancels` may cancel has to be due.
+    fn check_cancels(&mut self, states: States, cancels: States) -> Result {
+        let twice = (self.table).combine(Combine::CancelledInBoth, states, cancels);
+        if let Some(number) = self.table.last_due(twice) {
+            return Err(ScopeError::CancelledTwice(self.cleanup(number)));
+        }
+        let early = (self.table).combine(Combine::CancelledUntouched, states, cancels);
+        match self.table.last_due(early) {
+            Some(own) if own >= self.scope.first_number => {
+                Err(ScopeError::NeedsScope(self.cleanup(own)))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn note_cancels(&mut self, cancels: States) {
+        let (outer, all) = (self.outer(cancels), &mut self.found.summary.cancels);
+        *all = self.table.combine(Combine::Join, *all, outer);
+    }
+
     /// Follows the edges of a block.
-    fn leave(&mut self, block: Block, states: &States) -> Result {
-        let (func, finally_paths) = (self.func, self.finally_paths);
+    fn leave(&mut self, block: Block, states: States) -> Result {
+        if let Some(inner) = self.summaries.get(&block) {
+            self.budget.spend(inner.ways.len())?;
+            self.check_cancels(states, inner.cancels)?;
+            self.note_cancels(inner.cancels);
+            return (inner.ways.iter()).try_for_each(|(&(target, inside), &branch)| {
+                let states = self.table.combine(Combine::Then, states, inside);
+                self.follow(branch, target, states)
+            });
+        }
         let Some(branch) = self.terminator(block) else {
             // The builder has left the entry block empty, and gone on elsewhere.
-            return match self.last_own_due(states) {
-                Some(number) => Err(ScopeError::NeedsScope(self.cleanups[number])),
+            return match self.table.last_due(states) {
+                Some(number) => Err(ScopeError::NeedsScope(self.cleanup(number))),
                 None => Ok(()),
             };
         };
-        if func.dfg.insts[branch].opcode().is_return() {
-            return self.escape(branch, states);
+        if self.func.dfg.insts[branch].opcode().is_return() {
+            return self.follow(branch, Target::Caller, states);
         }
-        let is_call = |&inst: &Inst| func.dfg.insts[inst].opcode().is_call();
-        if branch.index() < self.scope.first_protected
-            && let Some(call) = func.layout.block_insts(block).find(is_call)
-        {
-            self.escape(call, states)?;
+        if self.call_before(branch).is_some() {
+            self.follow(branch, Target::Callee, states)?;
         }
-        for next in real_successors(func, branch) {
-            match finally_paths.cancelled.get(&next) {
-                Some(cancelled) => self.arrive(branch, next, &self.split(states, cancelled)[0])?,
-                None => self.arrive(branch, next, states)?,
+        for next in real_successors(self.func, branch) {
+            self.follow(branch, Target::Block(next), states)?;
+        }
+        if let Some(&end) = self.finally_paths.ends.get(&block) {
+            let [_, others] = self.split(states, &self.finally_paths.cancelled[&end]);
+            self.arrive(branch, end, others)?;
+        }
+        Ok(())
+    }
+
+    fn follow(&mut self, branch: Inst, target: Target, mut states: States) -> Result {
+        match target {
+            Target::Block(next) => {
+                if let Some(cancelled) = self.finally_paths.cancelled.get(&next) {
+                    [states, _] = self.split(states, cancelled);
+                }
+                self.arrive(branch, next, states)
+            }
+            Target::Callee if branch.index() >= self.scope.first_protected => {
+                let outer = self.outer(states);
+                self.escape(branch, target, outer)
+            }
+            Target::Caller | Target::Callee => self.escape(branch, target, states),
+        }
+    }
+
+    fn arrive(&mut self, branch: Inst, block: Block, states: States) -> Result {
+        let age = match self.terminator(block) {
+            _ if block == self.scope.entry => None,
+            Some(last) => Some(last.index()).filter(|&age| age >= self.scope.first_inst),
+            None => self.exits.contains(&block).then_some(usize::MAX),
+        };
+        let Some(age) = age else {
+            return self.escape(branch, Target::Block(block), states);
+        };
+        match self.found.at_start.entry(block) {
+            Entry::Vacant(place) => _ = place.insert(states),
+            Entry::Occupied(mut known) => {
+                let joined = self.table.combine(Combine::Join, *known.get(), states);
+                if known.insert(joined) == joined {
+                    return Ok(());
+                }
             }
         }
-        if let Some(end) = finally_paths.ends.get(&block) {
-            self.arrive(
-                branch,
-                *end,
-                &self.split(states, &finally_paths.cancelled[end])[1],
-            )?;
-        }
+        self.work.insert((age, block));
         Ok(())
     }
 
-    fn arrive(&mut self, branch: Inst, block: Block, states: &States) -> Result {
-        let age = match self.terminator(block) {
-            _ if block == self.scope.entry => return self.escape(branch, states),
-            Some(last) if last.index() >= self.scope.first_inst => last.index(),
-            None if self.exits.contains(&block) => usize::MAX,
-            _ => return self.escape(branch, states),
-        };
-        let mut has_changed = true;
-        (self.at_start.entry(block))
-            .and_modify(|known| has_changed = known.join(states))
-            .or_insert_with(|| states.clone());
-        if has_changed {
-            self.work.insert((age, block));
+    /// Control leaves the scope by a way that runs no cleanup.
+    fn escape(&mut self, branch: Inst, target: Target, states: States) -> Result {
+        if self.table.last_due(states).is_some() {
+            let call = (self.call_before(branch)).filter(|_| target == Target::Callee);
+            return Err(ScopeError::Bypassed(call.unwrap_or(branch)));
         }
+        let way = (target, self.outer(states));
+        self.found.summary.ways.entry(way).or_insert(branch);
         Ok(())
     }
 
-    /// An instruction leaves the scope by a way that runs no cleanup.
-    fn escape(&self, inst: Inst, states: &States) -> Result {
-        match self.last_own_due(states) {
-            Some(_) => Err(ScopeError::Bypassed(inst)),
-            None => Ok(()),
-        }
+    fn outer(&mut self, states: States) -> States {
+        self.table.truncate(states, self.scope.first_number)
     }
 
-    fn last_own_due(&self, states: &States) -> Option<usize> {
-        states.last_due().filter(|&number| number >= self.first_own)
+    fn split(&mut self, states: States, numbers: &[usize]) -> [States; 2] {
+        self.table.split(states, numbers, self.events.cleanups())
     }
 
-    fn split(&self, states: &States, cleanups: &[Cleanup]) -> [States; 2] {
-        states.split((cleanups.iter()).filter_map(|cleanup| self.numbers.get(cleanup).copied()))
+    fn cleanup(&self, number: usize) -> Cleanup {
+        (self.events.cleanup(number)).expect("states are about open scopes")
+    }
+
+    /// The first call in the block of this terminator.
+    fn call_before(&self, branch: Inst) -> Option<Inst> {
+        let layout = &self.func.layout;
+        (layout.block_insts(layout.inst_block(branch)?))
+            .find(|&inst| self.func.dfg.insts[inst].opcode().is_call())
     }
 
     fn terminator(&self, block: Block) -> Option<Inst> {

@@ -15,6 +15,8 @@ pub(super) struct Try {
     pub(super) catches: Vec<(Clause, Block)>,
     /// Present until its own code begins.
     pub(super) finally: Option<Finally>,
+    /// A handler that takes everything, and offers it to clauses that are not listed at each call.
+    pub(super) relay: Option<Block>,
     pub(super) part: Part,
     pub(super) after: After,
     /// How many clauses are active outside it.

@@ -3,14 +3,35 @@
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
-use cranelift_codegen::ir::InstBuilder;
+use cranelift_codegen::ir::{Block, InstBuilder, Value};
 use cranelift_frontend::FunctionBuilder;
 
 use super::blocks::{branch, enter, jump, open_block, reaches_end};
+use super::budget::STEPS_PER_COPY;
 use super::error::{Result, ScopeError};
 use super::finally::PendingExit;
 use super::leaving::Leaving;
 use super::scopes::{Action, Scopes, Stored};
+
+/// The ways out for which a cleanup may be running. Running off the end is not among them.
+#[derive(Default)]
+pub(super) struct Waiting {
+    /// Absent if there is no choice.
+    pub(super) selector: Option<Value>,
+    /// Each with its value of the selector.
+    pub(super) ways: Vec<(u32, Leaving)>,
+}
+
+impl Waiting {
+    /// Those that have something to release.
+    pub(super) fn with_values(&self) -> Self {
+        let ways = self.ways.iter().filter(|(_, way)| way.carries_values());
+        Self {
+            selector: self.selector,
+            ways: ways.cloned().collect(),
+        }
+    }
+}
 
 impl Scopes {
     /// Branches on why the innermost `finally` is running, and continues where the branches meet.
@@ -47,8 +68,22 @@ impl Scopes {
         self.on_displaced = Some(Stored(AssertUnwindSafe(Arc::new(emit))));
     }
 
-    pub(super) fn would_displace(&self, leaving: &Leaving) -> bool {
-        self.on_displaced.is_some() && leaving.carries_values()
+    /// Branches on which way is waiting, and continues where the branches meet.
+    pub(super) fn for_each_way(
+        &mut self,
+        builder: &mut FunctionBuilder,
+        Waiting { selector, ways }: &Waiting,
+        mut emit: impl FnMut(&mut Scopes, &mut FunctionBuilder, &Leaving) -> Result,
+    ) -> Result {
+        let Some(selector) = *selector else {
+            return ways
+                .iter()
+                .try_for_each(|(_, way)| emit(self, builder, way));
+        };
+        let (numbers, ways): (Vec<_>, Vec<_>) = ways.iter().cloned().unzip();
+        let (chosen, otherwise) = branch(builder, selector, &numbers);
+        let cases = chosen.into_iter().zip(ways.into_iter().map(Some));
+        self.emit_cases(builder, cases.chain([(otherwise, None)]).collect(), emit)
     }
 
     pub(super) fn displace(
@@ -93,7 +128,7 @@ impl Scopes {
         builder: &mut FunctionBuilder,
         level: usize,
         is_wanted: impl Fn(&Leaving) -> bool,
-        mut emit: impl FnMut(&mut Scopes, &mut FunctionBuilder, &Leaving) -> Result<(), E>,
+        emit: impl FnMut(&mut Scopes, &mut FunctionBuilder, &Leaving) -> Result<(), E>,
     ) -> Result<(), E> {
         let resumption = self.statement_at(level).resumption();
         let resumption = resumption.ok_or(ScopeError::NothingPending)?;
@@ -132,7 +167,17 @@ impl Scopes {
             rest = otherwise;
         }
         cases.push((rest, last));
+        self.emit_cases(builder, cases, emit)
+    }
 
+    /// Fills these blocks, and continues where they meet.
+    fn emit_cases<E: From<ScopeError>>(
+        &mut self,
+        builder: &mut FunctionBuilder,
+        cases: Vec<(Block, Option<Leaving>)>,
+        mut emit: impl FnMut(&mut Scopes, &mut FunctionBuilder, &Leaving) -> Result<(), E>,
+    ) -> Result<(), E> {
+        self.budget.spend(STEPS_PER_COPY * cases.len())?;
         let joined = builder.create_block();
         for (block, leaving) in cases {
             enter(builder, block);

@@ -10,7 +10,6 @@ use cranelift_frontend::FunctionBuilder;
 use super::blocks::{enter, jump, open_block, reaches_end};
 use super::error::Result;
 use super::ladder;
-use super::ownership::Ownership;
 use super::parts::After;
 use super::scopes::{Kind, Scope, Scopes};
 
@@ -64,7 +63,8 @@ impl Scopes {
             entry,
             first_inst: builder.func.dfg.num_insts(),
             first_protected: 0,
-            first_event: self.events.len(),
+            first_event: self.events.count(),
+            first_number: self.events.cleanups(),
             cleanups: Vec::new(),
             exits: Vec::new(),
             landings: Vec::new(),
@@ -80,8 +80,6 @@ impl Scopes {
             self.open.pop();
             return Ok(reaches_end(builder));
         }
-        let (events, end) = (&self.events[scope.first_event..], open_block(builder).ok());
-        let ownership = Ownership::find(builder.func, scope, events, &self.finally_paths, end)?;
-        ladder::emit(self, builder, &ownership)
+        ladder::emit(self, builder)
     }
 }

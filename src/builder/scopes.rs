@@ -6,19 +6,23 @@ use std::fmt;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
+use cranelift_codegen::FxHashMap;
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{AbiParam, Block, FuncRef, StackSlot, Type, Value, types};
 use cranelift_frontend::FunctionBuilder;
 use cranelift_module::{Linkage, Module, ModuleResult};
 
 use super::audit::{Audit, Protection};
+use super::budget::Budget;
 use super::clauses::ActiveClauses;
 use super::error::{Result, ScopeError};
-use super::events::{Event, ScopeId};
+use super::events::{Events, ScopeId};
 use super::finally::FinallyPaths;
 use super::landings::Landing;
 use super::leaving::{Caught, Exit, Leaving};
 use super::parts::{After, Step, Try};
+use super::states::StateTable;
+use super::summary::Summary;
 use crate::facts::Intrinsic;
 
 /// The scopes and `try` statements that are open at the builder's position, in one function.
@@ -43,8 +47,11 @@ pub struct Scopes {
     /// For the next exit that waits for a `finally`.
     pub(super) next_number: u32,
     pub(super) next_scope: ScopeId,
-    /// For the cleanups of the open scopes, oldest first.
-    pub(super) events: Vec<Event>,
+    pub(super) events: Events,
+    pub(super) states: StateTable,
+    /// For the scopes that have ended, by their first blocks.
+    pub(super) summaries: FxHashMap<Block, Summary>,
+    pub(super) budget: Budget,
     pub(super) finally_paths: FinallyPaths,
     pub(super) on_displaced: Option<Stored<Displace>>,
     pub(super) audit: Audit,
@@ -82,6 +89,8 @@ pub(super) struct Innermost {
     pub(super) cleanups: Option<usize>,
     /// A scope that is emitting the code of a cleanup.
     pub(super) in_cleanup: Option<usize>,
+    /// How many of those there are.
+    pub(super) nested_cleanups: usize,
 }
 
 /// A closure of the front end's. `Scopes` only calls it, so a panic leaves nothing half changed.
@@ -114,6 +123,8 @@ pub(super) struct Scope {
     pub(super) first_protected: usize,
     /// How many events there were when it began.
     pub(super) first_event: usize,
+    /// The number of its first cleanup.
+    pub(super) first_number: usize,
     pub(super) cleanups: Vec<Action>,
     /// Exits that wait for the cleanups, each in an empty block that takes its values.
     pub(super) exits: Vec<(Block, Exit)>,
@@ -167,7 +178,10 @@ impl Scopes {
             native_mark: None,
             next_number: 0,
             next_scope: 0,
-            events: Vec::new(),
+            events: Events::default(),
+            states: StateTable::new(),
+            summaries: FxHashMap::default(),
+            budget: Budget::default(),
             finally_paths: FinallyPaths::default(),
             on_displaced: None,
             audit: Audit::new(pointer_type),
@@ -225,6 +239,7 @@ impl Scopes {
             Kind::Scope(scope) => Innermost {
                 cleanups: this_if(!scope.cleanups.is_empty()).or(outside.cleanups),
                 in_cleanup: this_if(scope.is_ending).or(outside.in_cleanup),
+                nested_cleanups: outside.nested_cleanups + usize::from(scope.is_ending),
                 ..*outside
             },
         }

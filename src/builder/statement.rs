@@ -4,7 +4,7 @@ use cranelift_codegen::ir::Block;
 use cranelift_frontend::FunctionBuilder;
 use cranelift_sjlj_runtime::abi::RESERVED_TAG;
 
-use super::blocks::{create_block_with, enter, open_block};
+use super::blocks::{create_block_with, enter, jump, open_block};
 use super::clauses::Clause;
 use super::error::{Result, ScopeError};
 use super::finally::Finally;
@@ -12,6 +12,11 @@ use super::leaving::{Caught, Destination, Exit};
 use super::parts::{After, Part, Step, Try};
 use super::scopes::{Kind, Scopes};
 use crate::tag::{FINALLY, NATIVE};
+
+/// A call lists about this many clauses at most, and reaches the others through a *relay*: a handler that takes
+/// everything and throws it again under those. Any small number keeps the code linear; this one is above what
+/// people write by hand.
+const MOST_LISTED: usize = 16;
 
 impl Scopes {
     /// Begins the body of a `try`. After it comes one [`begin_catch`](Self::begin_catch) or
@@ -37,14 +42,14 @@ impl Scopes {
         let mut statement = Try {
             catches: Vec::new(),
             finally: None,
+            relay: None,
             part: Part::Body,
             after: After::default(),
             clauses: self.clauses.len(),
         };
         let mut handlers = Vec::new();
         for &clause in clauses {
-            let block = create_block_with(builder, &[self.word; 2]);
-            builder.set_cold_block(block);
+            let block = self.create_handler(builder);
             match clause {
                 Clause::Finally => statement.finally = Some(Finally::new(block)),
                 _ => statement.catches.push((clause, block)),
@@ -55,6 +60,10 @@ impl Scopes {
             self.audit.begin_region(builder.func, entry);
         }
         self.clauses.extend(&handlers);
+        if self.clauses.list().len() > MOST_LISTED {
+            let relay = *statement.relay.insert(self.create_handler(builder));
+            self.clauses.extend(&[(Clause::CatchAll, relay)]);
+        }
         self.push(Kind::Try(statement));
         self.begin_part(builder, self.open.len() - 1, Part::Body)
     }
@@ -68,9 +77,14 @@ impl Scopes {
         if !matches!(self.statement_at(level).part, Part::Body) {
             return Err(step.is_due());
         }
-        if !self.close_scope(builder)? {
-            let unreachable = builder.create_block();
-            enter(builder, unreachable);
+        let goes_on = self.close_scope(builder)?;
+        if !goes_on || self.statement_at(level).relay.is_some() {
+            let next = builder.create_block();
+            if goes_on {
+                jump(builder, next, &[]);
+            }
+            self.relay_from_body(builder, level);
+            enter(builder, next);
         }
         let active = self.statement_at(level).clauses_after_body();
         self.clauses.truncate(active);
@@ -158,7 +172,7 @@ impl Scopes {
         self.audit.end_region(builder.func, first_join);
         let part = Part::Finally {
             resumption,
-            first_event: self.events.len(),
+            first_event: self.events.count(),
         };
         self.begin_part(builder, level, part)?;
         self.own_pending(builder, level)
@@ -217,21 +231,65 @@ impl Scopes {
             let to = Destination::After(self.statement_at(level).after.block_for(builder, &[]));
             self.leave(builder, Exit { depth: level, to }, &[]);
         }
-        let statement = self.statement_at(level);
-        let active = statement.clauses_after_body();
-        if let Part::Catch {
-            index,
-            declined: Some(declined),
-            ..
-        } = statement.part
-        {
-            // Only the compiler knows how tags match, so this is a throw under the later clauses.
-            let later = statement.catches[index + 1..].to_vec();
-            self.clauses.extend(&later);
-            let exception = enter(builder, declined);
-            self.emit_rethrow(builder, Caught::of(&exception));
+        match self.statement_at(level).part {
+            Part::Catch {
+                index, declined, ..
+            } => {
+                // First, since a decline from the last clause of a group begins the next relay.
+                if (index + 1) % MOST_LISTED == 0
+                    && let Some(caught) = self.enter_relay(builder, level)
+                {
+                    self.offer_after(builder, level, index, caught);
+                }
+                if let Some(declined) = declined {
+                    let exception = enter(builder, declined);
+                    self.offer_after(builder, level, index, Caught::of(&exception));
+                }
+            }
+            _ => self.relay_from_body(builder, level),
         }
+        let active = self.statement_at(level).clauses_after_body();
         self.clauses.truncate(active);
         Ok(())
+    }
+
+    /// The one place that lists all the statement's clauses, if its body has a relay.
+    fn relay_from_body(&mut self, builder: &mut FunctionBuilder, level: usize) {
+        if let Some(caught) = self.enter_relay(builder, level) {
+            self.clauses.truncate(self.clauses.len() - 1);
+            self.emit_rethrow(builder, caught);
+        }
+    }
+
+    /// Ends the current block by offering an exception to the clauses after the one at `index`.
+    fn offer_after(
+        &mut self,
+        builder: &mut FunctionBuilder,
+        level: usize,
+        index: usize,
+        caught: Caught,
+    ) {
+        let statement = self.statement_at(level);
+        let (active, count) = (statement.clauses_after_body(), statement.catches.len());
+        let listed = (index + 2).next_multiple_of(MOST_LISTED).min(count);
+        let mut later = statement.catches[index + 1..listed].to_vec();
+        if listed < count {
+            let relay = statement
+                .relay
+                .unwrap_or_else(|| self.create_handler(builder));
+            self.statement_at(level).relay = Some(relay);
+            later.push((Clause::CatchAll, relay));
+        }
+        // Only the compiler knows how tags match, so this is a throw under those clauses.
+        self.clauses.extend(&later);
+        self.emit_rethrow(builder, caught);
+        self.clauses.truncate(active);
+    }
+
+    /// Continues in the statement's relay, if an exception can get there.
+    fn enter_relay(&mut self, builder: &mut FunctionBuilder, level: usize) -> Option<Caught> {
+        let relay = self.statement_at(level).relay.take()?;
+        let payload = enter(builder, relay);
+        (!builder.is_unreachable()).then(|| self.read_exception(builder, &payload))
     }
 }

@@ -8,9 +8,10 @@
 //! serial number in its key, and the process remembers the numbers that were vouched for.
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 
 use cranelift_codegen::ir::{Function, Inst, InstructionData, StackSlotData};
+use cranelift_sjlj_runtime::jit::lock;
 
 use super::known::Symbol;
 
@@ -71,10 +72,7 @@ const KEY_PREFIX: u64 = u64::from_be_bytes(*b"sj?\0\0\0\0\0");
 const SERIAL_MASK: u64 = (1 << 40) - 1;
 
 /// From the start of each run of numbers to its end. A front end that always checks has one run.
-fn vouched_for() -> MutexGuard<'static, BTreeMap<u64, u64>> {
-    static RUNS: Mutex<BTreeMap<u64, u64>> = Mutex::new(BTreeMap::new());
-    RUNS.lock().unwrap_or_else(PoisonError::into_inner)
-}
+static VOUCHED_FOR: Mutex<BTreeMap<u64, u64>> = Mutex::new(BTreeMap::new());
 
 impl Serial {
     /// The serial of a slot, if it is one for marks.
@@ -84,7 +82,7 @@ impl Serial {
     }
 
     pub(crate) fn is_vouched_for(self) -> bool {
-        (vouched_for().range(..=self.0).next_back()).is_some_and(|(_, &end)| self.0 < end)
+        (lock(&VOUCHED_FOR).range(..=self.0).next_back()).is_some_and(|(_, &end)| self.0 < end)
     }
 }
 
@@ -105,7 +103,7 @@ impl Serial {
     }
 
     pub(crate) fn vouch(self) {
-        let mut runs = vouched_for();
+        let mut runs = lock(&VOUCHED_FOR);
         let end = runs.remove(&(self.0 + 1)).unwrap_or(self.0 + 1);
         match runs.range_mut(..=self.0).next_back() {
             Some((_, before)) if *before >= self.0 => *before = end.max(*before),

@@ -123,7 +123,9 @@ pub(super) fn apply(
             let block = rewriter.store(spill, offset, store);
             report.stats.values_spilled += 1;
             report.note("spill", || {
-                let caller = flow.predecessors(needed_by).next().expect("a pad has a call");
+                let Some(caller) = needed_by.and_then(|pad| flow.predecessors(pad).next()) else {
+                    return format!("{value} is spilled in {block}: it lives too long to follow");
+                };
                 format!(
                     "{value} is spilled in {block}: a handler of the call that ends {caller} leads to a use of it"
                 )

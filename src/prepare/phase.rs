@@ -66,7 +66,7 @@ pub(crate) fn run(
     report.stats.throws = survey.sites.iter().filter(is_throw).count();
     let resurveyed = (has_context
         && (finally::copy_for_exceptions(editor, report)
-            | release::run(editor, &survey.judged_callees, report)))
+            | release::run(editor, &survey.judged_callees, report)?))
     .then(|| Survey::of(editor.pos.func, editor.env));
     let survey = resurveyed.as_ref().unwrap_or(survey);
     let sites_of = |wanted| -> Vec<Inst> {

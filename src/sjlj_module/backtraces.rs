@@ -1,5 +1,7 @@
 //! Telling the runtime of a module's calls.
 
+use std::collections::BTreeMap;
+
 use cranelift_module::FuncId;
 
 use crate::compiled::Calls;
@@ -7,7 +9,7 @@ use crate::compiled::Calls;
 #[derive(Default)]
 pub(super) struct Recorded {
     /// The parts whose calls are in no table yet.
-    waiting: Vec<Caller>,
+    waiting: BTreeMap<FuncId, Caller>,
     /// A module that is dropped leaves its code in place, and so its tables.
     #[cfg(feature = "jit")]
     registered: Vec<std::mem::ManuallyDrop<crate::call_table::CallTable>>,
@@ -18,7 +20,6 @@ pub(super) struct Recorded {
     expect(dead_code, reason = "no module can be made")
 )]
 struct Caller {
-    part: FuncId,
     /// The function whose name it goes by.
     owner: FuncId,
     calls: Calls,
@@ -27,7 +28,7 @@ struct Caller {
 impl Recorded {
     pub(super) fn add(&mut self, part: FuncId, owner: FuncId, calls: Calls) {
         if !calls.sites.is_empty() {
-            self.waiting.push(Caller { part, owner, calls });
+            self.waiting.insert(part, Caller { owner, calls });
         }
     }
 }
@@ -35,33 +36,30 @@ impl Recorded {
 #[cfg(feature = "jit")]
 mod jit {
     use std::mem::ManuallyDrop;
+    use std::ops::Range;
 
-    use cranelift_module::Module;
+    use cranelift_module::{FuncOrDataId, ModuleDeclarations};
 
-    use super::Recorded;
+    use super::{Caller, Recorded};
     use crate::call_table::Rows;
-    use crate::sjlj_module::jit::linker::Linker;
 
     impl Recorded {
-        /// Registers the parts that have been linked since the last time.
+        /// Registers the parts that have just been linked.
         #[expect(unsafe_code, reason = "a walk trusts the addresses")]
         pub(in crate::sjlj_module) fn register(
             &mut self,
-            linker: &Linker<cranelift_jit::JITModule>,
+            linked: &[(FuncOrDataId, Range<usize>)],
+            declarations: &ModuleDeclarations,
         ) {
             let (mut rows, before) = (Rows::default(), self.waiting.len());
-            self.waiting.retain(|caller| {
-                let Some(start) = linker.address_if_linked(caller.part) else {
-                    return true;
-                };
-                let owner = linker.declarations().get_function_decl(caller.owner);
-                rows.add(
-                    &owner.linkage_name(caller.owner),
-                    &caller.calls,
-                    start as u64,
-                );
-                false
-            });
+            for (id, code) in linked {
+                if let FuncOrDataId::Func(part) = id
+                    && let Some(Caller { owner, calls }) = self.waiting.remove(part)
+                {
+                    let name = declarations.get_function_decl(owner).linkage_name(owner);
+                    rows.add(&name, &calls, code.start as u64);
+                }
+            }
             if self.waiting.len() < before {
                 // SAFETY: linked code stays where it is until `free_memory`, which unregisters first.
                 let table = unsafe { rows.register() };
@@ -70,8 +68,7 @@ mod jit {
         }
 
         pub(in crate::sjlj_module) fn unregister(self) {
-            // The runtime's list starts with the newest.
-            for table in self.registered.into_iter().rev() {
+            for table in self.registered {
                 drop(ManuallyDrop::into_inner(table));
             }
         }
@@ -105,10 +102,10 @@ mod object {
             &mut self,
         ) -> ModuleResult<Option<Unfinished>> {
             let (mut rows, mut starts) = (Rows::default(), Vec::new());
-            for caller in std::mem::take(&mut self.recorded.waiting) {
+            for (part, caller) in std::mem::take(&mut self.recorded.waiting) {
                 let (name, _) = self.describe_symbol(FuncOrDataId::Func(caller.owner));
                 let place = rows.add(&name, &caller.calls, 0);
-                starts.extend(place.map(|place| (place, caller.part)));
+                starts.extend(place.map(|place| (place, part)));
             }
             if starts.is_empty() {
                 return Ok(None);

@@ -65,7 +65,7 @@ pub struct SjljModule<M> {
     bodies: FxHashMap<FuncId, FuncId>,
     tag_names: BTreeMap<ExceptionTag, String>,
     /// In a JIT, only of the parts that are not linked yet.
-    unwinding: Vec<(FuncId, Unwinding)>,
+    unwinding: BTreeMap<FuncId, Unwinding>,
     #[cfg(feature = "jit")]
     unwind_tables: cranelift_sjlj_runtime::jit::UnwindTables,
     recorded: backtraces::Recorded,
@@ -102,7 +102,7 @@ impl<M: Module> SjljModule<M> {
             without_handlers: EntitySet::new(),
             bodies: FxHashMap::default(),
             tag_names: BTreeMap::new(),
-            unwinding: Vec::new(),
+            unwinding: BTreeMap::new(),
             #[cfg(feature = "jit")]
             unwind_tables: Default::default(),
             recorded: Default::default(),

@@ -44,6 +44,7 @@ pub fn trials() -> Vec<Trial> {
         if runtime.model() == Model::Direct {
             add("signed", (&AARCH64, runtime), &[], signed_return_addresses);
             add("reloading", (&X86_64, runtime), &[], reloading);
+            add("forking", (&X86_64, runtime), &[], forking);
             add("own_runtimes", (&X86_64, runtime), &[], own_runtimes);
             add(
                 "reordered",
@@ -190,6 +191,12 @@ fn reloading(build: &Build, runtime: Runtime) -> Result<()> {
         runtime_for(build, runtime)?,
     ];
     link_and_run(build, &inputs.concat(), &["-rdynamic"])
+}
+
+fn forking(build: &Build, runtime: Runtime) -> Result<()> {
+    let code = vec![source("forking.c"), traced(build, "", "")?];
+    let inputs = [code, runtime_for(build, runtime)?].concat();
+    link_and_run(build, &inputs, &["-pthread"])
 }
 
 /// The first library has `runtime`, and the second the emitted one.

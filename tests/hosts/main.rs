@@ -15,6 +15,8 @@ mod chain_changes;
 mod chains;
 mod collector;
 mod fibers;
+#[cfg(unix)]
+mod forking;
 mod frames;
 mod guide;
 mod guide_c;
@@ -25,6 +27,8 @@ mod helpers;
 mod hooks;
 mod jit;
 mod kinds;
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+mod libunwind;
 mod load;
 mod matcher;
 mod origins;
@@ -73,6 +77,8 @@ fn main() {
         chains::CASES,
         collector::CASES,
         fibers::CASES,
+        #[cfg(unix)]
+        forking::CASES,
         helpers::CASES,
         hooks::CASES,
         kinds::CASES,
@@ -151,6 +157,8 @@ fn main() {
         (child.exits_with(101)?)
             .stderr_has("a plain `catch` does not stop `OwnedException::unwind`")
     }));
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    trials.push(libunwind::functions_are_removed_together());
     trials.push(panic_abort::trial());
     run_trials(trials)
 }

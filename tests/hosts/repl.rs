@@ -3,7 +3,7 @@
 //! Any panic ends these tests, as under `panic = "abort"`; `main.rs` also runs them built that way.
 
 use std::io;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use cranelift_sjlj::codegen::Context;
 use cranelift_sjlj::codegen::ir::LibCall;
@@ -22,6 +22,7 @@ cases![
     every_part_far_from_every_other,
     address_out_of_reach,
     line_waits_for_what_it_lacks,
+    old_failures_are_not_asked_about_at_each_line,
     data_waits_like_code,
     missing_libcall,
     memory_that_cannot_be_made_executable,
@@ -126,6 +127,40 @@ fn symbol_in<T: std::fmt::Debug>(result: ModuleResult<T>) -> String {
         Error::Symbol { name, .. } => name,
         other => panic!("{other}"),
     }
+}
+
+fn old_failures_are_not_asked_about_at_each_line(model: Model) {
+    static QUESTIONS: AtomicUsize = AtomicUsize::new(0);
+    static HAS_LOADED: AtomicBool = AtomicBool::new(false);
+    extern "C" fn loaded(x: i64) -> i64 {
+        x
+    }
+    let mut repl = Repl::new(model, |builder| {
+        builder.symbol_lookup_fn(Box::new(|name| {
+            QUESTIONS.fetch_add(1, Ordering::Relaxed);
+            (name.starts_with("typo") && HAS_LOADED.load(Ordering::Relaxed)).then_some(loaded as _)
+        }));
+    });
+    let (mut failed, mut costs) = (Vec::new(), Vec::new());
+    for n in 0..100 {
+        let line = increment(&format!("bad{n}"), &format!("%typo{n}"));
+        failed.push(repl.define(&line).unwrap());
+        assert_eq!(symbol_in(repl.0.finalize_definitions()), format!("typo{n}"));
+        QUESTIONS.store(0, Ordering::Relaxed);
+        assert_eq!(
+            repl.evaluate(&increment(&format!("good{n}"), "%fail"), 1),
+            2
+        );
+        costs.push(QUESTIONS.load(Ordering::Relaxed));
+    }
+    assert_eq!(costs[30], costs[99]);
+
+    // An old line links when a new one needs it, a recent one at any line, and each when nothing is new.
+    HAS_LOADED.store(true, Ordering::Relaxed);
+    assert_eq!(repl.evaluate(&increment("user", "%bad0"), 1), 3);
+    assert_eq!(repl.call(failed[99], 1), 2);
+    repl.0.finalize_definitions().unwrap();
+    assert!(failed.into_iter().all(|line| repl.call(line, 1) == 2));
 }
 
 /// Memory in which no two allocations in a row are within 2 GiB of each other.

@@ -2,13 +2,15 @@
 
 use anyhow::{Result, ensure};
 use cranelift_sjlj::Model;
-use cranelift_sjlj::builder::{Clause, Cleanup, Label, Leaving};
+use cranelift_sjlj::builder::{Clause, Cleanup, Label, Leaving, ScopeError, Scopes};
 use cranelift_sjlj::codegen::Context;
 use cranelift_sjlj::codegen::ir::types::I64;
-use cranelift_sjlj::codegen::ir::{Block, ExceptionTag, Function, InstBuilder};
+use cranelift_sjlj::codegen::ir::{Block, ExceptionTag, FuncRef, Function, InstBuilder, Value};
+use cranelift_sjlj::frontend::FunctionBuilder;
 use libtest_mimic::Trial;
 
-use crate::source::{Source, compiler};
+use crate::allocations::ALLOCATED;
+use crate::source::{Build, Source, compiler};
 use crate::support::trial;
 
 type Shape = fn(&mut Source, usize) -> Result<()>;
@@ -80,7 +82,101 @@ fn own_many(f: &mut Source, count: usize) -> Result<Vec<Cleanup>> {
     (0..count).map(|_| f.own()).collect()
 }
 
-const SHAPES: [(&str, Shape); 13] = [
+fn catch(tag: usize) -> Clause {
+    Clause::Catch(ExceptionTag::from_u32(tag as u32 + 1))
+}
+
+/// A destructor that may throw, and then the fields, which have one too.
+fn drop_glue(
+    s: &mut Scopes,
+    b: &mut FunctionBuilder,
+    call: (FuncRef, Value),
+    depth: usize,
+) -> Result<(), ScopeError> {
+    s.begin_scope(b)?;
+    if depth > 0 {
+        s.defer(b, move |s, b| drop_glue(s, b, call, depth - 1))?;
+    }
+    s.call(b, call.0, &[call.1])?;
+    s.end_scope(b)
+}
+
+/// `depth` scopes, each with `before` and `after` around the next.
+fn nest_scopes(f: &mut Source, depth: usize, before: Build, after: Build) -> Result<()> {
+    for _ in 0..depth {
+        f.scopes.begin_scope(&mut f.b)?;
+        before(f)?;
+    }
+    (0..depth).try_for_each(|_| {
+        after(f)?;
+        Ok(f.scopes.end_scope(&mut f.b)?)
+    })
+}
+
+const SHAPES: &[(&str, Shape)] = &[
+    ("drop_glue", |f, size| {
+        Ok(drop_glue(
+            &mut f.scopes,
+            &mut f.b,
+            (f.release, f.param),
+            size,
+        )?)
+    }),
+    ("nested_catches_of_distinct_tags", |f, size| {
+        for tag in 0..size {
+            f.scopes.begin_try(&mut f.b, &[catch(tag)])?;
+            f.work()?;
+        }
+        (0..size).try_for_each(|_| {
+            f.scopes.begin_catch(&mut f.b)?;
+            f.return_variable()?;
+            Ok(f.scopes.end_try(&mut f.b)?)
+        })
+    }),
+    ("a_row_of_guards", |f, size| {
+        (f.scopes).begin_try(&mut f.b, &Vec::from_iter((0..size).map(catch)))?;
+        f.work()?;
+        for _ in 0..size {
+            let [word, _] = f.scopes.begin_catch(&mut f.b)?.payload;
+            f.exit_if(word, |f| Ok(f.scopes.decline(&mut f.b)?))?;
+        }
+        Ok(f.scopes.end_try(&mut f.b)?)
+    }),
+    ("nested_scopes_that_own_first", |f, size| {
+        nest_scopes(f, size, |f| f.own().map(drop), |_| Ok(()))
+    }),
+    ("nested_scopes_that_own_last", |f, size| {
+        nest_scopes(f, size, |f| f.work().map(drop), |f| f.own().map(drop))
+    }),
+    ("a_scope_for_each_value_that_may_move", |f, size| {
+        let moved = |f: &mut Source| {
+            let cleanup = f.own()?;
+            f.maybe(|f| f.cancel(cleanup))
+        };
+        nest_scopes(f, size, moved, |_| Ok(()))
+    }),
+    ("a_jump_to_another_label_after_each_cleanup", |f, size| {
+        let labels = labels(f, size, 1);
+        f.scope(|f| {
+            labels
+                .chunks(1)
+                .try_for_each(|label| f.own().and_then(|_| jump_to_each(f, label)))
+        })?;
+        define(f, &labels)
+    }),
+    ("a_match_whose_arms_own_values", |f, size| {
+        let end = labels(f, 1, 0);
+        f.scope(|f| {
+            f.own()?;
+            (0..size).try_for_each(|_| {
+                f.exit_if(f.param, |f| {
+                    f.scope(|f| f.own().and_then(|_| f.work()).map(drop))?;
+                    Ok(f.scopes.jump(&mut f.b, end[0].1, &[])?)
+                })
+            })
+        })?;
+        define(f, &end)
+    }),
     ("a_return_after_each_cleanup", |f, size| {
         f.scope(|f| {
             (0..size).try_for_each(|_| {
@@ -201,31 +297,76 @@ fn size_of(func: &Function) -> usize {
         .sum()
 }
 
-/// Four times the source may give a little more than four times the code, for longer branches.
-fn is_linear(shape: Shape) -> Result<()> {
+/// Four times the source may give a little more than four times the code, for longer branches. A vector
+/// may be half empty.
+fn is_linear(name: &str, shape: Shape) -> Result<()> {
     let compiler = compiler(Model::Direct, "speed")?;
     let measure = |size| -> Result<_> {
+        let before = ALLOCATED.get();
         let mut context = Context::for_function(Source::build(|f| shape(f, size))?);
+        let allocated = ALLOCATED.get() - before;
         let built = size_of(&context.func);
         let compiled = compiler.compile(&mut context)?;
-        Ok([
-            built,
-            size_of(&context.func),
-            compiled.parts[compiled.body].bytes.len(),
-        ])
+        let code = compiled.parts[compiled.body].bytes.len();
+        Ok([built, size_of(&context.func), code, allocated])
     };
+    // A landing in drop glue moves outwards level by level, which only the limit on its depth bounds.
+    let allocations = if name == "drop_glue" { 16 } else { 8 };
     let (small, large) = (measure(SIZE)?, measure(4 * SIZE)?);
     ensure!(
-        small
-            .iter()
-            .zip(large)
-            .all(|(small, large)| large <= 5 * small),
-        "the IR as built, the IR as lowered and the code grow from {small:?} to {large:?}"
+        (0..4).all(|index| large[index] <= [5, 5, 5, allocations][index] * small[index]),
+        "the IR as built, the IR as lowered, the code and the builder's allocations grow from {small:?} to {large:?}"
+    );
+    Ok(())
+}
+
+fn is_refused_past_a_limit() -> Result<()> {
+    let error_of = |body: Build| Source::build(body).err()?.downcast::<ScopeError>().ok();
+    let glue = error_of(|f| {
+        Ok(drop_glue(
+            &mut f.scopes,
+            &mut f.b,
+            (f.release, f.param),
+            1000,
+        )?)
+    });
+    ensure!(
+        matches!(glue, Some(ScopeError::NestedTooDeep(_))),
+        "{glue:?}"
+    );
+    let (_, in_each_others) = SHAPES
+        .iter()
+        .find(|it| it.0 == "statements_in_each_others_finally")
+        .unwrap();
+    let deep = Source::build(|f| in_each_others(f, 300))?;
+    let error = compiler(Model::Direct, "none")?.describe(&deep).err();
+    ensure!(error.is_some_and(|error| error.to_string().contains("over 256 caught exceptions")));
+    let variables = error_of(|f| {
+        f.scope(|f| {
+            for _ in 0..2500 {
+                let (value, variable, release) = (f.work()?, f.b.declare_var(I64), f.release);
+                f.b.def_var(variable, value);
+                f.scopes.defer(&mut f.b, move |s, b| {
+                    let value = b.use_var(variable);
+                    s.call(b, release, &[value]).map(drop)
+                })?;
+            }
+            Ok(())
+        })
+    });
+    ensure!(
+        matches!(variables, Some(ScopeError::TooManySteps(_))),
+        "{variables:?}"
     );
     Ok(())
 }
 
 pub fn trials() -> Vec<Trial> {
-    let trial = |(name, shape)| trial(format!("growth::{name}"), &[], move || is_linear(shape));
-    SHAPES.into_iter().map(trial).collect()
+    let trial = |(name, shape)| {
+        trial(format!("growth::{name}"), &[], move || {
+            is_linear(name, shape)
+        })
+    };
+    let limits = crate::support::trial("growth::past_a_limit", &[], is_refused_past_a_limit);
+    SHAPES.iter().copied().map(trial).chain([limits]).collect()
 }

@@ -1,5 +1,7 @@
 //! What a front end sees: the helpers on `FunctionBuilder`, the examples and the example language.
 
+#[path = "../support/allocations.rs"]
+mod allocations;
 #[path = "../support/mod.rs"]
 mod support;
 #[path = "../../src/cranelift/versions/for_tests.rs"]

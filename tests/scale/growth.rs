@@ -1,7 +1,5 @@
 //! Bounds on what the shapes cost, in counts that are the same on every machine.
 
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context as _, Result, ensure};
@@ -11,6 +9,7 @@ use cranelift_sjlj::codegen::{Context, settings, settings::Configurable};
 use cranelift_sjlj::{Compiler, Config, Model, Stats};
 use libtest_mimic::Trial;
 
+use crate::allocations::ALLOCATED;
 use crate::shapes::{self, Program, SHAPES, Shape};
 
 /// Both are past the sizes at which the lowering changes its ways.
@@ -201,31 +200,4 @@ fn few_pads_share_one_reload() -> Result<()> {
         "cold code uses one value {most:?} times"
     );
     Ok(())
-}
-
-thread_local!(static ALLOCATED: Cell<usize> = const { Cell::new(0) });
-
-#[global_allocator]
-static ALLOCATOR: Counting = Counting;
-
-struct Counting;
-
-// SAFETY: every request goes unchanged to the system allocator.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        ALLOCATED.set(ALLOCATED.get() + layout.size());
-        // SAFETY: the caller's contract.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        // SAFETY: the caller's contract.
-        unsafe { System.dealloc(pointer, layout) }
-    }
-
-    unsafe fn realloc(&self, pointer: *mut u8, layout: Layout, size: usize) -> *mut u8 {
-        ALLOCATED.set(ALLOCATED.get() + size);
-        // SAFETY: the caller's contract.
-        unsafe { System.realloc(pointer, layout, size) }
-    }
 }

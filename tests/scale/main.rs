@@ -8,8 +8,11 @@
 //! cargo test --release --all-features --test scale -- --nocapture
 //! ```
 
+#[path = "../support/allocations.rs"]
+mod allocations;
 mod builder;
 mod growth;
+mod long_lived;
 mod shapes;
 
 use std::env;
@@ -34,6 +37,7 @@ const CHILD: &str = "SJLJ_SCALE_CHILD";
 fn main() -> Result<ExitCode> {
     let percent = env::var("SJLJ_SCALE_PERCENT").map_or(Ok(100), |text| text.parse())?;
     let mut trials = growth::trials();
+    trials.extend(long_lived::trials());
     for shape in SHAPES {
         let size = shape.size * percent / 100;
         for (model_name, model) in [

@@ -1,16 +1,33 @@
 //! The tables of calls from which backtraces are made.
 
+/// The start of something that knows return addresses, on the list that runtimes share.
+///
+/// Each table that an emitted runtime registers is one. The runtime crate is one, for all of its tables.
+#[repr(C)]
+#[derive(Debug)]
+pub struct Source<Word = u64> {
+    /// The source that joined the list before, or 0.
+    pub older: Word,
+    /// The frame number of the call that returns to an address, or [`HIDDEN_FRAME`], or 0.
+    pub find: unsafe extern "C" fn(source: *const Self, address: u64) -> u64,
+    /// As `sjlj_resolve_frame`, for this source's frames.
+    pub resolve: unsafe extern "C" fn(source: *const Self, frame: u64, *mut CallSiteWords) -> u32,
+    /// 1 if its answers change while it is on the list, so that another runtime must not cache them.
+    pub may_change: u64,
+}
+
+/// In place of the frame number of a call that backtraces leave out.
+pub const HIDDEN_FRAME: u64 = u64::MAX;
+
 /// The start of a table of calls, which is writable. Its [`FunctionRow`]s follow, then its
 /// [`CallRow`]s, then names that each end in a zero.
 #[repr(C)]
 #[derive(Debug)]
 pub struct Table {
-    /// Set by the runtime: the table that was registered before, or 0.
-    pub older: u64,
+    /// Room for an emitted runtime to make it a [`Source`].
+    pub source: [u64; 4],
     /// Set by the runtime: the frame number of the first call. The others count on from it.
     pub first_frame: u64,
-    /// Set by the runtime crate, under the list's lock, once it has sorted the functions by address.
-    pub is_sorted: u64,
     /// How many functions it has.
     pub functions: u32,
     /// How many calls.
@@ -46,21 +63,26 @@ impl CallRow {
     pub const HIDDEN: u32 = u32::MAX;
 }
 
-/// The layout of the [`CALL_TABLES`](super::symbol::CALL_TABLES) variable: the list of loaded tables.
+/// The layout of the [`CALL_TABLES`](super::symbol::CALL_TABLES) variable: the list of [`Source`]s.
 ///
-/// The list is all that runtimes share. One that keeps a cache or an index builds it from the list,
-/// and learns from `generation` that another runtime has changed that.
+/// A reader takes no lock. It adds 1 to `readers[side]` for as long as it uses any source. A writer makes
+/// something unreachable, and frees it once it has seen each of the two counts at 0. It first points `side` at
+/// the other count, so that new readers cannot keep it waiting.
 #[repr(C)]
 #[derive(Debug)]
 pub struct Registry<Word = u64> {
-    /// A spin lock for the list and for `frames_issued`: 1 while it is held.
+    /// A spin lock for those who change the list: 1 while it is held.
     pub is_locked: Word,
-    /// The table that was registered last, or 0.
+    /// The source that joined last, or 0.
     pub newest: Word,
     /// The highest frame number so far.
     pub frames_issued: Word,
-    /// Grows, atomically, whenever what is known of a return address may have changed.
+    /// Grows whenever the list changes.
     pub generation: Word,
+    /// 0 or 1.
+    pub side: Word,
+    /// A forked child sets these and the lock to 0.
+    pub readers: [Word; 2],
 }
 
 /// `sjlj_call_site`.

@@ -45,8 +45,9 @@ unsafe extern "C" fn register_calls(table: *mut Table) {
 }
 
 #[unsafe(export_name = name!(UNREGISTER_CALLS))]
-extern "C" fn unregister_calls(table: *const Table) {
-    registry::remove(table);
+unsafe extern "C" fn unregister_calls(table: *const Table) {
+    // SAFETY: the module's contract.
+    unsafe { registry::remove(table) }
 }
 
 pub(crate) fn symbol(name: &str) -> Option<*const u8> {

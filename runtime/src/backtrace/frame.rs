@@ -17,7 +17,7 @@ pub struct Frame(pub(super) u64);
 impl Frame {
     /// Looks the call up. There is no answer once its code has been freed or unloaded.
     pub fn resolve(self) -> Option<CallSite> {
-        // An allocator may capture a backtrace, so none is called under the registry's lock.
+        // An allocator may fork or load a library, so none is called while the registry is being read.
         let mut name =
             Vec::with_capacity(registry::describe(self.0, |name, _| name.count_bytes())?);
         let source_loc = registry::describe(self.0, |function, source_loc| {

@@ -9,10 +9,9 @@
 
 use core::sync::atomic::{AtomicUsize, Ordering};
 use std::collections::BTreeMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 
-/// More than the threads that are likely to throw at once. Each takes 128 bytes.
-const SHARDS: usize = 64;
+use crate::fork::{SHARDS, lock, own_shard};
 
 pub(crate) struct Tickets<T>([Shard<T>; SHARDS]);
 
@@ -45,26 +44,13 @@ impl<T> Tickets<T> {
 
     /// The caller was issued the ticket, or has taken its value.
     pub(crate) fn put(&self, ticket: usize, value: T) {
-        self.values(ticket).insert(ticket, value);
+        lock(&self.0[ticket % SHARDS].values).insert(ticket, value);
     }
 
     /// `None` if the ticket is forged or spent.
     pub(crate) fn take(&self, ticket: usize) -> Option<T> {
-        self.values(ticket).remove(&ticket)
+        lock(&self.0[ticket % SHARDS].values).remove(&ticket)
     }
-
-    fn values(&self, ticket: usize) -> MutexGuard<'_, BTreeMap<usize, T>> {
-        let values = &self.0[ticket % SHARDS].values;
-        values.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
-// Inlining would let the compiler keep the variable's address across a switch of threads.
-#[inline(never)]
-fn own_shard() -> usize {
-    static THREADS: AtomicUsize = AtomicUsize::new(0);
-    std::thread_local!(static SHARD: usize = THREADS.fetch_add(1, Ordering::Relaxed) % SHARDS);
-    SHARD.with(|shard| *shard)
 }
 
 #[cfg(test)]

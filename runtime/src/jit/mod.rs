@@ -10,7 +10,7 @@ mod unwind_tables;
 pub use addresses::{Code, thread_head_offset, thread_poll_word_offset, tls_index};
 #[cfg(feature = "std")]
 pub use {
-    crate::backtrace::Registration,
+    crate::{backtrace::Registration, fork::lock},
     reservation::Reservation,
     unwind_tables::{UnwindTable, UnwindTables},
 };

@@ -4,11 +4,13 @@
 //! therefore holds either that model's code or the other two's, and while abort-model code can run,
 //! no throw may jump, not even a host's.
 
+use core::ops::DerefMut;
 use core::sync::atomic::AtomicIsize;
 use core::sync::atomic::Ordering::{AcqRel, Acquire};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 
 use super::addresses::Code;
+use crate::fork::lock;
 use crate::hooks::table::{self, HOOKS};
 
 /// How many reservations are held: negative for the abort model, positive for the others.
@@ -65,7 +67,7 @@ impl Reservation {
 
     /// Says that none of its code can run any more, and gives it up.
     pub fn release(&self) {
-        let mut state = self.state();
+        let mut state = lock(&self.state);
         if *state == State::Loaded && self.code == Code::Aborting {
             HOOKS.jump_bans.fetch_sub(1, AcqRel);
             table::deactivate();
@@ -76,17 +78,13 @@ impl Reservation {
         *state = State::Free;
     }
 
-    fn try_to_hold(&self) -> MutexGuard<'_, State> {
-        let mut state = self.state();
+    fn try_to_hold(&self) -> impl DerefMut<Target = State> {
+        let mut state = lock(&self.state);
         let join = |count: isize| (count.signum() != -self.sign()).then_some(count + self.sign());
         if *state == State::Free && HELD.fetch_update(AcqRel, Acquire, join).is_ok() {
             *state = State::Held;
         }
         state
-    }
-
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn sign(&self) -> isize {
@@ -96,7 +94,7 @@ impl Reservation {
 
 impl Drop for Reservation {
     fn drop(&mut self) {
-        if *self.state() == State::Held {
+        if *lock(&self.state) == State::Held {
             self.release();
         }
     }

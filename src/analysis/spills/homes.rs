@@ -25,8 +25,8 @@ pub(crate) struct Spill {
     pub(crate) value: Value,
     pub(crate) defined_in: Block,
     pub(crate) home: Home,
-    /// One of the pads that need it.
-    pub(crate) needed_by: Block,
+    /// One of the pads that need it, unless the search for one ran out of budget.
+    pub(crate) needed_by: Option<Block>,
     /// Blocks whose uses each fetch it from its home.
     pub(crate) fetching_uses: Vec<Block>,
     /// Blocks whose uses expect it in a register, so that pads which lead to them must reload it.

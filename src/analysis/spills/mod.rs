@@ -31,8 +31,8 @@
 //!
 //! `phase` has these steps, `ranges` carries out 2 and 3, `places` 4 and `common` 5.
 //!
-//! Once a pad is found the walk has a budget, and a value that exceeds it, or would need more reloads
-//! than it has uses, has only fetching uses. So the work that spilling adds, and its output, are
+//! The walk has one budget to find a pad and one to go on. A value that exceeds either, or would need more
+//! reloads than it has uses, is spilled with only fetching uses. So the work that spilling adds, and its output, are
 //! linear in the number of uses.
 
 mod common;

@@ -13,11 +13,14 @@ const FEW_RELOADS: usize = 4;
 /// Reloading more values than a machine has registers would only move them to other slots. The suite does
 /// not reach this; it keeps a join's parameters within Cranelift's limit.
 const MOST_PRESSURE: u8 = 32;
-/// Edges to walk after the first pad: this many, and [`BUDGET_PER_USE`] for each use. With none, the suite's
+/// Edges to walk to the first pad, and again after it: this many, and [`BUDGET_PER_USE`] for each use. With none, the suite's
 /// functions with many catches are 61 to 78% larger. With no limit, the walks are quadratic, and 2,000 values
 /// that are live into many handlers take 47% more code.
 const BUDGET: usize = 1024;
 const BUDGET_PER_USE: usize = 32;
+/// All values together get no more [`BUDGET`] than this. Without it, the walks are 40% of the time to compile
+/// a function that owns 10,000 values.
+const TOTAL_BUDGET: usize = 512 * BUDGET;
 
 pub(super) fn defining_block(func: &Function, value: Value) -> Option<Block> {
     match func.dfg.value_def(value) {
@@ -62,6 +65,8 @@ pub(super) struct Planner<'a> {
     func: &'a Function,
     flow: &'a Flow<'a>,
     loops: &'a LoopAnalysis,
+    /// Each value's, before its uses are counted.
+    budget: usize,
     /// The last value found live into each block.
     visited: SecondaryMap<Block, Option<Value>>,
     /// For each pad, how many of its values are kept in registers: integers, and others.
@@ -96,6 +101,7 @@ impl<'a> Planner<'a> {
             func,
             flow,
             loops,
+            budget: BUDGET.min(TOTAL_BUDGET / candidates.max(1)),
             visited: SecondaryMap::new(),
             pressure: SecondaryMap::new(),
             normal_uses,
@@ -121,11 +127,14 @@ impl<'a> Planner<'a> {
         let budget = if folds {
             0
         } else {
-            BUDGET + BUDGET_PER_USE * uses.len()
+            self.budget + BUDGET_PER_USE * uses.len()
         };
         let Range { pads, mut last } =
             self.walk(value, defined_in, uses.clone(), Vec::new(), budget);
-        let needed_by = *pads.first()?;
+        let needed_by = pads.first().copied();
+        if needed_by.is_none() && last.is_some() {
+            return None;
+        }
 
         let rebuilt = definition.filter(|_| folds || opcode.is_some_and(is_constant));
         let planned = last.and_then(|_| {
@@ -139,16 +148,17 @@ impl<'a> Planner<'a> {
         } else {
             pads.len()
         };
-        if let (StorePoint::EndOf(stored_in), None, []) = (store, rebuilt, &register_uses[..]) {
-            let without_register = self.uses_without_register(value, stored_in, &pads);
-            let rest = self.walk(
-                value,
-                defined_in,
-                without_register.iter().copied(),
-                pads,
-                budget,
-            );
-            last = last.zip(rest.last).map(|(a, b)| a.max(b));
+        if rebuilt.is_none() && register_uses.is_empty() {
+            let stored_in = match store {
+                StorePoint::EndOf(block) => block,
+                StorePoint::AtDefinition => defined_in,
+            };
+            let without_register =
+                self.uses_without_register(value, stored_in, &pads, last.is_none());
+            last = last.and_then(|last| {
+                let uses = without_register.iter().copied();
+                Some(last.max(self.walk(value, defined_in, uses, pads, budget).last?))
+            });
             fetching_uses.extend(without_register);
         }
         Some((
@@ -210,12 +220,14 @@ impl<'a> Planner<'a> {
     }
 
     /// The uses of an integer that no landing reaches, and that follow a call for which it gets no
-    /// register. If they did not fetch it, the suite's function with many locals would be 22% larger.
+    /// register. If they did not fetch it, the suite's function with many locals would be 22% larger, and
+    /// the register allocator would be quadratic in one with a branch after each.
     fn uses_without_register(
         &mut self,
         value: Value,
         stored_in: Block,
         pads: &[Block],
+        is_over_budget: bool,
     ) -> Vec<Block> {
         let (flow, uses) = (self.flow, &self.normal_uses);
         let uses = uses[uses.partition_point(|it| it.0 < value)..].iter();
@@ -230,7 +242,8 @@ impl<'a> Planner<'a> {
         let is_full = |&pad: &Block| {
             self.crossing[pad] + self.pressure[pad][0] >= self.preserved_registers[0]
         };
-        let Some(call) = crossed.clone().find(is_full).map(call_of) else {
+        let full = crossed.clone().find(is_full).map(call_of);
+        let Some(call) = full.or(is_over_budget.then_some(stored_in)) else {
             crossed.for_each(|pad| self.crossing[pad] += 1);
             return Vec::new();
         };
@@ -244,7 +257,7 @@ impl<'a> Planner<'a> {
     }
 
     /// Walks backwards from the uses to the definition. It goes depth first, one edge at a time, so
-    /// that a join of many handlers leads to a pad, and the budget starts, at once. `pads` are
+    /// that a join of many handlers leads to a pad at once. `pads` are
     /// those that an earlier walk found for the value.
     fn walk(
         &mut self,
@@ -258,6 +271,7 @@ impl<'a> Planner<'a> {
         let mut last = flow.order[defined_in];
         uses.clone()
             .for_each(|block| self.visited[block] = Some(value));
+        let mut search = self.budget + BUDGET_PER_USE * uses.clone().count();
         let mut roots = uses;
         self.path.clear();
         self.postponed.clear();
@@ -267,12 +281,15 @@ impl<'a> Planner<'a> {
                     self.path.pop();
                     continue;
                 };
-                if !pads.is_empty() {
-                    let Some(rest) = budget.checked_sub(1) else {
-                        return Range { pads, last: None };
-                    };
-                    budget = rest;
-                }
+                let left = if pads.is_empty() {
+                    &mut search
+                } else {
+                    &mut budget
+                };
+                let Some(rest) = left.checked_sub(1) else {
+                    return Range { pads, last: None };
+                };
+                *left = rest;
                 if from == defined_in || self.visited[from].replace(value) == Some(value) {
                     continue;
                 }

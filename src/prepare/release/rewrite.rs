@@ -12,6 +12,7 @@ use smallvec::SmallVec;
 
 use super::words::{Edge, Pair, Pairs, THROWN, Words, real_edges, thrown_by};
 use crate::analysis::callee_of;
+use crate::error::Fault;
 use crate::facts::{Callee, Intrinsic};
 use crate::inspect::{edges_of, terminators};
 use crate::ir::{Editor, edges, make_cold_since, takes_all};
@@ -54,11 +55,11 @@ pub(in crate::prepare) fn run(
     editor: &mut Editor<'_>,
     harmless: &EntitySet<FuncRef>,
     report: &mut Report<'_>,
-) -> bool {
+) -> Result<bool, Fault> {
     editor.pos.func.dfg.resolve_all_aliases();
     let (func, env) = (&*editor.pos.func, editor.env);
-    let Some(words) = Words::of(func, env) else {
-        return false;
+    let Some(words) = Words::of(func, env)? else {
+        return Ok(false);
     };
     let finally_headers = if words.held.is_empty() {
         EntitySet::new()
@@ -130,7 +131,7 @@ pub(in crate::prepare) fn run(
         let handler = made.before(editor, pass_on, held.into_iter().map(Ending::Displaced));
         add_handler(editor.pos.func, call, handler, is_cleanup);
     }
-    has_changed
+    Ok(has_changed)
 }
 
 /// Whether it is a call from which an exception can leave the function.

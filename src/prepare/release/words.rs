@@ -11,10 +11,14 @@ use cranelift_codegen::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
 use crate::analysis::callee_of;
+use crate::error::Fault;
 use crate::facts::{Callee, Intrinsic};
 use crate::inspect::{constant, edge_of, edges_of, insts, terminators};
 use crate::ir::takes_all;
 use crate::plan::Environment;
+
+/// How deep the handlers that hold an exception can nest. Each level costs time in all the blocks inside it.
+const MOST_HELD: usize = 256;
 
 /// The two words of a payload.
 pub(super) type Pair = [Value; 2];
@@ -108,7 +112,7 @@ pub(super) struct Words {
 
 impl Words {
     /// `None` if every handler uses its payload. The function has no aliases.
-    pub(super) fn of(func: &Function, env: Environment<'_>) -> Option<Self> {
+    pub(super) fn of(func: &Function, env: Environment<'_>) -> Result<Option<Self>, Fault> {
         let mut words = Self::default();
         let throws = words.find_uses(func, env);
         let calls =
@@ -120,7 +124,7 @@ impl Words {
         });
         let landings = Vec::from_iter(landings);
         if landings.iter().all(|&(_, edge)| words.is_used(func, edge)) {
-            return None;
+            return Ok(None);
         }
         words.follow(func, env, &landings, &throws);
         words.spread(Vec::from_iter(
@@ -130,9 +134,9 @@ impl Words {
                 .copied()
                 .filter(|&it| words.kept.contains(it)),
         ));
-        words.find_held(func, env, &throws);
+        words.find_held(func, env, &throws)?;
         words.keep_the_shared(func, env);
-        Some(words)
+        Ok(Some(words))
     }
 
     /// Whether the exception that a `call` sends along this edge ends there, unseen.
@@ -251,19 +255,34 @@ impl Words {
     }
 
     /// Walks back from each throw to where its words were caught.
-    fn find_held(&mut self, func: &Function, env: Environment<'_>, throws: &[(Inst, Pair)]) {
+    fn find_held(
+        &mut self,
+        func: &Function,
+        env: Environment<'_>,
+        throws: &[(Inst, Pair)],
+    ) -> Result<(), Fault> {
         let block_of = |inst| func.layout.inst_block(inst).expect("it is in the layout");
         let rethrows = throws.iter().filter(|it| !self.kept.contains(it.1[0]));
-        let mut work = Vec::from_iter(rethrows.map(|&(inst, pair)| (block_of(inst), pair)));
+        // The innermost are taken first, as they reach the limit soonest.
+        let mut work = Vec::from_iter(rethrows.rev().map(|&(inst, pair)| (block_of(inst), pair)));
         if work.is_empty() {
-            return;
+            return Ok(());
         }
         let (cfg, mut seen) = (ControlFlowGraph::with_function(func), FxHashSet::default());
         while let Some((block, pair)) = work.pop() {
             if !seen.insert((block, pair)) {
                 continue;
             }
-            self.held.entry(block).or_default().push(pair);
+            let held = self.held.entry(block).or_default();
+            held.push(pair);
+            if held.len() > MOST_HELD {
+                let reason = format!(
+                    "over {MOST_HELD} caught exceptions wait here to be thrown again; move the inner \
+                     handlers to another function"
+                );
+                let inst = func.layout.last_inst(block).expect("it has a terminator");
+                return Err(Fault::at(func, inst, reason));
+            }
             for from in cfg.pred_iter(block) {
                 for edge in real_edges(func, from.inst, env) {
                     if edge.call.block(&func.dfg.value_lists) == block
@@ -294,6 +313,7 @@ impl Words {
                 self.held.insert(block, outer.clone());
             }
         }
+        Ok(())
     }
 
     /// An exception that is held twice at once is kept, or the first to let go would release it under the

@@ -30,7 +30,7 @@ impl Runtime {
         let can_sign = matches!(isa.triple().architecture, Architecture::Aarch64(_));
         let unsigned = can_sign.then_some(("sign_return_address", "false"));
         let mut part = Self::plain(&*with_flags(isa, unsigned.as_slice())?)?;
-        part.registry()?;
+        part.registry(isa.triple())?;
         part.walk(isa.triple())?;
         part.cross_hosts(isa.triple())?;
         self.variables.append(&mut part.variables);

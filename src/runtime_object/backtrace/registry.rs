@@ -1,211 +1,158 @@
-//! The list of tables: adding, removing and searching.
+//! The list of sources: adding a table to it, removing one, and asking each. [`Registry`] has the protocol.
 
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{I32, I64};
-use cranelift_codegen::ir::{AtomicRmwOp, InstBuilder, MemFlagsData, Value};
-use cranelift_sjlj_runtime::abi::backtrace::{
-    CallRow, CallSiteWords, FunctionRow, Registry, Table,
-};
+use cranelift_codegen::ir::{AtomicRmwOp, InstBuilder, Type, Value};
+use cranelift_sjlj_runtime::abi::backtrace::{Registry, Source, Table};
 use cranelift_sjlj_runtime::abi::symbol;
+use target_lexicon::{BinaryFormat, Triple};
 
+use super::table::{self, half_word};
 use crate::abi::layout::offset;
 use crate::error::Error;
 use crate::ir::Editor;
 use crate::runtime_object::flow::{for_each_in_list, repeat, return_if, when};
-use crate::runtime_object::memory::{get, number, update};
+use crate::runtime_object::memory::{address_of, atomic_get, field, get, set, update, update_with};
 use crate::runtime_object::runtime::Runtime;
 
+/// As a source's `find`, for all sources.
 pub(super) const FIND: &str = "sjlj_own.find";
-/// What [`FIND`] gives for a call that backtraces leave out.
-pub(super) const HIDDEN: i64 = -1;
+const FIND_IN_TABLE: &str = "sjlj_own.find_in_table";
+const RESOLVE_IN_TABLE: &str = "sjlj_own.resolve_in_table";
+const IN_FORKED_CHILD: &str = "sjlj_own.in_forked_child";
+const WATCHES_FORKS: &str = "sjlj_own.watches_forks";
 
-const FUNCTION_ROW: i64 = size_of::<FunctionRow>() as i64;
-const CALL_ROW: i64 = size_of::<CallRow>() as i64;
+const IS_LOCKED: i32 = offset!(Registry, is_locked);
+const NEWEST: i32 = offset!(Registry, newest);
+const SIDE: i32 = offset!(Registry, side);
+const READERS: [i32; 2] = [offset!(Registry, readers), offset!(Registry, readers) + 8];
+const OLDER: i32 = offset!(Source, older);
 
 impl Runtime {
-    pub(super) fn registry(&mut self) -> Result<(), Error> {
+    pub(super) fn registry(&mut self, triple: &Triple) -> Result<(), Error> {
         self.zeroed(symbol::CALL_TABLES, size_of::<Registry>(), false);
-        self.function(symbol::REGISTER_CALLS, [I64], &[], register)?;
+        self.function(FIND_IN_TABLE, [I64; 2], &[I64], table::find)?;
+        self.function(RESOLVE_IN_TABLE, [I64; 3], &[I32], table::resolve)?;
+        let can_fork = triple.binary_format != BinaryFormat::Coff;
+        if can_fork {
+            self.zeroed(WATCHES_FORKS, 8, false);
+            self.function(IN_FORKED_CHILD, [], &[], forget_other_threads)?;
+        }
+        self.function(symbol::REGISTER_CALLS, [I64], &[], |editor, [table]| {
+            if can_fork {
+                watch_forks(editor);
+            }
+            register(editor, table);
+        })?;
         self.function(symbol::UNREGISTER_CALLS, [I64], &[], unregister)?;
-        self.function(symbol::RESOLVE_FRAME, [I64; 2], &[I32], resolve)?;
-        self.function(FIND, [I64], &[I64], find)
+        self.function(symbol::RESOLVE_FRAME, [I64; 2], &[I32], |editor, args| {
+            ask_sources(editor, offset!(Source, resolve), &args, I32);
+        })?;
+        self.function(FIND, [I64], &[I64], |editor, args| {
+            ask_sources(editor, offset!(Source, find), &args, I64);
+        })
     }
 }
 
-/// Returns the registry's address.
-pub(super) fn lock(editor: &mut Editor<'_>) -> Value {
+fn watch_forks(editor: &mut Editor<'_>) {
+    let flag = editor.data_address(WATCHES_FORKS);
+    let was_set = update(editor, AtomicRmwOp::Xchg, (flag, 0), 1);
+    let is_first = editor.ins().icmp_imm_u(IntCC::Equal, was_set, 0);
+    when(editor, is_first, |editor| {
+        let handler = address_of(editor, IN_FORKED_CHILD, &[], &[]);
+        editor.call_nothrow("pthread_atfork", &[was_set, was_set, handler], &[I32]);
+    });
+}
+
+fn forget_other_threads(editor: &mut Editor<'_>, []: [Value; 0]) {
     let registry = editor.data_address(symbol::CALL_TABLES);
-    let was_held = |editor: &mut Editor<'_>, []: [Value; 0]| set_lock(editor, registry, 1);
-    repeat(editor, [], was_held, |_, []| []);
-    registry
+    for word in [IS_LOCKED, READERS[0], READERS[1]] {
+        set(editor, (registry, word), 0);
+    }
+    editor.ins().return_(&[]);
 }
 
-pub(super) fn unlock(editor: &mut Editor<'_>, registry: Value) {
-    set_lock(editor, registry, 0);
+fn spin_while(editor: &mut Editor<'_>, condition: impl FnOnce(&mut Editor<'_>) -> Value) {
+    repeat(editor, [], |editor, []| condition(editor), |_, []| []);
 }
 
-fn set_lock(editor: &mut Editor<'_>, registry: Value, state: i64) -> Value {
-    let field = offset!(Registry, is_locked);
-    update(editor, AtomicRmwOp::Xchg, (registry, field), state)
+fn change_list(editor: &mut Editor<'_>, registry: Value, change: impl FnOnce(&mut Editor<'_>)) {
+    let lock = (registry, IS_LOCKED);
+    spin_while(editor, |editor| update(editor, AtomicRmwOp::Xchg, lock, 1));
+    change(editor);
+    let generation = (registry, offset!(Registry, generation));
+    update(editor, AtomicRmwOp::Add, generation, 1);
+    update(editor, AtomicRmwOp::Xchg, lock, 0);
 }
 
-fn finish_change(editor: &mut Editor<'_>, registry: Value) {
-    let field = offset!(Registry, generation);
-    update(editor, AtomicRmwOp::Add, (registry, field), 1);
-    unlock(editor, registry);
-}
-
-fn half_word(editor: &mut Editor<'_>, address: Value, offset: i32) -> Value {
-    editor
-        .ins()
-        .uload32(MemFlagsData::trusted(), address, offset)
-}
-
-fn row(editor: &mut Editor<'_>, rows: Value, index: Value, size: i64) -> Value {
-    let distance = editor.ins().imul_imm_u(index, size);
-    editor.ins().iadd(rows, distance)
-}
-
-/// Where a table's functions start, and where they end and its calls start.
-fn functions_of(editor: &mut Editor<'_>, table: Value) -> [Value; 2] {
-    let first = editor.ins().iadd_imm_u(table, size_of::<Table>() as i64);
-    let count = half_word(editor, table, offset!(Table, functions));
-    [first, row(editor, first, count, FUNCTION_ROW)]
-}
-
-fn each_table(editor: &mut Editor<'_>, registry: Value, body: impl FnOnce(&mut Editor<'_>, Value)) {
-    let newest = get(editor, registry, offset!(Registry, newest));
-    for_each_in_list(editor, newest, offset!(Table, older), body);
-}
-
-fn register(editor: &mut Editor<'_>, [table]: [Value; 1]) {
-    let registry = lock(editor);
-    let issued = get(editor, registry, offset!(Registry, frames_issued));
-    let first_frame = editor.ins().iadd_imm_u(issued, 1);
-    editor.store(first_frame, table, offset!(Table, first_frame));
+fn register(editor: &mut Editor<'_>, table: Value) {
+    let registry = editor.data_address(symbol::CALL_TABLES);
     let calls = half_word(editor, table, offset!(Table, calls));
-    let issued = editor.ins().iadd(issued, calls);
-    editor.store(issued, registry, offset!(Registry, frames_issued));
-    let older = get(editor, registry, offset!(Registry, newest));
-    editor.store(older, table, offset!(Table, older));
-    editor.store(table, registry, offset!(Registry, newest));
-    finish_change(editor, registry);
+    let issued = (registry, offset!(Registry, frames_issued));
+    let last_frame = update_with(editor, AtomicRmwOp::Add, issued, calls);
+    let first_frame = editor.ins().iadd_imm_u(last_frame, 1);
+    editor.store(first_frame, table, offset!(Table, first_frame));
+    let find = address_of(editor, FIND_IN_TABLE, &[I64; 2], &[I64]);
+    editor.store(find, table, offset!(Source, find));
+    let resolve = address_of(editor, RESOLVE_IN_TABLE, &[I64; 3], &[I32]);
+    editor.store(resolve, table, offset!(Source, resolve));
+    change_list(editor, registry, |editor| {
+        let older = get(editor, registry, NEWEST);
+        editor.store(older, table, OLDER);
+        update_with(editor, AtomicRmwOp::Xchg, (registry, NEWEST), table);
+    });
     editor.ins().return_(&[]);
 }
 
 fn unregister(editor: &mut Editor<'_>, [table]: [Value; 1]) {
-    let registry = lock(editor);
-    let newest = (editor.ins()).iadd_imm_u(registry, i64::from(offset!(Registry, newest)));
-    let next = |editor: &mut Editor<'_>, [link]: [Value; 1]| {
+    let registry = editor.data_address(symbol::CALL_TABLES);
+    let unlink = |editor: &mut Editor<'_>, [link]: [Value; 1]| {
         let candidate = get(editor, link, 0);
         let is_it = editor.ins().icmp(IntCC::Equal, candidate, table);
         when(editor, is_it, |editor| {
-            let older = get(editor, table, offset!(Table, older));
-            editor.store(older, link, 0);
+            let older = get(editor, table, OLDER);
+            update_with(editor, AtomicRmwOp::Xchg, (link, 0), older);
         });
-        [(editor.ins()).iadd_imm_u(candidate, i64::from(offset!(Table, older)))]
+        [field(editor, (candidate, OLDER))]
     };
-    repeat(
-        editor,
-        [newest],
-        |editor, [link]| get(editor, link, 0),
-        next,
-    );
-    finish_change(editor, registry);
+    change_list(editor, registry, |editor| {
+        let newest = field(editor, (registry, NEWEST));
+        repeat(
+            editor,
+            [newest],
+            |editor, [link]| get(editor, link, 0),
+            unlink,
+        );
+    });
+    for (other_side, readers) in [1, 0].into_iter().zip(READERS) {
+        update(editor, AtomicRmwOp::Xchg, (registry, SIDE), other_side);
+        spin_while(editor, |editor| atomic_get(editor, (registry, readers)));
+    }
     editor.ins().return_(&[]);
 }
 
-fn is_hidden(editor: &mut Editor<'_>, call: Value) -> Value {
-    let name = half_word(editor, call, offset!(CallRow, name));
-    (editor.ins()).icmp_imm_u(IntCC::Equal, name, i64::from(CallRow::HIDDEN))
-}
-
-fn resolve(editor: &mut Editor<'_>, [frame, site]: [Value; 2]) {
-    let registry = lock(editor);
-    each_table(editor, registry, |editor, table| {
-        let first_frame = get(editor, table, offset!(Table, first_frame));
-        let index = editor.ins().isub(frame, first_frame);
-        let count = half_word(editor, table, offset!(Table, calls));
-        let is_here = editor.ins().icmp(IntCC::UnsignedLessThan, index, count);
-        when(editor, is_here, |editor| {
-            let [_, calls] = functions_of(editor, table);
-            let [call, names] = [index, count].map(|index| row(editor, calls, index, CALL_ROW));
-            let is_hidden = is_hidden(editor, call);
-            let is_shown = editor.ins().icmp_imm_u(IntCC::Equal, is_hidden, 0);
-            return_if(editor, is_shown, |editor| {
-                let name = half_word(editor, call, offset!(CallRow, name));
-                let name = editor.ins().iadd(names, name);
-                editor.store(name, site, offset!(CallSiteWords, function));
-                let source_loc = editor.load(I32, call, offset!(CallRow, source_loc));
-                editor.store(source_loc, site, offset!(CallSiteWords, source_loc));
-                unlock(editor, registry);
-                Some(editor.constant(I32, 1))
-            });
-        });
-    });
-    unlock(editor, registry);
-    let no = editor.constant(I32, 0);
-    editor.ins().return_(&[no]);
-}
-
-/// The frame number of the call that returns to `address`, or [`HIDDEN`], or 0 if no table has it.
-/// The caller holds the lock.
-fn find(editor: &mut Editor<'_>, [address]: [Value; 1]) {
+/// Returns the first answer other than 0 from the function at this offset in each source.
+fn ask_sources(editor: &mut Editor<'_>, function: i32, args: &[Value], answer: Type) {
     let registry = editor.data_address(symbol::CALL_TABLES);
-    each_table(editor, registry, |editor, table| {
-        let [functions, calls] = functions_of(editor, table);
-        each_step(
-            editor,
-            [functions, calls],
-            FUNCTION_ROW,
-            |editor, function| {
-                find_in_function(editor, [table, calls, function], address);
-            },
-        );
-    });
-    let none = number(editor, 0);
-    editor.ins().return_(&[none]);
-}
+    let side = atomic_get(editor, (registry, SIDE));
+    let distance = editor.ins().ishl_imm_u(side, 3);
+    let readers = (editor.ins().iadd(registry, distance), READERS[0]);
+    update(editor, AtomicRmwOp::Add, readers, 1);
 
-fn find_in_function(editor: &mut Editor<'_>, [table, calls, function]: [Value; 3], address: Value) {
-    let start = get(editor, function, offset!(FunctionRow, start));
-    let wanted = editor.ins().isub(address, start);
-    let [first, count] = [
-        offset!(FunctionRow, first_call),
-        offset!(FunctionRow, calls),
-    ]
-    .map(|field| half_word(editor, function, field));
-    let end = editor.ins().iadd(first, count);
-    let after_last = row(editor, calls, end, CALL_ROW);
-    let return_offset = offset!(CallRow, return_offset);
-    let highest = half_word(editor, after_last, return_offset - CALL_ROW as i32);
-    let is_inside = editor
-        .ins()
-        .icmp(IntCC::UnsignedLessThanOrEqual, wanted, highest);
-    let end = editor.ins().select(is_inside, end, first);
-    each_step(editor, [first, end], 1, |editor, index| {
-        let call = row(editor, calls, index, CALL_ROW);
-        let found = half_word(editor, call, return_offset);
-        let is_it = editor.ins().icmp(IntCC::Equal, found, wanted);
-        return_if(editor, is_it, |editor| {
-            let first_frame = get(editor, table, offset!(Table, first_frame));
-            let frame = editor.ins().iadd(first_frame, index);
-            let (is_hidden, hidden) = (is_hidden(editor, call), editor.ins().iconst(I64, HIDDEN));
-            Some(editor.ins().select(is_hidden, hidden, frame))
+    let params = vec![I64; 1 + args.len()];
+    let signature = editor.plan.target.c_signature(&params, &[answer]);
+    let signature = editor.pos.func.import_signature(signature);
+    let newest = atomic_get(editor, (registry, NEWEST));
+    for_each_in_list(editor, newest, OLDER, |editor, source| {
+        let (callee, args) = (get(editor, source, function), [&[source], args].concat());
+        let call = editor.ins().call_indirect(signature, callee, &args);
+        let answer = editor.pos.func.dfg.first_result(call);
+        return_if(editor, answer, |editor| {
+            update(editor, AtomicRmwOp::Sub, readers, 1);
+            Some(answer)
         });
     });
-}
-
-/// Runs `body` on `start`, `start + step` and so on, up to `end`.
-fn each_step(
-    editor: &mut Editor<'_>,
-    [start, end]: [Value; 2],
-    step: i64,
-    body: impl FnOnce(&mut Editor<'_>, Value),
-) {
-    let goes_on = |editor: &mut Editor<'_>, [at]: [Value; 1]| editor.ins().isub(end, at);
-    repeat(editor, [start], goes_on, |editor, [at]| {
-        body(editor, at);
-        [editor.ins().iadd_imm_u(at, step)]
-    });
+    update(editor, AtomicRmwOp::Sub, readers, 1);
+    let none = editor.constant(answer, 0);
+    editor.ins().return_(&[none]);
 }

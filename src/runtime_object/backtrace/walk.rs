@@ -9,7 +9,8 @@ use cranelift_codegen::ir::{InstBuilder, Value};
 use cranelift_sjlj_runtime::abi::symbol;
 use target_lexicon::Triple;
 
-use super::registry::{FIND, HIDDEN, lock, unlock};
+use super::registry::FIND;
+use super::table::HIDDEN;
 use crate::abi::layout::offset;
 use crate::error::Error;
 use crate::ir::Editor;
@@ -87,7 +88,6 @@ fn capture(editor: &mut Editor<'_>, [frames, capacity]: [Value; 2]) {
 /// Writes the generated frames from this one outwards, until the host's or the end of the buffer,
 /// which has room. Returns the last one's record, or 0 if this frame is the host's.
 fn follow(editor: &mut Editor<'_>, [walk, address, frame_pointer]: [Value; 3]) {
-    let registry = lock(editor);
     let [next, end] =
         [offset!(Walk, next), offset!(Walk, end)].map(|field| get(editor, walk, field));
     let frame = editor.ask(FIND, &[address], I64);
@@ -113,6 +113,5 @@ fn follow(editor: &mut Editor<'_>, [walk, address, frame_pointer]: [Value; 3]) {
         },
     );
     editor.store(next, walk, offset!(Walk, next));
-    unlock(editor, registry);
     editor.ins().return_(&[last]);
 }

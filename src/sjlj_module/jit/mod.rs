@@ -46,8 +46,11 @@ impl SjljModule<JITModule> {
     /// unless the ISA's `unwind_info` flag is off.
     ///
     /// A definition that needs a missing symbol, itself or through others, stays behind and does not
-    /// hold up the rest. The error names the symbol, and any later call links the definition once
+    /// hold up the rest. The error names the symbol, and a later call links the definition once
     /// the symbol exists. So does one with a plain call inside a try, until its callee is known not to throw.
+    ///
+    /// The process or a lookup function may gain a symbol at any time. Each call asks again for those that its new
+    /// definitions need, and for the 16 that were missed last. A call with no new definition asks for all.
     ///
     /// The result is about what has changed since the last call: new definitions, and old ones that
     /// now lack something else. So a REPL's bad line fails once, and then only the lines that need
@@ -58,8 +61,9 @@ impl SjljModule<JITModule> {
             unreachable!("`jit` made this module")
         };
         let result = linker.link(refused);
-        unwind_tables::register(linker, &mut self.unwinding, &mut self.unwind_tables);
-        self.recorded.register(linker);
+        let (linked, isa) = (linker.take_newly_linked(), linker.isa());
+        unwind_tables::register(&linked, isa, &mut self.unwinding, &mut self.unwind_tables);
+        self.recorded.register(&linked, linker.declarations());
         if linker.has_linked_anything() {
             let has_place = self.compiler.reservation.load();
             debug_assert!(has_place, "`jit` reserved one");

@@ -1,10 +1,12 @@
 //! Telling the system's unwinder of a JIT's code.
 
-use cranelift_jit::JITModule;
-use cranelift_module::{FuncId, Module};
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use cranelift_codegen::isa::TargetIsa;
+use cranelift_module::{FuncId, FuncOrDataId};
 use cranelift_sjlj_runtime::jit::{UnwindTable, UnwindTables};
 
-use super::linker::Linker;
 use crate::compiled::Part;
 use crate::sjlj_module::SjljModule;
 use crate::sjlj_module::inner::Inner;
@@ -22,22 +24,25 @@ impl<M> SjljModule<M> {
     }
 }
 
-/// Registers those of the `waiting` parts that have been linked.
+/// Registers what has just been linked, and takes its parts out of `waiting`.
 #[expect(unsafe_code, reason = "the unwinder trusts the tables")]
 pub(super) fn register(
-    linker: &mut Linker<JITModule>,
-    waiting: &mut Vec<(FuncId, Unwinding)>,
+    linked: &[(FuncOrDataId, Range<usize>)],
+    isa: &dyn TargetIsa,
+    waiting: &mut BTreeMap<FuncId, Unwinding>,
     registered: &mut UnwindTables,
 ) {
-    let data = linker.take_linked_data();
-    if !linker.isa().flags().unwind_info() {
+    if !isa.flags().unwind_info() {
         return;
     }
-    let linked = waiting.extract_if(.., |(part, _)| linker.extent(*part).is_some());
-    let tables = linked.filter_map(|(part, unwinding)| {
-        unwind::jit::table(unwinding, linker.isa(), linker.extent(part)?)
-    });
-    let tables = Vec::from_iter(tables.chain(data.into_iter().map(UnwindTable::Data)));
+    let table = |(id, addresses): (_, Range<usize>)| match id {
+        FuncOrDataId::Func(part) => {
+            let extent = (addresses.start, addresses.len() as u32);
+            unwind::jit::table(waiting.remove(&part)?, isa, extent)
+        }
+        FuncOrDataId::Data(_) => Some(UnwindTable::Data(addresses)),
+    };
+    let tables = linked.iter().cloned().filter_map(table).collect();
     // SAFETY: they describe linked code, which stays until `free_memory` has removed them.
     unsafe { registered.add(tables) }
 }

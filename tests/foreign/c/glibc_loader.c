@@ -3,11 +3,18 @@
 
 #define _GNU_SOURCE
 #include <link.h>
+#include <pthread.h>
 #include <stdint.h>
 
 /* libgcc defines these only with an old version, which musl does not bind to. Nothing uses them. */
 unsigned __cpu_model[4];
 int __cpu_indicator_init(void) { return 0; }
+
+/* What glibc's `pthread_atfork` calls. */
+int __register_atfork(void before(void), void in_parent(void), void in_child(void), void *library) {
+    (void)library;
+    return pthread_atfork(before, in_parent, in_child);
+}
 
 /* The start of glibc's `struct dl_find_object`. */
 typedef struct found {

@@ -8,7 +8,7 @@ use cranelift_sjlj::codegen::ir::{FuncRef, InstBuilder, MemFlagsData, Value};
 use cranelift_sjlj::frontend::{FunctionBuilder, Variable};
 
 use super::interpreter::Memory;
-use super::program::{Around, Call, Mark, Release, STIR};
+use super::program::{Around, Call, GLUE_DEPTH, Mark, Release, STIR};
 use super::slip::{Mistake, Slip};
 
 type Result<T = ()> = std::result::Result<T, ScopeError>;
@@ -125,6 +125,7 @@ impl Emitter {
                 afterwards(scopes, b)?;
                 scopes.end_try(b)
             }
+            Around::Glue => self.glue(scopes, b, call, GLUE_DEPTH),
             Around::Scope => {
                 scopes.begin_scope(b)?;
                 scopes.defer(b, afterwards)?;
@@ -132,6 +133,24 @@ impl Emitter {
                 scopes.end_scope(b)
             }
         }
+    }
+
+    fn glue(
+        &self,
+        scopes: &mut Scopes,
+        b: &mut FunctionBuilder,
+        call: Call,
+        depth: usize,
+    ) -> Result {
+        scopes.begin_scope(b)?;
+        if depth > 1 {
+            let emitter = self.clone();
+            scopes.defer(b, move |scopes, b| emitter.glue(scopes, b, call, depth - 1))?;
+        }
+        let three = b.ins().iconst(I64, 3);
+        self.stir(b, three);
+        self.call(scopes, b, call)?;
+        scopes.end_scope(b)
     }
 
     pub fn record_leaving(&self, b: &mut FunctionBuilder, leaving: &Leaving) {

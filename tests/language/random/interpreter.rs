@@ -3,7 +3,8 @@
 use cranelift_sjlj::runtime::Exception;
 
 use super::program::{
-    Around, Call, Catch, Exit, LABELS, Mark, Program, Release, STIR, Step, Try, WIDTHS, matches,
+    Around, Call, Catch, Exit, GLUE_DEPTH, LABELS, Mark, Program, Release, STIR, Step, Try, WIDTHS,
+    matches,
 };
 
 /// How a list of steps ends, other than by reaching its end.
@@ -278,7 +279,12 @@ impl Interpreter<'_> {
             self.record((Mark::Release, vec![value]));
             self.memory.releases += 1;
             self.stir(2);
-            let new = release.call.map_or(Ok(()), |call| self.call(call));
+            let new = release
+                .call
+                .map_or(Ok(()), |call| match release.around_call {
+                    Around::Glue => self.glue(call, GLUE_DEPTH),
+                    _ => self.call(call),
+                });
             if release.call.is_some()
                 && matches!(release.around_call, Around::Finally | Around::Scope)
             {
@@ -289,6 +295,16 @@ impl Interpreter<'_> {
             }
         }
         outcome
+    }
+
+    fn glue(&mut self, call: Call, depth: usize) -> Outcome {
+        self.stir(3);
+        let outcome = self.call(call);
+        if depth == 1 {
+            return outcome;
+        }
+        let new = self.glue(call, depth - 1);
+        self.displace(outcome, new, 0)
     }
 
     /// What is left of `old` after code that ended with `new`. `column` is for the tally.

@@ -46,6 +46,7 @@ const LABELLED_PROGRAMS: u64 = 30;
 const OWNING_PROGRAMS: u64 = 150;
 const LADDERED_PROGRAMS: u64 = 30;
 const CROWDED_PROGRAMS: u64 = 4;
+const WIDE_PROGRAMS: u64 = 12;
 const MISTAKEN_PROGRAMS: u64 = 100;
 const INPUTS: usize = 40;
 
@@ -349,6 +350,15 @@ pub fn trials() -> Vec<Trial> {
             let seeds = first..first + CROWDED_PROGRAMS;
             let reach = check_all(model, CallConv::SystemV, Program::crowded, seeds)?;
             ensure!(reach.flags > 0, "no ladder ran out of copies");
+            Ok(())
+        }));
+    }
+    for (name, model) in MODELS {
+        let count = WIDE_PROGRAMS * if runs_whole_matrices() { 20 } else { 1 };
+        let first = trials.len() as u64 * count;
+        trials.push(trial(format!("random::{name}::wide"), &[], move || {
+            let reach = check_all(model, CallConv::Tail, Program::wide, first..first + count)?;
+            ensure!(reach.tally.catches_after_a_decline > 0, "no guard failed");
             Ok(())
         }));
     }

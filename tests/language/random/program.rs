@@ -6,6 +6,7 @@ use fastrand::Rng;
 pub const LABELS: usize = 4;
 /// How many values they take, in turn.
 pub const WIDTHS: [usize; 5] = [0, 1, 2, 9, 1];
+pub const GLUE_DEPTH: usize = 4;
 pub const STIR: usize = 0x9e37_79b9_7f4a_7c15;
 
 #[derive(Debug)]
@@ -85,6 +86,8 @@ pub enum Around {
     Finally,
     /// A scope with a cleanup that does so.
     Scope,
+    /// A scope whose cleanup is such a scope in turn, [`GLUE_DEPTH`] deep. Each stirs and makes the call.
+    Glue,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -395,6 +398,49 @@ impl Program {
             inlines,
             displaces,
             ..g.program(functions)
+        }
+    }
+
+    /// Has what `Scopes` emits in another way where there is much of it: clauses, labels and nested cleanups.
+    pub fn wide(rng: &mut Rng) -> Self {
+        let (displaces, mut g) = (rng.bool(), Generator::new(rng));
+        let place = Place {
+            has_labels: true,
+            ..Place::default()
+        };
+        let mut body = Vec::new();
+        for _ in 0..6 {
+            let glue = Release {
+                is_of_variable: g.rng.bool(),
+                call: (g.rng.u8(..3) == 0).then(|| g.call(place)),
+                around_call: Around::Glue,
+            };
+            body.extend([Step::Own(glue), Step::Call(g.call(place))]);
+            body.extend((g.rng.u8(..3) == 0).then_some(Step::MayGoTo));
+        }
+        let mut step = Step::Scope {
+            body,
+            yields: false,
+        };
+        for count in [1, 40, 1, 9, 9, 1] {
+            let catch = |_| {
+                let tag = g.rng.u32(..if count == 1 { 3 } else { 30 });
+                (Catch::Tag(tag), vec![Step::MayExit(Exit::Decline)])
+            };
+            step = Step::Try(Try {
+                catches: (0..count).map(catch).collect(),
+                body: vec![step, Step::Call(g.call(place))],
+                otherwise: g.rng.bool().then(|| vec![Step::Call(g.call(place))]),
+                finally: (g.rng.u8(..4) == 0).then(Vec::new),
+                ..Try::default()
+            });
+            if count == 9 {
+                step = Step::Labelled(vec![step]);
+            }
+        }
+        Self {
+            displaces,
+            ..g.program(vec![vec![step]])
         }
     }
 

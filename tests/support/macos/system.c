@@ -131,8 +131,9 @@ static const struct {
 } stand_ins[] = {
     {"_tlv_bootstrap", tlv_get_addr},
     {"_tlv_atexit", tlv_atexit},
-    /* glibc has this only in its static part. */
+    /* glibc has these only in its static part. */
     {"atexit", atexit},
+    {"pthread_atfork", pthread_atfork},
     {"__error", error_number},
     {"__bzero", bzero},
     {"memset_pattern16", fill_with_pattern},

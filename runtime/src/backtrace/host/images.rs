@@ -2,7 +2,6 @@
 
 use core::ffi::{c_int, c_void};
 use core::slice;
-use core::sync::atomic::{AtomicU64, Ordering};
 
 use libc::{dl_iterate_phdr, dl_phdr_info as Image};
 
@@ -24,6 +23,8 @@ fn search<F: FnMut(&Image) -> bool>(mut visit: F) {
         // SAFETY: it is the closure below, and the image is valid during the call.
         unsafe { (*visit.cast::<F>())(&*image) }.into()
     }
+    // glibc does not reset the loader's lock in a child.
+    let _forks = crate::fork::postpone();
     // SAFETY: the closure outlives the call.
     unsafe { dl_iterate_phdr(Some(call::<F>), (&raw mut visit).cast()) };
 }
@@ -56,15 +57,11 @@ pub(super) fn lifetime_of(address: usize) -> Lifetime {
 }
 
 #[inline(never)]
-pub(in crate::backtrace) fn when_libraries_have_changed(forget: fn()) {
-    static SEEN: AtomicU64 = AtomicU64::new(0);
+pub(in crate::backtrace) fn libraries_unloaded() -> usize {
     let mut unloads = 0;
     search(|program| {
-        unloads = program.dlpi_subs;
+        unloads = program.dlpi_subs as usize;
         true
     });
-    if SEEN.load(Ordering::Acquire) != unloads {
-        forget();
-        SEEN.store(unloads, Ordering::Release);
-    }
+    unloads
 }

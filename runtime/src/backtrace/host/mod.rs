@@ -6,7 +6,7 @@
 //! | `to_words`, `from_words` | a step as two words, of which the first is not 0 |
 //! | `take(registers)` | goes to the caller, or returns false where the stack ends or is not described. The frame must be live, and the step its own. |
 //! | `is_in_unloadable_library` | whether a cached step holds only while the loader changes nothing |
-//! | `when_libraries_have_changed(forget)` | calls `forget` if it has changed something since the last call |
+//! | `libraries_unloaded()` | a count that grows when it has |
 
 cfg_select! {
     target_os = "linux" => {
@@ -14,7 +14,7 @@ cfg_select! {
         mod images;
         mod linux;
 
-        pub(super) use {images::when_libraries_have_changed, linux::Step};
+        pub(super) use {images::libraries_unloaded, linux::Step};
     }
     _ => {
         #[cfg_attr(all(windows, target_arch = "x86_64"), path = "windows.rs")]
@@ -47,6 +47,8 @@ cfg_select! {
             }
         }
 
-        pub(super) fn when_libraries_have_changed(_forget: fn()) {}
+        pub(super) fn libraries_unloaded() -> usize {
+            0
+        }
     }
 }

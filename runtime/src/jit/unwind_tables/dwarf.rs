@@ -1,12 +1,13 @@
 //! Registering with libgcc, or with LLVM's libunwind as on macOS.
 //!
 //! `__register_frame` takes one FDE in LLVM's, and in libgcc a series of entries that ends in a zero.
-//! An FDE with a zero behind it is both, so there is no need to find out which is linked.
+//! An FDE with a zero behind it is both, and serves where nothing faster is known.
 
 use core::ops::Range;
 use std::boxed::Box;
 use std::vec::Vec;
 
+use super::libunwind;
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 use super::old_libgcc;
 use super::table::UnwindTable;
@@ -16,9 +17,16 @@ unsafe extern "C" {
     fn __deregister_frame(fde: *const u8);
 }
 
+/// A copy in aligned memory, with a zero behind it.
+fn aligned(mut bytes: Vec<u8>) -> Box<[u64]> {
+    bytes.resize((bytes.len() + 4).next_multiple_of(8), 0);
+    let words = bytes.as_chunks().0.iter();
+    words.map(|&word| u64::from_ne_bytes(word)).collect()
+}
+
 #[derive(Debug)]
 struct Entries {
-    /// The CIE, the FDE and the zero, in aligned memory.
+    /// The CIE, the FDE and the zero.
     words: Box<[u64]>,
     /// Where the FDE is among them, in bytes.
     offset: usize,
@@ -26,13 +34,10 @@ struct Entries {
 }
 
 impl Entries {
-    fn new(mut bytes: Vec<u8>, lsda: Option<Box<[u32]>>) -> Option<Self> {
-        let offset = 4 + u32::from_ne_bytes(*bytes.first_chunk()?) as usize;
-        bytes.resize((bytes.len() + 4).next_multiple_of(8), 0);
-        let words = bytes.as_chunks().0.iter();
+    fn new(bytes: Vec<u8>, lsda: Option<Box<[u32]>>) -> Option<Self> {
         Some(Self {
-            words: words.map(|&word| u64::from_ne_bytes(word)).collect(),
-            offset,
+            offset: 4 + u32::from_ne_bytes(*bytes.first_chunk()?) as usize,
+            words: aligned(bytes),
             _lsda: lsda,
         })
     }
@@ -81,18 +86,58 @@ impl Definition {
     }
 }
 
+/// The entries of many functions, for LLVM's libunwind.
+#[derive(Debug)]
+struct Section {
+    words: Box<[u64]>,
+    _lsdas: Vec<Box<[u32]>>,
+}
+
+impl Section {
+    fn new(tables: Vec<UnwindTable>) -> Option<Self> {
+        let (mut bytes, mut lsdas) = (Vec::new(), Vec::new());
+        for table in tables {
+            if let UnwindTable::Dwarf { entries, lsda, .. } = table {
+                bytes.extend(entries);
+                lsdas.extend(lsda);
+            }
+        }
+        (!bytes.is_empty()).then(|| {
+            bytes.extend(
+                libunwind::END_OF_SECTION
+                    .into_iter()
+                    .flat_map(u32::to_ne_bytes),
+            );
+            Self {
+                words: aligned(bytes),
+                _lsdas: lsdas,
+            }
+        })
+    }
+}
+
 #[derive(Debug, Default)]
-pub(super) struct Registered(Vec<Definition>);
+pub(super) struct Registered {
+    definitions: Vec<Definition>,
+    sections: Vec<Section>,
+}
 
 impl Registered {
     /// # Safety
     ///
     /// As for `UnwindTables::add`.
     pub(super) unsafe fn add(&mut self, tables: Vec<UnwindTable>) {
-        let known = self.0.len();
-        self.0
-            .extend(tables.into_iter().filter_map(Definition::new));
-        let new = &self.0[known..];
+        if let Some(sections) = libunwind::beside(__register_frame as _) {
+            if let Some(section) = Section::new(tables) {
+                // SAFETY: the caller's contract, and the section stays until it is removed.
+                unsafe { (sections.add)(section.words.as_ptr().cast()) };
+                self.sections.push(section);
+            }
+            return;
+        }
+        let known = self.definitions.len();
+        (self.definitions).extend(tables.into_iter().filter_map(Definition::new));
+        let new = &self.definitions[known..];
         #[cfg(all(target_os = "linux", target_env = "gnu"))]
         if !new.is_empty() && old_libgcc::is_linked() {
             // SAFETY: the caller's contract, and the entries stay until they are removed.
@@ -110,11 +155,17 @@ impl Registered {
     }
 
     pub(super) fn remove(self) {
-        #[cfg(all(target_os = "linux", target_env = "gnu"))]
-        if !self.0.is_empty() && old_libgcc::is_linked() {
-            return old_libgcc::remove(self.0.iter().map(Definition::span));
+        if let Some(sections) = libunwind::beside(__register_frame as _) {
+            for section in self.sections {
+                // SAFETY: `add` registered it.
+                unsafe { (sections.remove)(section.words.as_ptr().cast()) }
+            }
         }
-        for fde in self.0.iter().rev().filter_map(Definition::fde) {
+        #[cfg(all(target_os = "linux", target_env = "gnu"))]
+        if !self.definitions.is_empty() && old_libgcc::is_linked() {
+            return old_libgcc::remove(self.definitions.iter().map(Definition::span));
+        }
+        for fde in self.definitions.iter().rev().filter_map(Definition::fde) {
             // SAFETY: `add` registered it.
             unsafe { __deregister_frame(fde) }
         }

@@ -2,6 +2,8 @@
 
 #[cfg(unix)]
 mod dwarf;
+#[cfg(unix)]
+mod libunwind;
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 mod old_libgcc;
 mod table;

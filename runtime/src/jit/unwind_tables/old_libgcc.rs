@@ -10,10 +10,11 @@
 
 use std::boxed::Box;
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::{Mutex, OnceLock};
 use std::vec::Vec;
 
 use crate::fde::sort_table_of;
+use crate::fork::lock;
 
 const WINDOW: usize = 1 << 20;
 
@@ -135,7 +136,7 @@ fn change(spans: impl Iterator<Item = Span>, edit: impl Fn(&mut Vec<Span>, Vec<S
     for span in spans.filter(|span| span.start < span.end) {
         changes.entry(span.start / WINDOW).or_default().push(span);
     }
-    let mut windows = WINDOWS.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut windows = lock(&WINDOWS);
     for (number, spans) in changes {
         let window = windows.entry(number).or_default();
         edit(&mut window.spans, spans);

@@ -4,6 +4,7 @@ use core::mem::ManuallyDrop;
 use std::vec::Vec;
 
 use super::table::UnwindTable;
+use crate::fork::postpone;
 
 cfg_select! {
     unix => { use super::dwarf::Registered; }
@@ -31,12 +32,15 @@ impl UnwindTables {
     ///
     /// Each is right for code that stays in place until [`remove`](Self::remove).
     pub unsafe fn add(&mut self, tables: Vec<UnwindTable>) {
+        // The unwinder has a lock.
+        let _forks = postpone();
         // SAFETY: the caller's contract.
         unsafe { self.0.add(tables) }
     }
 
     /// Makes the unwinder forget them all. Call it when none of the code can run any more.
     pub fn remove(self) {
+        let _forks = postpone();
         ManuallyDrop::into_inner(self.0).remove();
     }
 }

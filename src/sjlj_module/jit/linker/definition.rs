@@ -144,6 +144,16 @@ impl Definition {
         Ok(definition)
     }
 
+    /// The functions and data that it refers to.
+    pub(super) fn symbols(&self) -> impl Iterator<Item = FuncOrDataId> {
+        self.references
+            .iter()
+            .filter_map(|reference| match reference.target {
+                Target::Symbol(id, _) => Some(id),
+                Target::LibCall(_) => None,
+            })
+    }
+
     pub(super) fn size(&self) -> usize {
         match &self.contents {
             Contents::Code { bytes, .. } => bytes.len(),

@@ -1,14 +1,15 @@
-//! Linking all that can be linked. It is linear in the references of what is not linked yet.
+//! Linking all that can be linked. It is linear in the references of what is new, or has been woken.
 
 use std::collections::BTreeMap;
 use std::sync::MutexGuard;
 
-use cranelift_codegen::FxHashMap;
+use cranelift_codegen::{FxHashMap, FxHashSet};
 use cranelift_jit::JITModule;
 use cranelift_module::{FuncId, FuncOrDataId, Linkage, ModuleRelocTarget, ModuleResult};
 
 use super::definition::{Placement, Target};
-use super::state::{Linker, Obstacle};
+use super::obstacle::Obstacle;
+use super::state::{Linker, Unlinked};
 use crate::error::{Error, contain_panic};
 
 /// Which definitions are blocked, in one attempt to link.
@@ -35,9 +36,8 @@ impl Blocked {
 /// The addresses of what lies outside the unlinked definitions.
 type Outside = FxHashMap<Target, Result<usize, Obstacle>>;
 
-fn fail_all(placed: &[(FuncOrDataId, Placement)], reason: String) -> Vec<(FuncOrDataId, Obstacle)> {
-    let fail = |&(id, _)| (id, Obstacle::Failed(reason.clone()));
-    placed.iter().map(fail).collect()
+fn fail_all(placed: &[(FuncOrDataId, Placement)], why: Obstacle) -> Vec<(FuncOrDataId, Obstacle)> {
+    placed.iter().map(|&(id, _)| (id, why.clone())).collect()
 }
 
 impl Linker<JITModule> {
@@ -45,6 +45,8 @@ impl Linker<JITModule> {
     /// back, each with its error.
     pub(crate) fn link(&mut self, refused: Vec<(FuncId, Error)>) -> ModuleResult<()> {
         // 1. Find what each definition needs from outside, and block those that cannot have it.
+        let is_retry = (self.unlinked.values()).all(|unlinked| unlinked.obstacle.is_some());
+        self.wake(is_retry);
         let outside = self.look_outside();
         let mut blocked = self.block_those_that_lack(&outside);
         let refusal = |(id, error): &(FuncId, Error)| {
@@ -89,18 +91,15 @@ impl Linker<JITModule> {
         match contain_panic(|| self.jit.lock().finalize_definitions()) {
             Ok(Ok(())) => {}
             // The memory refused, and may not the next time.
-            Ok(Err(error)) => blocked.spread(fail_all(&placed, format!("{error:#}"))),
-            Err(panic) => hopeless.extend(fail_all(&placed, panic)),
-        }
-        for (id, _) in &hopeless {
-            self.unlinked
-                .entry(*id)
-                .and_modify(|unlinked| unlinked.is_hopeless = true);
+            Ok(Err(error)) => {
+                blocked.spread(fail_all(&placed, Obstacle::Failed(format!("{error:#}"))))
+            }
+            Err(panic) => hopeless.extend(fail_all(&placed, Obstacle::Panicked(panic))),
         }
         blocked.spread(hopeless);
 
         // 5. Keep the blocked definitions for another time.
-        match self.settle(blocked) {
+        match self.settle(blocked, is_retry) {
             Some(Obstacle::Refused(id, _))
                 if let Some((_, error)) = refused.into_iter().find(|it| it.0 == id) =>
             {
@@ -122,18 +121,15 @@ impl Linker<JITModule> {
             return (self.jit.lock(), own);
         }
         let (name, _) = self.describe(id);
-        match self.unlinked.get(&id).map(|unlinked| &unlinked.obstacle) {
+        match self.obstacle(id) {
+            Some(obstacle) => panic!("{name} could not be linked: {}", self.explain(obstacle)),
+            None if self.unlinked.contains_key(&id) => panic!("{name} is not finalized yet"),
             None => panic!("{name} is not defined"),
-            Some(None) => panic!("{name} is not finalized yet"),
-            Some(Some(obstacle)) => {
-                panic!("{name} could not be linked: {}", self.explain(obstacle))
-            }
         }
     }
 
-    pub(crate) fn address_if_linked(&self, function: FuncId) -> Option<usize> {
-        let own = self.linked.get(&FuncOrDataId::Func(function))?;
-        Some(self.start_of(*own))
+    fn obstacle(&self, id: FuncOrDataId) -> Option<&Obstacle> {
+        (self.parked.obstacle(id)).or_else(|| self.unlinked.get(&id)?.obstacle.as_ref())
     }
 
     /// `SjljModule::get_address` says what this is.
@@ -164,12 +160,42 @@ impl Linker<JITModule> {
         self.jit.lock().get_address(&own.into()).expose_provenance()
     }
 
+    /// Takes back the parked definitions whose symbol has come. It asks about the symbols that this link defines
+    /// or needs, and those that were missed last. If nothing is new, it asks about all.
+    fn wake(&mut self, is_retry: bool) {
+        let mut symbols = match is_retry {
+            true => self.parked.all_awaited(),
+            false => self.parked.recently_missed(),
+        };
+        symbols.extend(self.unlinked.keys());
+        symbols.extend(
+            self.unlinked
+                .values()
+                .flat_map(|unlinked| unlinked.definition.symbols()),
+        );
+        let mut asked = FxHashSet::default();
+        while let Some(symbol) = symbols.pop() {
+            if let Some(&Obstacle::Missing(cause)) = self.parked.obstacle(symbol) {
+                symbols.push(cause);
+            } else if self.parked.is_awaited(symbol)
+                && asked.insert(symbol)
+                && (self.unlinked.contains_key(&symbol) || self.find(symbol).is_ok())
+            {
+                for (id, (definition, obstacle)) in self.parked.wake(symbol) {
+                    symbols.extend(definition.symbols());
+                    let unlinked = Unlinked {
+                        definition,
+                        placement: None,
+                        obstacle: Some(obstacle),
+                    };
+                    self.unlinked.insert(id, unlinked);
+                }
+            }
+        }
+    }
+
     fn look_outside(&mut self) -> Outside {
-        let hopeful = self
-            .unlinked
-            .values()
-            .filter(|unlinked| !unlinked.is_hopeless);
-        let references = hopeful.flat_map(|unlinked| &unlinked.definition.references);
+        let references = (self.unlinked.values()).flat_map(|it| &it.definition.references);
         let targets = references.map(|reference| reference.target).filter(
             |target| !matches!(target, Target::Symbol(id, _) if self.unlinked.contains_key(id)),
         );
@@ -195,8 +221,11 @@ impl Linker<JITModule> {
         Ok(self.find(id)? + offset as usize)
     }
 
-    /// The address of something that is linked, or that lies outside the module.
+    /// The address of something that this link does not try.
     fn find(&self, id: FuncOrDataId) -> Result<usize, Obstacle> {
+        if let Some(obstacle) = self.parked.obstacle(id) {
+            return Err(obstacle.clone());
+        }
         let import = |name: String| self.lookup.import(&mut self.jit.lock(), &name);
         let start = match self.linked.get(&id) {
             Some(&own) => Some(self.start_of(own)),
@@ -213,7 +242,7 @@ impl Linker<JITModule> {
         let mut blocked = Blocked::default();
         let mut lacking = Vec::new();
         for (&id, unlinked) in &self.unlinked {
-            let mut own = unlinked.obstacle.as_ref().filter(|_| unlinked.is_hopeless);
+            let mut own = None;
             for reference in &unlinked.definition.references {
                 match (outside.get(&reference.target), reference.target) {
                     (Some(found), _) => own = own.or(found.as_ref().err()),
@@ -288,28 +317,33 @@ impl Linker<JITModule> {
     }
 
     /// Returns the obstacle to report: one that is news, or the last one again if nothing is new.
-    fn settle(&mut self, mut blocked: Blocked) -> Option<Obstacle> {
-        let is_retry = self
-            .unlinked
-            .values()
-            .all(|unlinked| unlinked.obstacle.is_some());
-        let mut reported = None;
-        self.unlinked.retain(|&id, unlinked| {
+    fn settle(&mut self, mut blocked: Blocked, is_retry: bool) -> Option<Obstacle> {
+        let mut blamed = std::mem::take(&mut self.blamed);
+        blamed.retain(|_| is_retry);
+        for (id, mut unlinked) in std::mem::take(&mut self.unlinked) {
             let placement = unlinked.placement.take();
             let Some(obstacle) = blocked.obstacles.remove(&id) else {
-                self.linked
-                    .insert(id, placement.expect("it is not blocked").id);
-                return false;
+                let own = placement.expect("it is not blocked").id;
+                let start = self.start_of(own);
+                (self.newly_linked).push((id, start..start + unlinked.definition.size()));
+                self.linked.insert(id, own);
+                continue;
             };
-            let is_news = unlinked.obstacle.as_ref() != Some(&obstacle);
-            unlinked.is_blamed = is_news || (is_retry && unlinked.is_blamed);
-            if unlinked.is_blamed && reported.is_none() {
-                reported = Some(obstacle.clone());
+            if unlinked.obstacle.as_ref() != Some(&obstacle) {
+                blamed.push(id);
             }
-            unlinked.obstacle = Some(obstacle);
-            true
-        });
-        reported
+            if obstacle.may_pass() {
+                unlinked.obstacle = Some(obstacle);
+                self.unlinked.insert(id, unlinked);
+            } else {
+                self.parked.park(id, unlinked.definition, obstacle);
+            }
+        }
+        blamed.retain(|id| !self.linked.contains_key(id));
+        blamed.sort_unstable();
+        blamed.dedup();
+        self.blamed = blamed;
+        self.obstacle(*self.blamed.first()?).cloned()
     }
 
     fn explain(&self, obstacle: &Obstacle) -> Error {
@@ -329,7 +363,9 @@ impl Linker<JITModule> {
                     self.describe(*from).0
                 ),
             ),
-            Obstacle::Refused(_, reason) | Obstacle::Failed(reason) => Error::Link(reason.clone()),
+            Obstacle::Refused(_, reason)
+            | Obstacle::Failed(reason)
+            | Obstacle::Panicked(reason) => Error::Link(reason.clone()),
         }
     }
 }

@@ -8,6 +8,7 @@
 //! - that of a *veneer* behind the definition's code, if an x86-64 call cannot reach the target;
 //! - the definition's own, if it is *blocked*: it needs, directly or not, something that cannot be
 //!   had. Nobody is given that copy's address, and another is *placed* once the definition can link.
+//!   Until then it is *parked*.
 //!
 //! Position-independent code loads addresses from *GOT entries*. Those for symbols from outside the
 //! module are words behind the definition's code too.
@@ -17,6 +18,8 @@
 mod definition;
 mod link;
 mod lookup;
+mod obstacle;
+mod parked;
 mod shared;
 mod state;
 

@@ -5,7 +5,6 @@ use std::ops::Range;
 
 use cranelift_codegen::binemit::Reloc;
 use cranelift_codegen::control::ControlPlane;
-use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{LibCall, Signature};
 use cranelift_codegen::isa::{OwnedTargetIsa, TargetIsa};
 use cranelift_codegen::{Context, FxHashMap};
@@ -18,34 +17,17 @@ use cranelift_sjlj_runtime::jit::Code;
 
 use super::definition::{Definition, Placement, Target};
 use super::lookup::Lookup;
+use super::obstacle::Obstacle;
+use super::parked::Parked;
 use super::shared::Shared;
 use crate::cranelift::with_flags;
 use crate::error::{Error, contain_panic};
-
-/// Why a definition is blocked.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Obstacle {
-    Missing(FuncOrDataId),
-    MissingLibCall(String),
-    TooFar {
-        from: FuncOrDataId,
-        to: String,
-    },
-    /// The module does not accept this function yet. The text says why.
-    Refused(FuncId, String),
-    /// What the JIT or its memory said.
-    Failed(String),
-}
 
 pub(super) struct Unlinked {
     pub(super) definition: Definition,
     pub(super) placement: Option<Placement>,
     /// `None` until it has met its first link.
     pub(super) obstacle: Option<Obstacle>,
-    /// Whether its own obstacle is one that another try would not remove.
-    pub(super) is_hopeless: bool,
-    /// Whether the last link failed on its account.
-    pub(super) is_blamed: bool,
 }
 
 /// `M` is `JITModule`, but the wrapper's `Module` impl does not know that.
@@ -55,13 +37,15 @@ pub(crate) struct Linker<M> {
     isa: OwnedTargetIsa,
     pub(super) lookup: Lookup,
     pub(super) declarations: ModuleDeclarations,
+    /// What the next link is to try.
     pub(super) unlinked: BTreeMap<FuncOrDataId, Unlinked>,
+    pub(super) parked: Parked,
+    /// The definitions on whose account the last link failed, in order.
+    pub(super) blamed: Vec<FuncOrDataId>,
     /// The JIT's id for each of ours.
     pub(super) linked: FxHashMap<FuncOrDataId, FuncOrDataId>,
-    /// The size of each function, with its veneers.
-    sizes: SecondaryMap<FuncId, u32>,
-    /// The data whose addresses have not been taken, with its size.
-    new_data: Vec<(FuncOrDataId, usize)>,
+    /// What has been linked and not yet taken, with its addresses. A function's include its veneers.
+    pub(super) newly_linked: Vec<(FuncOrDataId, Range<usize>)>,
     pub(super) libcalls: FxHashMap<LibCall, Result<usize, String>>,
     /// [`Lookup::import`], for code that does not know `M`.
     import: fn(&Lookup, &mut M, &str) -> Option<usize>,
@@ -78,29 +62,17 @@ impl Linker<JITModule> {
             lookup,
             declarations: ModuleDeclarations::default(),
             unlinked: BTreeMap::new(),
+            parked: Parked::default(),
+            blamed: Vec::new(),
             linked: FxHashMap::default(),
-            sizes: SecondaryMap::new(),
-            new_data: Vec::new(),
+            newly_linked: Vec::new(),
             libcalls: FxHashMap::default(),
             import: Lookup::import,
         })
     }
 
-    /// The address and size of a function, once it is linked.
-    pub(crate) fn extent(&self, function: FuncId) -> Option<(usize, u32)> {
-        Some((self.address_if_linked(function)?, self.sizes[function]))
-    }
-
-    /// The addresses of the data that has been linked since the last call.
-    pub(crate) fn take_linked_data(&mut self) -> Vec<Range<usize>> {
-        let (mut waiting, mut linked) = (std::mem::take(&mut self.new_data), Vec::new());
-        waiting.retain(|&(id, size)| {
-            let start = self.linked.get(&id).map(|&own| self.start_of(own));
-            linked.extend(start.map(|start| start..start + size));
-            start.is_none()
-        });
-        self.new_data = waiting;
-        linked
+    pub(crate) fn take_newly_linked(&mut self) -> Vec<(FuncOrDataId, Range<usize>)> {
+        std::mem::take(&mut self.newly_linked)
     }
 
     pub(crate) fn into_jit(self) -> JITModule {
@@ -136,23 +108,20 @@ impl<M: Module> Linker<M> {
         let (name, linkage) = self.describe(id);
         if !linkage.is_definable() {
             return Err(ModuleError::InvalidImportDefinition(name));
-        } else if self.linked.contains_key(&id) || self.unlinked.contains_key(&id) {
+        } else if self.linked.contains_key(&id)
+            || self.unlinked.contains_key(&id)
+            || self.parked.obstacle(id).is_some()
+        {
             return Err(ModuleError::DuplicateDefinition(name));
         }
         let definition = definition.map_err(|reason| Error::symbol(name, reason))?;
         // At once, as the JIT would: what is near it now may be far from later memory.
         let placement =
             definition.place(id, &self.declarations, &mut *self.jit.lock(), &self.lookup)?;
-        match id {
-            FuncOrDataId::Func(function) => self.sizes[function] = definition.size() as u32,
-            FuncOrDataId::Data(_) => self.new_data.push((id, definition.size())),
-        }
         let unlinked = Unlinked {
             definition,
             placement: Some(placement),
             obstacle: None,
-            is_hopeless: false,
-            is_blamed: false,
         };
         self.unlinked.insert(id, unlinked);
         Ok(())

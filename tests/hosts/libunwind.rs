@@ -1,0 +1,63 @@
+//! The JIT's tables under LLVM's libunwind, which is loaded in place of libgcc's.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::env;
+use std::process::{self, Command};
+
+use cranelift_sjlj::Model;
+use libtest_mimic::Trial;
+
+use crate::frames::Frames;
+use crate::jit::module;
+use crate::support::{Need, Run, trial};
+use crate::system_unwinder::{a_panic_passes, define_line};
+
+const LIBRARY: &str = "/usr/lib/llvm-16/lib/libunwind.so.1";
+
+pub fn functions_are_removed_together() -> Trial {
+    if env::var("LD_PRELOAD").is_ok_and(|library| library == LIBRARY) {
+        in_the_child();
+        process::exit(0);
+    }
+    let name = "libunwind::functions_are_removed_together";
+    trial(name, &[Need::Path(LIBRARY)], || {
+        let mut child = Command::new(env::current_exe()?);
+        child.env("LD_PRELOAD", LIBRARY).run()?.success().map(drop)
+    })
+}
+
+/// For each group that one scan of the unwinder's removes, how many functions it has. Images have groups too.
+fn group_sizes() -> BTreeMap<usize, usize> {
+    type Visit = extern "C" fn(usize, usize, usize, usize);
+    thread_local!(static SIZES: RefCell<BTreeMap<usize, usize>> = RefCell::default());
+    extern "C" fn count(_start: usize, _end: usize, _fde: usize, group: usize) {
+        SIZES.with_borrow_mut(|sizes| *sizes.entry(group).or_default() += 1);
+    }
+    // SAFETY: that is its type in `libunwind_ext.h`.
+    let iterate: Option<extern "C" fn(Visit)> = unsafe {
+        let name = c"unw_iterate_dwarf_unwind_cache";
+        std::mem::transmute(libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()))
+    };
+    iterate.expect("the library is loaded")(count);
+    SIZES.take()
+}
+
+fn in_the_child() {
+    let _frames = Frames::new(Model::Direct);
+    let before = group_sizes();
+    assert!(
+        matches!(Vec::from_iter(before.values())[..], [&(5..)]),
+        "{before:?}"
+    );
+
+    let mut module = module(Default::default(), &[], &[]);
+    let lines = [(); 3].map(|()| define_line(&mut module));
+    let with_lines = group_sizes();
+    assert!(with_lines.len() == 4 && lines.into_iter().all(a_panic_passes));
+    // SAFETY: its lines are not used again.
+    unsafe { module.free_memory() };
+    let mut left = group_sizes();
+    left.retain(|group, _| with_lines.contains_key(group));
+    assert_eq!(left, before);
+}
