@@ -8,6 +8,7 @@ use cranelift_codegen::ir::{KnownSymbol, LibCall, Signature, SourceLoc, UserExte
 use cranelift_sjlj_runtime::jit::Reservation;
 
 use crate::facts::{Doubt, Escapes, Premises};
+use crate::generator_frame::GeneratorFrame;
 use crate::report::Stats;
 use crate::unwind::Unwinding;
 
@@ -24,6 +25,8 @@ pub struct Compiled {
     pub imports: Vec<Import>,
     /// What the lowering did.
     pub stats: Stats,
+    /// What it needs of its frame, if it is a generator.
+    pub frame: Option<GeneratorFrame>,
     pub(crate) assumptions: Assumptions,
 }
 

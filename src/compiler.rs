@@ -232,6 +232,7 @@ impl Compiler {
                 body,
                 imports,
                 stats: report.stats,
+                frame: lowered.additions.generator,
                 assumptions: Assumptions {
                     compiler: self.id,
                     escapes: lowered.escapes,

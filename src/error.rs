@@ -57,6 +57,12 @@ pub enum Error {
 }
 
 impl Error {
+    #[cfg(any(feature = "jit", feature = "object"))]
+    pub(crate) fn wrong_promise(helper: String) -> Self {
+        let reason = "it was made by `helpers!` and may throw, if only a panic; do not give it to `assume_nothrow`";
+        Self::symbol(helper, reason)
+    }
+
     pub(crate) fn symbol(name: impl Into<String>, reason: impl ToString) -> Self {
         Self::Symbol {
             name: name.into(),

@@ -85,6 +85,7 @@ mod config;
 mod cranelift;
 mod error;
 mod facts;
+mod generator_frame;
 mod inspect;
 mod ir;
 mod lower;
@@ -110,10 +111,11 @@ pub use cranelift::jit_is_pic;
 pub use cranelift::with_verifiable_calls;
 pub use error::Error;
 pub use facts::{Intrinsic, Symbol};
+pub use generator_frame::GeneratorFrame;
 pub use report::{Listing, Stats};
 #[cfg(feature = "object")]
 pub use sjlj_module::runtime_object;
-pub use sjlj_module::{CompilerSnapshot, SjljModule};
+pub use sjlj_module::{AnyModule, CompilerSnapshot, SjljModule};
 pub use tag::{TagKind, named_tag};
 #[doc(hidden)]
 pub use target::object_flags;

@@ -18,7 +18,7 @@ use crate::config::Config;
 use crate::cranelift::in_cranelift;
 use crate::error::Fault;
 use crate::facts::{Callee, Doubt, Escapes, Premises, Symbol};
-use crate::ir::{Additions, Editor};
+use crate::ir::{Additions, Editor, edges};
 use crate::model::{Model, Tables};
 use crate::plan::{Environment, Plan};
 use crate::report::Report;
@@ -57,12 +57,13 @@ pub(crate) fn lower<'a>(
 ) -> Result<Lowered<'a>, Fault> {
     let (env, mut survey) = Survey::supposing(&ctx.func, job.env.about(&ctx.func), job.own_symbols);
     prepare::validate(ctx, &survey, env)?;
-    let premises = Premises::of(&ctx.func, env.facts);
     if let Some(routine) = job.personality {
         names::check_reference(routine)
             .map_err(|reason| Fault::new(format!("its personality {routine}: {reason}")))?;
     }
     let doubts = prepare::judge_suspects(&mut ctx.func, &mut survey, env)?;
+    edges::drop_unused_tables(&mut ctx.func);
+    let premises = Premises::of(&ctx.func, env.facts);
 
     let mut steps = Steps {
         job: Job { env, ..job },
@@ -76,9 +77,9 @@ pub(crate) fn lower<'a>(
     let isa = if survey.sites.is_empty() {
         steps.leave_alone()
     } else if survey.first_protected_call.is_none() {
-        steps.without_context(&survey)?
+        steps.without_context(&mut survey)?
     } else {
-        steps.with_context(&survey)?
+        steps.with_context(&mut survey)?
     };
     Ok(Lowered {
         isa,
@@ -137,7 +138,7 @@ impl<'a> Steps<'a, '_, '_> {
     }
 
     /// Nothing can land, so only the tests of polls have to come after the optimiser.
-    fn without_context(&mut self, survey: &Survey) -> Result<&'a dyn TargetIsa, Fault> {
+    fn without_context(&mut self, survey: &mut Survey) -> Result<&'a dyn TargetIsa, Fault> {
         self.prepare(survey)?;
         self.report.note("prepare", || {
             "no context: no exception can land in it".into()
@@ -153,7 +154,7 @@ impl<'a> Steps<'a, '_, '_> {
         Ok(self.plan.isas.back_end_for(&self.ctx.func))
     }
 
-    fn with_context(&mut self, survey: &Survey) -> Result<&'a dyn TargetIsa, Fault> {
+    fn with_context(&mut self, survey: &mut Survey) -> Result<&'a dyn TargetIsa, Fault> {
         self.additions.changes_chain = changes_chain(&self.ctx.func, self.job.env);
         self.prepare(survey)?;
         self.optimise()?;
@@ -169,7 +170,7 @@ impl<'a> Steps<'a, '_, '_> {
         Editor::new(&mut self.ctx.func, self.job.env, &mut self.additions)
     }
 
-    fn prepare(&mut self, survey: &Survey) -> Result<(), Fault> {
+    fn prepare(&mut self, survey: &mut Survey) -> Result<(), Fault> {
         let editor = &mut Editor::new(&mut self.ctx.func, self.job.env, &mut self.additions);
         prepare::run(editor, self.job.model, survey, self.report)?;
         // It may have given the function its first cleanup.

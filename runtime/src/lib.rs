@@ -67,10 +67,16 @@ pub mod jit;
 mod arch;
 mod exception;
 mod fatal;
+#[cfg(feature = "helper-list")]
+mod helper_list;
 mod hooks;
 #[cfg(any(can_jump, feature = "std"))]
 mod on_exit;
 mod shared;
+
+#[cfg(feature = "helper-list")]
+#[doc(hidden)]
+pub use inventory as __inventory;
 
 pub use exception::{Exception, ExceptionKind};
 pub use hooks::{

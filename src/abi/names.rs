@@ -49,6 +49,7 @@ pub(crate) const TAG_NUMBER: (&str, &str) = ("sjlj_tag_", "_must_have_one_name")
 
 // The intrinsics that no runtime defines.
 pub(crate) const POLL: &str = "sjlj_poll";
+pub(crate) const SUSPEND: &str = "sjlj_suspend";
 pub(crate) const CAUGHT_TAG: &str = "sjlj_caught_tag";
 
 /// Whether only this crate may refer to a name.
@@ -77,7 +78,10 @@ pub(crate) fn check_definition(name: &str) -> Result<(), &'static str> {
     check_reference(name)?;
     // A program may bring an unwinder of its own, whose names are the Itanium ABI's.
     let is_runtimes = name.starts_with("sjlj_") && symbol::ALL.contains(&symbol::linked_name(name));
-    if is_runtimes || [POLL, CAUGHT_TAG].contains(&name) || name.starts_with("sjlj_unwind_") {
+    if is_runtimes
+        || [POLL, SUSPEND, CAUGHT_TAG].contains(&name)
+        || name.starts_with("sjlj_unwind_")
+    {
         return Err("the name is reserved for cranelift-sjlj, and can only be imported");
     }
     Ok(())

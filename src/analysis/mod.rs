@@ -12,11 +12,12 @@ mod region;
 mod saves;
 mod spills;
 mod survey;
+mod throwers;
 
 pub(crate) use call_sites::{CallSites, Site};
 pub(crate) use chain_changes::changes_chain;
 pub(crate) use flow::Flow;
-pub(crate) use nothrow::find_nothrow;
+pub(crate) use nothrow::{cannot_throw, find_nothrow};
 pub(crate) use region::{Region, Transition};
 pub(crate) use saves::{integers_across_a_call, reached_by_a_landing, resumes};
 pub(crate) use spills::{Home, Spill, Spills, StorePoint, plan_spills};

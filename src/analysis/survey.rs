@@ -4,6 +4,8 @@
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{ExceptionTableItem, FuncRef, Function, Inst, InstructionData};
 
+use super::nothrow::cannot_throw;
+use super::throwers::{Reach, Thrower, escapes};
 use crate::facts::{Basis, Callee, Escapes, Facts, Intrinsic, Symbol, mark_at};
 use crate::inspect::{direct_callee, insts};
 use crate::plan::{Environment, Plan};
@@ -21,13 +23,25 @@ pub(crate) enum Role {
     HandlerAddress,
 }
 
+impl Role {
+    pub(crate) fn may_throw(self) -> bool {
+        match self {
+            Self::TryCall { callee_may_throw } => callee_may_throw,
+            Self::Call(intrinsic) => Callee::Intrinsic(intrinsic).may_throw(),
+            Self::Address(_) | Self::HandlerAddress => false,
+        }
+    }
+}
+
 pub(crate) struct Survey {
     pub(crate) sites: Vec<(Inst, Role)>,
-    /// The first call that needs a context.
+    /// The first call that can run and needs a context.
     pub(crate) first_protected_call: Option<Inst>,
     /// The first that would need one if nothing had been inferred.
     pub(crate) first_try: Option<Inst>,
     pub(crate) escapes: Escapes,
+    /// Whether it has a `try_call`, and a block that cannot run, as when no call that can throw leads to a handler.
+    pub(crate) has_dead_blocks: bool,
     /// Those that `Scopes` has seen a plain call of. The function is refused unless they cannot throw.
     pub(crate) judged_callees: EntitySet<FuncRef>,
 }
@@ -39,9 +53,11 @@ impl Survey {
             first_protected_call: None,
             first_try: None,
             escapes: Escapes::default(),
+            has_dead_blocks: false,
             judged_callees: EntitySet::new(),
         };
         let mut callees = SecondaryMap::<FuncRef, Option<Callee>>::new();
+        let (mut throwers, mut has_tables) = (Vec::new(), false);
         for inst in insts(func) {
             match func.dfg.insts[inst] {
                 InstructionData::FuncAddr { func_ref, .. } => {
@@ -58,11 +74,19 @@ impl Survey {
                 data if data.opcode().is_call() => {
                     let callee = named_callee(func, inst, env.facts)
                         .map(|name| &*callees[name].get_or_insert_with(|| env.callee(func, name)));
-                    survey.add_call(func, inst, callee, env.plan);
+                    throwers.extend(survey.add_call(func, inst, callee, env.plan));
+                    has_tables |= data.exception_table().is_some();
                 }
                 _ => {}
             }
         }
+        let reach = has_tables.then(|| Reach::of(func, &throwers));
+        if let Some(Reach { at_all, .. }) = &reach {
+            throwers.retain(|thrower| at_all.contains(thrower.block));
+            survey.has_dead_blocks = func.layout.blocks().any(|block| !at_all.contains(block));
+        }
+        survey.first_protected_call = throwers.iter().find(|it| it.is_protected).map(|it| it.call);
+        survey.escapes = escapes(func, throwers, reach.as_ref());
         survey
     }
 
@@ -83,11 +107,9 @@ impl Survey {
                     .is_some_and(is_own)
             })
         };
-        let Escapes { always, through } = &survey.escapes;
         if survey.first_protected_call.is_none()
-            || *always
-            || !through.iter().all(is_own)
             || !calls_itself()
+            || !cannot_throw(&survey.escapes, env.facts, own)
         {
             return (env, survey);
         }
@@ -98,7 +120,13 @@ impl Survey {
         (env, Self::of(func, env))
     }
 
-    fn add_call(&mut self, func: &Function, inst: Inst, callee: Option<&Callee>, plan: &Plan) {
+    fn add_call(
+        &mut self,
+        func: &Function,
+        inst: Inst,
+        callee: Option<&Callee>,
+        plan: &Plan,
+    ) -> Option<Thrower> {
         let table = func.dfg.insts[inst].exception_table();
         let items = || {
             table
@@ -106,10 +134,7 @@ impl Survey {
                 .into_iter()
                 .flat_map(|table| table.items())
         };
-        let may_throw = !matches!(
-            callee,
-            Some(Callee::NoThrow(_) | Callee::Intrinsic(Intrinsic::CaughtTag))
-        );
+        let may_throw = callee.is_none_or(Callee::may_throw);
         match callee {
             Some(&Callee::Intrinsic(intrinsic)) => self.sites.push((inst, Role::Call(intrinsic))),
             _ if table.is_some() => self.sites.push((
@@ -134,22 +159,19 @@ impl Survey {
         if is_try && (may_throw || callee == Some(&Callee::NoThrow(Basis::Inferred))) {
             self.first_try.get_or_insert(inst);
         }
-        if !may_throw {
-            return;
-        }
-        if is_try {
-            self.first_protected_call.get_or_insert(inst);
-        }
-        // A personality routine of the user's may ignore even a catch-all.
-        let catches_all =
-            matches_in_code && items().any(|item| matches!(item, ExceptionTableItem::Default(_)));
-        if !catches_all {
-            match callee {
-                Some(Callee::MayThrow(symbol)) if self.escapes.through.last() == Some(symbol) => {}
-                Some(Callee::MayThrow(symbol)) => self.escapes.through.push(symbol.clone()),
-                _ => self.escapes.always = true,
-            }
-        }
+        let block = func.layout.inst_block(inst).filter(|_| may_throw)?;
+        Some(Thrower {
+            call: inst,
+            block,
+            callee: match callee {
+                Some(Callee::MayThrow(symbol)) => Some(symbol.clone()),
+                _ => None,
+            },
+            is_protected: is_try,
+            // A personality routine of the user's may ignore even a catch-all.
+            catches_all: matches_in_code
+                && items().any(|item| matches!(item, ExceptionTableItem::Default(_))),
+        })
     }
 }
 

@@ -1,9 +1,10 @@
 //! Deferring a cleanup, and cancelling it. Its code is emitted when its scope ends.
 
 use std::panic::AssertUnwindSafe;
-use std::sync::Arc;
+use std::rc::Rc;
 
-use cranelift_frontend::FunctionBuilder;
+use cranelift_codegen::ir::{InstBuilder, types::I8};
+use cranelift_frontend::{FunctionBuilder, Variable};
 
 use super::blocks::open_block;
 use super::error::{Result, ScopeError};
@@ -23,9 +24,9 @@ impl Scopes {
     pub fn defer(
         &mut self,
         builder: &mut FunctionBuilder,
-        emit: impl Fn(&mut Scopes, &mut FunctionBuilder) -> Result + Send + Sync + 'static,
+        emit: impl Fn(&mut Scopes, &mut FunctionBuilder) -> Result + 'static,
     ) -> Result<Cleanup> {
-        let emit = Stored::<Emit>(AssertUnwindSafe(Arc::new(emit)));
+        let emit = Stored::<Emit>(AssertUnwindSafe(Rc::new(emit)));
         self.add_cleanup(builder, Action::Emit(emit))
     }
 
@@ -36,11 +37,17 @@ impl Scopes {
     /// [`ScopeError::CancelledTwice`].
     pub fn cancel(&mut self, builder: &mut FunctionBuilder, cleanup: Cleanup) -> Result {
         let block = open_block(builder)?;
-        if self.events.cleanup(cleanup.number) != Some(cleanup) {
+        if !self.events.is_open(cleanup) {
             return Err(ScopeError::CleanupOutOfScope(cleanup));
         }
         self.may_reach(cleanup.depth - 1)?;
-        (self.events).note(cleanup, block, builder.func.layout.last_inst(block));
+        match cleanup.flag {
+            Some(flag) => {
+                let no = builder.ins().iconst(I8, 0);
+                builder.def_var(Variable::from_u32(flag), no);
+            }
+            None => (self.events).note(cleanup, block, builder.func.layout.last_inst(block)),
+        }
         Ok(())
     }
 
@@ -54,6 +61,7 @@ impl Scopes {
             depth: self.open.len(),
             scope: scope.id,
             number: self.events.cleanups(),
+            flag: None,
         };
         let scope = self.scope_at(cleanup.depth - 1);
         if scope.cleanups.is_empty() {

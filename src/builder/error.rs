@@ -1,6 +1,7 @@
 //! The mistakes that `Scopes` reports.
 
 use cranelift_codegen::ir::{Block, Inst};
+use cranelift_frontend::Variable;
 
 use super::checked::{CheckError, NO_OPEN_BLOCK};
 use super::events::Cleanup;
@@ -36,15 +37,21 @@ pub enum ScopeError {
     /// A method that needs a scope was called outside any. The code of a cleanup begins in none.
     #[error("no scope is open; call `begin_scope` first")]
     NoOpenScope,
-    /// [`cancel`](super::Scopes::cancel) was called after the end of the cleanup's scope.
-    #[error("cannot cancel a cleanup whose scope has ended")]
+    /// [`cancel`](super::Scopes::cancel) or [`defer_in`](super::Scopes::defer_in) was called after the end of
+    /// the scope that it is about.
+    #[error("the scope of this cleanup or owner has ended")]
     CleanupOutOfScope(Cleanup),
     /// Some path cancels this cleanup twice: its value is moved in a loop, or moved again.
     #[error("a cleanup is cancelled where it may have been cancelled already")]
     CancelledTwice(Cleanup),
     /// This cleanup is deferred in a branch or in the body of a loop, and is still due after it.
-    #[error("a cleanup outlasts the branch or loop body that defers it, which must be a scope")]
+    #[error(
+        "a cleanup outlasts the branch or loop body that defers it, which must be a scope; or use `defer_in`"
+    )]
     NeedsScope(Cleanup),
+    /// This variable was set before [`defer_in`](super::Scopes::defer_in), which so cannot release its old value.
+    #[error("{0:?} has that value already; call `defer_in` in place of `def_var`")]
+    SetAlready(Variable),
     /// The code of a cleanup tried to jump out, return, decline, or cancel a cleanup outside it.
     #[error("the code of a cleanup can affect what is outside it only by throwing")]
     LeavesCleanup,

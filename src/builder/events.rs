@@ -1,7 +1,7 @@
 //! Cleanups, and the places where each is deferred or cancelled.
 
-use cranelift_codegen::FxHashMap;
 use cranelift_codegen::ir::{Block, Inst};
+use cranelift_codegen::{FxHashMap, FxHashSet};
 
 /// Code that [`Scopes::defer`](super::Scopes::defer) has put off until its scope is left.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -11,6 +11,8 @@ pub struct Cleanup {
     pub(super) scope: ScopeId,
     /// How many the open scopes had before it.
     pub(super) number: usize,
+    /// If it is for one variable of an owner, the number of the `Variable` that says whether that is due. The rest is then the owner's.
+    pub(super) flag: Option<u32>,
 }
 
 /// Tells a scope from every other in the function.
@@ -36,6 +38,8 @@ pub(super) struct Events {
     by_block: FxHashMap<Block, Vec<Event>>,
     /// The age and the cleanup of each cancellation that a `finally` may yet ask about.
     cancellations: Vec<(usize, usize)>,
+    /// The numbers of the owners that have no variable, and so are never due.
+    dormant: FxHashSet<usize>,
     count: usize,
 }
 
@@ -52,6 +56,25 @@ impl Events {
 
     pub(super) fn cleanup(&self, number: usize) -> Option<Cleanup> {
         self.cleanups.get(number).map(|it| it.0)
+    }
+
+    pub(super) fn is_open(&self, cleanup: Cleanup) -> bool {
+        self.cleanup(cleanup.number)
+            == Some(Cleanup {
+                flag: None,
+                ..cleanup
+            })
+    }
+
+    pub(super) fn set_dormant(&mut self, number: usize, is_dormant: bool) {
+        match is_dormant {
+            true => self.dormant.insert(number),
+            false => self.dormant.remove(&number),
+        };
+    }
+
+    pub(super) fn is_dormant(&self, number: usize) -> bool {
+        self.dormant.contains(&number)
     }
 
     /// The first event of a cleanup defers it, and each other cancels it.
@@ -90,6 +113,7 @@ impl Events {
     /// Removes the cleanups from number `len` on, whose scope began at the age `first`. Returns their events, in
     /// order within each block.
     pub(super) fn end_scope(&mut self, len: usize, first: usize) -> Vec<(Block, Event)> {
+        (len..self.cleanups.len()).for_each(|number| self.set_dormant(number, false));
         let mut blocks = Vec::from_iter(self.cleanups.drain(len..).flat_map(|it| it.1));
         blocks.sort_unstable();
         blocks.dedup();

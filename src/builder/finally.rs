@@ -29,7 +29,8 @@ use cranelift_frontend::FunctionBuilder;
 
 use super::blocks::{create_block_with, enter, jump, types_of};
 use super::leaving::{Destination, Exit};
-use super::params::{FEW_VALUES, Param, kinds_of, params_for, zero};
+use super::params::{FEW_VALUES, Param, kinds_of, params_for};
+use crate::ir::zero;
 
 /// An exit that waits for a `finally` to end.
 #[derive(Debug, PartialEq, Eq)]
@@ -336,7 +337,7 @@ fn join(
             passed[position[&param]] = Some(value);
         }
         for (value, &(param, _)) in passed.into_iter().zip(&values) {
-            args.push(value.unwrap_or_else(|| zero(builder, param.ty)));
+            args.push(value.unwrap_or_else(|| zero(&mut builder.cursor(), param.ty)));
         }
         jump(builder, block, &args);
     }

@@ -106,8 +106,8 @@ mod summary;
 // `Scopes` itself.
 mod scopes;
 
-// Its methods. `calls`, `exits`, `cleanups`, `pending`, `ownership`, `ladder`, `scope` and `statement` build
-// on each other in that order.
+// Its methods. `calls`, `exits`, `cleanups`, `pending`, `ownership`, `ladder`, `scope`, `statement` and
+// `variables` build on each other in that order.
 mod calls;
 mod check;
 mod cleanups;
@@ -117,6 +117,8 @@ mod ownership;
 mod pending;
 mod scope;
 mod statement;
+mod suspend;
+mod variables;
 
 pub use checked::{CheckError, Checks, Fault, Sign};
 pub use clauses::Clause;
@@ -125,3 +127,4 @@ pub use events::Cleanup;
 pub use exits::Label;
 pub use leaving::{Caught, Leaving};
 pub use scopes::Scopes;
+pub use variables::Owner;

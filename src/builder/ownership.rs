@@ -85,7 +85,10 @@ impl Walk<'_> {
         let mut states = self.found.at_start[&block];
         let events = self.events.in_block(block, self.scope.first_event);
         self.budget.spend(1 + events.len())?;
-        for event in events {
+        for event in events
+            .iter()
+            .filter(|it| !self.events.is_dormant(it.number))
+        {
             if !event.is_due {
                 let cancel = (self.table).set(States::UNTOUCHED, event.number, State::Cancelled);
                 self.check_cancels(states, cancel)?;

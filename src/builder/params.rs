@@ -2,9 +2,7 @@
 
 use cranelift_codegen::FxHashMap;
 use cranelift_codegen::entity::EntitySet;
-use cranelift_codegen::ir::immediates::Ieee16;
-use cranelift_codegen::ir::{Function, InstBuilder, Type, Value, types};
-use cranelift_frontend::FunctionBuilder;
+use cranelift_codegen::ir::{Function, Type, Value};
 use smallvec::SmallVec;
 
 /// Exits with less than twice this many values are all alike in width. Any small number keeps the code
@@ -42,27 +40,4 @@ pub(super) fn params_for(kinds: &ArgKinds, is_thrown: bool) -> Vec<Param> {
         }
     };
     kinds.iter().map(param).collect()
-}
-
-/// What an exit passes for a parameter that is not its own.
-pub(super) fn zero(builder: &mut FunctionBuilder, ty: Type) -> Value {
-    let lane = match ty.lane_type() {
-        types::F16 => builder.ins().f16const(Ieee16::with_bits(0)),
-        types::F32 => builder.ins().f32const(0.0),
-        types::F64 => builder.ins().f64const(0.0),
-        types::F128 => {
-            let bytes = builder.func.dfg.constants.insert([0; 16][..].into());
-            builder.ins().f128const(bytes)
-        }
-        types::I128 => {
-            let half = builder.ins().iconst(types::I64, 0);
-            builder.ins().uextend(types::I128, half)
-        }
-        int => builder.ins().iconst(int, 0),
-    };
-    if ty == ty.lane_type() {
-        lane
-    } else {
-        builder.ins().splat(ty, lane)
-    }
 }

@@ -1,7 +1,7 @@
 //! What waits for a `finally` or a cleanup, and what becomes of it if it never gets its turn.
 
 use std::panic::AssertUnwindSafe;
-use std::sync::Arc;
+use std::rc::Rc;
 
 use cranelift_codegen::ir::{Block, InstBuilder, Value};
 use cranelift_frontend::FunctionBuilder;
@@ -60,12 +60,9 @@ impl Scopes {
     /// displaces the new way out in turn. Call this before the first scope or `try`.
     pub fn on_displaced(
         &mut self,
-        emit: impl Fn(&mut Scopes, &mut FunctionBuilder, &Leaving, &Leaving) -> Result
-        + Send
-        + Sync
-        + 'static,
+        emit: impl Fn(&mut Scopes, &mut FunctionBuilder, &Leaving, &Leaving) -> Result + 'static,
     ) {
-        self.on_displaced = Some(Stored(AssertUnwindSafe(Arc::new(emit))));
+        self.on_displaced = Some(Stored(AssertUnwindSafe(Rc::new(emit))));
     }
 
     /// Branches on which way is waiting, and continues where the branches meet.

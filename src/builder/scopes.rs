@@ -4,19 +4,19 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::panic::AssertUnwindSafe;
-use std::sync::Arc;
+use std::rc::Rc;
 
 use cranelift_codegen::FxHashMap;
-use cranelift_codegen::entity::EntitySet;
+use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{AbiParam, Block, FuncRef, StackSlot, Type, Value, types};
-use cranelift_frontend::FunctionBuilder;
+use cranelift_frontend::{FunctionBuilder, Variable};
 use cranelift_module::{Linkage, Module, ModuleResult};
 
 use super::audit::{Audit, Protection};
 use super::budget::Budget;
 use super::clauses::ActiveClauses;
 use super::error::{Result, ScopeError};
-use super::events::{Events, ScopeId};
+use super::events::{Cleanup, Events, ScopeId};
 use super::finally::FinallyPaths;
 use super::landings::Landing;
 use super::leaving::{Caught, Exit, Leaving};
@@ -34,6 +34,7 @@ pub struct Scopes {
     pub(super) throw: FuncRef,
     /// Without a module, it is imported on first use.
     pub(super) rethrow: Option<FuncRef>,
+    pub(super) suspend: Option<FuncRef>,
     pub(super) caught_tag: FuncRef,
     /// The type of a payload word.
     pub(super) word: Type,
@@ -54,6 +55,9 @@ pub struct Scopes {
     pub(super) budget: Budget,
     pub(super) finally_paths: FinallyPaths,
     pub(super) on_displaced: Option<Stored<Displace>>,
+    /// By the scope and the number of each owner's cleanup, oldest first.
+    pub(super) owners: FxHashMap<(ScopeId, usize), Vec<OwnedVariable>>,
+    pub(super) variables: SecondaryMap<Variable, Option<OwnedVariable>>,
     pub(super) audit: Audit,
     /// By a label's depth and block, the unsealed block through which waiting jumps reach it.
     pub(super) forwarders: BTreeMap<(usize, Block), Block>,
@@ -94,12 +98,21 @@ pub(super) struct Innermost {
 }
 
 /// A closure of the front end's. `Scopes` only calls it, so a panic leaves nothing half changed.
-pub(super) struct Stored<F: ?Sized>(pub(super) AssertUnwindSafe<Arc<F>>);
+pub(super) struct Stored<F: ?Sized>(pub(super) AssertUnwindSafe<Rc<F>>);
 
-pub(super) type Emit = dyn Fn(&mut Scopes, &mut FunctionBuilder) -> Result + Send + Sync;
+pub(super) type Emit = dyn Fn(&mut Scopes, &mut FunctionBuilder) -> Result;
 
-pub(super) type Displace =
-    dyn Fn(&mut Scopes, &mut FunctionBuilder, &Leaving, &Leaving) -> Result + Send + Sync;
+pub(super) type Displace = dyn Fn(&mut Scopes, &mut FunctionBuilder, &Leaving, &Leaving) -> Result;
+
+pub(super) type Release = dyn Fn(&mut Scopes, &mut FunctionBuilder, Value) -> Result;
+
+#[derive(Clone, Debug)]
+pub(super) struct OwnedVariable {
+    pub(super) owner: Cleanup,
+    pub(super) variable: Variable,
+    pub(super) is_due: Variable,
+    pub(super) release: Stored<Release>,
+}
 
 #[derive(Clone, Debug)]
 pub(super) enum Action {
@@ -170,6 +183,7 @@ impl Scopes {
         Self {
             throw,
             rethrow: None,
+            suspend: None,
             caught_tag,
             word: pointer_type,
             open: Vec::new(),
@@ -184,6 +198,8 @@ impl Scopes {
             budget: Budget::default(),
             finally_paths: FinallyPaths::default(),
             on_displaced: None,
+            owners: FxHashMap::default(),
+            variables: SecondaryMap::new(),
             audit: Audit::new(pointer_type),
             forwarders: BTreeMap::new(),
             references: EntitySet::new(),
@@ -327,7 +343,7 @@ impl Scopes {
 
 impl<F: ?Sized> Clone for Stored<F> {
     fn clone(&self) -> Self {
-        Self(AssertUnwindSafe(Arc::clone(&self.0)))
+        Self(AssertUnwindSafe(Rc::clone(&self.0)))
     }
 }
 

@@ -9,7 +9,8 @@ use cranelift_codegen::ir::{Block, InstBuilder, Value, types};
 use cranelift_frontend::FunctionBuilder;
 
 use super::leaving::Exit;
-use super::params::{ArgKinds, FEW_VALUES, Param, params_for, zero};
+use super::params::{ArgKinds, FEW_VALUES, Param, params_for};
+use crate::ir::zero;
 
 /// One of the ways.
 pub(super) struct Case {
@@ -72,7 +73,10 @@ impl SharedExits {
         let mut shared = vec![builder.ins().iconst(types::I32, number as i64)];
         for (position, param) in self.params.iter().enumerate() {
             let own = case.positions.iter().position(|&own| own == position);
-            let value = own.map_or_else(|| zero(builder, param.ty), |index| args[index]);
+            let value = own.map_or_else(
+                || zero(&mut builder.cursor(), param.ty),
+                |index| args[index],
+            );
             if param.is_reference {
                 references.insert(value);
             }

@@ -31,12 +31,21 @@ pub enum Intrinsic {
     /// [`Limit`](crate::runtime::Limit) chooses what. Call it at the entry of each function and in each
     /// loop, as you would call any function that may throw. It is replaced by a comparison and a branch.
     Poll,
+    /// `sjlj_suspend(frame, results…) -> parameters…` makes its function a [generator](crate::GeneratorFrame). It
+    /// returns `results` to the caller, and runs no handler. When the function is next called with the same `frame`,
+    /// which is one of its parameters, it goes on from here with the parameters of that call.
+    Suspend,
 }
 
 impl Intrinsic {
     /// Those that the lowering replaces.
-    pub(crate) const REPLACED: [Self; 4] =
-        [Self::Throw, Self::Rethrow, Self::CaughtTag, Self::Poll];
+    pub(crate) const REPLACED: [Self; 5] = [
+        Self::Throw,
+        Self::Rethrow,
+        Self::CaughtTag,
+        Self::Poll,
+        Self::Suspend,
+    ];
 
     /// The name to import it by.
     pub const fn name(self) -> &'static str {
@@ -46,6 +55,7 @@ impl Intrinsic {
             Self::CaughtTag => crate::abi::names::CAUGHT_TAG,
             Self::SwapChain => symbol::SWAP_CHAIN,
             Self::Poll => crate::abi::names::POLL,
+            Self::Suspend => crate::abi::names::SUSPEND,
         }
     }
 
@@ -136,13 +146,13 @@ pub(crate) enum Callee {
     MayThrow(Symbol),
 }
 
-/// How an exception can leave a function.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Escapes {
-    /// By a throw or an indirect call.
-    pub(crate) always: bool,
-    /// If one of these throws.
-    pub(crate) through: Vec<Symbol>,
+impl Callee {
+    pub(crate) fn may_throw(&self) -> bool {
+        !matches!(
+            self,
+            Self::NoThrow(_) | Self::Intrinsic(Intrinsic::CaughtTag | Intrinsic::Suspend)
+        )
+    }
 }
 
 /// Whether a symbol of the runtime is the chain or leads to it. None of these throws.

@@ -19,6 +19,6 @@ macro_rules! pages {
 
 pages!("../../docs/": limits migrating models);
 pages!("../../docs/guide/":
-    backtraces chains cleanups collectors cxx errors hooks hosts objects overflow parallel roots
+    backtraces chains cleanups collectors cxx errors generators hooks hosts objects overflow parallel roots
     statements tags
 );

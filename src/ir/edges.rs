@@ -40,3 +40,21 @@ pub(crate) fn make_all_private(func: &mut Function) {
         make_private(func, branch);
     }
 }
+
+/// Keeps only the exception tables that a call uses. `Function::clear` leaves them all, so a `Context` that is used
+/// again has those of every earlier function, and each pass over them would take longer than the last.
+pub(crate) fn drop_unused_tables(func: &mut Function) {
+    let has_table = |&call: &Inst| func.dfg.insts[call].exception_table().is_some();
+    let calls = Vec::from_iter(terminators(func).filter(has_table));
+    let dfg = &mut func.stencil.dfg;
+    if dfg.exception_tables.len() > calls.len() {
+        let old = std::mem::take(&mut dfg.exception_tables);
+        for call in calls {
+            if let InstructionData::TryCall { exception, .. }
+            | InstructionData::TryCallIndirect { exception, .. } = &mut dfg.insts[call]
+            {
+                *exception = dfg.exception_tables.push(old[*exception].clone());
+            }
+        }
+    }
+}

@@ -13,6 +13,7 @@ use smallvec::SmallVec;
 use super::frame::Frame;
 use super::matching::HandlerEdge;
 use crate::abi::layout::EXCEPTION_FIELDS;
+use crate::generator_frame::GeneratorFrame;
 use crate::plan::{Environment, Plan};
 use crate::unwind::Unlinking;
 
@@ -22,6 +23,7 @@ pub(crate) const NEVER_REACHED: TrapCode = TrapCode::unwrap_user(1);
 /// What the phases have added to a function so far, inside it and beside it.
 #[derive(Default)]
 pub(crate) struct Additions {
+    pub(crate) generator: Option<GeneratorFrame>,
     frame: Option<Frame>,
     functions: FxHashMap<String, FuncRef>,
     globals: FxHashMap<String, GlobalValue>,

@@ -13,6 +13,7 @@ mod matching;
 mod polls;
 mod switch;
 mod throws;
+mod zero;
 
 pub(crate) use blocks::{copy_inst, join_blocks, remove_params, remove_unreachable};
 pub(crate) use clauses::{Clause, MatcherContext, Test, takes_all};
@@ -27,3 +28,4 @@ pub(crate) use matching::{Source, Thrown};
 pub(crate) use polls::{MUST_THROW, PollStub};
 pub(crate) use switch::Arguments;
 pub(crate) use throws::{needs_thunk, thunk};
+pub(crate) use zero::zero;

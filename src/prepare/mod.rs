@@ -2,6 +2,7 @@
 
 mod caught_tag;
 mod finally;
+mod generator;
 mod phase;
 mod polls;
 mod redundant_params;

@@ -3,24 +3,28 @@
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::Inst;
 
+use super::generator::Generator;
 use super::{caught_tag, finally, polls, redundant_params, release, return_area};
 use crate::abi::origin::Origin;
 use crate::analysis::{Role, Survey};
 use crate::error::Fault;
 use crate::facts::Intrinsic;
-use crate::ir::{Clause, Editor, edges, spread_cold};
+use crate::ir::{Clause, Editor, edges, join_blocks, remove_unreachable, spread_cold};
 use crate::model::{Model, Throws};
 use crate::report::Report;
 
 pub(crate) fn run(
     editor: &mut Editor<'_>,
     model: &dyn Model,
-    survey: &Survey,
+    survey: &mut Survey,
     report: &mut Report<'_>,
 ) -> Result<(), Fault> {
-    // 1. Drop the handlers that no exception can reach.
+    let generator = Generator::of(editor.pos.func, survey);
+    let has_context = survey.first_protected_call.is_some();
+
+    // 1. Drop the handlers that no exception can reach, and all that only those lead to.
     let (mut former_try_calls, mut tables) = (EntitySet::new(), EntitySet::new());
-    let (mut can_catch, mut has_cleanups) = (false, false);
+    let mut catching = Vec::new();
     for &(inst, role) in &survey.sites {
         let Some(table) = editor.pos.func.dfg.insts[inst].exception_table() else {
             continue;
@@ -32,12 +36,7 @@ pub(crate) fn run(
         report.stats.calls_replaced += 1;
         former_try_calls.insert(inst);
         let (has_clause, has_cleanup) = Clause::kinds(editor.pos.func, table, editor.env);
-        if matches!(
-            role,
-            Role::TryCall {
-                callee_may_throw: false
-            } | Role::Call(Intrinsic::CaughtTag)
-        ) {
+        if !role.may_throw() {
             report.stats.nothrow_calls += 1;
             report.note("prepare", || {
                 format!(
@@ -49,20 +48,29 @@ pub(crate) fn run(
         } else if editor.plan.rules.catching.is_none() || !has_clause {
             editor.drop_handlers(inst);
         } else {
-            can_catch = true;
-            has_cleanups |= has_cleanup;
+            catching.push((inst, has_cleanup));
         }
     }
+    let func = &mut *editor.pos.func;
+    if survey.has_dead_blocks {
+        remove_unreachable(func);
+        survey
+            .sites
+            .retain(|&(inst, _)| func.layout.inst_block(inst).is_some());
+        catching.retain(|&(inst, _)| func.layout.inst_block(inst).is_some());
+    }
+    // The back end then gets the function that it would have got without the tries.
+    if !has_context && !former_try_calls.is_empty() {
+        join_blocks(func, |func, jump, blocks| {
+            (func.layout.prev_inst(jump)).is_some_and(|call| former_try_calls.contains(call))
+                && func.layout.is_cold(blocks[0]) == func.layout.is_cold(blocks[1])
+        });
+    }
+    let (can_catch, has_cleanups) = (!catching.is_empty(), catching.iter().any(|it| it.1));
 
     // 2. Copy each `finally` for its exception, and end the exceptions that nothing else can. The copies
     // keep that off the normal path.
-    let has_context = survey.first_protected_call.is_some();
-    let is_throw = |&&(_, role): &&_| {
-        matches!(
-            role,
-            Role::Call(Intrinsic::Throw | Intrinsic::Rethrow | Intrinsic::Poll)
-        )
-    };
+    let is_throw = |&&(_, role): &&(_, Role)| matches!(role, Role::Call(_)) && role.may_throw();
     report.stats.throws = survey.sites.iter().filter(is_throw).count();
     let resurveyed = (has_context
         && (finally::copy_for_exceptions(editor, report)
@@ -74,7 +82,11 @@ pub(crate) fn run(
         sites.map(|&(inst, _)| inst).collect()
     };
 
-    // 3. Replace the intrinsics.
+    // 3. Replace the intrinsics. Until now a suspension has been a call, across which exceptions stay held.
+    if let Some(generator) = generator {
+        let suspensions = sites_of(Role::Call(Intrinsic::Suspend));
+        editor.additions.generator = Some(generator.split(editor, &suspensions, report)?);
+    }
     let mut tag_readers = sites_of(Role::Call(Intrinsic::CaughtTag));
     if editor.env.has_finally {
         finally::read_tags_late(editor.pos.func, &mut tag_readers, report);

@@ -5,7 +5,7 @@ use cranelift_codegen::ir::{Block, Function, Inst, InstructionData, Opcode, Stac
 
 use crate::analysis::Survey;
 use crate::error::{Fault, place_of};
-use crate::facts::{Callee, Doubt, Intrinsic, Serial, Suspicion, mark_at};
+use crate::facts::{Callee, Doubt, Serial, Suspicion, mark_at};
 use crate::inspect::{closure, insts, real_successors};
 use crate::plan::Environment;
 
@@ -95,7 +95,7 @@ fn judge_call(
     env: Environment<'_>,
 ) -> Result<Option<Doubt>, Fault> {
     let name = match callee {
-        Some(Callee::NoThrow(_) | Callee::Intrinsic(Intrinsic::CaughtTag)) => return Ok(None),
+        Some(callee) if !callee.may_throw() => return Ok(None),
         Some(Callee::MayThrow(callee)) if env.plan.has_module => {
             let place = place_of(func, inst);
             return Ok(Some(Doubt {
@@ -106,7 +106,7 @@ fn judge_call(
         }
         Some(Callee::MayThrow(callee)) => callee.text(),
         Some(Callee::Intrinsic(intrinsic)) => intrinsic.name().into(),
-        None => "an unknown callee".into(),
+        _ => "an unknown callee".into(),
     };
     Err(Fault::about(
         inst,

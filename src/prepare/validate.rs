@@ -6,6 +6,7 @@ use cranelift_codegen::ir::{
     GlobalValueData, Inst, InstructionData, Signature, Type, types,
 };
 
+use super::generator::{Generator, check_suspension};
 use crate::abi::names;
 use crate::analysis::{Role, Survey};
 use crate::cranelift::{check_signatures, in_cranelift, with_verifiable_calls};
@@ -48,7 +49,12 @@ pub(crate) fn validate(
         reserved_names(func)?;
     }
     check_signatures(func, isa)?;
+    let generator = Generator::of(func, survey);
     for &(inst, role) in &survey.sites {
+        if role == Role::Call(Intrinsic::Suspend) {
+            check_suspension(func, inst, generator.as_ref(), plan.target.pointer)
+                .map_err(|reason| Fault::at(func, inst, reason))?;
+        }
         site(func, inst, role, env).map_err(|reason| Fault::at(func, inst, reason))?;
     }
     if let Some(call) = survey.first_try {
@@ -161,7 +167,7 @@ fn intrinsic_signature(
         Intrinsic::Throw | Intrinsic::Rethrow => takes_an_exception(name, declared, pointer),
         Intrinsic::CaughtTag => has_types(name, declared, &[], Some(types::I32)),
         Intrinsic::Poll => has_types(name, declared, &[], None),
-        Intrinsic::SwapChain => Ok(()),
+        Intrinsic::SwapChain | Intrinsic::Suspend => Ok(()),
     }
 }
 
@@ -206,8 +212,10 @@ pub(crate) fn intrinsic_address(
     plan: &Plan,
 ) -> Result<(), String> {
     match intrinsic {
-        Intrinsic::CaughtTag => Err("sjlj_caught_tag has no address; call it directly".into()),
-        Intrinsic::Poll => Err("sjlj_poll has no address; call it directly".into()),
+        Intrinsic::CaughtTag | Intrinsic::Poll | Intrinsic::Suspend => Err(format!(
+            "{} has no address; call it directly",
+            intrinsic.name()
+        )),
         Intrinsic::Throw | Intrinsic::Rethrow if plan.chain.is_in_vmctx() => Err(format!(
             "{0} has no address when the chain is in the vmctx; use {0}_on",
             intrinsic.name()

@@ -33,7 +33,7 @@ impl<M: Module> SjljModule<M> {
                 && let Some(escapes) = self.undecided.get(&id)
                 && seen.insert(id)
             {
-                work.extend(&escapes.through);
+                work.extend(escapes.callees());
                 needed.push((id, escapes.clone()));
             }
         }

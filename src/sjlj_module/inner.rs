@@ -1,6 +1,7 @@
 //! The module that gets the bytes.
 
-use cranelift_module::{FuncId, Module};
+use cranelift_module::{FuncId, Linkage, Module};
+use cranelift_sjlj_runtime::jit::Helper;
 
 #[cfg(feature = "jit")]
 use crate::sjlj_module::jit::linker::Linker;
@@ -30,7 +31,21 @@ impl<M: Module> Inner<M> {
         match self {
             Self::Object(_) => false,
             #[cfg(feature = "jit")]
-            Self::Jit(linker) => linker.is_supplied(_function),
+            Self::Jit(linker) => linker.import_address(_function).is_some(),
+        }
+    }
+
+    pub(super) fn is_helper(&self, function: FuncId) -> bool {
+        match self {
+            Self::Object(module) => {
+                let declared = module.declarations().get_function_decl(function);
+                declared.linkage == Linkage::Import
+                    && Helper::exists_named(&declared.linkage_name(function))
+            }
+            #[cfg(feature = "jit")]
+            Self::Jit(linker) => linker
+                .import_address(function)
+                .is_some_and(Helper::exists_at),
         }
     }
 

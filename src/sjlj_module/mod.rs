@@ -3,6 +3,7 @@
 //! It compiles each function itself and hands the inner module only bytes, so no definition can
 //! get past the lowering, or meet the optimiser after it.
 
+mod any;
 mod backtraces;
 mod doubts;
 mod forward;
@@ -15,6 +16,7 @@ mod nothrow;
 mod object;
 mod snapshot;
 
+pub use any::AnyModule;
 #[cfg(feature = "object")]
 pub use object::runtime_object;
 pub use snapshot::CompilerSnapshot;
@@ -29,11 +31,13 @@ use cranelift_codegen::ir::{ExceptionTag, UserExternalName};
 use cranelift_codegen::{Context, FxHashMap};
 use cranelift_module::{DataId, FuncId, FuncOrDataId, Module, ModuleError, ModuleResult};
 
+use crate::analysis::cannot_throw;
 use crate::compiled::{Assumptions, Compiled};
 use crate::compiler::{Compiler, Identity};
 use crate::cranelift::{describe, name_of};
 use crate::error::Error;
 use crate::facts::{Doubt, Escapes, Symbol};
+use crate::generator_frame::GeneratorFrame;
 use crate::report::Stats;
 use crate::tag::{TagKind, named_tag};
 use crate::unwind::Unwinding;
@@ -55,6 +59,7 @@ pub struct SjljModule<M> {
     defined_data: EntitySet<DataId>,
     /// Everything that a definition refers to.
     referenced: BTreeSet<FuncOrDataId>,
+    promised: EntitySet<FuncId>,
     /// Functions that were found, not promised, not to throw.
     inferred: EntitySet<FuncId>,
     /// Definitions that throw only if their callees do.
@@ -63,6 +68,7 @@ pub struct SjljModule<M> {
     /// Functions that may be defined by their bytes.
     without_handlers: EntitySet<FuncId>,
     bodies: FxHashMap<FuncId, FuncId>,
+    frames: FxHashMap<FuncId, GeneratorFrame>,
     tag_names: BTreeMap<ExceptionTag, String>,
     /// In a JIT, only of the parts that are not linked yet.
     unwinding: BTreeMap<FuncId, Unwinding>,
@@ -96,11 +102,13 @@ impl<M: Module> SjljModule<M> {
             defined: EntitySet::new(),
             defined_data: EntitySet::new(),
             referenced: Default::default(),
+            promised: EntitySet::new(),
             inferred: EntitySet::new(),
             undecided: FxHashMap::default(),
             doubts: Vec::new(),
             without_handlers: EntitySet::new(),
             bodies: FxHashMap::default(),
+            frames: FxHashMap::default(),
             tag_names: BTreeMap::new(),
             unwinding: BTreeMap::new(),
             #[cfg(feature = "jit")]
@@ -155,7 +163,9 @@ impl<M: Module> SjljModule<M> {
     ) -> ModuleResult<()> {
         let identity = self.definable(function)?;
         self.check_assumptions(&identity, &compiled.assumptions)?;
-        let cannot_throw = self.cannot_throw(function, &compiled.assumptions.escapes);
+        let (facts, own) = (&self.compiler.facts, &identity.final_symbols);
+        let cannot_throw =
+            self.is_final(function) && cannot_throw(&compiled.assumptions.escapes, facts, own);
         if self.inferred.contains(function) && !cannot_throw {
             let reason = "it can throw, unlike the body that was given to infer_nothrow";
             return Err(Error::symbol(&identity.name, reason).into());
@@ -168,11 +178,13 @@ impl<M: Module> SjljModule<M> {
             },
         ) = (compiled.stats, &mut compiled.assumptions);
         let (doubts, escapes) = (take(doubts), take(escapes));
+        let frame = compiled.frame.take();
         self.install(function, compiled)?;
+        self.frames.extend(frame.map(|frame| (function, frame)));
         self.stats += stats;
         if cannot_throw {
             self.infer(function);
-        } else if !escapes.always && self.is_final(function) {
+        } else if !escapes.is_certain() && self.is_final(function) {
             self.undecided.insert(function, escapes);
         }
         (self.doubts).extend(doubts.into_iter().map(|doubt| (function, doubt)));
@@ -192,6 +204,11 @@ impl<M: Module> SjljModule<M> {
     /// return area, or if it polls and has a frame of over 4 KiB.
     pub fn body_of(&self, function: FuncId) -> FuncId {
         self.bodies.get(&function).copied().unwrap_or(function)
+    }
+
+    /// What a generator needs of its frame. `None` unless the function is defined and has a suspension.
+    pub fn frame_of(&self, function: FuncId) -> Option<&GeneratorFrame> {
+        self.frames.get(&function)
     }
 
     fn compile_and_define(

@@ -12,10 +12,20 @@ use crate::facts::{Basis, Escapes, Symbol};
 impl<M: Module> SjljModule<M> {
     /// Promises that a function, usually an import, never throws. Its `try_call`s become plain calls,
     /// and its plain calls need no call-site store. If it does throw, the behaviour is undefined.
+    ///
+    /// A promise about [a helper](Self::is_helper) is an error from `finalize_definitions` or `finish`, if
+    /// anything uses it. If this program lacks the helper, an ELF or COFF object fails to link with it.
     pub fn assume_nothrow(&mut self, function: FuncId) {
+        self.promised.insert(function);
         for symbol in self.symbols(function) {
             self.compiler.assume_nothrow(symbol);
         }
+    }
+
+    /// Whether this is the import of a function that [`helpers!`](crate::runtime::helpers) has made in this
+    /// program, and which so may throw. A JIT goes by its address, and an object by the name that it exports.
+    pub fn is_helper(&self, function: FuncId) -> bool {
+        self.inner.is_helper(function)
     }
 
     /// Finds which of these functions cannot throw, and returns them. Those that are defined already
@@ -32,22 +42,26 @@ impl<M: Module> SjljModule<M> {
         let functions = functions
             .into_iter()
             .filter(|&(id, _)| self.is_final(id) && !self.defined.contains(id));
-        let escapes = |(id, func)| (id, Survey::of(func, self.compiler.env()).escapes);
+        let escapes = |(id, func)| {
+            (
+                id,
+                Survey::of(func, self.compiler.env().about(func)).escapes,
+            )
+        };
         self.infer_among(functions.map(escapes).collect())
     }
 
     /// Any callee that is not among them throws, unless it is known not to.
     pub(super) fn infer_among(&mut self, functions: Vec<(FuncId, Escapes)>) -> Vec<FuncId> {
-        let (ids, mut escapes): (Vec<FuncId>, Vec<Escapes>) = functions.into_iter().unzip();
-        for Escapes { through, .. } in &mut escapes {
-            through.retain(|callee| !self.compiler.facts.nothrow.contains_key(callee));
-        }
+        let (ids, escapes): (Vec<FuncId>, Vec<Escapes>) = functions.into_iter().unzip();
         let indices: FxHashMap<Symbol, usize> = ids
             .iter()
             .enumerate()
             .flat_map(|(index, &id)| self.symbols(id).map(move |symbol| (symbol, index)))
             .collect();
-        let nothrow = find_nothrow(&escapes, |symbol| indices.get(symbol).copied());
+        let nothrow = find_nothrow(&Vec::from_iter(&escapes), &self.compiler.facts, |symbol| {
+            indices.get(symbol).copied()
+        });
         let found: Vec<FuncId> = ids
             .into_iter()
             .zip(nothrow)
@@ -98,13 +112,5 @@ impl<M: Module> SjljModule<M> {
             }
             _ => Ok(()),
         }
-    }
-
-    pub(super) fn cannot_throw(&self, function: FuncId, escapes: &Escapes) -> bool {
-        let is_harmless = |callee: &Symbol| {
-            self.compiler.facts.nothrow.contains_key(callee)
-                || self.symbols(function).any(|own| own == *callee)
-        };
-        self.is_final(function) && !escapes.always && escapes.through.iter().all(is_harmless)
     }
 }

@@ -122,6 +122,15 @@ const SHAPES: &[(&str, Shape)] = &[
             size,
         )?)
     }),
+    ("a_suspension_after_each_cleanup", |f, size| {
+        f.scope(|f| {
+            (0..size).try_for_each(|_| {
+                f.own()?;
+                let closes = f.scopes.suspend(&mut f.b, f.param, &[f.param])?[0];
+                f.exit_if(closes, Source::return_variable)
+            })
+        })
+    }),
     ("nested_catches_of_distinct_tags", |f, size| {
         for tag in 0..size {
             f.scopes.begin_try(&mut f.b, &[catch(tag)])?;

@@ -14,7 +14,7 @@ use crate::support::trial;
 
 // The closures that it keeps take none of these away.
 const _: fn(Scopes) = |scopes| {
-    fn is_plain(_: impl std::fmt::Debug + Send + Sync + Unpin + UnwindSafe + RefUnwindSafe) {}
+    fn is_plain(_: impl std::fmt::Debug + Unpin + UnwindSafe + RefUnwindSafe) {}
     is_plain(scopes);
 };
 
@@ -27,7 +27,15 @@ struct Cost {
 }
 
 /// The inside of a scope, and its releases, flags, pads and throws.
-const SHAPES: [(&str, Build, [usize; 4]); 9] = [
+const SHAPES: [(&str, Build, [usize; 4]); 10] = [
+    (
+        "an_owner_of_nothing_needs_no_handler",
+        |f| {
+            f.scopes.owner(&mut f.b)?;
+            f.work().map(drop)
+        },
+        [0, 0, 0, 0],
+    ),
     (
         "calls_share_one_ladder",
         |f| {

@@ -11,6 +11,7 @@ mod checked;
 mod cleanups;
 mod copies;
 mod examples;
+mod generators;
 mod growth;
 mod jit;
 mod ladders;
@@ -33,6 +34,7 @@ fn main() {
         ladders::trials(),
         checked::trials(),
         copies::trials(),
+        generators::trials(),
         growth::trials(),
         work::trials(),
         misuse::trials(),

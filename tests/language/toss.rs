@@ -20,7 +20,7 @@ use crate::examples::{LINKER, example};
 use crate::support::{Need, Outcome, Run, fixture, project_root, trial};
 
 const SAMPLES: [&str; 5] = ["tour", "collatz", "queens", "quicksort", "sieve"];
-const CASES: [&str; 7] = [
+const CASES: [&str; 8] = [
     "classes",
     "finally",
     "runtime_errors",
@@ -28,6 +28,7 @@ const CASES: [&str; 7] = [
     "ownership",
     "carried",
     "overflow",
+    "generators",
 ];
 
 const MODELS: [(&str, Model); 2] = [
@@ -100,6 +101,14 @@ const BAD_SOURCES: &[(&str, &str)] = &[
     (
         "fn main() {\n  1 = 2;\n}",
         "2: only a variable or an element can be assigned",
+    ),
+    (
+        "fn main() {\n  yield 1;\n}",
+        "2: this is not inside a generator",
+    ),
+    (
+        "fn main() {\n  for x in 1 {}\n}",
+        "2: expected a generator, found an integer",
     ),
     ("fn main() {\n  break;\n}", "2: this is not inside a loop"),
     (

@@ -1,20 +1,27 @@
 //! What one more line or module costs a process that has had many, in bytes allocated.
 
 use anyhow::{Result, ensure};
-use cranelift_sjlj::codegen::Context;
+use cranelift_sjlj::codegen::cursor::{Cursor, FuncCursor};
+use cranelift_sjlj::codegen::ir::{ExceptionTableData, ExceptionTableItem, InstBuilder, Signature};
+use cranelift_sjlj::codegen::{Context, settings};
 use cranelift_sjlj::jit::{JITBuilder, JITModule};
 use cranelift_sjlj::module::{Linkage, Module, default_libcall_names};
-use cranelift_sjlj::{Config, SjljModule};
+use cranelift_sjlj::{Compiler, Config, SjljModule};
 use libtest_mimic::Trial;
 
 use crate::allocations::{ALLOCATED, FREED};
 
-pub fn trials() -> [Trial; 1] {
+pub fn trials() -> [Trial; 2] {
     // They share the process's tables, so they take turns.
-    [Trial::test("long_lived::repl_and_server", || {
-        freed_modules_leave_nothing()?;
-        Ok(failed_lines_cost_later_ones_nothing()?)
-    })]
+    [
+        Trial::test("long_lived::repl_and_server", || {
+            freed_modules_leave_nothing()?;
+            Ok(failed_lines_cost_later_ones_nothing()?)
+        }),
+        Trial::test("long_lived::context", || {
+            Ok(a_context_that_is_used_again_does_not_grow()?)
+        }),
+    ]
 }
 
 fn module() -> Result<SjljModule<JITModule>> {
@@ -63,6 +70,39 @@ fn failed_lines_cost_later_ones_nothing() -> Result<()> {
     ensure!(
         late <= early + early / 4,
         "a line goes from {early} to {late} bytes"
+    );
+    Ok(())
+}
+
+fn a_context_that_is_used_again_does_not_grow() -> Result<()> {
+    let flags = settings::Flags::new(settings::builder());
+    let isa = cranelift_native::builder()
+        .map_err(anyhow::Error::msg)?
+        .finish(flags)?;
+    let (compiler, mut context) = (Compiler::new(&*isa, Config::default())?, Context::new());
+    let mut tables = Vec::new();
+    for _ in 0..3 {
+        context.clear();
+        let mut pos = FuncCursor::new(&mut context.func);
+        let [entry, next] = [(); 2].map(|()| pos.func.dfg.make_block());
+        let signature = pos
+            .func
+            .import_signature(Signature::new(isa.default_call_conv()));
+        let [normal, handler] = [(); 2].map(|()| pos.func.dfg.block_call(next, &[]));
+        let table =
+            ExceptionTableData::new(signature, normal, [ExceptionTableItem::Default(handler)]);
+        let table = pos.func.dfg.exception_tables.push(table);
+        pos.insert_block(entry);
+        let callee = pos.ins().iconst(isa.pointer_type(), 8);
+        pos.ins().try_call_indirect(callee, &[], table);
+        pos.insert_block(next);
+        pos.ins().return_(&[]);
+        compiler.compile(&mut context)?;
+        tables.push(context.func.dfg.exception_tables.len());
+    }
+    ensure!(
+        tables == [tables[0]; 3],
+        "it has {tables:?} exception tables"
     );
     Ok(())
 }

@@ -5,6 +5,7 @@ mod counted;
 mod emitter;
 mod generator;
 mod offset;
+pub mod owning;
 mod parts;
 mod program;
 mod shapes;

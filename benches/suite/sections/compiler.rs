@@ -100,7 +100,7 @@ impl Input {
     }
 }
 
-fn builder(verifier: Verifier) -> Result<ObjectBuilder> {
+pub fn builder(verifier: Verifier) -> Result<ObjectBuilder> {
     let settings = [
         (
             "enable_verifier",

@@ -15,7 +15,7 @@ use super::comparison::{self, COMPILERS};
 use crate::measure::{Sampler, Table, cpu_time};
 use crate::peers::cranelift::jit_builder;
 use crate::report::Report;
-use crate::toss::compiler::{Options, compile, declare_nothrow_helpers};
+use crate::toss::compiler::{Backend, Options, compile, declare_nothrow_helpers};
 use crate::toss::runtime::{Program, helpers};
 
 /// Each program is loaded this many times, since an unlucky address can cost several percent.
@@ -71,6 +71,12 @@ fn median() -> i64 {
     let numbers = std::iter::successors(Some(1), |seed| Some(seed * 48_271 % 2_147_483_647));
     let mut numbers: Vec<i64> = numbers.skip(1).take(100_000).collect();
     *numbers.select_nth_unstable(50_000).1
+}
+
+impl Backend for JITModule {
+    fn frame_size(&self, _: cranelift_module::FuncId) -> u32 {
+        unreachable!("these programs have no generators")
+    }
 }
 
 /// `Scopes` leaves some calls of `sjlj_caught_tag` for this crate's compiler, which removes them.

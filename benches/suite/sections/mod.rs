@@ -1,6 +1,7 @@
 //! The parts of the suite. Each adds its tables to the report.
 
 mod aarch64;
+mod adopting;
 mod backtraces;
 mod cases;
 mod comparison;
@@ -41,6 +42,8 @@ pub enum Section {
     Language,
     /// Compile time and code size
     Compile,
+    /// Building and compiling a reference-counted program through Scopes
+    Adopting,
     /// Code size and compile time for a function with 64 owned locals
     Locals,
     /// Compile time for an interpreter's loop of 2,000 and 20,000 opcodes
@@ -71,6 +74,7 @@ impl Section {
             Self::Polls => polls::run(sampler, report),
             Self::Language => language::run(sampler, report),
             Self::Compile => compiling::run(sampler, report),
+            Self::Adopting => adopting::run(sampler, report),
             Self::Locals => locals::run(sampler, report),
             Self::Interpreter => interpreter::run(sampler, report, opcodes),
             Self::Scaling => scaling::run(sampler, report),

@@ -42,6 +42,18 @@ pub struct Effects<'s> {
 pub enum Type {
     Int,
     Array,
+    /// As a function's result, it says that the function is one.
+    Generator,
+}
+
+impl Type {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Int => "an integer",
+            Self::Array => "an array",
+            Self::Generator => "a generator",
+        }
+    }
 }
 
 pub type Body<'s> = Vec<Node<Statement<'s>>>;
@@ -60,6 +72,8 @@ pub enum Statement<'s> {
     If(Operand<'s>, Body<'s>, Body<'s>),
     While(Operand<'s>, Body<'s>),
     For(Name<'s>, [Operand<'s>; 2], Body<'s>),
+    ForEach(Name<'s>, Operand<'s>, Body<'s>),
+    Yield(Operand<'s>),
     Break,
     Continue,
     Return(Operand<'s>),

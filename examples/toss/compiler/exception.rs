@@ -47,7 +47,7 @@ impl<'s> Translator<'_, 's> {
         if let Some(name) = catch.array {
             let array = self.call(self.helpers.carried_array, &[details], name.at)?[0];
             let variable = self.bind(name, array, Type::Array);
-            self.own_variable(variable)?;
+            self.own_variable(variable, Type::Array)?;
         }
         self.caught.push(details);
         self.body(&catch.body)?;

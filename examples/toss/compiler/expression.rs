@@ -22,19 +22,21 @@ impl<'s> Translator<'_, 's> {
     pub fn typed(&mut self, operand: &Operand<'s>, expected: Type) -> Result<Value> {
         match self.expression(operand)? {
             (value, ty) if ty == expected => Ok(value),
-            (_, Type::Int) => Err(Error::at(operand.at, "expected an array, found an integer")),
-            (_, Type::Array) => Err(Error::at(operand.at, "expected an integer, found an array")),
+            (_, found) => {
+                let message = format!("expected {}, found {}", expected.name(), found.name());
+                Err(Error::at(operand.at, message))
+            }
         }
     }
 
-    /// An array comes with a reference, which must get an owner before anything can throw.
+    /// An object comes with a reference, which must get an owner before anything can throw.
     pub fn expression(&mut self, operand: &Operand<'s>) -> Result<(Value, Type)> {
         let at = operand.at;
         let int = match &operand.kind {
             Expression::Variable(name) => {
                 let (variable, ty) = self.variable(*name)?;
                 let value = self.builder.use_var(variable);
-                if ty == Type::Array {
+                if ty != Type::Int {
                     retain(&mut self.builder, value);
                 }
                 return Ok((value, ty));
@@ -49,7 +51,7 @@ impl<'s> Translator<'_, 's> {
             }
             Expression::Number(number) => self.number(*number),
             Expression::Length(array) => self.scoped(|this| {
-                let array = this.borrow(array)?;
+                let array = this.borrow(array, Type::Array)?;
                 Ok(this.length(array))
             })?,
             Expression::Index(array, index) => self.scoped(|this| {
@@ -68,7 +70,7 @@ impl<'s> Translator<'_, 's> {
         index: &Operand<'s>,
         at: Position,
     ) -> Result<Value> {
-        let (array, index) = (self.borrow(array)?, self.int(index)?);
+        let (array, index) = (self.borrow(array, Type::Array)?, self.int(index)?);
         let length = self.length(array);
         self.locate(at);
         let throw = throw_fault(&mut self.scopes, self.helpers, index);
@@ -92,11 +94,8 @@ impl<'s> Translator<'_, 's> {
             return Err(Error::at(name.at, message));
         }
         let mut values = Vec::new();
-        for (arg, ty) in args.iter().zip(&callee.params) {
-            values.push(match ty {
-                Type::Int => self.int(arg)?,
-                Type::Array => self.borrow(arg)?,
-            });
+        for (arg, &ty) in args.iter().zip(&callee.params) {
+            values.push(self.borrow(arg, ty)?);
         }
         let function = self.import(callee.id);
         Ok((self.call(function, &values, name.at)?[0], callee.result))

@@ -21,13 +21,16 @@ pub struct Translator<'a, 's> {
     pub scopes: Scopes,
     pub checks: Checks,
     pub helpers: Helpers,
+    /// The type of a `return`, which in a generator is an integer that nobody gets.
     pub result: Type,
+    /// Present in a generator.
+    pub frame: Option<Value>,
     /// Innermost last, as in `loops` and `caught`.
     pub variables: Vec<(&'s str, Variable, Type)>,
     pub loops: Vec<Loop>,
     /// The details of the exception in each open `catch`.
     pub caught: Vec<Value>,
-    module: &'a mut dyn Module,
+    pub module: &'a mut dyn Module,
     options: Options,
     imports: HashMap<FuncId, FuncRef>,
 }
@@ -52,13 +55,20 @@ pub fn translate<'s>(
 
     let entry = builder.create_block();
     builder.append_block_params_for_function_params(entry);
+    let is_generator = function.result == Type::Generator;
+    let frame = is_generator.then(|| builder.block_params(entry)[0]);
     let mut translator = Translator {
         globals,
         builder,
         scopes,
         checks: Checks::new(module.isa()),
         helpers,
-        result: function.result,
+        result: if is_generator {
+            Type::Int
+        } else {
+            function.result
+        },
+        frame,
         variables: Vec::new(),
         loops: Vec::new(),
         caught: Vec::new(),
@@ -84,24 +94,32 @@ pub fn translate<'s>(
 impl<'s> Translator<'_, 's> {
     fn function(&mut self, function: &Function<'s>, entry: Block) -> Result {
         let at = function.name.at;
-        for (index, &(name, ty)) in function.params.iter().enumerate() {
-            let argument = self.builder.block_params(entry)[index];
+        let mut arguments = self.builder.block_params(entry).to_vec();
+        if self.frame.is_some() {
+            arguments = self.load_arguments(arguments[1], function.params.len());
+        }
+        for (&(name, ty), argument) in function.params.iter().zip(arguments) {
             let variable = self.bind(name, argument, ty);
-            // An assignment releases the old array, so that one cannot be merely borrowed.
-            if ty == Type::Array && function.effects.assigned.contains(&name.text) {
+            // An assignment releases the old object, and a generator outlives its caller's.
+            let must_own = self.frame.is_some() || function.effects.assigned.contains(&name.text);
+            if ty != Type::Int && must_own {
                 retain(&mut self.builder, argument);
-                self.own_variable(variable)?;
+                self.own_variable(variable, ty)?;
             }
         }
-        if function.effects.makes_calls {
+        if self.frame.is_some() {
+            // The first call only takes the arguments.
+            let nothing = self.number(0);
+            self.yield_(nothing, at)?;
+        } else if function.effects.makes_calls {
             self.poll(at)?;
         }
         self.body(&function.body)?;
 
         let zero = self.number(0);
-        let results = match function.result {
-            Type::Int => vec![zero],
+        let results = match self.result {
             Type::Array => self.call(self.helpers.new_array, &[zero], at)?,
+            _ => vec![zero],
         };
         Ok(self.scopes.return_(&mut self.builder, &results)?)
     }

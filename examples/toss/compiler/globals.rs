@@ -52,7 +52,7 @@ impl<'s> Globals<'s> {
                 return Err(duplicate(name));
             }
             let call_conv = match name.text {
-                "main" if result == Type::Array => {
+                "main" if result != Type::Int => {
                     return Err(Error::at(name.at, "`main` returns an integer"));
                 }
                 "main" if params.is_empty() => module.isa().default_call_conv(),
@@ -86,7 +86,7 @@ impl<'s> Globals<'s> {
 }
 
 /// Every function takes words and returns one.
-fn signature(call_conv: CallConv, params: usize) -> Signature {
+pub fn signature(call_conv: CallConv, params: usize) -> Signature {
     let word = AbiParam::new(I64);
     Signature {
         params: vec![word; params],

@@ -5,6 +5,8 @@ use cranelift_sjlj::codegen::ir::types::{I32, I64};
 use cranelift_sjlj::codegen::ir::{AbiParam, FuncRef, Function, Type};
 use cranelift_sjlj::module::{FuncId, Linkage, Module, ModuleResult};
 
+use super::ast;
+
 /// It is `Copy`, so the closure of a cleanup can capture it.
 #[derive(Clone, Copy)]
 pub struct Helpers {
@@ -17,13 +19,21 @@ pub struct Helpers {
     pub new_details: FuncRef,
     pub drop_details: FuncRef,
     pub drop_array: FuncRef,
+    pub new_generator: FuncRef,
+    pub drop_generator: FuncRef,
     pub drop_panic: FuncRef,
 }
 
 impl Helpers {
     pub fn import(module: &mut dyn Module, func: &mut Function) -> ModuleResult<Self> {
-        let [new_details, drop_details, drop_array, drop_panic] =
-            declare_nothrow_helpers(module)?.map(|id| module.declare_func_in_func(id, func));
+        let [
+            new_details,
+            drop_details,
+            drop_array,
+            new_generator,
+            drop_generator,
+            drop_panic,
+        ] = declare_nothrow_helpers(module)?.map(|id| module.declare_func_in_func(id, func));
         let mut import = |name, params: &[Type], returns: &[Type]| {
             declare(module, name, params, returns).map(|id| module.declare_func_in_func(id, func))
         };
@@ -36,22 +46,40 @@ impl Helpers {
             new_details,
             drop_details,
             drop_array,
+            new_generator,
+            drop_generator,
             drop_panic,
         })
     }
 
     pub fn cannot_throw(self, callee: FuncRef) -> bool {
-        let drops = [self.drop_details, self.drop_array, self.drop_panic];
-        callee == self.new_details || drops.contains(&callee)
+        let drops = [
+            self.drop_details,
+            self.drop_array,
+            self.drop_generator,
+            self.drop_panic,
+        ];
+        [self.new_details, self.new_generator].contains(&callee) || drops.contains(&callee)
+    }
+
+    /// What takes the last reference to a value of this type, if it has a count.
+    pub fn drop_for(self, ty: ast::Type) -> Option<FuncRef> {
+        match ty {
+            ast::Type::Int => None,
+            ast::Type::Array => Some(self.drop_array),
+            ast::Type::Generator => Some(self.drop_generator),
+        }
     }
 }
 
 /// The helpers to give to `SjljModule::assume_nothrow`.
-pub fn declare_nothrow_helpers(module: &mut dyn Module) -> ModuleResult<[FuncId; 4]> {
+pub fn declare_nothrow_helpers(module: &mut dyn Module) -> ModuleResult<[FuncId; 6]> {
     Ok([
         declare(module, "toss_new_details", &[I64], &[I64])?,
         declare(module, "toss_drop_details", &[I64], &[])?,
         declare(module, "toss_drop_array", &[I64], &[])?,
+        declare(module, "toss_new_generator", &[I64, I64], &[I64])?,
+        declare(module, "toss_drop_generator", &[I64], &[])?,
         declare(module, "sjlj_release", &[I32, I64, I64], &[])?,
     ])
 }

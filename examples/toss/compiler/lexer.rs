@@ -4,8 +4,26 @@ use super::ast::Position;
 use super::{Error, Result};
 
 const KEYWORDS: &[&str] = &[
-    "array", "break", "catch", "class", "continue", "else", "finally", "fn", "for", "if", "in",
-    "len", "let", "print", "return", "throw", "try", "while",
+    "array",
+    "break",
+    "catch",
+    "class",
+    "continue",
+    "else",
+    "finally",
+    "fn",
+    "for",
+    "generator",
+    "if",
+    "in",
+    "len",
+    "let",
+    "print",
+    "return",
+    "throw",
+    "try",
+    "while",
+    "yield",
 ];
 const PAIRS: &[&str] = &["==", "!=", "<=", ">=", "&&", "||", ">>", ".."];
 const SINGLES: &str = "(){}[],:;=<>+-*/%&^!";

@@ -1,10 +1,11 @@
-//! Toss to Cranelift IR, for any `Module`. It emits standard `try_call`s, and leaves what becomes
+//! Toss to Cranelift IR. It emits standard `try_call`s, and leaves what becomes
 //! of them to the module.
 
 mod ast;
 mod exception;
 mod expression;
 mod function;
+mod generator;
 mod globals;
 mod helpers;
 mod lexer;
@@ -14,16 +15,30 @@ mod statement;
 mod tables;
 
 use anyhow::anyhow;
+use cranelift_sjlj::SjljModule;
 use cranelift_sjlj::builder::{CheckError, ScopeError};
+use cranelift_sjlj::codegen::Context;
 use cranelift_sjlj::codegen::ir::Function;
 use cranelift_sjlj::codegen::isa::CallConv;
 use cranelift_sjlj::frontend::FunctionBuilderContext;
-use cranelift_sjlj::module::{DataId, Module, ModuleError};
+use cranelift_sjlj::module::{DataId, FuncId, Linkage, Module, ModuleError};
 
 use super::runtime;
-use ast::Position;
+use ast::{Position, Type};
 use globals::Globals;
 pub use helpers::declare_nothrow_helpers;
+
+/// What Toss needs beyond a `Module`.
+pub trait Backend: Module {
+    /// For a generator's body, once that is defined.
+    fn frame_size(&self, body: FuncId) -> u32;
+}
+
+impl<M: Module> Backend for SjljModule<M> {
+    fn frame_size(&self, body: FuncId) -> u32 {
+        self.frame_of(body).expect("each body suspends").size
+    }
+}
 
 #[derive(Clone, Copy)]
 pub struct Options {
@@ -37,7 +52,7 @@ pub struct Options {
 
 /// Compiles `source` into `module`, and returns the [`runtime::Program`] that describes it.
 pub fn compile(
-    module: &mut dyn Module,
+    module: &mut dyn Backend,
     options: Options,
     path: &str,
     source: &str,
@@ -56,7 +71,7 @@ pub fn compile(
 }
 
 fn define_program(
-    module: &mut dyn Module,
+    module: &mut dyn Backend,
     options: Options,
     path: &str,
     source: &str,
@@ -67,13 +82,17 @@ fn define_program(
     let mut context = module.make_context();
     let mut scratch = FunctionBuilderContext::new();
     for function in &program.functions {
-        let id = globals.function(function.name)?.id;
-        module.clear_context(&mut context);
-        context.func.signature = module
-            .declarations()
-            .get_function_decl(id)
-            .signature
-            .clone();
+        let named = globals.function(function.name)?.id;
+        let mut id = named;
+        if function.result == Type::Generator {
+            let symbol = format!("{}{}.body", runtime::FUNCTION_PREFIX, function.name.text);
+            id = module.declare_function(
+                &symbol,
+                Linkage::Local,
+                &generator::body_signature(module),
+            )?;
+        }
+        begin(module, &mut context, id);
         function::translate(
             module,
             &globals,
@@ -84,8 +103,24 @@ fn define_program(
         )?;
         (options.pass)(&mut context.func);
         module.define_function(id, &mut context)?;
+
+        if id != named {
+            begin(module, &mut context, named);
+            let body = (id, module.frame_size(id));
+            generator::write_creator(module, body, &mut context.func, &mut scratch)?;
+            module.define_function(named, &mut context)?;
+        }
     }
     tables::program(module, &globals, &program.texts, path, source)
+}
+
+fn begin(module: &dyn Module, context: &mut Context, id: FuncId) {
+    module.clear_context(context);
+    context.func.signature = module
+        .declarations()
+        .get_function_decl(id)
+        .signature
+        .clone();
 }
 
 enum Error {

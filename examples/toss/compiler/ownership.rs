@@ -1,4 +1,4 @@
-//! Reference counts. An array and the details of an exception each have one in their first word.
+//! Reference counts. An array, a generator and the details of an exception each have one in their first word.
 //!
 //! | A reference in | Is released |
 //! |---|---|
@@ -36,27 +36,32 @@ impl<'s> Translator<'_, 's> {
         Ok(())
     }
 
-    /// The same for whichever array `variable` has when control leaves the scope.
-    pub fn own_variable(&mut self, variable: Variable) -> Result {
-        let drop = self.helpers.drop_array;
+    /// The same for whichever object `variable` has when control leaves the scope.
+    pub fn own_variable(&mut self, variable: Variable, ty: Type) -> Result {
+        let Some(drop) = self.helpers.drop_for(ty) else {
+            return Ok(());
+        };
         self.scopes.defer(&mut self.builder, move |_, b| {
-            let array = b.use_var(variable);
-            release(b, array, drop);
+            let object = b.use_var(variable);
+            release(b, object, drop);
             Ok(())
         })?;
         Ok(())
     }
 
-    /// An array that lasts to the end of the innermost scope. No expression assigns to a variable,
-    /// so a variable's array needs no reference of its own.
-    pub fn borrow(&mut self, operand: &Operand<'s>) -> Result<Value> {
+    /// A value that lasts to the end of the innermost scope. No expression assigns to a variable,
+    /// so a variable's object needs no reference of its own.
+    pub fn borrow(&mut self, operand: &Operand<'s>, expected: Type) -> Result<Value> {
         if let Expression::Variable(name) = operand.kind
-            && let (variable, Type::Array) = self.variable(name)?
+            && let (variable, ty) = self.variable(name)?
+            && ty == expected
         {
             return Ok(self.builder.use_var(variable));
         }
-        let temporary = self.typed(operand, Type::Array)?;
-        self.own(temporary, self.helpers.drop_array)?;
+        let temporary = self.typed(operand, expected)?;
+        if let Some(drop) = self.helpers.drop_for(expected) {
+            self.own(temporary, drop)?;
+        }
         Ok(temporary)
     }
 }

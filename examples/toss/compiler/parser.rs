@@ -88,10 +88,12 @@ impl<'s> Parser<'s> {
     }
 
     fn annotation(&mut self) -> Result<Type> {
-        if self.eat(":") {
-            self.expect("array").map(|()| Type::Array)
-        } else {
+        if !self.eat(":") {
             Ok(Type::Int)
+        } else if self.eat("generator") {
+            Ok(Type::Generator)
+        } else {
+            self.expect("array").map(|()| Type::Array)
         }
     }
 
@@ -118,9 +120,11 @@ impl<'s> Parser<'s> {
         } else if self.eat("while") {
             Statement::While(self.expression()?, self.body()?)
         } else if self.eat("for") {
-            let counter = self.name()?;
-            let range = [self.expression_after("in")?, self.expression_after("..")?];
-            Statement::For(counter, range, self.body()?)
+            let (name, first) = (self.name()?, self.expression_after("in")?);
+            match self.eat("..") {
+                true => Statement::For(name, [first, self.expression()?], self.body()?),
+                false => Statement::ForEach(name, first, self.body()?),
+            }
         } else if self.eat("try") {
             Statement::Try(self.try_statement()?)
         } else {
@@ -141,6 +145,8 @@ impl<'s> Parser<'s> {
             Statement::Continue
         } else if self.eat("return") {
             Statement::Return(self.expression()?)
+        } else if self.eat("yield") {
+            Statement::Yield(self.expression()?)
         } else if self.eat("throw") {
             match self.peek().text {
                 ";" => Statement::Rethrow,

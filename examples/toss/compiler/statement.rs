@@ -19,14 +19,13 @@ impl<'s> Translator<'_, 's> {
             Statement::Let(name, value) => {
                 let (value, ty) = self.expression(value)?;
                 let variable = self.bind(*name, value, ty);
-                if ty == Type::Array {
-                    self.own_variable(variable)?;
-                }
+                self.own_variable(variable, ty)?;
             }
             Statement::Assign(place, value) => self.assign(place, value)?,
             Statement::Evaluate(expression) => {
-                if let (array, Type::Array) = self.expression(expression)? {
-                    release(&mut self.builder, array, self.helpers.drop_array);
+                let (value, ty) = self.expression(expression)?;
+                if let Some(drop) = self.helpers.drop_for(ty) {
+                    release(&mut self.builder, value, drop);
                 }
             }
             Statement::Print(items) => self.print(items, at)?,
@@ -57,6 +56,16 @@ impl<'s> Translator<'_, 's> {
                 };
                 self.repeat(condition, body, step, at)?;
                 self.variables.pop();
+            }
+            Statement::ForEach(name, generator, body) => self.scoped(|this| {
+                // The body may assign to the variable that it came from.
+                let generator = this.typed(generator, Type::Generator)?;
+                this.own(generator, this.helpers.drop_generator)?;
+                this.repeat(|this| this.next(generator, *name, at), body, |_| {}, at)
+            })?,
+            Statement::Yield(value) => {
+                let value = self.int(value)?;
+                self.yield_(value, at)?;
             }
             Statement::Try(statement) => self.try_statement(statement)?,
 
@@ -123,9 +132,9 @@ impl<'s> Translator<'_, 's> {
             Expression::Variable(name) => {
                 let (variable, ty) = self.variable(*name)?;
                 let value = self.typed(value, ty)?;
-                if ty == Type::Array {
+                if let Some(drop) = self.helpers.drop_for(ty) {
                     let old = self.builder.use_var(variable);
-                    release(&mut self.builder, old, self.helpers.drop_array);
+                    release(&mut self.builder, old, drop);
                 }
                 self.builder.def_var(variable, value);
             }

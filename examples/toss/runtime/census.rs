@@ -1,4 +1,4 @@
-//! How many arrays and exceptions are alive. A program must end with none.
+//! How many arrays, generators and exceptions are alive. A program must end with none.
 
 use std::cell::Cell;
 

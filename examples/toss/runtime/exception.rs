@@ -70,6 +70,22 @@ impl Drop for Details {
     }
 }
 
+/// Gives up an exception's reference to its details.
+///
+/// # Safety
+///
+/// The caller has caught `exception`, and does not use it again.
+pub unsafe fn release(exception: Exception) {
+    let details = exception.payload[1] as *mut Details;
+    // SAFETY: every throw gets this word from `Details::new`.
+    unsafe {
+        (*details).count -= 1;
+        if (*details).count == 0 {
+            drop(Box::from_raw(details));
+        }
+    }
+}
+
 /// Frees an exception, and returns the report about it.
 ///
 /// # Safety
@@ -86,7 +102,10 @@ pub unsafe fn report(program: &Program, exception: Exception) -> String {
     let (path, source) = (program.path.as_str(), program.source.as_str());
     let mut calls = (details.backtrace.frames().iter()).filter_map(|frame| frame.resolve());
     for call in calls.by_ref().take(MAX_REPORTED_CALLS) {
-        let function = call.function.trim_start_matches(FUNCTION_PREFIX);
+        let function = call
+            .function
+            .trim_start_matches(FUNCTION_PREFIX)
+            .trim_end_matches(".body");
         _ = write!(text, "\n  in {function}");
         if let Some(position) = call.source_loc {
             let number = line_number(source, position as usize);

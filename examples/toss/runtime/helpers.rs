@@ -10,13 +10,14 @@ use cranelift_sjlj_runtime::{Exception, helpers};
 
 use super::array::Array;
 use super::exception::{BuiltIn, Details};
+use super::generator::{Body, Generator};
 use super::running_program;
 
 /// The symbol for `Config::matcher`.
 pub const MATCHER: &str = "toss_is_a";
 
 /// What a JIT needs in place of a linker.
-pub fn symbols() -> [(&'static str, *const u8); 8] {
+pub fn symbols() -> [(&'static str, *const u8); 10] {
     [
         ("toss_new_array", toss_new_array as _),
         ("toss_carried_array", toss_carried_array as _),
@@ -25,6 +26,8 @@ pub fn symbols() -> [(&'static str, *const u8); 8] {
         ("toss_new_details", toss_new_details as _),
         ("toss_drop_details", toss_drop_details as _),
         ("toss_drop_array", toss_drop_array as _),
+        ("toss_new_generator", toss_new_generator as _),
+        ("toss_drop_generator", toss_drop_generator as _),
         (MATCHER, toss_is_a as _),
     ]
 }
@@ -72,6 +75,14 @@ extern "C" fn toss_drop_details(_: Box<Details>) {}
 
 #[unsafe(no_mangle)]
 extern "C" fn toss_drop_array(_: Array) {}
+
+#[unsafe(no_mangle)]
+extern "C" fn toss_new_generator(body: Body, frame_size: usize) -> Generator {
+    Generator::new(body, frame_size)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn toss_drop_generator(_: Generator) {}
 
 /// Whether `catch class` takes an exception of the class `thrown`. The matcher is spared panics,
 /// whose tag is no class.

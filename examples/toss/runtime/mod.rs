@@ -3,6 +3,7 @@
 mod array;
 mod census;
 mod exception;
+mod generator;
 pub mod helpers;
 mod program;
 
@@ -13,6 +14,7 @@ use std::sync::LazyLock;
 use cranelift_sjlj_runtime::{Limit, Stop, catch};
 
 pub use exception::{BUILT_IN_CLASSES, BuiltIn};
+pub use generator::{CLOSE, NEXT};
 pub use program::Program;
 
 /// Keeps the symbols of a program's functions apart from those of the C library.

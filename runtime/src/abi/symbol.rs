@@ -5,6 +5,16 @@
 
 #![expect(missing_docs, reason = "each is documented where it is defined")]
 
+/// Starts the name of a symbol that each exported helper defines. So does an object that has been promised that
+/// the helper does not throw, and the two fail to link.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __promise_prefix {
+    () => {
+        "sjlj_helper_promised_not_to_throw."
+    };
+}
+
 /// `SJLJ_ABI_VERSION`.
 pub const VERSION: u32 = match u32::from_str_radix(env!("SJLJ_ABI_VERSION"), 10) {
     Ok(version) => version,

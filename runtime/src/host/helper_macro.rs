@@ -35,6 +35,8 @@ use crate::{Chain, Exception};
 /// A function may have attributes, a visibility, lifetime parameters and any patterns. It may not
 /// have type parameters or a `where` clause.
 ///
+/// A module knows these functions for helpers, and refuses a promise that one does not throw.
+///
 /// # Another chain
 ///
 /// Helpers throw on the thread's chain, unless the macro begins with `chain = ...;`. That
@@ -118,14 +120,14 @@ macro_rules! helpers {
 #[macro_export]
 macro_rules! __helper {
     (@each $chain:tt $(
-        $(#[$attribute:meta])*
+        $(#[$($attribute:tt)*])*
         $visibility:vis $($word:ident)+
         $(<$($lifetime:lifetime $(: $bound:lifetime)?),* $(,)?>)?
         ($($parameter:tt)*) -> $result:ty $body:block
     )*) => {$(
         $crate::__helper! {
             @parameters [] [$($parameter)*]
-            $chain [$(#[$attribute])* $visibility] [$($word)+]
+            $chain [[$([$($attribute)*])*] $visibility] [$($word)+]
             [$($($lifetime $(: $bound)?),*)?] [$($parameter)*] $result $body
         }
     )*};
@@ -166,13 +168,24 @@ macro_rules! __helper {
     };
 
     (
-        @emit [$($argument:ident: $type:ty,)*] $chain:tt [$($prefix:tt)*] [$($unsafe:tt)?]
+        @emit [$($argument:ident: $type:ty,)*] $chain:tt
+        [[$($attribute:tt)*] $visibility:vis] [$($unsafe:tt)?]
         $name:ident [$($generics:tt)*] [$($parameters:tt)*] $result:ty $body:block
     ) => {
         #[allow(clippy::missing_safety_doc, reason = "the macro's own section applies")]
-        $($prefix)* unsafe extern "C" fn $name<$($generics)*>(
+        $(#$attribute)* $visibility unsafe extern "C" fn $name<$($generics)*>(
             $($argument: $type),*
-        ) -> <$result as $crate::__Outcome>::Value {
+        ) -> <$result as $crate::__Outcome>::Value
+        where
+            // Only here is the function's name sure not to be hidden by a parameter's.
+            [(); {
+                $crate::__list_helper!(At($name as *const ()));
+                0
+            }]:,
+        {
+            $($crate::__helper!(@export $name $attribute);)*
+            $crate::__list_helper!(@distinguish);
+
             // A function of its own is no unsafe context, and drops the arguments.
             // Its parameters are a C function's, which Clippy cannot know.
             #[allow(clippy::ptr_arg, clippy::boxed_local)]
@@ -195,6 +208,21 @@ macro_rules! __helper {
         }
     };
 
+    (@export $name:ident [unsafe($($attribute:tt)*)]) => {
+        $crate::__helper!(@export $name [$($attribute)*]);
+    };
+    (@export $name:ident [no_mangle]) => {
+        $crate::__helper!(@export $name [export_name = ::core::stringify!($name)]);
+    };
+    (@export $name:ident [export_name = $symbol:expr]) => {
+        $crate::__list_helper!(Named($symbol));
+        const _: () = {
+            #[unsafe(export_name = ::core::concat!($crate::__promise_prefix!(), $symbol))]
+            static MAY_THROW: u8 = 0;
+        };
+    };
+    (@export $name:ident $attribute:tt) => {};
+
     (@chain []) => { ::core::option::Option::None };
     (@chain [$chain:expr]) => {{
         #[forbid(unsafe_op_in_unsafe_fn)]
@@ -216,6 +244,14 @@ macro_rules! __helper {
         // SAFETY: as above.
         unsafe { $pending.throw_on(chain) }
     }};
+}
+
+/// There is no list to add to.
+#[cfg(not(feature = "helper-list"))]
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __list_helper {
+    ($($entry:tt)*) => {};
 }
 
 /// The result type of a helper, under whatever alias.

@@ -15,5 +15,8 @@ pub use {
     unwind_tables::{UnwindTable, UnwindTables},
 };
 
+#[cfg(feature = "helper-list")]
+pub use crate::helper_list::Helper;
+
 pub use crate::arch::pointer_authentication::address_mask;
 pub use crate::arch::shadow_stack::has_hardware_shadow_stack;

@@ -14,7 +14,7 @@ use super::words::{Edge, Pair, Pairs, THROWN, Words, real_edges, thrown_by};
 use crate::analysis::callee_of;
 use crate::error::Fault;
 use crate::facts::{Callee, Intrinsic};
-use crate::inspect::{edges_of, terminators};
+use crate::inspect::{closure, edges_of, terminators};
 use crate::ir::{Editor, edges, make_cold_since, takes_all};
 use crate::plan::Environment;
 use crate::prepare::finally::headers;
@@ -57,6 +57,9 @@ pub(in crate::prepare) fn run(
     report: &mut Report<'_>,
 ) -> Result<bool, Fault> {
     editor.pos.func.dfg.resolve_all_aliases();
+    if only_cleans_up(editor.pos.func, editor.env) {
+        return Ok(false);
+    }
     let (func, env) = (&*editor.pos.func, editor.env);
     let Some(words) = Words::of(func, env)? else {
         return Ok(false);
@@ -134,6 +137,29 @@ pub(in crate::prepare) fn run(
     Ok(has_changed)
 }
 
+/// Whether every handler is a cleanup of the builder's that can end only in its own rethrow, so that no exception
+/// ends here. Without this test, the suite's functions that own values take 6% more instructions to compile.
+fn only_cleans_up(func: &Function, env: Environment<'_>) -> bool {
+    let tables = terminators(func).filter_map(|call| func.dfg.insts[call].exception_table());
+    let mut handlers = Vec::new();
+    for item in tables.flat_map(|table| func.dfg.exception_tables[table].items()) {
+        match item {
+            ExceptionTableItem::Tag(tag, edge) if env.has_finally && tag == FINALLY.tag() => {
+                handlers.push(edge.block(&func.dfg.value_lists));
+            }
+            _ => return false,
+        }
+    }
+    let passes = |inst| match func.dfg.insts[inst].opcode() {
+        Opcode::Call => callee_of(func, inst, env).is_some_and(|callee| {
+            !callee.may_throw() || callee == Callee::Intrinsic(Intrinsic::Rethrow)
+        }),
+        other => !other.is_call() && !other.is_return(),
+    };
+    let handling = closure(handlers, |block| func.block_successors(block));
+    (handling.iter()).all(|block| func.layout.block_insts(block).all(passes))
+}
+
 /// Whether it is a call from which an exception can leave the function.
 fn lets_one_out(func: &Function, inst: Inst, env: Environment<'_>) -> bool {
     let data = func.dfg.insts[inst];
@@ -141,10 +167,7 @@ fn lets_one_out(func: &Function, inst: Inst, env: Environment<'_>) -> bool {
         .flat_map(|table| func.dfg.exception_tables[table].items());
     data.opcode().is_call()
         && !data.opcode().is_return()
-        && !matches!(
-            callee_of(func, inst, env),
-            Some(Callee::NoThrow(_) | Callee::Intrinsic(Intrinsic::CaughtTag))
-        )
+        && callee_of(func, inst, env).is_none_or(|callee| callee.may_throw())
         && !items.any(|item| takes_all(&item, env))
 }
 

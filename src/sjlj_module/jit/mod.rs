@@ -60,7 +60,7 @@ impl SjljModule<JITModule> {
         let Inner::Jit(linker) = &mut self.inner else {
             unreachable!("`jit` made this module")
         };
-        let result = linker.link(refused);
+        let result = linker.link(refused, &self.promised);
         let (linked, isa) = (linker.take_newly_linked(), linker.isa());
         unwind_tables::register(&linked, isa, &mut self.unwinding, &mut self.unwind_tables);
         self.recorded.register(&linked, linker.declarations());

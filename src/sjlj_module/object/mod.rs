@@ -16,7 +16,7 @@ use crate::compiler::Compiler;
 use crate::config::Config;
 use crate::cranelift::{relocation_is_lacking, with_flags};
 use crate::error::{Error, contain_panic};
-use crate::facts::Intrinsic;
+use crate::facts::{Intrinsic, never_throws};
 use crate::plan::Placement;
 use crate::runtime_object::{MEET, Runtime, Variable};
 use crate::unwind;
@@ -84,6 +84,7 @@ impl SjljModule<ObjectModule> {
         if let Some((_, error)) = self.settle_doubts().into_iter().next() {
             return Err(error.into());
         }
+        let promises = self.promises_about_imports()?;
         let uses_exceptions = self.uses_exceptions();
         if uses_exceptions {
             self.require_runtime()?;
@@ -149,6 +150,9 @@ impl SjljModule<ObjectModule> {
         format::confine_thread_locals(object);
         if uses_exceptions {
             format::record_chain(object, plan.chain);
+        }
+        for import in promises {
+            format::record_promise(object, &import);
         }
         for (tag, name) in &self.tag_names {
             format::record_tag(object, tag.as_u32(), name);
@@ -238,6 +242,25 @@ impl SjljModule<ObjectModule> {
             self.install(id, compiled)?;
         }
         Ok(())
+    }
+
+    /// The names of the imports that are used and promised not to throw, other than the runtime's.
+    fn promises_about_imports(&self) -> Result<Vec<String>, Error> {
+        let mut names = Vec::new();
+        for function in self.promised.iter() {
+            let id = FuncOrDataId::Func(function);
+            let (name, _) = self.describe_symbol(id);
+            if self.referenced.contains(&id)
+                && !self.defined.contains(function)
+                && !never_throws(&name)
+            {
+                if self.is_helper(function) {
+                    return Err(Error::wrong_promise(name));
+                }
+                names.push(name);
+            }
+        }
+        Ok(names)
     }
 
     fn uses_exceptions(&self) -> bool {

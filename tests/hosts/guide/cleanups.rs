@@ -13,6 +13,7 @@ use crate::frames::{catch, throw, throwing};
 cases![
     a_failure_at_any_call_frees_everything,
     a_variable_frees_each_of_its_values,
+    a_variable_may_outlive_its_branch_and_its_loop,
     a_catch_frees_what_it_keeps,
     a_finally_frees_what_it_displaces,
     a_result_is_released_whichever_temporaries_throw
@@ -150,6 +151,24 @@ fn combine_two(
 }
 // The guide ends.
 
+// The guide begins.
+use cranelift_sjlj::builder::Owner;
+
+/// name = object; anywhere in a function that began with `begin_scope` and `let function = scopes.owner(b)?`.
+fn set_local(
+    scopes: &mut Scopes,
+    b: &mut FunctionBuilder,
+    (function, free): (Owner, FuncRef),
+    variable: Variable,
+    object: Value,
+) -> Result<Cleanup, ScopeError> {
+    scopes.defer_in(b, function, variable, object, move |_, b, held| {
+        release(b, free, held);
+        Ok(())
+    })
+}
+// The guide ends.
+
 const ERROR: u32 = 1;
 
 #[repr(C)]
@@ -242,6 +261,55 @@ fn a_variable_frees_each_of_its_values(model: Model) {
         assign(b, free, variable, object);
         let results = scopes.call(b, make, &[])?;
         scopes.return_(b, &results)?;
+        scopes.end_scope(b)
+    });
+}
+
+/// for i in 0..3 { make(); if i != 1 { x = make(); } } if false { y = make(); } z = make(); return z;
+fn a_variable_may_outlive_its_branch_and_its_loop(model: Model) {
+    let runs: [Run; 5] = [
+        (&[], 6, &[1, 3, 4, 2, 5]),
+        (&[1], 1, &[]),
+        (&[3], 3, &[1, 2]),
+        (&[5], 5, &[1, 3, 4, 2]),
+        (&[6], 6, &[1, 3, 4, 2, 5]),
+    ];
+    check(model, &runs, |Writer { scopes, b, .. }, [make, free, _]| {
+        let [x, y, z] = [(); 3].map(|()| b.declare_var(I64));
+        let [top, sets, next, after, never, end] = [(); 6].map(|()| b.create_block());
+        scopes.begin_scope(b)?;
+        let function = (scopes.owner(b)?, free);
+        let (round, zero) = (b.append_block_param(top, I64), b.ins().iconst(I64, 0));
+        b.ins().jump(top, &[zero.into()]);
+
+        // This call comes before any variable, and from the second round on it must release one.
+        b.switch_to_block(top);
+        let unused = scopes.call(b, make, &[])?[0];
+        release(b, free, unused);
+        let is_odd = b.ins().band_imm_u(round, 1);
+        b.ins().brif(is_odd, next, &[], sets, &[]);
+        b.switch_to_block(sets);
+        scopes.begin_scope(b)?;
+        let object = scopes.call(b, make, &[])?[0];
+        set_local(scopes, b, function, x, object)?;
+        scopes.end_scope(b)?;
+        b.ins().jump(next, &[]);
+        b.switch_to_block(next);
+        let round = b.ins().iadd_imm_s(round, 1);
+        let left = b.ins().iadd_imm_s(round, -3);
+        b.ins().brif(left, top, &[round.into()], after, &[]);
+
+        b.switch_to_block(after);
+        b.ins().brif(left, never, &[], end, &[]);
+        b.switch_to_block(never);
+        let object = scopes.call(b, make, &[])?[0];
+        set_local(scopes, b, function, y, object)?;
+        b.ins().jump(end, &[]);
+        b.switch_to_block(end);
+        let object = scopes.call(b, make, &[])?[0];
+        let moved = set_local(scopes, b, function, z, object)?;
+        scopes.cancel(b, moved)?;
+        scopes.return_(b, &[object])?;
         scopes.end_scope(b)
     });
 }

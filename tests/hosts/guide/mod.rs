@@ -8,9 +8,11 @@ pub mod backtraces;
 mod chain;
 mod cleanups;
 mod collectors;
+mod emitter;
 mod errors;
 mod fibers;
 pub mod front_end;
+mod generators;
 mod guards;
 mod hooks;
 mod hosts;
@@ -29,8 +31,10 @@ pub const MODULES: &[&[crate::cases::Case]] = &[
     chain::CASES,
     cleanups::CASES,
     collectors::CASES,
+    emitter::CASES,
     errors::CASES,
     fibers::CASES,
+    generators::CASES,
     guards::CASES,
     hooks::CASES,
     hosts::CASES,

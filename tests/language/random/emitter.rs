@@ -18,6 +18,7 @@ pub struct Emitter {
     pub state: Variable,
     /// The address of the [`Memory`].
     pub memory: Value,
+    pub frame: Value,
     pub thrower: FuncRef,
     pub interrupt: FuncRef,
     pub poll: FuncRef,
@@ -61,6 +62,19 @@ impl Emitter {
                 let tag = b.ins().iconst(I32, i64::from(tag));
                 b.ins().call(self.interrupt, &[tag, state]);
                 self.call_directly(scopes, b, self.poll, &[])?;
+            }
+            Call::Suspend { tag } => {
+                let sent = scopes.suspend(b, self.frame, &[state])?[0];
+                let state = self.stir(b, sent);
+                let [throws, goes_on] = [(); 2].map(|()| b.create_block());
+                let low = b.ins().band_imm_u(sent, 3);
+                b.ins().brif(low, goes_on, &[], throws, &[]);
+                b.seal_block(throws);
+                b.switch_to_block(throws);
+                let (tag, inverse) = (b.ins().iconst(I32, i64::from(tag)), b.ins().bnot(state));
+                scopes.throw(b, tag, [state, inverse])?;
+                b.seal_block(goes_on);
+                b.switch_to_block(goes_on);
             }
             Call::Invoke(function) => {
                 let results =

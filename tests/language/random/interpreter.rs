@@ -4,7 +4,7 @@ use cranelift_sjlj::runtime::Exception;
 
 use super::program::{
     Around, Call, Catch, Exit, GLUE_DEPTH, LABELS, Mark, Program, Release, STIR, Step, Try, WIDTHS,
-    matches,
+    matches, reply,
 };
 
 /// How a list of steps ends, other than by reaching its end.
@@ -42,6 +42,7 @@ pub struct Tally {
     pub moves_from_the_middle: usize,
     pub catches_after_a_decline: usize,
     pub elses: usize,
+    pub suspensions: usize,
     pub yields_through_a_finally: usize,
     /// A result and an exception by a cleanup, and then the same by a `finally`.
     pub displaced: [usize; 4],
@@ -204,6 +205,14 @@ impl Interpreter<'_> {
             Call::Thrower { .. } | Call::Poll { .. } if self.state & 1 == 0 => {}
             Call::Thrower { tag, .. } | Call::Poll { tag } => {
                 return Err(self.exit(Exit::Throw(tag)));
+            }
+            Call::Suspend { tag } => {
+                let sent = reply(self.state);
+                self.stir(sent);
+                self.tally.suspensions += 1;
+                if sent & 3 == 0 {
+                    return Err(self.exit(Exit::Throw(tag)));
+                }
             }
             Call::Invoke(function) => match self.invoke(function) {
                 Abrupt::Return(result) => self.state = result,

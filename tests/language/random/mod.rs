@@ -5,7 +5,7 @@
 //! a matcher, and more functions, which Cranelift inlines; some have many labels. Some own values,
 //! and write each release, and each result or exception that is displaced, into a ledger.
 //!
-//! Some are built with one mistake, which must give an error or change nothing.
+//! Some are generators. Some are built with one mistake, which must give an error or change nothing.
 //!
 //! The compiler copies a `finally` before the proof's input is taken, so these are what checks that.
 
@@ -17,6 +17,7 @@ mod slip;
 mod translator;
 
 use std::borrow::Cow;
+use std::cell::Cell;
 use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
@@ -28,7 +29,7 @@ use cranelift_sjlj::codegen::ir::{
 };
 use cranelift_sjlj::codegen::isa::CallConv;
 use cranelift_sjlj::module::{FuncId, Module};
-use cranelift_sjlj::{Config, Intrinsic, Model};
+use cranelift_sjlj::{Config, GeneratorFrame, Intrinsic, Model};
 use fastrand::Rng;
 use libtest_mimic::Trial;
 
@@ -36,7 +37,7 @@ use crate::jit::{Jit, MODELS, signature};
 use crate::source::{copies_in, flags_in};
 use crate::support::{runs_whole_matrices, trial};
 use interpreter::{Abrupt, Memory, Tally};
-use program::{Program, matches};
+use program::{Program, matches, reply};
 use slip::{Mistake, Slip};
 
 /// How many programs each test runs.
@@ -46,6 +47,7 @@ const LABELLED_PROGRAMS: u64 = 30;
 const OWNING_PROGRAMS: u64 = 150;
 const LADDERED_PROGRAMS: u64 = 30;
 const CROWDED_PROGRAMS: u64 = 4;
+const SUSPENDING_PROGRAMS: u64 = 80;
 const WIDE_PROGRAMS: u64 = 12;
 const MISTAKEN_PROGRAMS: u64 = 100;
 const INPUTS: usize = 40;
@@ -184,11 +186,18 @@ fn check(
     };
     let mut functions = Vec::<(FuncId, Function)>::new();
     for steps in &program.functions {
-        let built = jit.build(signature(own_conv, &[I64; 2], &[I64]), |f| {
-            let earlier = functions.iter().map(|function| function.0);
-            let callees = [thrower, interrupt, poll];
-            translator::translate(f, steps, (program.displaces, slip), callees, earlier)
-        });
+        let built = jit.build(
+            signature(
+                own_conv,
+                &[I64; 3][..2 + usize::from(program.suspends)],
+                &[I64],
+            ),
+            |f| {
+                let earlier = functions.iter().map(|function| function.0);
+                let callees = [thrower, interrupt, poll];
+                translator::translate(f, steps, (program.displaces, slip), callees, earlier)
+            },
+        );
         match built.as_ref().err().and_then(|error| error.downcast_ref()) {
             Some(ScopeError::CancelledTwice(_)) if program.may_move_twice => {
                 reach.refused += 1;
@@ -217,17 +226,40 @@ fn check(
         return Ok(());
     }
     let tested = functions[functions.len() - 1].0;
+    let size = jit
+        .module
+        .frame_of(tested)
+        .map_or(0, |frame| frame.size as usize);
+    // The last word is there to be left alone.
+    let frame = vec![Cell::new(0); size.div_ceil(8) + 1];
     let entry = jit.entry(|f| {
-        let results = f.call(tested, &f.params.clone())?;
+        let mut args = f.params.clone();
+        args.extend(program.suspends.then(|| f.word(frame.as_ptr() as usize)));
+        let results = f.call(tested, &args)?;
         f.return_(results[0])
     })?;
 
     for input in 0..INPUTS {
         let expected = interpreter::run(&program, input, &mut reach.tally);
         let mut memory = Memory::default();
+        frame.iter().for_each(|word| word.set(u64::MAX << 32));
         // SAFETY: `call` catches every throw.
-        let ending =
-            unsafe { interrupts::with_limit(|| entry.call(input, &raw mut memory as usize)) };
+        let call = |input, memory| unsafe { interrupts::with_limit(|| entry.call(input, memory)) };
+        let mut ending = call(input, &raw mut memory as usize);
+        while program.suspends && frame[0].get() as u32 != GeneratorFrame::NOT_SUSPENDED {
+            ending = call(
+                reply(ending.ok().context("it has thrown, and is suspended")?),
+                0,
+            );
+        }
+        ensure!(
+            !program.suspends || call(0, 0) == Ok(0),
+            "it goes on after its end"
+        );
+        ensure!(
+            frame[frame.len() - 1].get() == u64::MAX << 32,
+            "it writes past its frame"
+        );
         let ending = ending.map_or_else(Abrupt::Throw, Abrupt::Return);
         let found = (ending, memory);
         ensure!(
@@ -361,6 +393,20 @@ pub fn trials() -> Vec<Trial> {
             ensure!(reach.tally.catches_after_a_decline > 0, "no guard failed");
             Ok(())
         }));
+        let count = count / WIDE_PROGRAMS * SUSPENDING_PROGRAMS;
+        trials.push(trial(
+            format!("random::{name}::suspending"),
+            &[],
+            move || {
+                let seeds = first * 100..first * 100 + count;
+                let tally = check_all(model, CallConv::Tail, Program::suspending, seeds)?.tally;
+                ensure!(
+                    tally.suspensions > 0 && !tally.displaced.contains(&0),
+                    "{tally:?}"
+                );
+                Ok(())
+            },
+        ));
     }
     for mistake in Mistake::ALL {
         let count = MISTAKEN_PROGRAMS * if runs_whole_matrices() { 20 } else { 1 };

@@ -14,6 +14,8 @@ pub struct Program {
     /// Each may invoke the earlier ones. The last is the one to run.
     pub functions: Vec<Vec<Step>>,
     pub inlines: bool,
+    /// Whether its one function is a generator.
+    pub suspends: bool,
     /// Whether it records what is displaced.
     pub displaces: bool,
     /// Whether it has a move that some path might reach after another of the same value.
@@ -53,6 +55,8 @@ pub enum Call {
     Poll { tag: u32 },
     /// Passes the variable through the program's function with this index.
     Invoke(usize),
+    /// A suspension that yields the variable. What the caller then [sends](reply) may make it throw this tag.
+    Suspend { tag: u32 },
 }
 
 #[derive(Debug, Default)]
@@ -126,6 +130,11 @@ pub extern "C" fn matches(context: usize, tag: u32, thrown: u32, _: usize, _: us
     (context % 3 + tag as usize) % 3 == thrown as usize
 }
 
+/// What the caller of a generator sends for a value that it has yielded. With two low zeros, that is to throw.
+pub fn reply(yielded: usize) -> usize {
+    yielded.wrapping_mul(STIR) >> 7
+}
+
 /// What the steps at some place may refer to.
 #[derive(Clone, Copy, Default)]
 struct Place {
@@ -148,6 +157,7 @@ struct Generator<'a> {
     /// For each release in scope, whether control can go on after a move of it.
     is_moved: Vec<bool>,
     may_move_twice: bool,
+    suspends: bool,
 }
 
 impl<'a> Generator<'a> {
@@ -156,6 +166,7 @@ impl<'a> Generator<'a> {
             rng,
             is_moved: Vec::new(),
             may_move_twice: false,
+            suspends: false,
         }
     }
 
@@ -248,6 +259,9 @@ impl<'a> Generator<'a> {
             return Call::Invoke(self.rng.usize(..place.functions));
         }
         let tag = self.rng.u32(..3);
+        if self.suspends && self.rng.u8(..3) > 0 {
+            return Call::Suspend { tag };
+        }
         match self.rng.u8(..5) {
             0 => Call::Poll { tag },
             roll => Call::Thrower {
@@ -307,6 +321,7 @@ impl<'a> Generator<'a> {
         Program {
             functions,
             inlines: false,
+            suspends: self.suspends,
             displaces: false,
             may_move_twice: self.may_move_twice,
         }
@@ -398,6 +413,32 @@ impl Program {
             inlines,
             displaces,
             ..g.program(functions)
+        }
+    }
+
+    /// Suspends anywhere, also in a `finally` and in a cleanup. A `MayExit` after that is how it is closed.
+    pub fn suspending(rng: &mut Rng) -> Self {
+        let [displaces, has_labels] = [2, 4].map(|odds| rng.u8(..odds) == 0);
+        let mut g = Generator {
+            suspends: true,
+            ..Generator::new(rng)
+        };
+        let place = Place {
+            has_labels,
+            has_owners: true,
+            can_own: true,
+            ..Place::default()
+        };
+        let mut body = Vec::from_iter((0..g.rng.u8(..3)).map(|_| g.own(place)));
+        body.extend(g.steps(2, place));
+        let suspension = || Step::Call(Call::Suspend { tag: 0 });
+        let statement = with_finally(
+            body,
+            vec![suspension(), Step::MayExit(Exit::Return), suspension()],
+        );
+        Self {
+            displaces,
+            ..g.program(vec![vec![Step::Labelled(vec![statement])]])
         }
     }
 

@@ -45,6 +45,7 @@ pub fn translate(
         poll: import(poll),
         functions: functions.map(import).collect(),
         memory: f.params[1],
+        frame: f.params[f.params.len() - 1],
         slip: slip.clone(),
     };
     if displaces {

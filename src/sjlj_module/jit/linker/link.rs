@@ -3,9 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::MutexGuard;
 
+use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::{FxHashMap, FxHashSet};
 use cranelift_jit::JITModule;
 use cranelift_module::{FuncId, FuncOrDataId, Linkage, ModuleRelocTarget, ModuleResult};
+use cranelift_sjlj_runtime::jit::Helper;
 
 use super::definition::{Placement, Target};
 use super::obstacle::Obstacle;
@@ -42,12 +44,26 @@ fn fail_all(placed: &[(FuncOrDataId, Placement)], why: Obstacle) -> Vec<(FuncOrD
 
 impl Linker<JITModule> {
     /// `SjljModule::finalize_definitions` says which obstacles are errors. The `refused` functions are held
-    /// back, each with its error.
-    pub(crate) fn link(&mut self, refused: Vec<(FuncId, Error)>) -> ModuleResult<()> {
+    /// back, each with its error. So is all that needs a helper among the `promised`.
+    pub(crate) fn link(
+        &mut self,
+        refused: Vec<(FuncId, Error)>,
+        promised: &EntitySet<FuncId>,
+    ) -> ModuleResult<()> {
         // 1. Find what each definition needs from outside, and block those that cannot have it.
         let is_retry = (self.unlinked.values()).all(|unlinked| unlinked.obstacle.is_some());
         self.wake(is_retry);
-        let outside = self.look_outside();
+        let mut outside = self.look_outside();
+        for (&target, found) in &mut outside {
+            if let Target::Symbol(FuncOrDataId::Func(id), _) = target
+                && promised.contains(id)
+                && found
+                    .as_ref()
+                    .is_ok_and(|&address| Helper::exists_at(address))
+            {
+                *found = Err(Obstacle::WrongPromise(id));
+            }
+        }
         let mut blocked = self.block_those_that_lack(&outside);
         let refusal = |(id, error): &(FuncId, Error)| {
             (
@@ -355,6 +371,9 @@ impl Linker<JITModule> {
                 name,
                 "Cranelift needs it as a libcall, but it is defined nowhere",
             ),
+            Obstacle::WrongPromise(id) => {
+                Error::wrong_promise(self.describe(FuncOrDataId::Func(*id)).0)
+            }
             Obstacle::TooFar { from, to } => Error::symbol(
                 to,
                 format!(

@@ -6,6 +6,8 @@ use cranelift_module::{FuncId, FuncOrDataId};
 pub(super) enum Obstacle {
     Missing(FuncOrDataId),
     MissingLibCall(String),
+    /// This import is a helper, and was promised not to throw.
+    WrongPromise(FuncId),
     TooFar {
         from: FuncOrDataId,
         to: String,

@@ -86,11 +86,11 @@ impl<M: Module> Linker<M> {
         crate::cranelift::describe(&self.declarations, id)
     }
 
-    /// Whether it is an import that the process or the builder has an address for.
-    pub(crate) fn is_supplied(&self, function: FuncId) -> bool {
+    /// What the process or the builder has for it, if it is an import.
+    pub(crate) fn import_address(&self, function: FuncId) -> Option<usize> {
         let (name, linkage) = self.describe(FuncOrDataId::Func(function));
-        linkage == Linkage::Import
-            && (self.import)(&self.lookup, &mut self.jit.lock(), &name).is_some()
+        (linkage == Linkage::Import)
+            .then(|| (self.import)(&self.lookup, &mut self.jit.lock(), &name))?
     }
 
     /// A JIT that takes `is_pic` makes GOT entries, and does without one where the target is near.

@@ -24,6 +24,22 @@ pub(crate) fn record_tag(object: &mut Object<'_>, tag: u32, name: &str) {
     record(object, "sjlj_tag", &question, &answer, name.as_bytes());
 }
 
+/// An import that is promised not to throw must not be a helper, which defines the same symbol outside any group.
+pub(crate) fn record_promise(object: &mut Object<'_>, import: &str) {
+    if object.format() != BinaryFormat::MachO {
+        // A linker takes what follows an `@` for a version, of which one symbol could have two.
+        let import = import.replace('@', ".");
+        let question = format!("{}{import}", cranelift_sjlj_runtime::__promise_prefix!());
+        record(
+            object,
+            "sjlj_promise",
+            &question,
+            &format!("sjlj_own.promise.{import}"),
+            &[0],
+        );
+    }
+}
+
 /// A throw on one chain would skip the handlers on another. The symbol's byte tells the runtime
 /// crate whether the chain is the global one.
 pub(crate) fn record_chain(object: &mut Object<'_>, chain: Chain) {

@@ -1,0 +1,108 @@
+//! The calls that may throw: which of them can run, and how their exceptions can leave the function.
+//!
+//! This runs before the verifier, so it must not trust a reference.
+
+use cranelift_codegen::entity::EntitySet;
+use cranelift_codegen::ir::{Block, BlockCall, Function, Inst, InstructionData};
+
+use crate::facts::{Escapes, Place, Symbol, Way};
+use crate::inspect::{closure, edges_of};
+
+pub(super) struct Thrower {
+    pub(super) call: Inst,
+    pub(super) block: Block,
+    /// Absent for a throw or an indirect call.
+    pub(super) callee: Option<Symbol>,
+    /// Whether its exception lands in the function's context.
+    pub(super) is_protected: bool,
+    pub(super) catches_all: bool,
+}
+
+/// The blocks that can run.
+pub(super) struct Reach {
+    /// While nothing throws.
+    normally: EntitySet<Block>,
+    pub(super) at_all: EntitySet<Block>,
+}
+
+/// The targets of a block's handlers, and its other targets.
+fn successors(func: &Function, block: Block) -> [impl Iterator<Item = Block>; 2] {
+    let dfg = &func.dfg;
+    let split = |branch| -> Option<(&[BlockCall], &[BlockCall])> {
+        match (dfg.insts[branch], dfg.insts[branch].exception_table()) {
+            (InstructionData::BranchTable { table, .. }, _) if !dfg.jump_tables.is_valid(table) => {
+                None
+            }
+            (_, Some(table)) => {
+                let edges = dfg.exception_tables.get(table)?.all_branches();
+                // A table's normal edge is its last.
+                Some(edges.split_at(edges.len() - 1))
+            }
+            _ => Some((&[], edges_of(func, branch))),
+        }
+    };
+    let edges = func.layout.last_inst(block).and_then(split);
+    <[_; 2]>::from(edges.unwrap_or_default())
+        .map(|edges| edges.iter().map(|edge| edge.block(&dfg.value_lists)))
+}
+
+impl Reach {
+    pub(super) fn of(func: &Function, throwers: &[Thrower]) -> Self {
+        let mut throwing = EntitySet::<Inst>::new();
+        throwing.extend(throwers.iter().map(|thrower| thrower.call));
+        let follow = |takes_handlers: bool| {
+            closure(func.layout.entry_block(), |block| {
+                let [handlers, others] = successors(func, block);
+                let throws = (func.layout.last_inst(block)).is_some_and(|it| throwing.contains(it));
+                others.chain(handlers.filter(move |_| takes_handlers && throws))
+            })
+        };
+        let normally = follow(false);
+        Self {
+            at_all: if throwers.is_empty() {
+                normally.clone()
+            } else {
+                follow(true)
+            },
+            normally,
+        }
+    }
+
+    fn place(&self, block: Block) -> Place {
+        match self.normally.contains(block) {
+            true => Place::Body,
+            false => Place::Handling(block.as_u32()),
+        }
+    }
+}
+
+/// Without a `reach`, the function has no handlers.
+///
+/// The handlers of a call that does not catch everything are left out: if it throws, so may the function.
+pub(super) fn escapes(func: &Function, throwers: Vec<Thrower>, reach: Option<&Reach>) -> Escapes {
+    let place = |block| reach.map_or(Place::Body, |reach| reach.place(block));
+    let follows_handlers = throwers.iter().any(|thrower| thrower.catches_all);
+    let way = |from, to, if_throws| Way {
+        from,
+        to,
+        if_throws,
+    };
+    let mut ways = Vec::new();
+    for thrower in throwers {
+        let from = place(thrower.block);
+        if thrower.catches_all {
+            let [handlers, _] = successors(func, thrower.block);
+            ways.extend(handlers.map(|to| way(from, place(to), thrower.callee.clone())));
+        } else if from == Place::Body || follows_handlers {
+            ways.push(way(from, Place::Outside, thrower.callee));
+        }
+    }
+    if let Some(reach) = reach.filter(|_| follows_handlers) {
+        for block in (reach.at_all.iter()).filter(|&block| place(block) != Place::Body) {
+            let [_, others] = successors(func, block);
+            ways.extend(others.map(|to| way(place(block), place(to), None)));
+        }
+    }
+    ways.retain(|way| way.to != Place::Body);
+    Escapes::new(ways)
+}
