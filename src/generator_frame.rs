@@ -9,7 +9,7 @@
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct GeneratorFrame {
-    /// In bytes.
+    /// In bytes, and a multiple of the alignment.
     pub size: u32,
     /// In bytes. It is 8, unless a stack slot asks for more.
     pub alignment: u32,

@@ -43,6 +43,8 @@ pub(crate) fn own_shard() -> usize {
 pub(crate) struct Postponement(Option<&'static AtomicUsize>);
 
 pub(crate) fn postpone() -> Postponement {
+    #[cfg(unix)]
+    handlers::install();
     let gate = &GATES[own_shard()].0;
     let enter = |count| (count != CLOSED).then(|| count + 1);
     while gate.fetch_update(Acquire, Relaxed, enter).is_err() {
@@ -91,46 +93,54 @@ impl<T> DerefMut for Locked<'_, T> {
     }
 }
 
-/// Gives `pthread_atfork` these handlers as the runtime is loaded. Use it in the module that has the variables
-/// which they guard, because a linker takes only the parts of a static library that something refers to.
 #[cfg(unix)]
-macro_rules! at_fork {
-    ($before:expr, $in_parent:expr, $in_child:expr) => {
-        #[cfg_attr(
-            target_vendor = "apple",
-            unsafe(link_section = "__DATA,__mod_init_func")
-        )]
-        #[cfg_attr(not(target_vendor = "apple"), unsafe(link_section = ".init_array"))]
-        #[used]
-        static AT_FORK: extern "C" fn() = {
-            extern "C" fn install() {
-                // SAFETY: the C library forgets the handlers if their library is unloaded.
-                unsafe { libc::pthread_atfork($before, $in_parent, $in_child) };
-            }
-            install
-        };
-    };
-}
-#[cfg(unix)]
-pub(crate) use at_fork;
+mod handlers {
+    use core::sync::atomic::AtomicBool;
+    use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+    use std::boxed::Box;
+    use std::thread::yield_now;
 
-#[cfg(unix)]
-at_fork!(Some(close_gates), Some(open_gates), Some(open_gates));
+    use super::{CLOSED, GATES, Gate, IS_FORKING};
 
-#[cfg(unix)]
-extern "C" fn close_gates() {
-    for Gate(gate) in &GATES {
-        while gate.compare_exchange(0, CLOSED, Acquire, Relaxed).is_err() {
-            std::thread::yield_now();
+    /// How often a fork yields to a thread in a gate before it lets the others go on, for which that one may be
+    /// waiting.
+    const PATIENCE: usize = 100;
+
+    /// A fork runs the newest handler first. These come after the allocator's, or the fork would hold the
+    /// allocator's lock while it waited for a thread that allocates.
+    pub(super) fn install() {
+        static IS_INSTALLED: AtomicBool = AtomicBool::new(false);
+        if !IS_INSTALLED.load(Relaxed) && !IS_INSTALLED.swap(true, Relaxed) {
+            drop(core::hint::black_box(Box::new(0_u8)));
+            // SAFETY: the C library forgets the handlers if their library is unloaded.
+            unsafe { libc::pthread_atfork(Some(before), Some(after), Some(after)) };
         }
     }
-    IS_FORKING.set(true);
-}
 
-#[cfg(unix)]
-extern "C" fn open_gates() {
-    IS_FORKING.set(false);
-    for Gate(gate) in &GATES {
-        gate.store(0, Release);
+    extern "C" fn before() {
+        let closes = |Gate(gate): &Gate| {
+            (0..PATIENCE).any(|_| {
+                let is_closed = gate.compare_exchange(0, CLOSED, Acquire, Relaxed).is_ok();
+                if !is_closed {
+                    yield_now();
+                }
+                is_closed
+            })
+        };
+        while let Some(busy) = GATES.iter().position(|gate| !closes(gate)) {
+            open(&GATES[..busy]);
+            yield_now();
+        }
+        IS_FORKING.set(true);
+    }
+
+    extern "C" fn after() {
+        if IS_FORKING.replace(false) {
+            open(&GATES);
+        }
+    }
+
+    fn open(gates: &[Gate]) {
+        gates.iter().for_each(|Gate(gate)| gate.store(0, Release));
     }
 }

@@ -168,6 +168,7 @@ impl Survey {
                 _ => None,
             },
             is_protected: is_try,
+            is_poll: callee == Some(&Callee::Intrinsic(Intrinsic::Poll)),
             // A personality routine of the user's may ignore even a catch-all.
             catches_all: matches_in_code
                 && items().any(|item| matches!(item, ExceptionTableItem::Default(_))),

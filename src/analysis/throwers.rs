@@ -16,6 +16,7 @@ pub(super) struct Thrower {
     /// Whether its exception lands in the function's context.
     pub(super) is_protected: bool,
     pub(super) catches_all: bool,
+    pub(super) is_poll: bool,
 }
 
 /// The blocks that can run.
@@ -90,7 +91,10 @@ pub(super) fn escapes(func: &Function, throwers: Vec<Thrower>, reach: Option<&Re
     let mut ways = Vec::new();
     for thrower in throwers {
         let from = place(thrower.block);
-        if thrower.catches_all {
+        if thrower.is_poll {
+            // If the frame turns out to be large, a wrapper polls too, outside every handler.
+            ways.push(way(Place::Body, Place::Outside, None));
+        } else if thrower.catches_all {
             let [handlers, _] = successors(func, thrower.block);
             ways.extend(handlers.map(|to| way(from, place(to), thrower.callee.clone())));
         } else if from == Place::Body || follows_handlers {

@@ -52,6 +52,11 @@ pub enum ScopeError {
     /// This variable was set before [`defer_in`](super::Scopes::defer_in), which so cannot release its old value.
     #[error("{0:?} has that value already; call `defer_in` in place of `def_var`")]
     SetAlready(Variable),
+    /// This variable was given to the owner of an inner scope, and then to one around that.
+    #[error(
+        "{0:?} has had an owner in an inner scope; give it to the outer one from the start, or declare another"
+    )]
+    TwoOwners(Variable),
     /// The code of a cleanup tried to jump out, return, decline, or cancel a cleanup outside it.
     #[error("the code of a cleanup can affect what is outside it only by throwing")]
     LeavesCleanup,

@@ -48,7 +48,7 @@ impl Scopes {
     ///
     /// `release` is given what the variable holds on the way out, on the paths that have passed here. If the
     /// variable was owned already, as in the second round of a loop, its old value is released now. So this serves
-    /// for every assignment too. A variable keeps its first owner and its first `release`.
+    /// for every assignment too. A variable keeps its first owner and its first `release`, until that scope ends.
     ///
     /// [`cancel`](Self::cancel) moves the value out, until the next call of this. The rules of
     /// [`defer`](Self::defer) apply to `release`.
@@ -61,13 +61,17 @@ impl Scopes {
         release: impl Fn(&mut Scopes, &mut FunctionBuilder, Value) -> Result + 'static,
     ) -> Result<Cleanup> {
         open_block(builder)?;
-        let known = self.variables[variable].clone();
-        let known = known.filter(|known| self.events.is_open(known.owner));
+        let earlier = self.variables[variable].as_ref();
+        let known = earlier.filter(|it| self.events.is_open(it.owner)).cloned();
         let owner = known.as_ref().map_or(owner, |known| known.owner);
         if !self.events.is_open(owner) {
             return Err(ScopeError::CleanupOutOfScope(owner));
         }
         self.may_reach(owner.depth - 1)?;
+        // In a loop, the inner scope would overwrite what the outer one owns.
+        if known.is_none() && earlier.is_some_and(|earlier| owner.scope < earlier.owner.scope) {
+            return Err(ScopeError::TwoOwners(variable));
+        }
         let owned = match known {
             Some(known) => known,
             None if builder.use_var(variable) == builder.func.dfg.resolve_aliases(value) => {

@@ -54,6 +54,7 @@ impl Escapes {
         (self.0[first..].iter()).take_while(move |way| way.from == place)
     }
 
+    #[cfg(any(feature = "jit", feature = "object"))]
     pub(crate) fn callees(&self) -> impl Iterator<Item = &Symbol> {
         self.0.iter().filter_map(|way| way.if_throws.as_ref())
     }

@@ -33,7 +33,8 @@ pub enum Intrinsic {
     Poll,
     /// `sjlj_suspend(frame, results…) -> parameters…` makes its function a [generator](crate::GeneratorFrame). It
     /// returns `results` to the caller, and runs no handler. When the function is next called with the same `frame`,
-    /// which is one of its parameters, it goes on from here with the parameters of that call.
+    /// which is one of its parameters, it goes on from here with the parameters of that call. That is a new
+    /// activation, so a handler reads [its tag](Self::CaughtTag) before it suspends.
     Suspend,
 }
 

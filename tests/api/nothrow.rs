@@ -136,3 +136,58 @@ fn a_throw_that_the_inliner_brought_in_is_a_branch() {
         [Ok(0), Ok(42)]
     );
 }
+
+/// Whether `infer_nothrow` finds that `%outer` cannot throw, beside a `%risky` that cannot.
+fn is_inferred(blocks: &str) -> bool {
+    let outer = format!(
+        "function %outer(i64) -> i64 {{
+            sig0 = (i64) -> i64
+            sig1 = ()
+            fn0 = %risky sig0
+            fn1 = %unknown sig0
+            fn2 = %sjlj_poll sig1
+        block0(v0: i64):
+            {blocks}
+        block9:
+            return v0
+        }}"
+    );
+    let functions = cranelift_reader::parse_functions(&format!("{outer}\n{QUIET}")).unwrap();
+    let mut module = object(host(&[]), Config::default());
+    let ids = [("outer", &functions[0]), ("risky", &functions[1])].map(|(name, func)| {
+        (
+            module
+                .declare_function(name, Linkage::Local, &func.signature)
+                .unwrap(),
+            func,
+        )
+    });
+    module.infer_nothrow(ids).contains(&ids[0].0)
+}
+
+#[test]
+fn what_a_handler_does_counts_only_if_its_call_throws() {
+    let handled_by_a_thrower = |callee, clause| {
+        format!(
+            "try_call {callee}(v0), sig0, block9, [ {clause}: block1 ]
+        block1:
+            v1 = call fn1(v0)
+            jump block9"
+        )
+    };
+    for clause in ["default", "tag1"] {
+        assert!(is_inferred(&handled_by_a_thrower("fn0", clause)));
+        assert!(!is_inferred(&handled_by_a_thrower("fn1", clause)));
+    }
+    assert!(is_inferred(
+        "try_call fn1(v0), sig0, block9, [ default: block9 ]"
+    ));
+}
+
+/// With a large frame it would poll in a wrapper too.
+#[test]
+fn a_function_that_polls_may_throw_whatever_it_catches() {
+    assert!(!is_inferred(
+        "try_call fn2(), sig1, block9, [ default: block9 ]"
+    ));
+}

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Context as _, Result, ensure};
 use cranelift_sjlj::builder::Clause;
+use cranelift_sjlj::codegen::Context;
 use cranelift_sjlj::codegen::ir::types::{F64, I8, I32, I32X4, I64, I128};
 use cranelift_sjlj::codegen::ir::{
     InstBuilder, MemFlagsData, StackSlotData, StackSlotKind, Type, Value,
@@ -14,6 +15,7 @@ use cranelift_sjlj::{Config, GeneratorFrame, Model};
 use libtest_mimic::Trial;
 
 use crate::jit::{Body, Entry, Jit, MODELS, signature};
+use crate::source::compiler;
 use crate::support::trial;
 
 /// A function `(frame, input) -> output`, with a frame.
@@ -170,7 +172,7 @@ fn any_signature_will_do(model: Model) -> Result<()> {
             Ok(f.scopes
                 .return_(&mut f.b, &resumed[15..][..returns.len()])?)
         })?;
-        ensure!(jit.module.frame_of(id).is_some_and(|frame| frame.size == 4));
+        ensure!(jit.module.frame_of(id).is_some_and(|frame| frame.size == 8));
     }
     Ok(())
 }
@@ -207,9 +209,44 @@ fn a_frame_that_could_change_is_refused(model: Model) -> Result<()> {
     Ok(())
 }
 
+/// Each is the inside of a function `(i64) -> i64`, with what its error says.
+fn raw_ir_is_split_or_refused(model: Model) -> Result<()> {
+    let shared_signature = "sig0 = (i64, i64) -> i64 system_v
+        fn0 = %sjlj_suspend sig0
+        fn1 = %other sig0
+    block0(v0: i64):
+        v1 = call fn0(v0, v0)
+        v2 = call fn1(v0, v1)
+        return v2";
+    let pointer_into_a_mapped_slot = "ss0 = explicit_slot 16
+        fn0 = %sjlj_suspend(i64, i64) -> i64 system_v
+    block0(v0: i64):
+        v1 = stack_addr.i64 ss0
+        v2 = load.i64 v0+8
+        v3 = iadd v1, v2
+        v4 = call fn0(v0, v0), stack_map=[i64 @ ss0+0]
+        v5 = load.i64 v3
+        return v5";
+    let compile = |body| {
+        let text = format!("function %f(i64) -> i64 system_v {{\n{body}\n}}");
+        let func = cranelift_reader::parse_functions(&text)?.remove(0);
+        anyhow::Ok(compiler(model, "speed")?.compile(&mut Context::for_function(func))?)
+    };
+    ensure!(compile(shared_signature)?.frame.is_some());
+    let error = compile(pointer_into_a_mapped_slot)
+        .err()
+        .context("it is accepted")?;
+    ensure!(
+        error.to_string().contains("v3 is used after a suspension"),
+        "{error}"
+    );
+    Ok(())
+}
+
 pub fn trials() -> Vec<Trial> {
     type Test = fn(Model) -> Result<()>;
-    let tests: [(&str, Test); 5] = [
+    let tests: [(&str, Test); 6] = [
+        ("raw_ir", raw_ir_is_split_or_refused),
         (
             "types_and_slots",
             every_type_and_a_pointer_into_a_slot_survive,

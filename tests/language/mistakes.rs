@@ -135,6 +135,35 @@ fn is_reported(mistake: impl FnOnce(&mut Source) -> Result<ScopeError>) -> Resul
     })
 }
 
+fn a_variable_has_one_owner_that_sets_it() -> Result<()> {
+    unfinished(|f| {
+        let set = |f: &mut Source, owner, value| {
+            (f.scopes
+                .defer_in(&mut f.b, owner, f.variable, value, |_, _, _| Ok(())))
+            .err()
+        };
+        f.scopes.begin_scope(&mut f.b)?;
+        let outer = f.scopes.owner(&mut f.b)?;
+        f.scopes.begin_scope(&mut f.b)?;
+        let (inner, value) = (f.scopes.owner(&mut f.b)?, f.work()?);
+        assert_eq!(
+            set(f, inner, value),
+            Some(ScopeError::SetAlready(f.variable))
+        );
+        assert_eq!(set(f, inner, f.param), None);
+        f.scopes.end_scope(&mut f.b)?;
+        assert!(matches!(
+            set(f, inner, value),
+            Some(ScopeError::CleanupOutOfScope(_))
+        ));
+        assert_eq!(
+            set(f, outer, value),
+            Some(ScopeError::TwoOwners(f.variable))
+        );
+        Ok(())
+    })
+}
+
 fn a_cleanup_stays_inside_itself() -> Result<()> {
     use ScopeError::*;
     type Escape = fn(&mut Scopes, &mut FunctionBuilder, Label, Cleanup) -> Result<(), ScopeError>;
@@ -419,6 +448,10 @@ pub fn trials() -> Vec<Trial> {
         (
             "a_cleanup_stays_inside_itself",
             a_cleanup_stays_inside_itself as fn() -> _,
+        ),
+        (
+            "a_variable_has_one_owner_that_sets_it",
+            a_variable_has_one_owner_that_sets_it,
         ),
         (
             "the_check_names_what_went_past",

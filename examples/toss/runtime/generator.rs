@@ -45,6 +45,7 @@ impl Drop for Generator {
             while *frame.cast::<u32>() != FINISHED {
                 if let Err(thrown) = catch(|| body(frame, CLOSE)) {
                     exception::release(thrown);
+                    break;
                 }
             }
             drop(Box::from_raw(ptr::slice_from_raw_parts_mut(

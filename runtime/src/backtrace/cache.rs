@@ -76,7 +76,9 @@ pub(super) fn insert(address: usize, words: [u64; 2]) {
             slot.sequence.load(Relaxed),
         )
     };
-    if let Some(slot) = slots_for(address).iter().min_by_key(rank) {
+    // In a forked child, a slot that another thread was writing stays odd.
+    let is_idle = |slot: &&Slot| slot.sequence.load(Relaxed).is_multiple_of(2);
+    if let Some(slot) = slots_for(address).iter().filter(is_idle).min_by_key(rank) {
         slot.write(address, words);
     }
 }

@@ -92,7 +92,19 @@ pub(super) fn leave(source: &Source) {
 }
 
 #[cfg(unix)]
-crate::fork::at_fork!(None, None, Some(forget_other_threads));
+#[cfg_attr(
+    target_vendor = "apple",
+    unsafe(link_section = "__DATA,__mod_init_func")
+)]
+#[cfg_attr(not(target_vendor = "apple"), unsafe(link_section = ".init_array"))]
+#[used]
+static ON_LOAD: extern "C" fn() = {
+    extern "C" fn watch_forks() {
+        // SAFETY: the C library forgets the handler if its library is unloaded.
+        unsafe { libc::pthread_atfork(None, None, Some(forget_other_threads)) };
+    }
+    watch_forks
+};
 
 #[cfg(unix)]
 extern "C" fn forget_other_threads() {

@@ -14,11 +14,12 @@ use cranelift_codegen::dominator_tree::DominatorTree;
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::flowgraph::ControlFlowGraph;
 use cranelift_codegen::ir::{
-    Function, Inst, InstBuilder, InstructionData, MemFlagsData, StackSlot, Type, Value, ValueDef,
+    ArgumentPurpose, Function, Inst, InstBuilder, InstructionData, MemFlagsData, Opcode, StackSlot,
+    Type, Value, ValueDef,
 };
 
 use crate::error::Fault;
-use crate::inspect::insts;
+use crate::inspect::{edges_of, insts};
 use crate::ir::Editor;
 
 /// Vectors get no more alignment than a word.
@@ -111,7 +112,10 @@ impl Layout {
     ) -> Result<usize, Fault> {
         let func = &*editor.pos.func;
         let domtree = DominatorTree::with_function(func, &ControlFlowGraph::with_function(func));
-        let mut places = BTreeMap::new();
+        let (mut places, transient) = (
+            BTreeMap::new(),
+            self.transient_addresses(func, &domtree, current),
+        );
         for &block in domtree.cfg_rpo() {
             let mut fetched = FxHashMap::default();
             for inst in Vec::from_iter(editor.pos.func.layout.block_insts(block)) {
@@ -137,6 +141,12 @@ impl Layout {
                 });
             }
         }
+        if let Some(value) = places.keys().find(|&&value| transient.contains(value)) {
+            return Err(Fault::new(format!(
+                "{value} is used after a suspension, but points into an `sret` buffer or a stack slot that is in a \
+                 stack map; compute it again there"
+            )));
+        }
         for (&value, &offset) in &places {
             match editor.pos.func.dfg.value_def(value) {
                 ValueDef::Param(block, _) => editor.goto_top(block),
@@ -145,6 +155,52 @@ impl Layout {
             editor.ins().store(UNALIGNED, value, frame, offset);
         }
         Ok(places.len())
+    }
+
+    /// What is computed from an address that holds only for one call.
+    fn transient_addresses(
+        &self,
+        func: &Function,
+        domtree: &DominatorTree,
+        current: &FxHashMap<Value, Value>,
+    ) -> EntitySet<Value> {
+        let (dfg, mut found) = (&func.dfg, EntitySet::new());
+        let sret = func.special_param(ArgumentPurpose::StructReturn);
+        found.extend(
+            current
+                .iter()
+                .filter(|it| Some(*it.1) == sret)
+                .map(|it| *it.0),
+        );
+        for inst in domtree
+            .cfg_rpo()
+            .flat_map(|&block| func.layout.block_insts(block))
+        {
+            let is_derived = match dfg.insts[inst] {
+                InstructionData::StackAddr { stack_slot, .. } => {
+                    self.mapped.contains_key(&stack_slot)
+                }
+                data => {
+                    matches!(data.opcode(), Opcode::Iadd | Opcode::Isub | Opcode::Select)
+                        && dfg.inst_args(inst).iter().any(|&arg| found.contains(arg))
+                }
+            };
+            found.extend(
+                dfg.inst_results(inst)
+                    .iter()
+                    .copied()
+                    .filter(|_| is_derived),
+            );
+            for edge in edges_of(func, inst) {
+                let params = dfg.block_params(edge.block(&dfg.value_lists));
+                for (arg, &param) in edge.args(&dfg.value_lists).zip(params) {
+                    if arg.as_value().is_some_and(|arg| found.contains(arg)) {
+                        found.insert(param);
+                    }
+                }
+            }
+        }
+        found
     }
 
     fn fetch(

@@ -1,6 +1,7 @@
 //! What a generator must look like, and the steps in order.
 
-use cranelift_codegen::ir::{AbiParam, Function, Inst, Signature, Type, ValueDef};
+use cranelift_codegen::entity::EntitySet;
+use cranelift_codegen::ir::{AbiParam, ArgumentPurpose, Function, Inst, Signature, Type, ValueDef};
 
 use super::dispatch;
 use super::frame::Layout;
@@ -8,7 +9,7 @@ use crate::analysis::{Role, Survey};
 use crate::error::Fault;
 use crate::facts::{Callee, Intrinsic};
 use crate::generator_frame::GeneratorFrame;
-use crate::inspect::call_signature;
+use crate::inspect::{call_signature, insts};
 use crate::ir::{Editor, edges};
 use crate::report::Report;
 
@@ -40,6 +41,7 @@ pub(in crate::prepare) fn check_suspension(
 ) -> Result<(), &'static str> {
     let types = |params: &[AbiParam]| Vec::from_iter(params.iter().map(|it| it.value_type));
     let (own, declared) = (&func.signature, call_signature(func, suspension));
+    let is_structure = |it: &AbiParam| matches!(it.purpose, ArgumentPurpose::StructArgument(_));
     let fits = |Signature {
                     params, returns, ..
                 }: &Signature| {
@@ -57,8 +59,8 @@ pub(in crate::prepare) fn check_suspension(
             "the frame must be the same parameter of the entry block each time, and need no stack map; \
              a generator cannot be inlined",
         )
-    } else if !func.dfg.dynamic_types.is_empty() {
-        Err("a generator cannot have dynamic vectors")
+    } else if !func.dfg.dynamic_types.is_empty() || own.params.iter().any(is_structure) {
+        Err("a generator cannot have dynamic vectors, or an `sarg` parameter")
     } else {
         Ok(())
     }
@@ -94,24 +96,32 @@ impl Generator {
         // 3. Keep in the frame what one call defines and a later one uses.
         let saved = layout.save_values(editor, &entry.current, entry.frame)?;
         layout.move_slots(editor, entry.frame);
-        // The back end lays out every signature, used or not, and this one may have too many results.
-        let (func, env) = (&mut *editor.pos.func, editor.env);
-        for callee in func.dfg.ext_funcs.keys() {
-            if env.callee(func, callee) == Callee::Intrinsic(Intrinsic::Suspend) {
-                let signature = func.dfg.ext_funcs[callee].signature;
-                func.dfg.signatures[signature].returns.clear();
-            }
-        }
+        empty_unused_signatures(editor);
         report.note("prepare", || {
-            let (count, size) = (suspensions.len(), layout.size);
-            format!(
-                "it suspends at {count} places, and keeps {saved} values in a frame of {size} bytes"
-            )
+            let count = suspensions.len();
+            format!("it suspends at {count} places, and keeps {saved} values in its frame")
         });
         Ok(GeneratorFrame {
-            size: layout.size,
+            size: layout.size.next_multiple_of(layout.alignment),
             alignment: layout.alignment,
             references,
         })
+    }
+}
+
+/// The back end lays out every signature, used or not, and a suspension's may have too many results.
+fn empty_unused_signatures(editor: &mut Editor<'_>) {
+    let (func, env) = (&mut *editor.pos.func, editor.env);
+    let mut used = EntitySet::new();
+    used.extend(insts(func).filter_map(|inst| call_signature(func, inst)));
+    for (callee, data) in &func.dfg.ext_funcs {
+        if env.callee(func, callee) != Callee::Intrinsic(Intrinsic::Suspend) {
+            used.insert(data.signature);
+        }
+    }
+    for (signature, data) in &mut func.dfg.signatures {
+        if !used.contains(signature) {
+            data.returns.clear();
+        }
     }
 }

@@ -150,13 +150,18 @@ fn only_cleans_up(func: &Function, env: Environment<'_>) -> bool {
             _ => return false,
         }
     }
-    let passes = |inst| match func.dfg.insts[inst].opcode() {
-        Opcode::Call => callee_of(func, inst, env).is_some_and(|callee| {
-            !callee.may_throw() || callee == Callee::Intrinsic(Intrinsic::Rethrow)
-        }),
-        other => !other.is_call() && !other.is_return(),
-    };
     let handling = closure(handlers, |block| func.block_successors(block));
+    let is_caught = |word| matches!(func.dfg.value_def(word), ValueDef::Param(block, _) if handling.contains(block));
+    let passes = |inst| match (func.dfg.insts[inst].opcode(), thrown_by(func, inst, env)) {
+        (Opcode::Call, Some(words)) => {
+            callee_of(func, inst, env) == Some(Callee::Intrinsic(Intrinsic::Rethrow))
+                && words.into_iter().all(is_caught)
+        }
+        (Opcode::Call, None) => {
+            callee_of(func, inst, env).is_some_and(|callee| !callee.may_throw())
+        }
+        (other, _) => !other.is_call() && !other.is_return(),
+    };
     (handling.iter()).all(|block| func.layout.block_insts(block).all(passes))
 }
 

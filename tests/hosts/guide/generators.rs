@@ -73,8 +73,8 @@ impl Generator {
 impl Drop for Generator {
     fn drop(&mut self) {
         // One that has not started owns nothing. A `finally` may yield, so once is not enough.
-        while self.frame[0] as u32 != GeneratorFrame::NEW && !self.is_done() {
-            _ = self.resume(CLOSE, 0);
+        if self.frame[0] as u32 != GeneratorFrame::NEW {
+            while let Ok(Some(_)) = self.resume(CLOSE, 0) {}
         }
     }
 }
