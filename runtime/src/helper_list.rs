@@ -9,6 +9,8 @@ pub enum Helper {
     At(*const ()),
     /// By the name that it exports.
     Named(&'static str),
+    /// By its name in Rust and the text of an attribute, which may export it in a way that a macro cannot match.
+    Attributed((&'static str, &'static str)),
 }
 
 // SAFETY: the address is only compared.
@@ -25,8 +27,14 @@ impl Helper {
 
     /// The same, for an exported name.
     pub fn exists_named(name: &str) -> bool {
-        let is_it = |helper: &Self| matches!(helper, Self::Named(own) if *own == name);
-        inventory::iter::<Self>().any(is_it)
+        inventory::iter::<Self>().any(|helper| match *helper {
+            Self::At(_) => false,
+            Self::Named(own) => own == name,
+            Self::Attributed((own, text)) => {
+                (text.contains("no_mangle") && own.trim_start_matches("r#") == name)
+                    || (text.contains("export_name") && text.split('"').any(|piece| piece == name))
+            }
+        })
     }
 }
 

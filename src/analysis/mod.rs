@@ -6,6 +6,7 @@
 
 mod call_sites;
 mod chain_changes;
+pub(crate) mod finally_flags;
 mod flow;
 mod nothrow;
 mod region;

@@ -42,6 +42,8 @@ pub(crate) struct Survey {
     pub(crate) escapes: Escapes,
     /// Whether it has a `try_call`, and a block that cannot run, as when no call that can throw leads to a handler.
     pub(crate) has_dead_blocks: bool,
+    /// The branches at the end of a `finally` whose then edges, for an exception, are never taken.
+    pub(crate) idle_tests: Vec<Inst>,
     /// Those that `Scopes` has seen a plain call of. The function is refused unless they cannot throw.
     pub(crate) judged_callees: EntitySet<FuncRef>,
 }
@@ -54,6 +56,7 @@ impl Survey {
             first_try: None,
             escapes: Escapes::default(),
             has_dead_blocks: false,
+            idle_tests: Vec::new(),
             judged_callees: EntitySet::new(),
         };
         let mut callees = SecondaryMap::<FuncRef, Option<Callee>>::new();
@@ -80,8 +83,9 @@ impl Survey {
                 _ => {}
             }
         }
-        let reach = has_tables.then(|| Reach::of(func, &throwers));
-        if let Some(Reach { at_all, .. }) = &reach {
+        let reach = has_tables.then(|| Reach::of(func, &throwers, env.has_finally));
+        if let Some(reach @ Reach { at_all, .. }) = &reach {
+            survey.idle_tests = reach.idle_tests(func);
             throwers.retain(|thrower| at_all.contains(thrower.block));
             survey.has_dead_blocks = func.layout.blocks().any(|block| !at_all.contains(block));
         }

@@ -5,6 +5,7 @@
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{Block, BlockCall, Function, Inst, InstructionData};
 
+use super::finally_flags::FlagTests;
 use crate::facts::{Escapes, Place, Symbol, Way};
 use crate::inspect::{closure, edges_of};
 
@@ -24,6 +25,7 @@ pub(super) struct Reach {
     /// While nothing throws.
     normally: EntitySet<Block>,
     pub(super) at_all: EntitySet<Block>,
+    flags: FlagTests,
 }
 
 /// The targets of a block's handlers, and its other targets.
@@ -47,13 +49,29 @@ fn successors(func: &Function, block: Block) -> [impl Iterator<Item = Block>; 2]
         .map(|edges| edges.iter().map(|edge| edge.block(&dfg.value_lists)))
 }
 
+/// Where a block leads without a throw. The rethrow that ends a `finally` counts as following the exception's way in.
+fn onward(func: &Function, block: Block, flags: &FlagTests) -> impl Iterator<Item = Block> {
+    let ([_, others], last) = (successors(func, block), func.layout.last_inst(block));
+    let is_test = last.is_some_and(|branch| flags.branches.contains(branch));
+    let opened = last.map_or(&[][..], |branch| flags.opened_by(func, branch));
+    others
+        .skip(usize::from(is_test))
+        .chain(opened.iter().copied())
+}
+
 impl Reach {
-    pub(super) fn of(func: &Function, throwers: &[Thrower]) -> Self {
+    pub(super) fn of(func: &Function, throwers: &[Thrower], has_finally: bool) -> Self {
+        let flags = if has_finally {
+            FlagTests::of(func)
+        } else {
+            FlagTests::default()
+        };
         let mut throwing = EntitySet::<Inst>::new();
         throwing.extend(throwers.iter().map(|thrower| thrower.call));
         let follow = |takes_handlers: bool| {
             closure(func.layout.entry_block(), |block| {
-                let [handlers, others] = successors(func, block);
+                let ([handlers, _], others) =
+                    (successors(func, block), onward(func, block, &flags));
                 let throws = (func.layout.last_inst(block)).is_some_and(|it| throwing.contains(it));
                 others.chain(handlers.filter(move |_| takes_handlers && throws))
             })
@@ -66,7 +84,16 @@ impl Reach {
                 follow(true)
             },
             normally,
+            flags,
         }
+    }
+
+    /// The tests of a `finally`'s flag that no exception can set.
+    pub(super) fn idle_tests(&self, func: &Function) -> Vec<Inst> {
+        let target = |&test: &Inst| edges_of(func, test)[0].block(&func.dfg.value_lists);
+        (self.flags.branches.iter())
+            .filter(|test| !self.at_all.contains(target(test)))
+            .collect()
     }
 
     fn place(&self, block: Block) -> Place {
@@ -103,7 +130,7 @@ pub(super) fn escapes(func: &Function, throwers: Vec<Thrower>, reach: Option<&Re
     }
     if let Some(reach) = reach.filter(|_| follows_handlers) {
         for block in (reach.at_all.iter()).filter(|&block| place(block) != Place::Body) {
-            let [_, others] = successors(func, block);
+            let others = onward(func, block, &reach.flags);
             ways.extend(others.map(|to| way(place(block), place(to), None)));
         }
     }

@@ -14,8 +14,9 @@ pub(super) const MOST_STEPS: usize = 1 << 22;
 /// The steps in a copy of a cleanup or an exit, besides its values. They stand for compiling it.
 pub(super) const STEPS_PER_COPY: usize = 8;
 
-/// How deep the code of cleanups can nest. The front end's closures recurse, so this bounds the stack.
-pub(super) const MOST_NESTED: usize = 256;
+/// How deep the code of cleanups can nest. The front end's closures recurse, so this bounds the stack: a debug
+/// build takes about 8 KiB a level.
+pub(super) const MOST_NESTED: usize = 64;
 
 #[derive(Debug, Default)]
 pub(super) struct Budget {

@@ -46,17 +46,22 @@ pub enum ScopeError {
     CancelledTwice(Cleanup),
     /// This cleanup is deferred in a branch or in the body of a loop, and is still due after it.
     #[error(
-        "a cleanup outlasts the branch or loop body that defers it, which must be a scope; or use `defer_in`"
+        "a cleanup or an owner outlasts the branch or loop body that makes it; make that a scope, or put an \
+         owner outside it and use `defer_in`"
     )]
     NeedsScope(Cleanup),
     /// This variable was set before [`defer_in`](super::Scopes::defer_in), which so cannot release its old value.
     #[error("{0:?} has that value already; call `defer_in` in place of `def_var`")]
     SetAlready(Variable),
-    /// This variable was given to the owner of an inner scope, and then to one around that.
-    #[error(
-        "{0:?} has had an owner in an inner scope; give it to the outer one from the start, or declare another"
-    )]
-    TwoOwners(Variable),
+    /// This variable was given to [`defer_in`](super::Scopes::defer_in) twice.
+    #[error("{0:?} has been given to `defer_in` already; set it with `assign`, or declare another")]
+    OwnedAlready(Variable),
+    /// This variable was given to [`assign`](super::Scopes::assign), but not to `defer_in` before.
+    #[error("{0:?} has no owner; call `defer_in` where it is first set")]
+    NotOwned(Variable),
+    /// Values do not have the types that they need. Holds the rule.
+    #[error("{0}")]
+    WrongTypes(&'static str),
     /// The code of a cleanup tried to jump out, return, decline, or cancel a cleanup outside it.
     #[error("the code of a cleanup can affect what is outside it only by throwing")]
     LeavesCleanup,

@@ -475,11 +475,13 @@ impl Ladder<'_, '_> {
         }
         for landing in take(&mut self.needless) {
             let (call, block) = (landing.call, landing.block);
+            let outer = &landing.handlers[count_inside(&landing.handlers, self.clauses)..];
+            let outer = Vec::from_iter(outer.iter().map(|handler| handler.block));
             self.scopes.move_outwards(func, landing);
             // One that the walk has not seen is in the ladder, which is no part of the summary.
             if let Some(&states) = at_start.get(&block) {
                 let outside = real_successors(func, call)
-                    .filter(|next| *next == block || !at_start.contains_key(next));
+                    .filter(|next| *next == block || outer.contains(next));
                 ways.extend(outside.map(|next| (next, states, call)));
             }
         }

@@ -4,8 +4,8 @@ use cranelift_codegen::ir::{AbiParam, ExtFuncData, ExternalName, InstBuilder, Si
 use cranelift_codegen::isa::CallConv;
 use cranelift_frontend::FunctionBuilder;
 
-use super::blocks::open_block;
-use super::error::Result;
+use super::blocks::{open_block, types_of};
+use super::error::{Result, ScopeError};
 use super::scopes::Scopes;
 use crate::facts::Intrinsic;
 
@@ -27,6 +27,17 @@ impl Scopes {
         results: &[Value],
     ) -> Result<Vec<Value>> {
         open_block(builder)?;
+        let returns = builder
+            .func
+            .signature
+            .returns
+            .iter()
+            .map(|it| it.value_type);
+        if !returns.eq(types_of(builder, results)) || types_of(builder, &[frame]) != [self.word] {
+            return Err(ScopeError::WrongTypes(
+                "`suspend` takes an address, and values of the function's result types",
+            ));
+        }
         let suspend = *self.suspend.get_or_insert_with(|| {
             let (own, plain) = (&builder.func.signature, |it: &AbiParam| {
                 AbiParam::new(it.value_type)

@@ -9,7 +9,7 @@ use std::rc::Rc;
 use cranelift_codegen::ir::{InstBuilder, Value, types};
 use cranelift_frontend::{FunctionBuilder, Variable};
 
-use super::blocks::{enter, jump, open_block, reaches_end};
+use super::blocks::{enter, jump, open_block, reaches_end, types_of};
 use super::error::{Result, ScopeError};
 use super::events::Cleanup;
 use super::scopes::{OwnedVariable, Scopes, Stored};
@@ -44,14 +44,12 @@ impl Scopes {
     }
 
     /// Sets `variable` to `value`, and puts off its release until control leaves the scope of `owner`. Call it in
-    /// place of `def_var`.
+    /// place of `def_var`, once for each variable. [`assign`](Self::assign) sets it elsewhere.
     ///
-    /// `release` is given what the variable holds on the way out, on the paths that have passed here. If the
-    /// variable was owned already, as in the second round of a loop, its old value is released now. So this serves
-    /// for every assignment too. A variable keeps its first owner and its first `release`, until that scope ends.
+    /// `release` is given what the variable holds on the way out, on the paths that have set it. If control passes
+    /// here again, as in a loop, the old value is released at once. The rules of [`defer`](Self::defer) apply.
     ///
-    /// [`cancel`](Self::cancel) moves the value out, until the next call of this. The rules of
-    /// [`defer`](Self::defer) apply to `release`.
+    /// [`cancel`](Self::cancel) moves the value out, until the variable is next set.
     pub fn defer_in(
         &mut self,
         builder: &mut FunctionBuilder,
@@ -60,45 +58,77 @@ impl Scopes {
         value: Value,
         release: impl Fn(&mut Scopes, &mut FunctionBuilder, Value) -> Result + 'static,
     ) -> Result<Cleanup> {
+        if self.variables[variable].is_some() {
+            return Err(ScopeError::OwnedAlready(variable));
+        } else if self.old_value(builder, owner, variable, value)?
+            == builder.func.dfg.resolve_aliases(value)
+        {
+            return Err(ScopeError::SetAlready(variable));
+        }
+        let is_due = builder.declare_var(types::I8);
+        let owned = OwnedVariable {
+            owner,
+            variable,
+            is_due,
+            release: Stored(AssertUnwindSafe(Rc::new(release))),
+        };
+        self.events.set_dormant(owner.number, false);
+        let all = self.owners.entry((owner.scope, owner.number)).or_default();
+        all.push(owned.clone());
+        self.variables[variable] = Some(owned);
+        self.assign(builder, variable, value)?;
+        Ok(Cleanup {
+            flag: Some(is_due.as_u32()),
+            ..owner
+        })
+    }
+
+    /// Gives a new value to a variable from [`defer_in`](Self::defer_in), and then releases the old one if it has
+    /// one. Control need not have passed that `defer_in`.
+    pub fn assign(
+        &mut self,
+        builder: &mut FunctionBuilder,
+        variable: Variable,
+        value: Value,
+    ) -> Result {
+        let owned = self.variables[variable].clone();
+        let owned = owned.ok_or(ScopeError::NotOwned(variable))?;
+        self.old_value(builder, owned.owner, variable, value)?;
+        let old = owned.set_due(builder, true);
+        if constant(builder.func, old[0]) == Some(0) {
+            builder.def_var(variable, value);
+            return Ok(());
+        }
+        // The closure may read the variable for its value. If it throws, the new one has its owner all the same.
+        self.begin_scope(builder)?;
+        self.defer(builder, move |_, builder| {
+            builder.def_var(variable, value);
+            Ok(())
+        })?;
+        self.release(builder, &owned, old)?;
+        self.end_scope(builder)
+    }
+
+    /// Checks that the variable can be given `value` here.
+    fn old_value(
+        &mut self,
+        builder: &mut FunctionBuilder,
+        owner: Cleanup,
+        variable: Variable,
+        value: Value,
+    ) -> Result<Value> {
         open_block(builder)?;
-        let earlier = self.variables[variable].as_ref();
-        let known = earlier.filter(|it| self.events.is_open(it.owner)).cloned();
-        let owner = known.as_ref().map_or(owner, |known| known.owner);
         if !self.events.is_open(owner) {
             return Err(ScopeError::CleanupOutOfScope(owner));
         }
         self.may_reach(owner.depth - 1)?;
-        // In a loop, the inner scope would overwrite what the outer one owns.
-        if known.is_none() && earlier.is_some_and(|earlier| owner.scope < earlier.owner.scope) {
-            return Err(ScopeError::TwoOwners(variable));
+        let old = builder.use_var(variable);
+        if types_of(builder, &[old]) != types_of(builder, &[value]) {
+            return Err(ScopeError::WrongTypes(
+                "the value must have the variable's type",
+            ));
         }
-        let owned = match known {
-            Some(known) => known,
-            None if builder.use_var(variable) == builder.func.dfg.resolve_aliases(value) => {
-                return Err(ScopeError::SetAlready(variable));
-            }
-            None => {
-                let owned = OwnedVariable {
-                    owner,
-                    variable,
-                    is_due: builder.declare_var(types::I8),
-                    release: Stored(AssertUnwindSafe(Rc::new(release))),
-                };
-                self.events.set_dormant(owner.number, false);
-                let all = self.owners.entry((owner.scope, owner.number)).or_default();
-                all.push(owned.clone());
-                self.variables[variable] = Some(owned.clone());
-                owned
-            }
-        };
-        // First, so that a release that throws is not repeated, and the new value has its owner.
-        let old = owned.set_due(builder, true);
-        builder.def_var(variable, value);
-        self.release(builder, &owned, old)?;
-        Ok(Cleanup {
-            flag: Some(owned.is_due.as_u32()),
-            ..owner
-        })
+        Ok(old)
     }
 
     fn release(

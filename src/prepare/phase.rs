@@ -1,7 +1,7 @@
 //! The rewrites, in order. Afterwards no intrinsic is left, and every `try_call` is a protected call.
 
 use cranelift_codegen::entity::EntitySet;
-use cranelift_codegen::ir::Inst;
+use cranelift_codegen::ir::{Inst, InstructionData, Opcode};
 
 use super::generator::Generator;
 use super::{caught_tag, finally, polls, redundant_params, release, return_area};
@@ -9,6 +9,7 @@ use crate::abi::origin::Origin;
 use crate::analysis::{Role, Survey};
 use crate::error::Fault;
 use crate::facts::Intrinsic;
+use crate::inspect::edges_of;
 use crate::ir::{Clause, Editor, edges, join_blocks, remove_unreachable, spread_cold};
 use crate::model::{Model, Throws};
 use crate::report::Report;
@@ -52,6 +53,12 @@ pub(crate) fn run(
         }
     }
     let func = &mut *editor.pos.func;
+    for &test in &survey.idle_tests {
+        func.dfg.insts[test] = InstructionData::Jump {
+            opcode: Opcode::Jump,
+            destination: edges_of(func, test)[1],
+        };
+    }
     if survey.has_dead_blocks {
         remove_unreachable(func);
         survey

@@ -3,6 +3,7 @@
 use std::cell::Cell;
 
 use corosensei::Coroutine;
+use corosensei::stack::{DefaultStack, Stack};
 use cranelift_sjlj::codegen::ir::SourceLoc;
 use cranelift_sjlj::runtime::{Backtrace, Exception, Hooks, OwnedException, with_hooks};
 use cranelift_sjlj::{ChainLocation, Config, Model};
@@ -59,15 +60,22 @@ fn a_throw_leaves_a_helpers_body(model: Model) {
     _ = catch(|| throwing(body));
 }
 
+/// A context at a higher address than the thrower looks like one in its own stack.
 fn a_fiber_without_a_chain_is_suspended_in_a_try(model: Model) {
     let frames = Frames::new(model);
-    let mut fiber = Coroutine::<(), (), ()>::new(move |yielder, ()| {
+    let mut stacks = [(); 2].map(|()| DefaultStack::default());
+    stacks.sort_by_key(Stack::base);
+    let [low, high] = stacks;
+    let mut fiber = Coroutine::<(), (), ()>::with_stack(low, move |yielder, ()| {
         frames.pass(|| yielder.suspend(()));
     });
-    _ = catch(|| {
-        fiber.resume(());
-        frames.throw(TWO);
+    let mut thrower = Coroutine::<(), (), ()>::with_stack(high, move |_, ()| {
+        _ = catch(|| {
+            fiber.resume(());
+            frames.throw(TWO);
+        });
     });
+    thrower.resume(());
 }
 
 fn a_helper_throws_on_another_chain(_: Model) {

@@ -19,6 +19,7 @@ mod locals;
 mod mistakes;
 mod misuse;
 mod moving;
+mod promises;
 mod random;
 mod refusals;
 mod scopes;
@@ -39,6 +40,7 @@ fn main() {
         work::trials(),
         misuse::trials(),
         mistakes::trials(),
+        promises::trials(),
         refusals::trials(),
         random::trials(),
         examples::trials(),

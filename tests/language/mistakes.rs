@@ -150,16 +150,20 @@ fn a_variable_has_one_owner_that_sets_it() -> Result<()> {
             set(f, inner, value),
             Some(ScopeError::SetAlready(f.variable))
         );
-        assert_eq!(set(f, inner, f.param), None);
-        f.scopes.end_scope(&mut f.b)?;
+        let narrow = f.b.ins().ireduce(I32, value);
         assert!(matches!(
-            set(f, inner, value),
-            Some(ScopeError::CleanupOutOfScope(_))
+            set(f, inner, narrow),
+            Some(ScopeError::WrongTypes(_))
         ));
+        let assign = |f: &mut Source| f.scopes.assign(&mut f.b, f.variable, value).err();
+        assert_eq!(assign(f), Some(ScopeError::NotOwned(f.variable)));
+        assert_eq!(set(f, inner, f.param), None);
         assert_eq!(
             set(f, outer, value),
-            Some(ScopeError::TwoOwners(f.variable))
+            Some(ScopeError::OwnedAlready(f.variable))
         );
+        f.scopes.end_scope(&mut f.b)?;
+        assert!(matches!(assign(f), Some(ScopeError::CleanupOutOfScope(_))));
         Ok(())
     })
 }

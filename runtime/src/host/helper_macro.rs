@@ -212,6 +212,7 @@ macro_rules! __helper {
         $crate::__helper!(@export $name [$($attribute)*]);
     };
     (@export $name:ident [no_mangle]) => {
+        $crate::__list_helper!(Attributed((::core::stringify!($name), "no_mangle")));
         $crate::__helper!(@export $name [export_name = ::core::stringify!($name)]);
     };
     (@export $name:ident [export_name = $symbol:expr]) => {
@@ -221,7 +222,10 @@ macro_rules! __helper {
             static MAY_THROW: u8 = 0;
         };
     };
-    (@export $name:ident $attribute:tt) => {};
+    (@export $name:ident [doc $($text:tt)*]) => {};
+    (@export $name:ident $attribute:tt) => {
+        $crate::__list_helper!(Attributed((::core::stringify!($name), ::core::stringify!($attribute))));
+    };
 
     (@chain []) => { ::core::option::Option::None };
     (@chain [$chain:expr]) => {{

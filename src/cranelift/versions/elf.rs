@@ -14,6 +14,16 @@ pub(crate) fn grouped_data() -> SectionFlags {
     }
 }
 
+/// For a note that is loaded.
+pub(crate) fn loaded_note() -> SectionFlags {
+    cfg_select! {
+        cranelift_since = "0.136" => {
+            SectionFlags::Elf { sh_type: elf::SHT_NOTE, sh_flags: elf::SHF_ALLOC }
+        }
+        _ => { SectionFlags::Elf { sh_flags: elf::SHF_ALLOC.into() } }
+    }
+}
+
 /// For a visible `STB_GNU_UNIQUE` variable.
 pub(crate) fn unique_variable(is_thread_local: bool) -> SymbolFlags<SectionId, SymbolId> {
     let kind = if is_thread_local {

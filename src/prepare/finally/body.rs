@@ -5,8 +5,8 @@ use cranelift_codegen::ir::{Block, Function, Inst, InstructionData, Value};
 use cranelift_codegen::{FxHashMap, FxHashSet};
 
 use super::graph::{Graph, size_of};
-use crate::inspect::{constant, definition, terminators};
-use crate::tag::FINALLY;
+use crate::analysis::finally_flags::{headers, is_mark, jump_with_flag};
+use crate::inspect::{constant, terminators};
 
 /// The largest body that is copied, in the units of [`size_of`]: about 300 instructions. The copy spares
 /// the function its saves of registers. Those make the suite's finally-10, whose bodies are one call, a
@@ -21,32 +21,6 @@ pub(super) struct Body {
     pub(super) entrances: Vec<Inst>,
     /// The `brif`s on the flag.
     pub(super) tests: Vec<Inst>,
-}
-
-/// The blocks that a jump passes the mark's address to.
-pub(in crate::prepare) fn headers(func: &Function) -> EntitySet<Block> {
-    let marked = terminators(func).filter_map(|branch| {
-        let (header, flag) = jump_with_flag(func, branch)?;
-        is_mark(func, flag).then_some(header)
-    });
-    let mut headers = EntitySet::new();
-    headers.extend(marked);
-    headers
-}
-
-/// The target of a jump, and its first argument.
-fn jump_with_flag(func: &Function, branch: Inst) -> Option<(Block, Value)> {
-    let InstructionData::Jump { destination, .. } = func.dfg.insts[branch] else {
-        return None;
-    };
-    let pool = &func.dfg.value_lists;
-    let flag = destination.args(pool).next()?.as_value()?;
-    Some((destination.block(pool), flag))
-}
-
-fn is_mark(func: &Function, value: Value) -> bool {
-    let slot = definition(func, value).and_then(|data| data.stack_slot());
-    slot.is_some_and(|slot| FINALLY.is_mark(&func.sized_stack_slots[slot]))
 }
 
 impl Body {

@@ -27,6 +27,5 @@ mod graph;
 mod phase;
 mod tags;
 
-pub(super) use body::headers;
 pub(super) use phase::copy_for_exceptions;
 pub(super) use tags::read_tags_late;

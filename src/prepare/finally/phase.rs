@@ -1,9 +1,10 @@
 //! The steps, in order.
 
-use super::body::{Body, headers};
+use super::body::Body;
 use super::closing::Closer;
 use super::graph::{Graph, size_of};
 use super::{copy, dead_params};
+use crate::analysis::finally_flags::headers;
 use crate::inspect::insts;
 use crate::ir::{Editor, edges, remove_unreachable};
 use crate::report::Report;

@@ -11,13 +11,12 @@ use cranelift_sjlj_runtime::abi::symbol;
 use smallvec::SmallVec;
 
 use super::words::{Edge, Pair, Pairs, THROWN, Words, real_edges, thrown_by};
-use crate::analysis::callee_of;
+use crate::analysis::{callee_of, finally_flags::headers};
 use crate::error::Fault;
 use crate::facts::{Callee, Intrinsic};
 use crate::inspect::{closure, edges_of, terminators};
 use crate::ir::{Editor, edges, make_cold_since, takes_all};
 use crate::plan::Environment;
-use crate::prepare::finally::headers;
 use crate::report::Report;
 use crate::tag::FINALLY;
 

@@ -154,7 +154,7 @@ fn combine_two(
 // The guide begins.
 use cranelift_sjlj::builder::Owner;
 
-/// name = object; anywhere in a function that began with `begin_scope` and `let function = scopes.owner(b)?`.
+/// var name = object; anywhere in a function that began with `begin_scope` and `let function = scopes.owner(b)?`.
 fn set_local(
     scopes: &mut Scopes,
     b: &mut FunctionBuilder,
@@ -265,10 +265,11 @@ fn a_variable_frees_each_of_its_values(model: Model) {
     });
 }
 
-/// for i in 0..3 { make(); if i != 1 { x = make(); } } if false { y = make(); } z = make(); return z;
+/// for i in 0..3 { make(); if i != 1 { x = make(); } } if false { y = make(); } z = make();
+/// y = move z; z = make(); return z;
 fn a_variable_may_outlive_its_branch_and_its_loop(model: Model) {
     let runs: [Run; 5] = [
-        (&[], 6, &[1, 3, 4, 2, 5]),
+        (&[], 7, &[1, 3, 4, 2, 6, 5]),
         (&[1], 1, &[]),
         (&[3], 3, &[1, 2]),
         (&[5], 5, &[1, 3, 4, 2]),
@@ -308,6 +309,10 @@ fn a_variable_may_outlive_its_branch_and_its_loop(model: Model) {
         b.switch_to_block(end);
         let object = scopes.call(b, make, &[])?[0];
         let moved = set_local(scopes, b, function, z, object)?;
+        scopes.cancel(b, moved)?;
+        scopes.assign(b, y, object)?;
+        let object = scopes.call(b, make, &[])?[0];
+        scopes.assign(b, z, object)?;
         scopes.cancel(b, moved)?;
         scopes.return_(b, &[object])?;
         scopes.end_scope(b)

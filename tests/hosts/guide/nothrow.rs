@@ -1,5 +1,6 @@
 //! "Functions that cannot throw".
 
+use cranelift_sjlj::builder::Clause;
 use cranelift_sjlj::jit::JITModule;
 use cranelift_sjlj::runtime::{Exception, helpers};
 use cranelift_sjlj::{Model, SjljModule};
@@ -32,7 +33,8 @@ fn define_program(
             module.assume_nothrow(import);
         }
     }
-    module.infer_nothrow(functions.iter().map(|(id, func)| (*id, func)).collect());
+    let bodies = Vec::from_iter(functions.iter().map(|(id, func)| (*id, func)));
+    module.infer_nothrow(bodies);
     for (id, func) in functions {
         module.define_function(id, &mut Context::for_function(func))?;
     }
@@ -47,7 +49,7 @@ helpers! {
     }
 }
 
-/// Ten functions that each defer a note and call the one before. The first calls `innermost`.
+/// Ten functions that each defer a note and call the one before, under a `finally`. The first calls `innermost`.
 fn run_chain(model: Model, innermost: &str, argument: u64) -> (usize, Result<u64, Exception>) {
     extern "C" fn same(number: u64) -> u64 {
         number
@@ -65,11 +67,12 @@ fn run_chain(model: Model, innermost: &str, argument: u64) -> (usize, Result<u64
             signature.clone(),
             |f| {
                 let (note, depth) = (f.callee(note), f.int(depth));
-                f.scopes.begin_scope(&mut f.b)?;
+                f.begin_try(&[Clause::Finally])?;
                 (f.scopes).defer(&mut f.b, move |s, b| s.call(b, note, &[depth]).map(drop))?;
                 let results = f.call(callee, &[f.params[0]])?;
                 f.return_(&results)?;
-                f.scopes.end_scope(&mut f.b)
+                f.begin_finally()?;
+                f.end_try()
             },
         ));
         callee = functions[functions.len() - 1].0;

@@ -177,6 +177,7 @@ impl Interpreter<'_> {
                 let outcome = self.scope(body, yields);
                 self.receive_yield(outcome)?;
             }
+            Step::Owner => {}
             Step::Own(release) => self.frame.owned.push(Some((release, state))),
             Step::Move(index) => self.move_(index),
             Step::MayMove(index, exit) => {

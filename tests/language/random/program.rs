@@ -39,6 +39,8 @@ pub enum Step {
         body: Vec<Step>,
         yields: bool,
     },
+    /// Makes an owner that gets no variable. Its landings are all needless.
+    Owner,
     /// Defers a release.
     Own(Release),
     /// Cancels the release with this index, of all those in scope.
@@ -173,6 +175,9 @@ impl<'a> Generator<'a> {
     fn steps(&mut self, height: u32, place: Place) -> Vec<Step> {
         let (owned, mut steps) = (self.is_moved.len(), Vec::new());
         for _ in 0..self.rng.u8(1..3) {
+            if place.can_own && self.rng.u8(..3) == 0 {
+                steps.push(Step::Owner);
+            }
             while place.can_own && self.rng.u8(..5) < 2 {
                 steps.push(self.own(place));
             }

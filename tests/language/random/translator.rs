@@ -129,6 +129,7 @@ impl Translator<'_, '_> {
                 }
                 yielded.map(|value| self.stir(value));
             }
+            Step::Owner => _ = f.scopes.owner(&mut f.b)?,
             Step::Own(release) => {
                 let emitter = self.emitter.clone();
                 self.owned.push(f.scopes.defer(&mut f.b, move |scopes, b| {
