@@ -2,7 +2,7 @@
 
 use cranelift_codegen::CompiledCode;
 use cranelift_codegen::isa::TargetIsa;
-use cranelift_codegen::isa::unwind::UnwindInfo;
+use cranelift_codegen::isa::unwind::{UnwindInfo, UnwindInfoKind};
 use target_lexicon::{Architecture, OperatingSystem};
 
 use super::prologue::Prologue;
@@ -19,7 +19,11 @@ pub(crate) fn describe(
     unlinking: Option<&Unlinking>,
 ) -> Option<Unwinding> {
     let system = isa.triple().operating_system;
-    let prologue = Prologue::read(compiled, isa)?;
+    let cranelifts = compiled.create_unwind_info_of_kind(isa, UnwindInfoKind::SystemV);
+    let UnwindInfo::SystemV(cranelifts) = cranelifts.ok()?? else {
+        return None;
+    };
+    let prologue = Prologue::read(&cranelifts)?;
     let frame_size = (compiled.buffer.frame_layout()).map_or(0, |frame| frame.frame_to_fp_offset);
     let placed = unlinking.and_then(|unlinking| unlinking.place(compiled));
     let exact = |rows: Vec<_>| {
@@ -38,10 +42,7 @@ pub(crate) fn describe(
         _ if system == OperatingSystem::Windows => return None,
         Architecture::Aarch64(_) => exact(aarch64::rows(&prologue, code, system.is_like_darwin())),
         Architecture::Riscv64(_) => exact(riscv64::rows(&prologue, code, frame_size)),
-        _ => match compiled.create_unwind_info(isa).ok()?? {
-            UnwindInfo::SystemV(info) => Rules::Cranelifts(info),
-            _ => return None,
-        },
+        _ => Rules::Cranelifts(cranelifts),
     };
     let unlink_info = placed.map(|placed| placed.words(0));
     Some(Unwinding::Dwarf(Dwarf { rules, unlink_info }))

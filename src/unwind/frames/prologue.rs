@@ -1,9 +1,11 @@
 //! What Cranelift says of a prologue.
 
-use cranelift_codegen::CompiledCode;
-use cranelift_codegen::isa::TargetIsa;
-use cranelift_codegen::isa::unwind::UnwindInst;
-use gimli::Register;
+use cranelift_codegen::isa::unwind::systemv::UnwindInfo;
+use gimli::write::{Address, CommonInformationEntry, EhFrame, EndianVec, FrameTable};
+use gimli::{
+    BaseAddresses, CallFrameInstruction as Step, Encoding, Format, LittleEndian, Register,
+    UnwindSection,
+};
 
 use crate::unwind::dwarf::{FrameRegisters, Row, Rule};
 
@@ -29,28 +31,44 @@ pub(super) struct Save {
 }
 
 impl Prologue {
-    pub(super) fn read(compiled: &CompiledCode, isa: &dyn TargetIsa) -> Option<Self> {
-        let (mut prologue, mut save_area_depth) = (Self::default(), 0);
-        for &(at, ref step) in &compiled.buffer.unwind_info {
-            match *step {
-                UnwindInst::PushFrameRegs { .. } => prologue.pushed = Some(at),
-                UnwindInst::DefineNewFrame {
-                    offset_upward_to_caller_sp: above,
-                    offset_downward_to_clobbers: below,
-                } => (prologue.settled, save_area_depth) = (at, above + below),
-                UnwindInst::SaveReg {
-                    clobber_offset,
-                    reg,
-                } => prologue.saves.push(Save {
+    /// From 0.137 on Cranelift keeps the steps private, so they are written as DWARF and read back.
+    pub(super) fn read(info: &UnwindInfo) -> Option<Self> {
+        let encoding = Encoding {
+            format: Format::Dwarf32,
+            version: 1,
+            address_size: 8,
+        };
+        // With these factors, distances in the code count bytes, and those in the frame bytes down.
+        let common = CommonInformationEntry::new(encoding, 1, -1, Register(0));
+        let mut table = FrameTable::default();
+        let common = table.add_cie(common);
+        table.add_fde(common, info.to_fde(Address::Constant(0)));
+        let mut written = EhFrame(EndianVec::new(LittleEndian));
+        table.write_eh_frame(&mut written).ok()?;
+
+        let mut section = gimli::EhFrame::new(written.slice(), LittleEndian);
+        section.set_address_size(encoding.address_size);
+        let bases = BaseAddresses::default();
+        let entry = (section.fde_for_address(&bases, 0, gimli::EhFrame::cie_from_offset)).ok()?;
+        let mut steps = entry.instructions(&section, &bases);
+
+        let (mut prologue, mut at) = (Self::default(), 0);
+        while let Some(step) = steps.next().ok()? {
+            match step {
+                Step::AdvanceLoc { delta } => at += delta,
+                Step::DefCfaOffset { .. } => prologue.pushed = Some(at),
+                Step::DefCfaRegister { .. } => prologue.settled = at,
+                // What is stored before that is the frame record.
+                Step::Offset {
+                    register,
+                    factored_offset: depth,
+                } if prologue.settled != 0 => prologue.saves.push(Save {
                     at,
-                    register: Register(isa.map_regalloc_reg_to_dwarf(reg.into()).ok()?),
-                    offset: clobber_offset as i32 - save_area_depth as i32,
+                    register,
+                    offset: -(depth as i32),
                 }),
-                // The first is for frames with no frame pointer, and the second for s390x. Signing is
-                // read from the code.
-                UnwindInst::StackAlloc { .. }
-                | UnwindInst::RegStackOffset { .. }
-                | UnwindInst::Aarch64SetPointerAuth { .. } => {}
+                // Signing is read from the code.
+                _ => {}
             }
         }
         Some(prologue)
