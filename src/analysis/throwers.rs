@@ -53,7 +53,7 @@ fn successors(func: &Function, block: Block) -> [impl Iterator<Item = Block>; 2]
 fn onward(func: &Function, block: Block, flags: &FlagTests) -> impl Iterator<Item = Block> {
     let ([_, others], last) = (successors(func, block), func.layout.last_inst(block));
     let is_test = last.is_some_and(|branch| flags.branches.contains(branch));
-    let opened = last.map_or(&[][..], |branch| flags.opened_by(func, branch));
+    let opened = last.map_or(&[][..], |branch| flags.opened_by(branch));
     others
         .skip(usize::from(is_test))
         .chain(opened.iter().copied())

@@ -139,7 +139,17 @@ struct Join {
 }
 
 /// The type of an address, and the function's mark. It has one if an exception can enter a `finally`.
-type Mark = (Type, StackSlot);
+#[derive(Clone, Copy)]
+pub(super) struct Mark(pub(super) Type, pub(super) StackSlot);
+
+impl Mark {
+    pub(super) fn flag(self, builder: &mut FunctionBuilder, is_throwing: bool) -> Value {
+        match is_throwing {
+            true => builder.ins().stack_addr(self.0, self.1, 0),
+            false => builder.ins().iconst(self.0, 0),
+        }
+    }
+}
 
 enum Selector {
     Number(u32),
@@ -308,7 +318,7 @@ fn join(
     has_selector: bool,
 ) -> Join {
     let block = builder.create_block();
-    let is_throwing = mark.map(|(word, _)| builder.append_block_param(block, word));
+    let is_throwing = mark.map(|Mark(word, _)| builder.append_block_param(block, word));
     let selector = has_selector.then(|| builder.append_block_param(block, types::I32));
     let (mut values, mut position) = (Vec::new(), HashMap::new());
     for &(param, _) in predecessors
@@ -324,10 +334,7 @@ fn join(
     for predecessor in predecessors {
         enter(builder, predecessor.block);
         let mut args = Vec::new();
-        args.extend(mark.map(|(word, slot)| match predecessor.is_throwing {
-            true => builder.ins().stack_addr(word, slot, 0),
-            false => builder.ins().iconst(word, 0),
-        }));
+        args.extend(mark.map(|mark| mark.flag(builder, predecessor.is_throwing)));
         args.extend(has_selector.then(|| match predecessor.selector {
             Selector::Number(number) => builder.ins().iconst(types::I32, i64::from(number)),
             Selector::Passed(selector) => selector,

@@ -16,7 +16,7 @@
 use std::collections::hash_map::Entry;
 use std::mem::take;
 
-use cranelift_codegen::ir::{Block, Value, types};
+use cranelift_codegen::ir::{Block, InstBuilder, Value, types};
 use cranelift_codegen::{FxHashMap, FxHashSet};
 use cranelift_frontend::FunctionBuilder;
 use smallvec::{SmallVec, smallvec};
@@ -24,6 +24,7 @@ use smallvec::{SmallVec, smallvec};
 use super::blocks::{FEW_EXITS, branch, enter, jump, open_block, reaches_end};
 use super::budget::MOST_NESTED;
 use super::error::{Result, ScopeError};
+use super::finally::Mark;
 use super::flags::Flags;
 use super::landings::{Landing, count_inside};
 use super::leaving::{Caught, Exit, Leaving};
@@ -36,6 +37,7 @@ use super::states::{Combine, State, States};
 use super::summary::Target;
 use crate::inspect::real_successors;
 use crate::ir::make_cold_since;
+use crate::tag::FINALLY;
 
 /// The most blocks that one cleanup has for one destination. Further exits share the last, and flags
 /// tell what is due. Any small number keeps the code linear when each exit has cancelled something
@@ -157,6 +159,9 @@ impl Ladder<'_, '_> {
         if is_nested {
             let ([first, second], word) = (self.scopes.payload_is_reference, self.scopes.word);
             let thrown = smallvec![(types::I32, false), (word, first), (word, second)];
+            let slot =
+                (self.scopes.finally_mark).get_or_insert_with(|| FINALLY.mark(self.builder.func));
+            self.shared.mark = Some(Mark(word, *slot));
             self.shared.add(None, ArgKinds::new());
             self.shared.add(Some(Exit::UNWINDING), thrown);
         } else if self.steps.len() - 1 <= FEW_EXITS {
@@ -498,9 +503,17 @@ impl Ladder<'_, '_> {
     /// The foot of the shared ladder, from which each way goes on by itself.
     fn separate(&mut self, args: &[Value]) {
         let shared = take(&mut self.shared);
-        let (numbers, cases): (Vec<_>, Vec<_>) = shared.cases().unzip();
+        let (mut numbers, mut cases): (Vec<_>, Vec<_>) = shared.cases().unzip();
+        let throwing = (cases.iter()).position(|case| case.exit == Some(Exit::UNWINDING));
+        let throwing = throwing.filter(|_| cases.len() > 1).map(|index| {
+            let [throws, rest] = [(); 2].map(|()| self.builder.create_block());
+            (self.builder.ins()).brif(args[args.len() - 1], throws, &[], rest, &[]);
+            enter(self.builder, rest);
+            numbers.remove(index);
+            (throws, cases.remove(index))
+        });
         let (chosen, last) = branch(self.builder, args[0], &numbers[..numbers.len() - 1]);
-        for (block, case) in chosen.into_iter().chain([last]).zip(cases) {
+        for (block, case) in (chosen.into_iter().chain([last]).zip(cases)).chain(throwing) {
             for &entrance in &case.entrances {
                 self.scopes.finally_paths.add(entrance, block, Vec::new());
             }

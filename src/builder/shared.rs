@@ -1,13 +1,15 @@
 //! Ways out of a scope that share one copy of each cleanup, and pass a selector down the ladder.
 //!
 //! That is slower than a copy for each, so it is only for where copies would multiply: exits to many places, and
-//! the cleanups in the code of other cleanups.
+//! the cleanups in the code of other cleanups. There an exception is one of the ways, and is told from the others
+//! by a flag like that of a [`finally`](super::finally), so that the compiler sees when nothing can be rethrown.
 
 use cranelift_codegen::FxHashMap;
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{Block, InstBuilder, Value, types};
 use cranelift_frontend::FunctionBuilder;
 
+use super::finally::Mark;
 use super::leaving::Exit;
 use super::params::{ArgKinds, FEW_VALUES, Param, params_for};
 use crate::ir::zero;
@@ -35,6 +37,8 @@ pub(super) struct SharedExits {
     /// By their values of the selector.
     cases: Vec<Case>,
     numbers: FxHashMap<(Option<Exit>, ArgKinds), usize>,
+    /// Present if an exception may be one of the ways. The flag then follows the values.
+    pub(super) mark: Option<Mark>,
 }
 
 impl SharedExits {
@@ -82,6 +86,8 @@ impl SharedExits {
             }
             shared.push(value);
         }
+        let is_throwing = way.0 == Some(Exit::UNWINDING);
+        shared.extend(self.mark.map(|mark| mark.flag(builder, is_throwing)));
         Some(shared)
     }
 

@@ -7,7 +7,7 @@ use cranelift_sjlj_runtime::abi::RESERVED_TAG;
 use super::blocks::{create_block_with, enter, jump, open_block};
 use super::clauses::Clause;
 use super::error::{Result, ScopeError};
-use super::finally::Finally;
+use super::finally::{Finally, Mark};
 use super::leaving::{Caught, Destination, Exit};
 use super::parts::{After, Part, Step, Try};
 use super::scopes::{Kind, Scopes};
@@ -166,7 +166,7 @@ impl Scopes {
                 &caught.values(),
             );
         }
-        let mark = self.finally_mark.map(|slot| (self.word, slot));
+        let mark = self.finally_mark.map(|slot| Mark(self.word, slot));
         let first_join = builder.func.dfg.num_insts();
         let resumption = finally.begin(builder, &mut self.references, &mut self.next_number, mark);
         self.audit.end_region(builder.func, first_join);

@@ -370,6 +370,29 @@ fn is_refused_past_a_limit() -> Result<()> {
     Ok(())
 }
 
+/// From the third level on, an exception shares its ladder with the other ways out.
+fn glue_that_cannot_throw_does_not_rethrow() -> Result<()> {
+    for depth in 0..6 {
+        let func = Source::build(|f| {
+            let call = (f.release, f.param);
+            Ok(drop_glue(&mut f.scopes, &mut f.b, call, depth)?)
+        })?;
+        let mut compiler = crate::source::compiler(cranelift_sjlj::Model::Direct, "speed")?;
+        let may_throw = compiler.describe(&func)?.stats;
+        ensure!(
+            (may_throw.throws > 0) == (depth > 0),
+            "{depth}: {may_throw:?}"
+        );
+        compiler.assume_nothrow("release");
+        let stats = compiler.describe(&func)?.stats;
+        ensure!(
+            (stats.contexts, stats.throws) == (0, 0),
+            "{depth}: {stats:?}"
+        );
+    }
+    Ok(())
+}
+
 pub fn trials() -> Vec<Trial> {
     let trial = |(name, shape)| {
         trial(format!("growth::{name}"), &[], move || {
@@ -377,5 +400,15 @@ pub fn trials() -> Vec<Trial> {
         })
     };
     let limits = crate::support::trial("growth::past_a_limit", &[], is_refused_past_a_limit);
-    SHAPES.iter().copied().map(trial).chain([limits]).collect()
+    let glue = crate::support::trial(
+        "growth::glue_that_cannot_throw",
+        &[],
+        glue_that_cannot_throw_does_not_rethrow,
+    );
+    SHAPES
+        .iter()
+        .copied()
+        .map(trial)
+        .chain([limits, glue])
+        .collect()
 }

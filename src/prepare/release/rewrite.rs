@@ -137,7 +137,7 @@ pub(in crate::prepare) fn run(
 }
 
 /// Whether every handler is a cleanup of the builder's that can end only in its own rethrow, so that no exception
-/// ends here. Without this test, the suite's functions that own values take 6% more instructions to compile.
+/// ends here. Without this test, the suite's functions that own values take 5% more instructions to compile.
 fn only_cleans_up(func: &Function, env: Environment<'_>) -> bool {
     let tables = terminators(func).filter_map(|call| func.dfg.insts[call].exception_table());
     let mut handlers = Vec::new();
