@@ -15,7 +15,7 @@ use crate::compiled::{Assumptions, Compiled, Import, ImportKind};
 use crate::config::Config;
 use crate::error::{Error, Fault, contain_panic};
 use crate::facts::{Basis, Facts, Intrinsic, Symbol};
-use crate::ir::Additions;
+use crate::ir::{Additions, Frame};
 use crate::model::{self, Model, Tables};
 use crate::pipeline::{self, Job, Lowered};
 use crate::plan::{Environment, Placement, Plan};
@@ -178,6 +178,17 @@ impl Compiler {
         Ok(report.stats)
     }
 
+    /// The code of a lowered function that Cranelift alone has compiled, with its landing. The tests damage such
+    /// functions first.
+    #[doc(hidden)]
+    pub fn code_with_landing(&self, ctx: &Context) -> Option<Vec<u8>> {
+        let mut code = ctx.compiled_code()?.code_buffer().to_vec();
+        self.assembler()
+            .append_landing(ctx, Frame::find(&ctx.func), &mut code)
+            .ok()?;
+        Some(code)
+    }
+
     /// A copy, whose output counts as this compiler's.
     pub(crate) fn snapshot(&self) -> Self {
         Self {
@@ -219,6 +230,7 @@ impl Compiler {
                 wrapper: lowered.additions.wrapper,
                 thunks: lowered.additions.thunks,
                 tables: lowered.tables.as_ref().map(Tables::encode),
+                context: Frame::find(&ctx.func),
                 unlinking: lowered.additions.unlinking,
             };
             let (parts, body, mut imports) = self.assembler().assemble(ctx, companions)?;

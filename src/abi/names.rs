@@ -24,9 +24,9 @@ pub(crate) mod local {
         RETURN = "sjlj_return",
         /// The same, for one that is also to become an indirect jump.
         RETURN_BY_JUMP = "sjlj_return_by_jump",
+        /// A call to this is to become a jump to its last argument, which is a landing.
+        ENTER = "sjlj_enter",
         JUMP = "sjlj_jump",
-        /// Calls to this follow one to the jump stub, and make room to put the stub in its place.
-        ROOM = "sjlj_room",
         SETJMP = "sjlj_setjmp",
         SETJMP_FASTCALL = "sjlj_setjmp_fastcall",
         /// A call to this stands for a poll's test until the optimiser has run.

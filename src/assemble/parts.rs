@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use cranelift_codegen::binemit::Reloc;
-use cranelift_codegen::ir::{ExternalName, Function, GlobalValueData};
+use cranelift_codegen::ir::{ExternalName, Function, GlobalValueData, StackSlot};
 use cranelift_codegen::isa::TargetIsa;
 use cranelift_codegen::{Context, FxHashMap};
 use cranelift_sjlj_runtime::abi::symbol;
@@ -15,8 +15,8 @@ use crate::compiled::{Import, ImportKind, Part, PartKind, Relocation, Relocation
 use crate::cranelift::call_sites;
 use crate::cranelift::code::{Referent, alignment, referent};
 use crate::error::Fault;
-use crate::target::{Patches, Stub};
-use crate::unwind::{self, Unlinking};
+use crate::target::{self, Patches, Stub};
+use crate::unwind::{self, Landing, Unlinking};
 
 /// Bytes, and the offsets in them where a symbol's address belongs.
 pub(crate) type EncodedTables<'a> = (Vec<u8>, Vec<(u32, &'a str)>);
@@ -28,6 +28,7 @@ pub(crate) struct Companions<'a> {
     pub(crate) wrapper: Option<Function>,
     pub(crate) thunks: Vec<Function>,
     pub(crate) tables: Option<EncodedTables<'a>>,
+    pub(crate) context: Option<StackSlot>,
     pub(crate) unlinking: Option<Unlinking>,
 }
 
@@ -61,6 +62,7 @@ impl Assembler<'_> {
             wrapper,
             thunks,
             tables,
+            context,
             unlinking,
         }: Companions<'_>,
     ) -> Result<(Vec<Part>, usize, Vec<Import>), Fault> {
@@ -81,7 +83,7 @@ impl Assembler<'_> {
             parts.push(self.companion(wrapper, PartKind::Code, &mut names)?);
         }
         let body = parts.len();
-        parts.push(self.code(ctx, PartKind::Code, unlinking, &mut names)?);
+        parts.push(self.code(ctx, PartKind::Code, context, unlinking, &mut names)?);
         for thunk in thunks {
             let kind = PartKind::SharedCode(thunk_name(&thunk));
             parts.push(self.companion(thunk, kind, &mut names)?);
@@ -106,7 +108,9 @@ impl Assembler<'_> {
         let is_shared = matches!(kind, PartKind::SharedCode(_));
         let once = SharedCode::default();
         let compiled = if is_shared { self.shared_code } else { &once };
-        let mut part = compiled.with(func, self.isa, |ctx| self.code(ctx, kind, None, names))?;
+        let mut part = compiled.with(func, self.isa, |ctx| {
+            self.code(ctx, kind, None, None, names)
+        })?;
         part.calls.are_hidden = true;
         Ok(part)
     }
@@ -115,6 +119,7 @@ impl Assembler<'_> {
         self,
         ctx: &Context,
         kind: PartKind,
+        context: Option<StackSlot>,
         unlinking: Option<Unlinking>,
         names: &mut Names,
     ) -> Result<Part, Fault> {
@@ -160,12 +165,28 @@ impl Assembler<'_> {
                 addend: relocation.addend,
             });
         }
+        let landing = self.append_landing(ctx, context, &mut part.bytes)?;
         if self.wants_unwind_info {
-            let jump = self.patches.inlined_jump();
             let code = (compiled, &*part.bytes);
-            part.unwinding = unwind::describe(self.isa, code, jump.as_ref(), unlinking.as_ref());
+            part.unwinding = unwind::describe(self.isa, code, landing, unlinking.as_ref());
         }
         Ok(part)
+    }
+
+    /// Gives the `code` that `ctx` has compiled its own landing, if it needs one.
+    pub(crate) fn append_landing(
+        self,
+        ctx: &Context,
+        context: Option<StackSlot>,
+        code: &mut Vec<u8>,
+    ) -> Result<Option<Landing>, Fault> {
+        let arch = self.patches.arch.filter(|_| self.patches.has_own_landings);
+        match (arch, context, ctx.compiled_code()) {
+            (Some(arch), Some(context), Some(compiled)) => {
+                target::append_landing(arch, (&ctx.func, compiled), context, code)
+            }
+            _ => Ok(None),
+        }
     }
 
     fn tables(self, (bytes, symbols): EncodedTables<'_>, names: &mut Names) -> Result<Part, Fault> {

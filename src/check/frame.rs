@@ -4,7 +4,8 @@ use std::mem::offset_of;
 
 use cranelift_codegen::ir::StackSlot;
 use cranelift_sjlj_runtime::abi::{
-    DirectContext, JumpBuffer, LLVM_LINK, LlvmContext, PersonalityContext, SELECTOR,
+    BufferedContext, DirectContext, JumpBuffer, LLVM_LINK, LlvmContext, PersonalityContext,
+    SELECTOR,
 };
 
 use super::term::Cell;
@@ -34,7 +35,20 @@ impl Frame {
 
     /// How much of the context the ABI lays out. The rest is the function's own.
     pub(super) fn size(self) -> u32 {
-        self.by_model(size_of::<DirectContext>(), size_of::<PersonalityContext>()) as u32
+        self.by_model(
+            size_of::<BufferedContext>(),
+            size_of::<PersonalityContext>(),
+        ) as u32
+    }
+
+    /// How much of that every function has. A store to the rest is checked against the slot's size.
+    pub(super) fn least_size(self) -> u32 {
+        self.by_model(size_of::<DirectContext>() as u32, self.size())
+    }
+
+    /// Only in the direct model.
+    pub(super) fn landing(self) -> Cell {
+        self.word(offset_of!(DirectContext, landing))
     }
 
     /// How far into the context the chain's head points.
@@ -61,7 +75,7 @@ impl Frame {
     /// The frame pointer, the resume address and the stack pointer.
     pub(super) fn jump_buffer(self) -> [Cell; 3] {
         let buffer = self.by_model(
-            offset_of!(DirectContext, jump),
+            offset_of!(BufferedContext, jump),
             offset_of!(LlvmContext, jump),
         );
         [

@@ -149,7 +149,7 @@ impl<'a> Machine<'a> {
             InstructionData::Brif { arg, blocks, .. } => {
                 return Ok(match self.term(path, arg) {
                     Term::Number(number) => Step::Takes(blocks[usize::from(number == 0)]),
-                    term if Meaning::StackPointer.is_met_by(input, term) => Step::Takes(blocks[0]),
+                    Term::Resume(Setjmp::Inline(_)) | Term::OwnLanding(_) => Step::Takes(blocks[0]),
                     term => Step::Branches(term),
                 });
             }
@@ -255,6 +255,13 @@ impl<'a> Machine<'a> {
                     && input.config.chain.is_thread_local() =>
             {
                 Term::Chain
+            }
+            (Opcode::Ineg, Term::Resume(setjmp @ Setjmp::Inline(_)), _) => Term::OwnLanding(setjmp),
+            (Opcode::Ineg, Term::Made(address), _)
+                if let InstructionData::FuncAddr { func_ref, .. } = dfg.insts[address]
+                    && input.name_of(func_ref) == Some(local::JUMP) =>
+            {
+                Term::SharedLanding
             }
             (Opcode::GetPinnedReg, ..) => {
                 (path.landed).map_or(Term::PinnedAt(path.tip.at), |landed| landed.pinned)
@@ -367,7 +374,7 @@ impl<'a> Machine<'a> {
             Term::Number(number) if cell.overlaps(self.frame.call_site()) => {
                 path.state.call_site = Some(number)
             }
-            Term::Resume(setjmp) => path.state.setjmp = Some(setjmp),
+            Term::Resume(setjmp) | Term::OwnLanding(setjmp) => path.state.setjmp = Some(setjmp),
             _ => {}
         }
         self.trace.store(&mut path.tip, cell, term, path.next);

@@ -30,6 +30,8 @@ pub(super) enum Meaning {
     /// The pinned register as it is, or after a landing, as it was at the call.
     Pinned,
     Resume(Setjmp),
+    OwnLanding(Setjmp),
+    SharedLanding,
     /// What the stub put in the buffer for a stack pointer, or else the lowest stack slot.
     Border(Setjmp),
     FramePointer,
@@ -62,7 +64,9 @@ impl Meaning {
             (Self::Tag, Term::Key(0)) => !input.is_two_phase(),
             (Self::Payload(wanted), Term::Payload(word)) => wanted == word,
             (Self::Resume(wanted) | Self::Border(wanted), Term::Resume(setjmp)) => wanted == setjmp,
+            (Self::OwnLanding(wanted), Term::OwnLanding(setjmp)) => wanted == setjmp,
             (Self::Chain, Term::Chain)
+            | (Self::SharedLanding, Term::SharedLanding)
             | (Self::OlderLink, Term::OlderLink)
             | (Self::Pinned, Term::Pinned) => true,
             (Self::Chain, _) => {
@@ -146,6 +150,7 @@ impl fmt::Display for Meaning {
             Self::OlderLink => f.write_str("the older link of the chain"),
             Self::Pinned => f.write_str("the pinned register of the call"),
             Self::Resume(_) | Self::Border(_) => f.write_str("what the setjmp saved"),
+            Self::OwnLanding(_) | Self::SharedLanding => f.write_str("the word for its landing"),
             Self::FramePointer => f.write_str("the frame pointer"),
             Self::StackPointer => f.write_str("the stack pointer"),
             Self::Personality => f.write_str("the personality routine"),

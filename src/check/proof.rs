@@ -22,7 +22,7 @@ pub(crate) fn prove(input: &Input<'_>) -> Result<u64, Fault> {
         slot: context.unwrap_or(StackSlot::reserved_value()),
         two_phase: input.is_two_phase(),
     };
-    if context.is_some_and(|slot| input.lowered.sized_stack_slots[slot].size < frame.size()) {
+    if context.is_some_and(|slot| input.lowered.sized_stack_slots[slot].size < frame.least_size()) {
         return Err(Fault::new("the context is too small"));
     }
     let tables = Tables::parse(input).map_err(|Mismatch(reason)| Fault::new(reason))?;

@@ -6,7 +6,7 @@
 //! ```text
 //! first:   head = load chain;  brif head == 0, slowly, second
 //! second:  brif hooks.active | head & 1, slowly, third
-//! third:   store head.previous, chain;  store tag, head.tag;  jump(&head.jump, payload)
+//! third:   store head.previous, chain;  enter(tag, payload, head, 4 - head.landing)
 //! slowly:  call throw([chain,] tag, payload)
 //! ```
 
@@ -15,7 +15,7 @@ use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{
     Block, Function, GlobalValueData, Inst, InstructionData, Opcode, Value, types,
 };
-use cranelift_sjlj_runtime::abi::{DirectContext, HookTable, LLVM_LINK, symbol};
+use cranelift_sjlj_runtime::abi::{DirectContext, HookTable, LLVM_LINK, LandingRecord, symbol};
 
 use crate::abi::layout::offset;
 use crate::abi::names::local;
@@ -29,7 +29,7 @@ pub(crate) fn rethrows(func: &Function, thread_head_offset: Option<i32>) -> Resu
         cfg: ControlFlowGraph::with_function(func),
         thread_head_offset,
     };
-    let mut jumps = insts(func).filter(|&inst| callee_name(func, inst) == Some(local::JUMP));
+    let mut jumps = insts(func).filter(|&inst| callee_name(func, inst) == Some(local::ENTER));
     match jumps.find(|&jump| reader.rethrow(jump).is_none()) {
         Some(jump) => Err(Fault::at(func, jump, "it does not do what a throw does")),
         None => Ok(()),
@@ -73,16 +73,15 @@ impl Reader<'_> {
 
         let mut effects = self.effects(layout.first_inst(third)?);
         let previous = self.stored(effects.next()?, chain, 0)?;
-        let &[buffer, first_word, second_word] = dfg.inst_args(jump) else {
-            return None;
-        };
+        let (&code, args) = dfg.inst_args(jump).split_last()?;
+        let [past_record, word] = self.operands(code, Opcode::Isub)?;
         holds(
             self.loaded_from(previous, offset!(DirectContext, previous))? == head
-                && self.stored(effects.next()?, head, offset!(DirectContext, tag))? == tag
+                && self.loaded_from(word, offset!(DirectContext, landing))? == head
+                && constant(self.func, past_record) == Some(LandingRecord::CODE as i64)
                 && dfg.value_type(tag) == types::I32
                 && effects.next()? == jump
-                && self.with_constant(buffer, Opcode::Iadd, offset!(DirectContext, jump))? == head
-                && [first_word, second_word] == [exn0, exn1],
+                && args == [tag, exn0, exn1, head],
         )
     }
 

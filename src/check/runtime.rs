@@ -13,6 +13,7 @@ use super::path::{Landed, Path};
 use super::tables::{Mismatch, Tables};
 use super::term::{Setjmp, Term, Terms};
 use crate::error::Fault;
+use crate::target::Arch;
 
 /// An exception, as it reaches the landing.
 pub(super) struct Arrival {
@@ -104,15 +105,27 @@ fn search(
 fn jump(machine: &mut Machine<'_>, path: &mut Path) -> Result<(Block, Terms), Fault> {
     let (input, call) = (machine.input, path.next);
     let Some(setjmp) = path.state.setjmp else {
-        return input.fault(call, "the jump buffer has not been filled");
+        return input.fault(call, "the context has not been given a landing");
     };
     let resume = Meaning::Resume(setjmp);
-    let contents = match setjmp {
-        Setjmp::Inline(_) => [Meaning::FramePointer, resume, Meaning::StackPointer],
-        Setjmp::Stub { .. } => [resume, resume, Meaning::Border(setjmp)],
-    };
-    for (cell, meaning) in machine.frame.jump_buffer().into_iter().zip(contents) {
-        machine.claim_cell(path, cell, meaning);
+    let has_own_landing = !input.is_two_phase()
+        && matches!(
+            (setjmp, input.arch),
+            (Setjmp::Inline(_), Some(Arch::X86_64 | Arch::Aarch64))
+        );
+    if has_own_landing {
+        machine.claim_cell(path, machine.frame.landing(), Meaning::OwnLanding(setjmp));
+    } else {
+        if !input.is_two_phase() {
+            machine.claim_cell(path, machine.frame.landing(), Meaning::SharedLanding);
+        }
+        let contents = match setjmp {
+            Setjmp::Inline(_) => [Meaning::FramePointer, resume, Meaning::StackPointer],
+            Setjmp::Stub { .. } => [resume, resume, Meaning::Border(setjmp)],
+        };
+        for (cell, meaning) in machine.frame.jump_buffer().into_iter().zip(contents) {
+            machine.claim_cell(path, cell, meaning);
+        }
     }
     match setjmp {
         Setjmp::Stub { landing, area } => {

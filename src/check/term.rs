@@ -29,7 +29,7 @@ impl Cell {
     }
 }
 
-/// Where a filled jump buffer leads.
+/// Where a linked context leads.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) enum Setjmp {
     /// To the handler of the `try_call` that ends this block.
@@ -60,6 +60,10 @@ pub(super) enum Term {
     Pinned,
     /// What a setjmp writes for the resume address; the stub, for all that it writes.
     Resume(Setjmp),
+    /// The word for the function's own landing, which leads to the same place.
+    OwnLanding(Setjmp),
+    /// The word for the landing that loads the jump buffer.
+    SharedLanding,
     /// The thrown tag plus this; in the personality model, the selector plus this.
     Key(u32),
     /// Whether the key plus `plus` compares so with `bound`.

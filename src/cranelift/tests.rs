@@ -15,7 +15,6 @@ use super::flags::with_flags;
 use super::return_area::has_return_area;
 use super::signatures::check_signatures;
 use super::versions::code::default_handler;
-use crate::abi::names::local;
 use crate::assemble::{Assembler, Companions, compile};
 use crate::inspect::insts;
 use crate::plan::{Isas, Tls};
@@ -58,6 +57,7 @@ fn patches(isa: &dyn TargetIsa, thread_head_offset: Option<i32>) -> Patches {
     Patches {
         arch: Target::of(isa.triple()).arch,
         has_fixed_epilogues: false,
+        has_own_landings: false,
         thread_head_offset,
     }
 }
@@ -242,26 +242,22 @@ fn a_spilled_f32_from_a_return_area_is_not_nan_boxed_on_riscv64() {
 }
 
 #[test]
-fn a_thread_local_is_resolved_on_aarch64() {
+fn the_thread_pointer_is_read_on_aarch64() {
     let text = "function %f() -> i64 {
-        gv0 = symbol tls %$HEAD
+        gv0 = symbol %sjlj_thread_pointer
     block0:
-        v0 = tls_value.i64 gv0
+        v0 = symbol_value.i64 gv0
         return v0
     }";
-    let bytes = patched(&*back_end(AARCH64, &[]), text, Some(0x2_0010));
-    let words = Vec::from_iter(bytes.as_chunks().0.iter().copied().map(u32::from_le_bytes));
-    // movz x0, 2, lsl 16; movk x0, 16; nop; nop; mrs xN, tpidr_el0; add x0, x0, xN
-    let register = words[6] & 0x1f;
-    let expected = [
-        0xd2a0_0040,
-        0xf280_0200,
-        0xd503_201f,
-        0xd503_201f,
-        0xd53b_d040 | register,
-        0x8b00_0000 | register << 16,
-    ];
-    assert_eq!(words[2..8], expected);
+    for is_pic in ["false", "true"] {
+        let isa = with_flags(&*back_end(AARCH64, &[]), &[("is_pic", is_pic)]).unwrap();
+        // mrs x0, tpidr_el0; nop
+        let expected = [0xd53b_d040, 0xd503_201f].map(u32::to_le_bytes);
+        assert!(contains(
+            &patched(&*isa, text, Some(16)),
+            expected.as_flattened()
+        ));
+    }
 }
 
 /// The shape of the inline setjmp. Its landing stores the first payload word at the second.
@@ -325,32 +321,6 @@ fn an_ordinary_callee_makes_it_save_nothing_but_on_windows() {
         );
         assert_eq!(saved_registers(&ctx), saved, "{triple}");
     }
-}
-
-#[test]
-fn the_jump_is_put_in_place_of_its_call_on_x86_64() {
-    let text = format!(
-        "function %f(i64) {{
-            fn0 = colocated %{}(i64, i64, i64) preserve_all
-            fn1 = colocated %{}() preserve_all
-        block0(v0: i64):
-            call fn0(v0, v0, v0)
-            call fn1()
-            call fn1()
-            trap user1
-        }}",
-        local::JUMP,
-        local::ROOM
-    );
-    let bytes = patched(&*back_end(X86_64, &[]), &text, None);
-    let jump = [
-        &[0x48, 0x89, 0xf0][..],   // mov rax, rsi
-        &[0x48, 0x8b, 0x6f, 0x00], // mov rbp, [rdi]
-        &[0x48, 0x8b, 0x67, 0x10], // mov rsp, [rdi + 16]
-        &[0x40, 0xff, 0x67, 0x08], // jmp [rdi + 8]
-        &[0x0f, 0x0b],             // ud2
-    ];
-    assert!(bytes.ends_with(&jump.concat()), "{bytes:02x?}");
 }
 
 /// A jump comes there long after, with nothing but the payload's registers and the frame.

@@ -1,6 +1,7 @@
 //! The function context, as a stack slot.
 
 use cranelift_codegen::ir::{Function, StackSlot, StackSlotData, StackSlotKey, StackSlotKind};
+use cranelift_sjlj_runtime::abi::BufferedContext;
 
 use crate::abi::layout::ContextLayout;
 
@@ -34,6 +35,14 @@ impl Frame {
         func.sized_stack_slots
             .iter()
             .find_map(|(slot, data)| is_ours(data).then_some(slot))
+    }
+
+    /// Gives up the room of a direct context's jump buffer, unless words were added after it.
+    pub(crate) fn drop_jump_buffer(self, func: &mut Function) {
+        let size = &mut func.sized_stack_slots[self.slot].size;
+        if *size as usize == size_of::<BufferedContext>() {
+            *size = self.jump_buffer as u32;
+        }
     }
 
     /// Adds words that are private to this function, and returns the offset of the first.

@@ -3,14 +3,13 @@
 
 use cranelift_codegen::cursor::Cursor;
 use cranelift_codegen::ir::condcodes::IntCC;
-use cranelift_codegen::ir::{AbiParam, Block, InstBuilder, Signature, Value};
+use cranelift_codegen::ir::{AbiParam, Block, InstBuilder, Signature, Value, types};
 use cranelift_codegen::isa::CallConv;
-use cranelift_sjlj_runtime::abi::{DirectContext, LLVM_LINK};
+use cranelift_sjlj_runtime::abi::{DirectContext, LLVM_LINK, LandingRecord};
 
 use super::editor::Editor;
 use crate::abi::layout::offset;
 use crate::abi::names::local;
-use crate::target::Stub;
 
 impl Editor<'_> {
     /// Lands in the newest context. Goes to `slowly` instead if there is none, if it is of another
@@ -35,26 +34,25 @@ impl Editor<'_> {
         self.land(chain, head, exception);
     }
 
-    /// Takes `context`, which is the head of `chain`, off it and jumps to its landing.
+    /// Takes `context`, which is the head of `chain`, off it and enters its landing.
     pub(crate) fn land(&mut self, chain: Value, context: Value, [tag, first, second]: [Value; 3]) {
         let pointer = self.pointer;
         let previous = self.load(pointer, context, offset!(DirectContext, previous));
         self.store(previous, chain, 0);
-        self.store(tag, context, offset!(DirectContext, tag));
-        let buffer = (self.ins()).iadd_imm_u(context, i64::from(offset!(DirectContext, jump)));
+        let word = self.load(pointer, context, offset!(DirectContext, landing));
+        let past_record = self.constant(pointer, LandingRecord::CODE as u32);
+        let code = self.ins().isub(past_record, word);
 
-        // Neither call returns, so neither need cost the function a saved register.
-        let signature = |params| Signature {
-            params: vec![AbiParam::new(pointer); params],
+        // It does not return, so it need not cost the function a saved register.
+        let marker = self.import(local::ENTER, true, || Signature {
+            params: [types::I32, pointer, pointer, pointer, pointer]
+                .map(AbiParam::new)
+                .into(),
             returns: Vec::new(),
             call_conv: CallConv::PreserveAll,
-        };
-        let jump = self.import(Stub::Jump.name(), self.plan.calls_are_near, || signature(3));
-        self.ins().call(jump, &[buffer, first, second]);
-        for _ in 0..self.plan.patches.room_for_jump() {
-            let room = self.import(local::ROOM, true, || signature(0));
-            self.ins().call(room, &[]);
-        }
+        });
+        self.ins()
+            .call(marker, &[tag, first, second, context, code]);
         // A block that ends in a trap counts as cold, and in the runtime this is the hot path.
         let end = self.write_block(Self::never_reached);
         self.ins().jump(end, &[]);

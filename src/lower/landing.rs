@@ -1,6 +1,6 @@
 //! From the landing to the pads.
 //!
-//! The *landing* is the address in the context's jump buffer, where a throw continues. It leads to
+//! The *landing* is the code that the context names, where a throw continues. It leads to
 //! the *dispatch*, which reads the *call-site number* that the running call stored and switches to
 //! that call's *pad*. The pad matches the exception against the call's clauses, and enters a handler
 //! or *passes it on* to the next context. A call without handlers has the number *no action*.
@@ -9,10 +9,10 @@
 //!   | older frames         |
 //!   | the catcher's frame: |
 //!   |   context: previous -+--> the next context on the chain
-//!   |            tag      <+--- written by the throw
+//!   |            tag      <+--- written by the landing
 //!   |            call site +--> dispatch --+--> pad 0 --+--> handler
-//!   |            jump      |       ^       +--> pad 1   '--> pass on
-//!   |            buffer ---+--> landing    '--> no action -> pass on
+//!   |                      |       ^       +--> pad 1   '--> pass on
+//!   |            landing --+--> landing    '--> no action -> pass on
 //!   +----------------------+ <- the stack pointer at the landing
 //!   | frames that vanish   |
 //!   | the thrower          |

@@ -1,19 +1,21 @@
-//! Filling in the jump buffer, and giving Cranelift an edge to the dispatch block.
+//! Saying in the context where a throw lands, and giving Cranelift an edge to the dispatch block.
 //!
 //! **Inline**, the resume address is that of a handler of a `try_call` that never runs. If the
 //! function resumes, that call's callee clobbers every register, so the prologue saves the
 //! callee-saved ones and the jump has none to restore. If not, nothing saves them. Cranelift vouches
 //! for the address only during the call; it holds afterwards because no value is live into the handler.
+//! Where the function gets a [landing of its own](crate::target::append_landing), that address is all that it stores.
 //!
 //! **By stub**, a piece of assembly saves those registers in the context and returns a second time
 //! when a jump lands. That is slower, but only the paths that link pay for it.
 
 use cranelift_codegen::cursor::Cursor;
 use cranelift_codegen::ir::{
-    AbiParam, Block, BlockArg, ExceptionTableData, ExceptionTableItem, Inst, InstBuilder, Signature,
+    AbiParam, Block, BlockArg, ExceptionTableData, ExceptionTableItem, Inst, InstBuilder,
+    Signature, Value,
 };
 use cranelift_codegen::isa::CallConv;
-use cranelift_sjlj_runtime::abi::JumpBuffer;
+use cranelift_sjlj_runtime::abi::{DirectContext, JumpBuffer};
 
 use super::form::Form;
 use crate::abi::layout::offset;
@@ -39,10 +41,15 @@ impl Setjmp {
     pub(super) fn new(editor: &mut Editor<'_>, form: Form) -> Self {
         let arch = editor.plan.target.jumping_arch();
         match form {
-            Form::Inline { callee } => Self::Inline {
-                callee,
-                never_run: None,
-            },
+            Form::Inline { callee } => {
+                if editor.plan.patches.has_own_landings {
+                    editor.frame().drop_jump_buffer(editor.pos.func);
+                }
+                Self::Inline {
+                    callee,
+                    never_run: None,
+                }
+            }
             Form::Stub {
                 stub,
                 raises_stack_pointer,
@@ -80,15 +87,19 @@ impl Setjmp {
                 let resume = editor
                     .ins()
                     .get_exception_handler_address(pointer, never_run, 0);
-                editor.store_frame(resume, buffer + offset!(JumpBuffer, resume));
-                let frame_pointer = editor.ins().get_frame_pointer(pointer);
-                editor.store_frame(frame_pointer, buffer + offset!(JumpBuffer, frame_pointer));
-                let stack_pointer = editor.ins().get_stack_pointer(pointer);
-                editor.store_frame(stack_pointer, buffer + offset!(JumpBuffer, stack_pointer));
+                let nonzero = if editor.plan.patches.has_own_landings {
+                    store_landing(editor, resume)
+                } else {
+                    use_shared_landing(editor);
+                    editor.store_frame(resume, buffer + offset!(JumpBuffer, resume));
+                    let frame_pointer = editor.ins().get_frame_pointer(pointer);
+                    editor.store_frame(frame_pointer, buffer + offset!(JumpBuffer, frame_pointer));
+                    let stack_pointer = editor.ins().get_stack_pointer(pointer);
+                    editor.store_frame(stack_pointer, buffer + offset!(JumpBuffer, stack_pointer));
+                    resume
+                };
                 if is_first {
-                    editor
-                        .ins()
-                        .brif(stack_pointer, onward, &[], never_run, &[]);
+                    editor.ins().brif(nonzero, onward, &[], never_run, &[]);
                 } else {
                     editor.ins().jump(onward, &[]);
                 }
@@ -111,6 +122,7 @@ impl Setjmp {
                         editor.ins().jump(dispatch, &payload);
                     })
                 });
+                use_shared_landing(editor);
                 let signature = stub_signature(editor);
                 let callee = editor.import(stub.name(), editor.plan.calls_are_near, || signature);
                 let args = [editor.frame_address(buffer), editor.frame_address(area)];
@@ -124,6 +136,25 @@ impl Setjmp {
                 }
             }
         }
+    }
+}
+
+/// Returns the word that it has stored.
+fn store_landing(editor: &mut Editor<'_>, record: Value) -> Value {
+    let word = editor.ins().ineg(record);
+    editor.store_frame(word, offset!(DirectContext, landing));
+    word
+}
+
+/// Leads a throw to a direct context's jump buffer. An unwinder reads its own contexts' buffers itself.
+fn use_shared_landing(editor: &mut Editor<'_>) {
+    if !editor.plan.has_unwinder() {
+        let (pointer, is_near) = (editor.pointer, editor.plan.addresses_are_near);
+        let stub = editor.import(Stub::Jump.name(), is_near, || {
+            Signature::new(CallConv::PreserveAll)
+        });
+        let record = editor.ins().func_addr(pointer, stub);
+        store_landing(editor, record);
     }
 }
 

@@ -10,7 +10,7 @@ use crate::abi::names;
 use crate::assemble::SharedCode;
 use crate::config::{ChainLocation, Config};
 use crate::error::Error;
-use crate::target::{Arch, Patches, Target, ThreadPointerForm};
+use crate::target::{Arch, Patches, Target};
 
 /// Where the code is going.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -78,10 +78,10 @@ impl Plan {
         let in_jit = jit_thread_access(&target).filter(|_| is_jit);
         let locate = |location, in_jit, has_unwinder| match location {
             ChainLocation::ThreadLocal => Chain::Thread(match in_jit {
-                Some((ThreadPointerForm::Constant, offset)) => ThreadAccess::Offset(offset),
+                Some((access @ ThreadAccess::Offset(_), _)) => access,
                 // Only a JIT knows the unwinder, and only far calls are worth avoiding.
                 _ if has_unwinder => ThreadAccess::Call,
-                Some((ThreadPointerForm::Variable, _)) => ThreadAccess::Variable,
+                Some((access, _)) => access,
                 None if target.has_cheap_tls && target.arch.is_some() && !is_jit => {
                     ThreadAccess::Variable
                 }
@@ -119,6 +119,8 @@ impl Plan {
             patches: Patches {
                 arch: target.arch,
                 has_fixed_epilogues: target.has_fixed_epilogues,
+                has_own_landings: target.arch.is_some_and(Arch::has_own_landings)
+                    && (rules.catching.as_ref()).is_some_and(|it| !it.has_unwinder),
                 thread_head_offset: in_jit.map(|(_, offset)| offset),
             },
             chain,
@@ -169,15 +171,17 @@ impl Rules {
     }
 }
 
-/// How a JIT in this process reaches the thread's chain without a call, if it can.
-fn jit_thread_access(target: &Target) -> Option<(ThreadPointerForm, i32)> {
-    let form = match tls_index() {
-        Some(_) => target
-            .has_thread_blocks
-            .then_some(ThreadPointerForm::Variable)?,
-        None => ThreadPointerForm::of(target.arch?).filter(|_| target.has_cheap_tls)?,
+/// How a JIT in this process reaches the thread's chain without a call, if it can, and the head's offset.
+fn jit_thread_access(target: &Target) -> Option<(ThreadAccess, i32)> {
+    let offset = i32::try_from(thread_head_offset()?).ok()?;
+    let access = match (tls_index(), target.arch?) {
+        (Some(_), _) if target.has_thread_blocks => ThreadAccess::Variable,
+        (None, Arch::X86_64 | Arch::Aarch64) if target.has_cheap_tls => {
+            ThreadAccess::Offset(offset)
+        }
+        _ => return None,
     };
-    Some((form, i32::try_from(thread_head_offset()?).ok()?))
+    Some((access, offset))
 }
 
 fn refuse_contradictions(

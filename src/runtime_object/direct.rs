@@ -3,7 +3,9 @@
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{I32, I64};
 use cranelift_codegen::ir::{Block, InstBuilder, Value};
-use cranelift_sjlj_runtime::abi::{DirectContext, LLVM_LINK, message, symbol};
+use cranelift_sjlj_runtime::abi::{
+    BufferedContext, DirectContext, LLVM_LINK, LandingRecord, message, symbol,
+};
 
 use super::catching::catch_into;
 use super::fatal::{abort_with, abort_with_tag};
@@ -110,15 +112,37 @@ fn raise(editor: &mut Editor<'_>, chain: Value, exception: [Value; 3], origin: O
 
 /// As `is_running` in the runtime crate, for a direct context. An empty chain leaves too.
 fn leave_unless_running(editor: &mut Editor<'_>, head: Value, exit: Block) {
-    let leave_if_above = |editor: &mut Editor<'_>, low, high| {
-        let is_above = editor.ins().icmp(IntCC::UnsignedGreaterThan, low, high);
-        editor.leave_if(is_above, exit);
-    };
     let here = editor.ins().get_stack_pointer(I64);
-    leave_if_above(editor, here, head);
-    let frame = editor.load(I64, head, offset!(DirectContext, jump.stack_pointer));
-    leave_if_above(editor, here, frame);
-    leave_if_above(editor, frame, head);
+    let is_dead = editor.ins().icmp(IntCC::UnsignedGreaterThan, here, head);
+    editor.leave_if(is_dead, exit);
+    let record = record_of(editor, head);
+    let past_lowest = editor
+        .ins()
+        .iadd_imm_s(record, -(LandingRecord::LOWEST as i64));
+    let excess = editor
+        .ins()
+        .ushr_imm_u(past_lowest, i64::from(LandingRecord::ADDRESS_BITS));
+    editor.leave_if(excess, exit);
+}
+
+fn record_of(editor: &mut Editor<'_>, context: Value) -> Value {
+    let word = editor.load(I64, context, offset!(DirectContext, landing));
+    editor.ins().ineg(word)
+}
+
+/// The stack pointer of a context's frame. Where it has no jump buffer, the word that is read in vain is its
+/// function's or its caller's.
+fn frame_of(editor: &mut Editor<'_>, context: Value) -> Value {
+    let record = record_of(editor, context);
+    let depth = editor.load(I32, record, offset!(LandingRecord, depth));
+    let is_buffered =
+        editor
+            .ins()
+            .icmp_imm_u(IntCC::Equal, depth, i64::from(LandingRecord::IN_BUFFER));
+    let buffered = editor.load(I64, context, offset!(BufferedContext, jump.stack_pointer));
+    let depth = editor.ins().uextend(I64, depth);
+    let computed = editor.ins().isub(context, depth);
+    editor.ins().select(is_buffered, buffered, computed)
 }
 
 fn raise_slowly(editor: &mut Editor<'_>, [tag, first, second, chain, hooks_to_run]: [Value; 5]) {
@@ -145,7 +169,7 @@ fn raise_slowly(editor: &mut Editor<'_>, [tag, first, second, chain, hooks_to_ru
     let dead = editor.write_block(|editor| abort_with(editor, message::DEAD_CONTEXT));
     leave_unless_running(editor, head, dead);
 
-    let frame = editor.load(I64, head, offset!(DirectContext, jump.stack_pointer));
+    let frame = frame_of(editor, head);
     check_neighbour(editor, frame);
     run_hook(editor, hooks::JUMP, &[address, frame]);
     editor.land(chain, head, [tag, first, second]);

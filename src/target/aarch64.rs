@@ -2,16 +2,18 @@
 //! return address in `x30`, so `sp` is the caller's in both halves of the setjmp stub.
 //!
 //! The stubs borrow `x16`, which Cranelift never allocates, and jump with `ret`, because
-//! a landing has no `bti j`.
+//! a handler has no `bti j`.
 
+use cranelift_sjlj_runtime::abi::LandingRecord;
 use gimli::{AArch64, Register};
 
-use super::stub::{FRAME_POINTER, RESUME, STACK_POINTER, save_area as area};
-use crate::unwind::{Described, FrameRegisters, Rule};
+use super::stub::{BUFFER, FRAME_POINTER, RESUME, STACK_POINTER, TAG, save_area as area};
+use crate::unwind::{Described, FrameRegisters, Landing, Rule};
 
 const FRAME: FrameRegisters = FrameRegisters::AARCH64;
 
 const SCRATCH: u32 = 16;
+const CONTEXT: u32 = 3;
 const FP: u32 = 29;
 const LR: u32 = 30;
 const ZERO: u32 = 31;
@@ -22,6 +24,8 @@ pub(super) const SAVED_WORDS: usize = 10 + 8;
 
 /// A linker's veneer reaches a far stub with an indirect branch.
 const BTI_C: u32 = 0xd503_245f;
+/// A throw reaches a landing through any register.
+const BTI_JC: u32 = 0xd503_24df;
 const STORE_PAIR: [u32; 2] = [0xa900_0000, 0x6d00_0000];
 const LOAD_PAIR: [u32; 2] = [0xa940_0000, 0x6d40_0000];
 
@@ -59,23 +63,61 @@ fn saved_registers([integer, float]: [u32; 2], base: u32) -> impl Iterator<Item 
         })
 }
 
-/// On entry: `x0` the buffer, `x1` and `x2` the payload. It lands with that in `x0` and `x1`.
-///
-/// LLVM's libunwind cannot count from `x0`, whose number it takes for no register. So the frame pointer
-/// is loaded last, and until then the stub still belongs to its caller.
+/// On entry to a landing: `w0` the tag, `x1` and `x2` the payload, `x3` the context. The handler gets the payload
+/// in `x0` and `x1`.
+fn receive() -> [u32; 4] {
+    let store_tag = 0xb900_0000 | (TAG as u32 / 4) << 10 | CONTEXT << 5;
+    [BTI_JC, store_tag, mov(0, 1), mov(1, 2)]
+}
+
+/// Sets `to`, in which register 31 is `sp`, to the context's address plus or minus a distance.
+fn from_context(to: u32, subtracts: bool, distance: u32) -> Vec<u32> {
+    let operands = u32::from(subtracts) << 30 | CONTEXT << 5 | to;
+    if distance < 1 << 12 {
+        return vec![0x9100_0000 | distance << 10 | operands];
+    }
+    vec![
+        0xd280_0000 | (distance & 0xffff) << 5 | SCRATCH, // movz
+        0xf2a0_0000 | (distance >> 16) << 5 | SCRATCH,    // movk, lsl 16
+        0x8b20_6000 | SCRATCH << 16 | operands,
+    ]
+}
+
+pub(super) fn landing(landing: Landing) -> Vec<u8> {
+    let mut code = Vec::from(receive());
+    code.extend(from_context(FP, false, landing.above));
+    code.extend(from_context(31, true, landing.below));
+    let distance = (landing.handler).wrapping_sub(landing.entry() + 4 * code.len() as u32);
+    code.push(0x1400_0000 | distance >> 2 & 0x03ff_ffff); // b
+    Described::of_words(&code, &[]).bytes
+}
+
+/// Points each `adr` of the handler at the record, and counts them. `None` if that is out of reach.
+pub(super) fn redirect(code: &mut [u8], landing: Landing) -> Option<usize> {
+    const REGISTER: u32 = 0x1f;
+    let mut count = 0;
+    for (at, bytes) in (0..).step_by(4).zip(code.as_chunks_mut().0) {
+        let adr = |to: u32| 0x1000_0000 | (to.wrapping_sub(at) >> 2 & 0x7_ffff) << 5;
+        let word = u32::from_le_bytes(*bytes);
+        if word & !REGISTER == adr(landing.handler) {
+            *bytes = (adr(landing.record) | word & REGISTER).to_le_bytes();
+            count += 1;
+        }
+    }
+    (landing.record < 1 << 20).then_some(count)
+}
+
 pub(super) fn jump() -> Described {
-    let code = [
-        BTI_C,
-        ldr(3, 0, STACK_POINTER),
-        ldr(SCRATCH, 0, RESUME),
-        ldr(FP, 0, FRAME_POINTER),
-        mov(0, 1),
-        mov(1, 2),
-        mov_sp(31, 3),
+    let mut code = vec![LandingRecord::IN_BUFFER];
+    code.extend(receive());
+    code.extend([
+        ldr(FP, CONTEXT, BUFFER + FRAME_POINTER),
+        ldr(SCRATCH, CONTEXT, BUFFER + STACK_POINTER),
+        mov_sp(31, SCRATCH),
+        ldr(SCRATCH, CONTEXT, BUFFER + RESUME),
         ret(SCRATCH),
-    ];
-    let loaded = FRAME.loaded(AArch64::X3, AArch64::X16);
-    Described::of_words(&code, &[(4, &loaded)])
+    ]);
+    Described::of_words(&code, &[(0, &FRAME.jumping(AArch64::X3))])
 }
 
 /// On entry: `x0` the buffer, `x1` the save area.

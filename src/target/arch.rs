@@ -5,7 +5,7 @@ use target_lexicon::{Architecture, BinaryFormat, OperatingSystem, PointerWidth, 
 
 use super::stub::{Stub, save_area};
 use super::{aarch64, riscv64, x86_64};
-use crate::unwind::{Codes, Described, Unwinding, Windows};
+use crate::unwind::{Described, Unwinding, Windows};
 
 /// The call, the return, and the words that only the stub has to store and its caller to test.
 const STUB_OVERHEAD: usize = 10;
@@ -52,7 +52,7 @@ impl Arch {
         match (triple.operating_system == OperatingSystem::Windows, stub) {
             (true, Stub::Jump) => {
                 let mut tables = Windows::default();
-                tables.add([0, length], &Codes::of_jump(), None);
+                tables.add([0, length], &x86_64::jump_codes(), None);
                 Unwinding::Windows(tables)
             }
             (true, _) => Unwinding::Windows(x86_64::setjmp_codes(&described)),
@@ -79,6 +79,12 @@ impl Arch {
             Self::Riscv64 => FrameRegisters::RISCV64,
         };
         frame.frame_pointer.0.into()
+    }
+
+    /// Whether a direct-model function with an inline setjmp gets a [landing of its own](super::append_landing). On riscv64
+    /// most functions need the setjmp stub, and so a jump buffer.
+    pub(crate) fn has_own_landings(self) -> bool {
+        self != Self::Riscv64
     }
 
     /// The setjmp stub for a function of this convention.

@@ -4,6 +4,7 @@
 mod aarch64;
 mod arch;
 mod description;
+mod landing;
 mod patches;
 mod registers;
 mod riscv64;
@@ -15,7 +16,8 @@ mod x86_64;
 pub(crate) use arch::Arch;
 pub(crate) use description::Target;
 pub use description::object_flags;
-pub(crate) use patches::{Patches, ThreadPointerForm, descriptor, make_room};
+pub(crate) use landing::append_landing;
+pub(crate) use patches::{Patches, descriptor, make_room};
 pub(crate) use registers::{
     can_preserve_all, clobbering_signature, inline_setjmp_obstacle, ordinary_signature,
     preserved_registers,

@@ -5,7 +5,7 @@ use cranelift_codegen::isa::{CallConv, TargetIsa};
 
 use super::arch::Arch;
 
-/// On aarch64 the handler must be within 1 MiB of the `adr` that takes its address. No unit of
+/// On aarch64 the handler and the landing must be within 1 MiB of the `adr` that takes their address. No unit of
 /// [`weight`] comes near 512 bytes, spill code included.
 const MOST_WEIGHT_FOR_ADR: usize = 2048;
 

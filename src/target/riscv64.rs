@@ -3,9 +3,10 @@
 //!
 //! The stubs borrow `t6`, which Cranelift never allocates.
 
+use cranelift_sjlj_runtime::abi::LandingRecord;
 use gimli::{Register, RiscV};
 
-use super::stub::{FRAME_POINTER, RESUME, STACK_POINTER, save_area as area};
+use super::stub::{BUFFER, FRAME_POINTER, RESUME, STACK_POINTER, TAG, save_area as area};
 use crate::unwind::{Described, FrameRegisters, Rule};
 
 const FRAME: FrameRegisters = FrameRegisters::RISCV64;
@@ -17,6 +18,7 @@ const FP: u32 = 8;
 const A0: u32 = 10;
 const A1: u32 = 11;
 const A2: u32 = 12;
+const A3: u32 = 13;
 const SCRATCH: u32 = 31;
 
 /// `s1` to `s11`, and `fs0` to `fs11`.
@@ -34,6 +36,10 @@ fn ld(register: u32, base: u32, offset: i32) -> u32 {
 fn sd(register: u32, base: u32, offset: i32) -> u32 {
     let offset = offset as u32;
     (offset >> 5) << 25 | register << 20 | base << 15 | 3 << 12 | (offset & 31) << 7 | 0x23
+}
+
+fn sw(register: u32, base: u32, offset: i32) -> u32 {
+    sd(register, base, offset) & !(1 << 12)
 }
 
 fn addi(to: u32, from: u32, immediate: u32) -> u32 {
@@ -54,18 +60,19 @@ fn saved_registers(access: fn(u32, u32, i32) -> u32, base: u32) -> impl Iterator
         .map(move |((register, class), offset)| access(register, base, offset) | class)
 }
 
-/// On entry: `a0` the buffer, `a1` and `a2` the payload. It lands with that in `a0` and `a1`.
+/// On entry: `a0` the tag, `a1` and `a2` the payload, `a3` the context. It lands with the payload in `a0` and `a1`.
 pub(super) fn jump() -> Described {
     let code = [
-        ld(FP, A0, FRAME_POINTER),
-        ld(SCRATCH, A0, RESUME),
-        ld(SP, A0, STACK_POINTER),
+        LandingRecord::IN_BUFFER,
+        sw(A0, A3, TAG),
         addi(A0, A1, 0),
         addi(A1, A2, 0),
+        ld(FP, A3, BUFFER + FRAME_POINTER),
+        ld(SP, A3, BUFFER + STACK_POINTER),
+        ld(SCRATCH, A3, BUFFER + RESUME),
         jr(SCRATCH),
     ];
-    let loaded = FRAME.loaded(RiscV::SP, RiscV::T6);
-    Described::of_words(&code, &[(0, &FRAME.jumping(RiscV::A0)), (3, &loaded)])
+    Described::of_words(&code, &[(0, &FRAME.jumping(RiscV::A3))])
 }
 
 /// On entry: `a0` the buffer, `a1` the save area.

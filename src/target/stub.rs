@@ -4,7 +4,8 @@
 //! System V registers, on every operating system. A *jump buffer* is the three words of a context
 //! that say where a throw lands, and a *save area* is where the setjmp stub keeps registers.
 //!
-//! `jump(buffer, exn0, exn1)` loads the frame and stack pointers from the buffer and continues at its
+//! `jump(tag, exn0, exn1, context)` is the landing of every direct context that has a jump buffer, and so starts
+//! with a record. It stores the tag, loads the frame and stack pointers from the buffer and continues at its
 //! address, with the payload in the registers that Cranelift uses for `exn0` and `exn1`.
 //!
 //! `setjmp(buffer, area)` has two halves. The first saves the callee-saved registers, both pointers
@@ -33,7 +34,7 @@
 //! To an unwinder, a jump that has changed the frame pointer has been called by the landing that it is
 //! going to, and the second half by the function that called the first.
 
-use cranelift_sjlj_runtime::abi::JumpBuffer;
+use cranelift_sjlj_runtime::abi::{BufferedContext, DirectContext, JumpBuffer};
 use gimli::Register;
 
 use crate::abi::layout::offset;
@@ -41,23 +42,13 @@ use crate::abi::names::local;
 use crate::unwind::{FrameRegisters, Rule};
 
 impl FrameRegisters {
-    /// The rules of a jump, while `buffer` points to its buffer.
-    pub(super) fn jumping(self, buffer: Register) -> [Rule; 4] {
+    /// The rules of a jump, while `context` points to its context.
+    pub(super) fn jumping(self, context: Register) -> [Rule; 4] {
         [
-            Rule::Cfa(buffer, 0),
-            Rule::Saved(self.stack_pointer, STACK_POINTER),
-            Rule::Saved(self.frame_pointer, FRAME_POINTER),
-            Rule::Landing(self.return_address, RESUME as u32),
-        ]
-    }
-
-    /// Those that follow once the buffer's words are in the frame pointer and these two registers.
-    pub(super) fn loaded(self, stack_pointer: Register, resume: Register) -> [Rule; 4] {
-        [
-            Rule::Cfa(stack_pointer, 0),
-            Rule::Restored(self.stack_pointer),
-            Rule::Restored(self.frame_pointer),
-            Rule::LandingIn(self.return_address, resume),
+            Rule::Cfa(context, 0),
+            Rule::Saved(self.stack_pointer, BUFFER + STACK_POINTER),
+            Rule::Saved(self.frame_pointer, BUFFER + FRAME_POINTER),
+            Rule::Landing(self.return_address, (BUFFER + RESUME) as u32),
         ]
     }
 
@@ -94,6 +85,10 @@ pub(crate) mod save_area {
     pub(in crate::target) const REGISTERS: i32 = 48;
 }
 
+pub(super) const TAG: i32 = offset!(DirectContext, tag);
+pub(super) const BUFFER: i32 = offset!(BufferedContext, jump);
+
+// In a jump buffer.
 pub(super) const FRAME_POINTER: i32 = offset!(JumpBuffer, frame_pointer);
 pub(super) const RESUME: i32 = offset!(JumpBuffer, resume);
 pub(super) const STACK_POINTER: i32 = offset!(JumpBuffer, stack_pointer);

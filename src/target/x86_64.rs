@@ -9,10 +9,11 @@
 //!   | return address     | rsp     | dead               | the address is in the save area, at rbp
 //! ```
 
+use cranelift_sjlj_runtime::abi::LandingRecord;
 use gimli::{Register, X86_64};
 
-use super::stub::{FRAME_POINTER, RESUME, STACK_POINTER, save_area as area};
-use crate::unwind::{self, Codes, Described, FrameRegisters, Row, Rule, Windows};
+use super::stub::{BUFFER, FRAME_POINTER, RESUME, STACK_POINTER, TAG, save_area as area};
+use crate::unwind::{self, Codes, Described, FrameRegisters, Landing, Row, Rule, Windows};
 
 const FRAME: FrameRegisters = FrameRegisters::X86_64;
 
@@ -33,6 +34,7 @@ const SAVED_VECTORS: std::ops::Range<u8> = 6..16;
 /// The REX prefix, without its register bits, and the opcode.
 type Operation = (u8, &'static [u8]);
 const STORE: Operation = (0x48, &[0x89]);
+const STORE_HALF: Operation = (0x40, &[0x89]);
 const LOAD: Operation = (0x48, &[0x8b]);
 const LEA: Operation = (0x48, &[0x8d]);
 const STORE_IMMEDIATE: Operation = (0x48, &[0xc7]);
@@ -42,6 +44,8 @@ const LOAD_VECTOR: Operation = (0x40, &[0x0f, 0x10]);
 const GROUP_5: Operation = (0x40, &[0xff]);
 
 const MOV_RCX_RBP: [u8; 3] = [0x48, 0x89, 0xe9];
+const MOV_RAX_RSI: [u8; 3] = [0x48, 0x89, 0xf0];
+const JMP: u8 = 0xe9;
 const RET: u8 = 0xc3;
 
 #[derive(Default)]
@@ -84,24 +88,56 @@ pub(super) fn saved_words(vectors: bool) -> usize {
     SAVED.len() + if vectors { 2 * SAVED_VECTORS.len() } else { 0 }
 }
 
-/// On entry: `rdi` the buffer, `rsi` and `rdx` the payload. It lands with that in `rax` and `rdx`.
+/// On entry: `edi` the tag, `rsi` and `rdx` the payload, `rcx` the context. The handler gets the payload in `rax`
+/// and `rdx`. From the second instruction on, an unwinder sees the frame as it does in the function's body.
+pub(super) fn landing(landing: Landing) -> Vec<u8> {
+    let mut code = Code::default();
+    code.memory(LEA, RBP, RCX, landing.above as i32);
+    code.memory(LEA, RSP, RCX, -(landing.below as i32));
+    code.memory(STORE_HALF, RDI, RCX, TAG);
+    code.0.extend(MOV_RAX_RSI);
+    code.0.push(JMP);
+    let end = landing.entry() + code.offset() + 4;
+    code.0
+        .extend(landing.handler.wrapping_sub(end).to_le_bytes());
+    code.0
+}
+
+/// Points each `lea register, [rip + handler]` at the record, and counts them.
+pub(super) fn redirect(code: &mut [u8], landing: Landing) -> usize {
+    let mut count = 0;
+    for end in 7..=code.len() {
+        let distance = |to: u32| to.wrapping_sub(end as u32).to_le_bytes();
+        if let [0x48 | 0x4c, 0x8d, modrm, displacement @ ..] = &mut code[end - 7..end]
+            && *modrm & 0xc7 == 5
+            && *displacement == distance(landing.handler)
+        {
+            displacement.copy_from_slice(&distance(landing.record));
+            count += 1;
+        }
+    }
+    count
+}
+
+/// With the same registers as a function's own landing.
 pub(super) fn jump() -> Described {
-    let mut code = Code(vec![0x48, 0x89, 0xf0]); // mov rax, rsi
-    code.memory(LOAD, RBP, RDI, FRAME_POINTER);
-    code.memory(LOAD, RSP, RDI, STACK_POINTER);
-    code.memory(GROUP_5, 4, RDI, RESUME);
+    let mut code = Code(LandingRecord::IN_BUFFER.to_le_bytes().into());
+    code.memory(STORE_HALF, RDI, RCX, TAG);
+    code.0.extend(MOV_RAX_RSI);
+    code.memory(LOAD, RBP, RCX, BUFFER + FRAME_POINTER);
+    code.memory(LOAD, RSP, RCX, BUFFER + STACK_POINTER);
+    code.memory(GROUP_5, 4, RCX, BUFFER + RESUME);
     Described {
         bytes: code.0,
-        rows: FRAME.jumping(X86_64::RDI).map(|rule| (0, rule)).into(),
+        rows: FRAME.jumping(X86_64::RCX).map(|rule| (0, rule)).into(),
     }
 }
 
-impl Codes {
-    /// To Windows the buffer is a frame record. That leaves a wrong stack pointer, which does no harm:
-    /// every landing finds its frame through `rbp`.
-    pub(crate) fn of_jump() -> Self {
-        Self::throughout(RDI, [unwind::Code::Base, unwind::Code::Pop(RBP)])
-    }
+/// To Windows the buffer is a frame record. That leaves a wrong stack pointer, which does no harm:
+/// every landing finds its frame through `rbp`.
+pub(super) fn jump_codes() -> Codes {
+    use unwind::Code::{Base, Free, Pop};
+    Codes::throughout(RCX, [Base, Free(BUFFER as u32), Pop(RBP)])
 }
 
 /// The first half needs codes only while it has borrowed `rbx`. The second leaves a wrong stack pointer,

@@ -65,8 +65,6 @@ pub(crate) enum Rule {
     Restored(Register),
     /// The return address is a landing's, this far from the CFA.
     Landing(Register, u32),
-    /// The same, in the second register.
-    LandingIn(Register, Register),
     Remember,
     Recall,
     /// The return address is signed if it was not, and the other way round.
@@ -122,10 +120,6 @@ impl Rule {
                 value.op_plus_uconst(offset.into());
                 value.op_deref();
                 value.op_plus_uconst(1);
-                Cfi::ValExpression(register, value)
-            }
-            Self::LandingIn(register, holder) => {
-                value.op_breg(holder, 1);
                 Cfi::ValExpression(register, value)
             }
             Self::Remember => Cfi::RememberState,

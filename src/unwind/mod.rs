@@ -32,5 +32,5 @@ pub(crate) use frames::describe;
 #[cfg(feature = "object")]
 pub(crate) use object::add_to_object;
 pub(crate) use unlink::{ChainWord, Unlinking, UnwindPoints};
-pub(crate) use unwinding::{Described, Unwinding};
+pub(crate) use unwinding::{Described, Landing, Unwinding};
 pub(crate) use windows::{Code, Codes, Windows};

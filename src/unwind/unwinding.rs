@@ -1,5 +1,7 @@
 //! The description of one part.
 
+use cranelift_sjlj_runtime::abi::LandingRecord;
+
 use super::dwarf::{Dwarf, Row, Rule, Rules};
 use super::windows::Windows;
 
@@ -7,6 +9,23 @@ use super::windows::Windows;
 pub(crate) enum Unwinding {
     Dwarf(Dwarf),
     Windows(Windows),
+}
+
+/// The landing that follows a function's own code: its offsets there, and its distances in the frame.
+#[derive(Clone, Copy)]
+pub(crate) struct Landing {
+    pub(crate) record: u32,
+    pub(crate) handler: u32,
+    /// From the context up to the frame pointer.
+    pub(crate) above: u32,
+    /// From the context down to the stack pointer.
+    pub(crate) below: u32,
+}
+
+impl Landing {
+    pub(crate) fn entry(self) -> u32 {
+        self.record + LandingRecord::CODE as u32
+    }
 }
 
 /// Machine code that was written by hand, and how to unwind from it.

@@ -56,16 +56,27 @@ impl Codes {
     fn encode(&self, flags: u8, bytes: &mut Vec<u8>) {
         let mut slots = Vec::new();
         for &(offset, step) in &self.steps {
-            let (operation, detail, operand) = match step {
-                Code::Pop(register) => (0, register, None),
-                Code::Free(size @ ..=128) => (2, (size / 8 - 1) as u8, None),
-                Code::Free(size) => (1, 0, Some(size / 8)),
-                Code::Base => (3, 0, None),
-                Code::Load(register, at) => (4, register, Some(at / 8)),
-                Code::LoadVector(register, at) => (8, register, Some(at / 16)),
+            // A near operand is scaled, and takes one slot. A far one is not, and takes two.
+            let near = |value: u32, scale| {
+                u16::try_from(value / scale)
+                    .ok()
+                    .filter(|_| value.is_multiple_of(scale))
+            };
+            let sized =
+                |value: u32, scale, [if_near, if_far]: [(u8, u8); 2]| match near(value, scale) {
+                    Some(scaled) => (if_near, vec![scaled]),
+                    None => (if_far, vec![value as u16, (value >> 16) as u16]),
+                };
+            let ((operation, detail), operand) = match step {
+                Code::Pop(register) => ((0, register), Vec::new()),
+                Code::Free(size @ ..=128) => ((2, (size / 8 - 1) as u8), Vec::new()),
+                Code::Free(size) => sized(size, 8, [(1, 0), (1, 1)]),
+                Code::Base => ((3, 0), Vec::new()),
+                Code::Load(register, at) => sized(at, 8, [(4, register), (5, register)]),
+                Code::LoadVector(register, at) => sized(at, 16, [(8, register), (9, register)]),
             };
             slots.push([offset, detail << 4 | operation]);
-            slots.extend(operand.map(|operand| (operand as u16).to_le_bytes()));
+            slots.extend(operand.into_iter().map(u16::to_le_bytes));
         }
         let prologue = self.steps.first().map_or(0, |&(offset, _)| offset);
         let (register, below) = self.base;

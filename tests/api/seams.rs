@@ -21,10 +21,11 @@ fn assert_says<T>(result: Result<T, impl ToString>, parts: &[&str]) {
     assert!(parts.iter().all(|part| message.contains(part)), "{message}");
 }
 
-const PRIVATE_NAMES: [&str; 9] = [
+const PRIVATE_NAMES: [&str; 10] = [
     "sjlj_return",
     "sjlj_return_by_jump",
     "sjlj_setjmp",
+    "sjlj_enter",
     "sjlj_jump",
     "sjlj_body",
     "sjlj_tables",

@@ -5,7 +5,6 @@
 use std::mem::{offset_of, transmute};
 
 use anyhow::{Context as _, Result, bail};
-use cranelift_sjlj::Model;
 use cranelift_sjlj::codegen::Context;
 use cranelift_sjlj::codegen::ir::{
     ExceptionTableData, ExceptionTableItem, ExternalName, Function, GlobalValueData, Inst,
@@ -13,8 +12,9 @@ use cranelift_sjlj::codegen::ir::{
 };
 use cranelift_sjlj::codegen::settings::OptLevel;
 use cranelift_sjlj::jit::{JITBuilder, JITModule};
-use cranelift_sjlj::module::{FuncOrDataId, Linkage, Module, default_libcall_names};
+use cranelift_sjlj::module::{FuncOrDataId, Linkage, Module, ModuleReloc, default_libcall_names};
 use cranelift_sjlj::runtime::{Exception, abi::DirectContext, jit::Code};
+use cranelift_sjlj::{Compiler, Config, Model};
 use libtest_mimic::Trial;
 
 use crate::case::{Case, Starter};
@@ -134,7 +134,7 @@ fn find(bug: Bug) -> Result<()> {
         }
         let lowered = listing::lower(&case)?;
         let has_stub = |f: &Lowered| {
-            ["%sjlj_setjmp", "%sjlj_jump"]
+            ["%sjlj_setjmp", "%sjlj_jump", "%sjlj_enter"]
                 .iter()
                 .any(|stub| f.listing.ir.contains(stub))
         };
@@ -164,6 +164,7 @@ fn run(case: &Case, lowered: &[Lowered], bug: Option<Bug>) -> Result<Result<()>>
     builder.symbol_lookup_fn(Box::new(move |name| code.symbol(name)));
     builder.symbols(host::symbols());
     let mut module = JITModule::new(builder);
+    let compiler = Compiler::new(module.isa(), Config::default())?;
     let mut ids = Vec::new();
     for Lowered { function, .. } in lowered {
         ids.push(module.declare_function(
@@ -181,8 +182,13 @@ fn run(case: &Case, lowered: &[Lowered], bug: Option<Bug>) -> Result<Result<()>>
         }
         declare_imports(&mut module, &mut function)?;
         let mut context = Context::for_function(function);
-        module.define_function(id, &mut context)?;
-        let mut layout = collector::Layout::of(context.compiled_code().context("no code")?);
+        (context.compile(module.isa(), &mut Default::default())).map_err(|error| error.inner)?;
+        let compiled = context.compiled_code().context("no code")?;
+        let relocations = (compiled.buffer.relocs().iter())
+            .map(|relocation| ModuleReloc::from_mach_reloc(relocation, &context.func, id));
+        let code = compiler.code_with_landing(&context).context("no landing")?;
+        module.define_function_bytes(id, 64, &code, &Vec::from_iter(relocations))?;
+        let mut layout = collector::Layout::of(compiled);
         if bug == Some(Bug::LostStackMaps) && lowered.context.is_some() {
             layout.forget_safepoints();
         }

@@ -14,18 +14,49 @@ pub struct JumpBuffer {
     pub stack_pointer: u64,
 }
 
-/// The function context of the direct model.
+/// The function context of the direct model. A link writes the first two words, and a throw reads only those.
 #[repr(C)]
 #[derive(Debug, Default)]
 pub struct DirectContext {
     /// The next older link of the chain.
     pub previous: u64,
-    /// Written by the throw that lands here. The payload arrives in registers.
+    /// The address of a [`LandingRecord`], negated. Few other words on a stack look like that, so a throw can
+    /// tell that a context has been overwritten.
+    pub landing: u64,
+    /// Written by the landing.
     pub tag: u32,
     /// Which call is running. Private to the function.
     pub call_site: u32,
-    /// Where to land.
+}
+
+/// A direct context whose landing serves many functions, and so has to be told about the frame.
+#[repr(C)]
+#[derive(Debug, Default)]
+pub struct BufferedContext {
+    /// The part that a throw knows.
+    pub direct: DirectContext,
+    /// What the landing loads.
     pub jump: JumpBuffer,
+}
+
+/// What stands before a landing's code. A throw jumps to that code, with `(tag, exn0, exn1, context)` in the
+/// registers of a System V call, on every system.
+#[repr(C, packed)]
+#[derive(Clone, Copy, Debug)]
+pub struct LandingRecord {
+    /// How far the frame's stack pointer is below the context, or [`IN_BUFFER`](Self::IN_BUFFER).
+    pub depth: u32,
+}
+
+impl LandingRecord {
+    /// The depth that says that the context is a [`BufferedContext`].
+    pub const IN_BUFFER: u32 = u32::MAX;
+    /// How far the code is from the record.
+    pub const CODE: u64 = size_of::<Self>() as u64;
+    /// Every record's address is at least this. No system maps its first page.
+    pub const LOWEST: u64 = 1 << 12;
+    /// And it exceeds that by a number of no more bits than this.
+    pub const ADDRESS_BITS: u32 = 56;
 }
 
 /// The function context of the personality model, as LLVM lays it out.

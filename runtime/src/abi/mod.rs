@@ -15,8 +15,8 @@ pub mod symbol;
 mod unlink_info;
 
 pub use context::{
-    CXX_MARK, DirectContext, ExceptionWords, JumpBuffer, LLVM_LINK, LlvmContext, NO_ACTION,
-    PersonalityContext, RESERVED_TAG, RUNTIME_MARK, SELECTOR,
+    BufferedContext, CXX_MARK, DirectContext, ExceptionWords, JumpBuffer, LLVM_LINK, LandingRecord,
+    LlvmContext, NO_ACTION, PersonalityContext, RESERVED_TAG, RUNTIME_MARK, SELECTOR,
 };
 pub use hooks::HookTable;
 pub use unlink_info::UnlinkInfo;

@@ -1,4 +1,4 @@
-//! AArch64, in the words of [the contract](super). The payload travels in `x0` and `x1`.
+//! AArch64, in the words of [the contract](super).
 //!
 //! A call leaves its return address in `x30`, so `sp` on entry is the catcher's stack pointer:
 //!
@@ -10,14 +10,15 @@
 //! ```
 //!
 //! Under *BTI*, an indirect branch must arrive at a marker: `bti c` admits calls and a `br` through
-//! `x16`, and `ret` needs none. The return address is saved before anyone has signed it.
+//! `x16`, `bti jc` any `br` too, and `ret` needs none. The return address is saved before anyone has signed it.
 
 use core::arch::{asm, naked_asm};
 
-use super::context::{
-    BUFFER, Callback, FRAME_POINTER, HostContext, PAYLOAD, RESUME, SAVED, STACK_POINTER, around,
-};
-use crate::abi::JumpBuffer;
+use super::context::{Callback, HostContext, LANDING, PAYLOAD, SAVED, STACK_POINTER, TAG};
+use crate::Exception;
+use crate::abi::{DirectContext, LandingRecord};
+#[cfg(feature = "std")]
+use {crate::abi::JumpBuffer, core::mem::offset_of};
 
 #[inline(always)]
 pub(crate) fn stack_pointer() -> usize {
@@ -28,24 +29,41 @@ pub(crate) fn stack_pointer() -> usize {
 }
 
 #[inline(always)]
-pub(crate) unsafe fn jump(buffer: *const JumpBuffer, payload: [usize; 2]) -> ! {
+pub(crate) unsafe fn enter(code: u64, exception: Exception, context: *mut DirectContext) -> ! {
+    // SAFETY: the module's contract.
+    unsafe {
+        asm!(
+            "br x16",
+            in("x16") code,
+            in("w0") exception.tag,
+            in("x1") exception.payload[0],
+            in("x2") exception.payload[1],
+            in("x3") context,
+            options(noreturn, nostack),
+        )
+    }
+}
+
+#[cfg(feature = "std")]
+#[inline(always)]
+pub(crate) unsafe fn jump(buffer: *const JumpBuffer) -> ! {
     // SAFETY: the module's contract.
     unsafe {
         asm!(
             "b {}",
             sym finish_jump,
-            in("x2") around(buffer),
-            in("x0") payload[0],
-            in("x1") payload[1],
+            in("x2") buffer,
             options(noreturn, nostack),
         )
     }
 }
 
 /// Landing code has no `bti j`, which `ret` does not ask for.
+#[cfg(feature = "std")]
 #[unsafe(naked)]
 unsafe extern "C" fn finish_jump() -> ! {
-    const _: () = assert!(RESUME == FRAME_POINTER + 8);
+    const _: () =
+        assert!(offset_of!(JumpBuffer, resume) == offset_of!(JumpBuffer, frame_pointer) + 8);
     naked_asm!(
         #[cfg(unix)]
         ".cfi_startproc
@@ -60,10 +78,10 @@ unsafe extern "C" fn finish_jump() -> ! {
         "ret x4",
         #[cfg(unix)]
         ".cfi_endproc",
-        frame_pointer = const BUFFER + FRAME_POINTER,
-        stack_pointer = const BUFFER + STACK_POINTER,
+        frame_pointer = const offset_of!(JumpBuffer, frame_pointer),
+        stack_pointer = const offset_of!(JumpBuffer, stack_pointer),
         #[cfg(unix)]
-        resume = const BUFFER + RESUME,
+        resume = const offset_of!(JumpBuffer, resume),
     )
 }
 
@@ -89,44 +107,47 @@ pub(crate) unsafe extern "C-unwind" fn call_with_landing(
          stp d10, d11, [x2, {saved} + 112]
          stp d12, d13, [x2, {saved} + 128]
          stp d14, d15, [x2, {saved} + 144]",
-        "str x2, [x2, {frame_pointer}]",
         "mov x3, sp",
         "str x3, [x2, {stack_pointer}]",
         "adr x3, 2f",
-        "str x3, [x2, {resume}]",
+        "neg x3, x3",
+        "str x3, [x2, {landing}]",
         "mov x16, x1",
         "br x16",
+        "2: .long {in_buffer}",
         // The landing.
         #[cfg(unix)]
-        r".cfi_def_cfa x29, 0
+        r".cfi_def_cfa x3, 0
           .cfi_offset sp, {stack_pointer}
           .irp n, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30
           .cfi_offset \n, {saved} + 8 * (\n - 19)
           .endr",
-        "2:",
-        "mov x2, x29",
-        #[cfg(unix)]
-        ".cfi_def_cfa_register x2",
-        "stp x0, x1, [x2, {payload}]",
-        "ldp x19, x20, [x2, {saved} + 0]",
-        "ldp x21, x22, [x2, {saved} + 16]",
-        "ldp x23, x24, [x2, {saved} + 32]",
-        "ldp x25, x26, [x2, {saved} + 48]",
-        "ldp x27, x28, [x2, {saved} + 64]",
-        "ldp x29, x30, [x2, {saved} + 80]",
+        // `bti jc`
+        "hint 38",
+        "ldr x4, [x3, {stack_pointer}]",
+        "mov sp, x4",
+        "str w0, [x3, {tag}]",
+        "stp x1, x2, [x3, {payload}]",
+        "ldp x19, x20, [x3, {saved} + 0]",
+        "ldp x21, x22, [x3, {saved} + 16]",
+        "ldp x23, x24, [x3, {saved} + 32]",
+        "ldp x25, x26, [x3, {saved} + 48]",
+        "ldp x27, x28, [x3, {saved} + 64]",
+        "ldp x29, x30, [x3, {saved} + 80]",
         #[cfg(target_feature = "neon")]
-        "ldp d8, d9, [x2, {saved} + 96]
-         ldp d10, d11, [x2, {saved} + 112]
-         ldp d12, d13, [x2, {saved} + 128]
-         ldp d14, d15, [x2, {saved} + 144]",
+        "ldp d8, d9, [x3, {saved} + 96]
+         ldp d10, d11, [x3, {saved} + 112]
+         ldp d12, d13, [x3, {saved} + 128]
+         ldp d14, d15, [x3, {saved} + 144]",
         "mov w0, 1",
         "ret",
         #[cfg(unix)]
         ".cfi_endproc",
         saved = const SAVED,
         payload = const PAYLOAD,
-        frame_pointer = const BUFFER + FRAME_POINTER,
-        stack_pointer = const BUFFER + STACK_POINTER,
-        resume = const BUFFER + RESUME,
+        stack_pointer = const STACK_POINTER,
+        landing = const LANDING,
+        tag = const TAG,
+        in_buffer = const LandingRecord::IN_BUFFER,
     )
 }

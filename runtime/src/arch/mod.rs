@@ -3,24 +3,23 @@
 //! | Word | Meaning |
 //! |---|---|
 //! | catcher | the Rust function that calls `call_with_landing`; its frame holds a [`HostContext`] |
+//! | landing | the code at which a throw enters a frame; see [`LandingRecord`](crate::abi::LandingRecord) |
 //! | jump buffer | three words of a context: a frame pointer, a resume address, a stack pointer |
-//! | landing | the code at the resume address |
-//! | payload | an exception's two words, in the registers that Cranelift uses for `exn0` and `exn1` |
 //! | saved registers | those that the C convention makes a callee preserve, and the return address |
 //!
 //! `stack_pointer()` reads that register, in the frame that it is inlined into.
 //!
-//! `jump(buffer, payload)` loads the frame and stack pointers from a jump buffer and continues
-//! at its landing, with the payload. Every other register is undefined: whoever lands has saved
-//! what it needs. The buffer must belong to a live frame of the running stack, and the frames below
-//! it must be free to vanish.
+//! `enter(code, exception, context)` continues at the landing of a direct context. `jump(buffer)` serves the
+//! personality model: it loads the frame and stack pointers from a jump buffer, and continues at its address.
+//! After either, every other register is undefined: whoever lands has saved what it needs. The context must
+//! belong to a live frame of the running stack, and the frames below it must be free to vanish.
 //!
-//! `call_with_landing(argument, function, context)` stores the saved registers in `context`, fills
-//! in its jump buffer, and *jumps* to `function(argument)`. So it has no frame, and `function` runs
+//! `call_with_landing(argument, function, context)` stores the saved registers, the stack pointer and its
+//! landing in `context`, and *jumps* to `function(argument)`. So it has no frame, and `function` runs
 //! as if the catcher had called it:
 //!
 //! ```text
-//!  higher  | the catcher   HostContext   | <- the buffer's frame pointer
+//!  higher  | the catcher   HostContext   |
 //!          +-----------------------------+ <- the buffer's stack pointer
 //!          | function                    |  \
 //!          | generated code, helpers     |   | a jump discards these
@@ -29,12 +28,12 @@
 //!
 //! The call ends once, in one of three ways. `function` returns, with `false`. Or it panics, and the
 //! unwinder goes from its frame straight to the catcher's. Or a jump reaches the landing, which
-//! stores the payload in the context, reloads the saved registers and returns `true`. `context`
+//! stores the exception in the context, reloads the saved registers and returns `true`. `context`
 //! must be valid for writes until then.
 //!
 //! An unwinder can start at any instruction. The jump's last steps are a function of their own, since
 //! inline assembly cannot have unwind rules, and they say that the landing has called it. The landing's
-//! say that the catcher has. Both take the context's address for their *CFA*, from which DWARF counts.
+//! say that the catcher has. They take the buffer's address and the context's for their *CFA*, from which DWARF counts.
 
 pub(crate) mod pointer_authentication;
 pub(crate) mod shadow_stack;

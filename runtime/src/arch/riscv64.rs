@@ -1,5 +1,4 @@
-//! RISC-V, in the words of [the contract](super). The payload travels in `a0` and `a1`, and `s0` is
-//! the frame pointer.
+//! RISC-V, in the words of [the contract](super). `s0` is the frame pointer.
 //!
 //! A call leaves its return address in `ra`, so `sp` on entry is the catcher's stack pointer:
 //!
@@ -15,10 +14,11 @@
 
 use core::arch::{asm, naked_asm};
 
-use super::context::{
-    BUFFER, Callback, FRAME_POINTER, HostContext, PAYLOAD, RESUME, SAVED, STACK_POINTER, around,
-};
-use crate::abi::JumpBuffer;
+use super::context::{Callback, HostContext, LANDING, PAYLOAD, SAVED, STACK_POINTER, TAG};
+use crate::Exception;
+use crate::abi::{DirectContext, LandingRecord};
+#[cfg(feature = "std")]
+use {crate::abi::JumpBuffer, core::mem::offset_of};
 
 #[inline(always)]
 pub(crate) fn stack_pointer() -> usize {
@@ -29,20 +29,36 @@ pub(crate) fn stack_pointer() -> usize {
 }
 
 #[inline(always)]
-pub(crate) unsafe fn jump(buffer: *const JumpBuffer, payload: [usize; 2]) -> ! {
+pub(crate) unsafe fn enter(code: u64, exception: Exception, context: *mut DirectContext) -> ! {
     // SAFETY: the module's contract.
     unsafe {
         asm!(
-            "tail {}",
-            sym finish_jump,
-            in("a2") around(buffer),
-            in("a0") payload[0],
-            in("a1") payload[1],
+            "jr t1",
+            in("t1") code,
+            in("a0") exception.tag,
+            in("a1") exception.payload[0],
+            in("a2") exception.payload[1],
+            in("a3") context,
             options(noreturn, nostack),
         )
     }
 }
 
+#[cfg(feature = "std")]
+#[inline(always)]
+pub(crate) unsafe fn jump(buffer: *const JumpBuffer) -> ! {
+    // SAFETY: the module's contract.
+    unsafe {
+        asm!(
+            "tail {}",
+            sym finish_jump,
+            in("a2") buffer,
+            options(noreturn, nostack),
+        )
+    }
+}
+
+#[cfg(feature = "std")]
 #[unsafe(naked)]
 unsafe extern "C" fn finish_jump() -> ! {
     naked_asm!(
@@ -59,9 +75,9 @@ unsafe extern "C" fn finish_jump() -> ! {
         "jr t1",
         #[cfg(unix)]
         ".cfi_endproc",
-        frame_pointer = const BUFFER + FRAME_POINTER,
-        stack_pointer = const BUFFER + STACK_POINTER,
-        resume = const BUFFER + RESUME,
+        frame_pointer = const offset_of!(JumpBuffer, frame_pointer),
+        stack_pointer = const offset_of!(JumpBuffer, stack_pointer),
+        resume = const offset_of!(JumpBuffer, resume),
     )
 }
 
@@ -81,29 +97,29 @@ pub(crate) unsafe extern "C-unwind" fn call_with_landing(
           sd s\n, {saved} + 8 + 8 * \n(a2)
           fsd fs\n, {saved} + 104 + 8 * \n(a2)
           .endr",
-        "sd a2, {frame_pointer}(a2)",
         "sd sp, {stack_pointer}(a2)",
         "lla t1, 2f",
-        "sd t1, {resume}(a2)",
+        "neg t1, t1",
+        "sd t1, {landing}(a2)",
         "jr a1",
+        ".balign 4",
+        "2: .long {in_buffer}",
         // The landing.
         #[cfg(unix)]
-        r".cfi_def_cfa s0, 0
+        r".cfi_def_cfa a3, 0
           .cfi_offset sp, {stack_pointer}
           .cfi_offset ra, {saved}
           .irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11
           .cfi_offset s\n, {saved} + 8 + 8 * \n
           .endr",
-        "2:",
-        "mv a2, s0",
-        #[cfg(unix)]
-        ".cfi_def_cfa_register a2",
-        "sd a0, {payload}(a2)",
-        "sd a1, {payload} + 8(a2)",
-        "ld ra, {saved}(a2)",
+        "ld sp, {stack_pointer}(a3)",
+        "sw a0, {tag}(a3)",
+        "sd a1, {payload}(a3)",
+        "sd a2, {payload} + 8(a3)",
+        "ld ra, {saved}(a3)",
         r".irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11
-          ld s\n, {saved} + 8 + 8 * \n(a2)
-          fld fs\n, {saved} + 104 + 8 * \n(a2)
+          ld s\n, {saved} + 8 + 8 * \n(a3)
+          fld fs\n, {saved} + 104 + 8 * \n(a3)
           .endr",
         "li a0, 1",
         "ret",
@@ -112,8 +128,9 @@ pub(crate) unsafe extern "C-unwind" fn call_with_landing(
         ".option pop",
         saved = const SAVED,
         payload = const PAYLOAD,
-        frame_pointer = const BUFFER + FRAME_POINTER,
-        stack_pointer = const BUFFER + STACK_POINTER,
-        resume = const BUFFER + RESUME,
+        stack_pointer = const STACK_POINTER,
+        landing = const LANDING,
+        tag = const TAG,
+        in_buffer = const LandingRecord::IN_BUFFER,
     )
 }

@@ -1,4 +1,4 @@
-//! x86-64, in the words of [the contract](super). The payload travels in `rax` and `rdx`.
+//! x86-64, in the words of [the contract](super).
 //!
 //! A call pushes its return address, so the catcher's stack pointer is 8 above `rsp` on entry:
 //!
@@ -17,10 +17,11 @@
 
 use core::arch::{asm, naked_asm};
 
-use super::context::{
-    BUFFER, Callback, FRAME_POINTER, HostContext, PAYLOAD, RESUME, SAVED, STACK_POINTER, around,
-};
-use crate::abi::JumpBuffer;
+use super::context::{Callback, HostContext, LANDING, PAYLOAD, SAVED, STACK_POINTER, TAG};
+use crate::Exception;
+use crate::abi::{DirectContext, LandingRecord};
+#[cfg(feature = "std")]
+use {crate::abi::JumpBuffer, core::mem::offset_of};
 
 #[inline(always)]
 pub(crate) fn stack_pointer() -> usize {
@@ -31,7 +32,25 @@ pub(crate) fn stack_pointer() -> usize {
 }
 
 #[inline(always)]
-pub(crate) unsafe fn jump(buffer: *const JumpBuffer, payload: [usize; 2]) -> ! {
+pub(crate) unsafe fn enter(code: u64, exception: Exception, context: *mut DirectContext) -> ! {
+    // SAFETY: the module's contract.
+    unsafe {
+        asm!(
+            // Windows might take a jump with a prefix for the end of an epilogue, and `rax` needs none.
+            "jmp rax",
+            in("rax") code,
+            in("edi") exception.tag,
+            in("rsi") exception.payload[0],
+            in("rdx") exception.payload[1],
+            in("rcx") context,
+            options(noreturn, nostack),
+        )
+    }
+}
+
+#[cfg(feature = "std")]
+#[inline(always)]
+pub(crate) unsafe fn jump(buffer: *const JumpBuffer) -> ! {
     // SAFETY: the module's contract.
     unsafe {
         asm!(
@@ -41,17 +60,14 @@ pub(crate) unsafe fn jump(buffer: *const JumpBuffer, payload: [usize; 2]) -> ! {
             #[cfg(windows)]
             "call {}",
             sym finish_jump,
-            in("rcx") around(buffer),
-            in("rax") payload[0],
-            in("rdx") payload[1],
-            #[cfg(not(windows))]
-            options(nostack),
+            in("rcx") buffer,
             options(noreturn),
         )
     }
 }
 
 /// The buffer is above the new stack pointer, so a signal before the `jmp` cannot overwrite it.
+#[cfg(feature = "std")]
 #[unsafe(naked)]
 unsafe extern "C" fn finish_jump() -> ! {
     naked_asm!(
@@ -67,7 +83,6 @@ unsafe extern "C" fn finish_jump() -> ! {
         #[cfg(windows)]
         ".seh_proc {this}
          .seh_pushreg rbp
-         .seh_stackalloc {frame_pointer}
          .seh_setframe rcx, 0
          .seh_endprologue",
         "mov rbp, [rcx + {frame_pointer}]",
@@ -79,35 +94,10 @@ unsafe extern "C" fn finish_jump() -> ! {
         ".seh_endproc",
         #[cfg(windows)]
         this = sym finish_jump,
-        frame_pointer = const BUFFER + FRAME_POINTER,
-        stack_pointer = const BUFFER + STACK_POINTER,
-        resume = const BUFFER + RESUME,
+        frame_pointer = const offset_of!(JumpBuffer, frame_pointer),
+        stack_pointer = const offset_of!(JumpBuffer, stack_pointer),
+        resume = const offset_of!(JumpBuffer, resume),
     )
-}
-
-/// Starts a piece of the landing in which this register points to the context. A *machine frame* has
-/// a return address, and 24 bytes on a stack pointer.
-#[cfg(windows)]
-macro_rules! landing_piece {
-    ($base:literal) => {
-        concat!(
-            ".seh_proc {this}
-             .seh_pushframe
-             .seh_stackalloc {saved}
-             .seh_savereg rbx, {saved} + 8
-             .seh_savereg rbp, {saved} + 16
-             .seh_savereg r12, {saved} + 32
-             .seh_savereg r13, {saved} + 40
-             .seh_savereg r14, {saved} + 48
-             .seh_savereg r15, {saved} + 56
-             .seh_savereg rdi, {saved} + 64
-             .seh_savereg rsi, {saved} + 72
-             .seh_setframe ",
-            $base,
-            ", 0
-             .seh_endprologue"
-        )
-    };
 }
 
 #[unsafe(naked)]
@@ -137,17 +127,18 @@ pub(crate) unsafe extern "C-unwind" fn call_with_landing(
           .irp n, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
           movups [r8 + {saved} + 80 + 16 * (\n - 6)], xmm\n
           .endr",
-        "mov [r8 + {frame_pointer}], r8",
         "lea rax, [rsp + 8]",
         "mov [r8 + {stack_pointer}], rax",
         #[cfg(windows)]
         "mov [r8 + {saved} + 24], rax",
         "lea rax, [rip + 2f]",
-        "mov [r8 + {resume}], rax",
+        "neg rax",
+        "mov [r8 + {landing}], rax",
         "jmp rdx",
+        "2: .long {in_buffer}",
         // The landing.
         #[cfg(unix)]
-        ".cfi_def_cfa rbp, 0
+        ".cfi_def_cfa rcx, 0
          .cfi_offset rsp, {stack_pointer}
          .cfi_offset rip, {saved}
          .cfi_offset rbx, {saved} + 8
@@ -156,32 +147,39 @@ pub(crate) unsafe extern "C-unwind" fn call_with_landing(
          .cfi_offset r13, {saved} + 40
          .cfi_offset r14, {saved} + 48
          .cfi_offset r15, {saved} + 56",
+        // A *machine frame* has a return address, and 24 bytes on a stack pointer.
         #[cfg(windows)]
-        landing_piece!("rbp"),
-        "2:",
-        "mov r8, rbp",
-        #[cfg(unix)]
-        ".cfi_def_cfa_register r8",
-        #[cfg(windows)]
-        ".seh_endproc",
-        #[cfg(windows)]
-        landing_piece!("r8"),
-        "mov [r8 + {payload}], rax",
-        "mov [r8 + {payload} + 8], rdx",
-        "mov rbx, [r8 + {saved} + 8]",
-        "mov rbp, [r8 + {saved} + 16]",
-        "mov r12, [r8 + {saved} + 32]",
-        "mov r13, [r8 + {saved} + 40]",
-        "mov r14, [r8 + {saved} + 48]",
-        "mov r15, [r8 + {saved} + 56]",
+        ".seh_proc {this}
+         .seh_pushframe
+         .seh_stackalloc {saved}
+         .seh_savereg rbx, {saved} + 8
+         .seh_savereg rbp, {saved} + 16
+         .seh_savereg r12, {saved} + 32
+         .seh_savereg r13, {saved} + 40
+         .seh_savereg r14, {saved} + 48
+         .seh_savereg r15, {saved} + 56
+         .seh_savereg rdi, {saved} + 64
+         .seh_savereg rsi, {saved} + 72
+         .seh_setframe rcx, 0
+         .seh_endprologue",
+        "mov rsp, [rcx + {stack_pointer}]",
+        "mov [rcx + {tag}], edi",
+        "mov [rcx + {payload}], rsi",
+        "mov [rcx + {payload} + 8], rdx",
+        "mov rbx, [rcx + {saved} + 8]",
+        "mov rbp, [rcx + {saved} + 16]",
+        "mov r12, [rcx + {saved} + 32]",
+        "mov r13, [rcx + {saved} + 40]",
+        "mov r14, [rcx + {saved} + 48]",
+        "mov r15, [rcx + {saved} + 56]",
         #[cfg(any(windows, target_os = "uefi", target_os = "cygwin"))]
-        r"mov rdi, [r8 + {saved} + 64]
-          mov rsi, [r8 + {saved} + 72]
+        r"mov rdi, [rcx + {saved} + 64]
+          mov rsi, [rcx + {saved} + 72]
           .irp n, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
-          movups xmm\n, [r8 + {saved} + 80 + 16 * (\n - 6)]
+          movups xmm\n, [rcx + {saved} + 80 + 16 * (\n - 6)]
           .endr",
         "mov eax, 1",
-        "jmp [r8 + {saved}]",
+        "jmp [rcx + {saved}]",
         #[cfg(unix)]
         ".cfi_endproc",
         #[cfg(windows)]
@@ -190,8 +188,9 @@ pub(crate) unsafe extern "C-unwind" fn call_with_landing(
         this = sym call_with_landing,
         saved = const SAVED,
         payload = const PAYLOAD,
-        frame_pointer = const BUFFER + FRAME_POINTER,
-        stack_pointer = const BUFFER + STACK_POINTER,
-        resume = const BUFFER + RESUME,
+        stack_pointer = const STACK_POINTER,
+        landing = const LANDING,
+        tag = const TAG,
+        in_buffer = const LandingRecord::IN_BUFFER,
     )
 }

@@ -45,11 +45,14 @@ pub(crate) unsafe fn catch_exceptions<'chain, T, F: FnOnce() -> T>(
     // landing, and `unlink` does on a return or a panic. A landing has written the tag and the
     // payload, and a return the result.
     unsafe {
-        (*context).direct.previous = chain().head.replace(context as u64);
-        let unlink = OnExit(|| chain().head.set((*context).direct.previous));
+        (*context).buffered.direct.previous = chain().head.replace(context as u64);
+        let unlink = OnExit(|| chain().head.set((*context).buffered.direct.previous));
         if arch::call_with_landing((&raw mut call).cast(), run::<T, F>, context) {
             mem::forget(unlink);
-            Err(Exception::new((*context).direct.tag, (*context).payload))
+            Err(Exception::new(
+                (*context).buffered.direct.tag,
+                (*context).payload,
+            ))
         } else {
             if cfg!(debug_assertions) && chain().head.get() != context as u64 {
                 fatal(format_args!(

@@ -1,11 +1,11 @@
 //! Landing in a direct-model context, where a throw in either model may end.
 
-use crate::abi::{DirectContext, LLVM_LINK, LlvmContext};
+use crate::abi::{BufferedContext, DirectContext, LLVM_LINK, LandingRecord, LlvmContext};
 use crate::hooks::{notify, table};
 use crate::{Chain, Exception, arch};
 
-/// Whether a link looks like a context in a running frame of this stack. Then it lies above its frame's
-/// stack pointer, and that lies above the thrower's. An empty chain does not.
+/// Whether a link looks like a context in a running frame of this stack. Then it lies above the thrower's stack
+/// pointer, and has not been overwritten. An empty chain does not.
 ///
 /// # Safety
 ///
@@ -15,16 +15,24 @@ pub(crate) unsafe fn is_running(link: u64) -> bool {
     let here = arch::stack_pointer() as u64;
     // SAFETY: a context has been at that address, and it is not in the stack's free part.
     here < link
-        && (here..=link).contains(&unsafe {
-            match link & LLVM_LINK {
-                0 => (*(link as *const DirectContext)).jump.stack_pointer,
-                _ => {
-                    (*((link - LLVM_LINK) as *const LlvmContext))
-                        .jump
-                        .stack_pointer
-                }
+        && unsafe {
+            if link & LLVM_LINK == 0 {
+                record_of(link).wrapping_sub(LandingRecord::LOWEST) >> LandingRecord::ADDRESS_BITS
+                    == 0
+            } else {
+                let context = (link - LLVM_LINK) as *const LlvmContext;
+                (here..=link).contains(&(*context).jump.stack_pointer)
             }
-        })
+        }
+}
+
+/// # Safety
+///
+/// A direct context can be read at `link`.
+#[inline(always)]
+unsafe fn record_of(link: u64) -> u64 {
+    // SAFETY: the caller's contract.
+    unsafe { (*(link as *const DirectContext)).landing.wrapping_neg() }
 }
 
 /// Runs the jump hook, then lands in the direct-model context at `link`.
@@ -36,8 +44,11 @@ pub(crate) unsafe fn jump_to_direct(chain: &Chain, link: u64, exception: Excepti
     // SAFETY: the caller's contract.
     unsafe {
         if table::any_is_active() {
-            let context = link as *const DirectContext;
-            notify::before_jump(&exception, &raw const (*context).jump);
+            let frame = match (*(record_of(link) as *const LandingRecord)).depth {
+                LandingRecord::IN_BUFFER => (*(link as *const BufferedContext)).jump.stack_pointer,
+                depth => link - u64::from(depth),
+            };
+            notify::before_jump(&exception, frame as *const u8);
         }
         land(chain, link, exception)
     }
@@ -50,7 +61,6 @@ pub(crate) unsafe fn land(chain: &Chain, link: u64, exception: Exception) -> ! {
     // SAFETY: the context is live (rule 2), and the frames below it may vanish (rule 1).
     unsafe {
         chain.head.set((*context).previous);
-        (*context).tag = exception.tag;
-        arch::jump(&raw const (*context).jump, exception.payload)
+        arch::enter(record_of(link) + LandingRecord::CODE, exception, context)
     }
 }

@@ -42,19 +42,15 @@ pub(crate) fn on_first_throw(exception: &Exception) {
     tell(|hooks| hooks.first_throw(exception));
 }
 
-/// # Safety
-///
-/// `landing` is the jump buffer of a live context.
+/// `frame` is the stack pointer of the frame that is to be resumed.
 #[cfg(can_jump)]
 #[cold]
-pub(crate) unsafe fn before_jump(exception: &Exception, landing: *const crate::abi::JumpBuffer) {
+pub(crate) fn before_jump(exception: &Exception, frame: *const u8) {
     use super::types::JumpHook;
 
     abort_if_jumps_are_banned(exception);
-    // SAFETY: the caller's contract, and each word is 0 or a function that its setter
-    // vouched for.
+    // SAFETY: each word is 0 or a function that its setter vouched for.
     unsafe {
-        let frame = (*landing).stack_pointer as *const u8;
         let word = HOOKS.neighbours_chain.load(Ordering::Acquire);
         if let Some(chain) = transmute::<usize, Option<extern "C" fn() -> *const usize>>(word)
             && (crate::arch::stack_pointer()..frame.addr()).contains(&*chain())

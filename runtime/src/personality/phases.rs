@@ -227,12 +227,12 @@ unsafe fn install(context: *mut LlvmContext, call_site: i32, exception: &Excepti
         if table::any_is_active() {
             // A hook that throws must find the frame as the first throw did.
             let pad = replace(&mut (*context).call_site, call_site);
-            notify::before_jump(exception, &raw const (*context).jump);
+            notify::before_jump(exception, (*context).jump.stack_pointer as *const u8);
             (*context).call_site = pad;
         }
         if !is_ours(context) {
             (*context).remember_cleanup();
         }
-        arch::jump(&raw const (*context).jump, [0, 0])
+        arch::jump(&raw const (*context).jump)
     }
 }

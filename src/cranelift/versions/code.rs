@@ -33,7 +33,6 @@ mod spelling {
         }
     }
 
-    #[cfg(all(test, feature = "all-arch"))]
     pub(crate) fn default_handler(
         handler: &cranelift_codegen::FinalizedMachExceptionHandler,
     ) -> Option<super::CodeOffset> {
@@ -67,7 +66,6 @@ mod spelling {
         }
     }
 
-    #[cfg(all(test, feature = "all-arch"))]
     pub(crate) fn default_handler(
         handler: &cranelift_codegen::MachExceptionHandler,
     ) -> Option<super::CodeOffset> {

@@ -1,7 +1,7 @@
 //! The direct model's rules and throws.
 
 use cranelift_codegen::ir::Inst;
-use cranelift_sjlj_runtime::abi::{DirectContext, ExceptionWords, symbol};
+use cranelift_sjlj_runtime::abi::{BufferedContext, DirectContext, ExceptionWords, symbol};
 
 use super::protocol::DirectProtocol;
 use super::{own_throw, rethrow};
@@ -17,10 +17,10 @@ static RULES: Rules = Rules {
     runtime_marker: symbol::DIRECT_MODEL,
     catching: Some(Catching {
         context: ContextLayout {
-            size: size_of::<DirectContext>() as u32,
+            size: size_of::<BufferedContext>() as u32,
             tag: offset!(DirectContext, tag),
             call_site: offset!(DirectContext, call_site),
-            jump_buffer: offset!(DirectContext, jump),
+            jump_buffer: offset!(BufferedContext, jump),
         },
         architectures: &[Arch::X86_64, Arch::Aarch64, Arch::Riscv64],
         runs_on: "x86-64, and on aarch64 and riscv64 except under Windows; the abort model runs anywhere",

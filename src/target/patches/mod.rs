@@ -6,7 +6,8 @@
 mod aarch64;
 mod choice;
 pub(crate) mod descriptor;
+mod enter;
 mod x86_64;
 
-pub(crate) use choice::{Patches, ThreadPointerForm};
-pub(crate) use x86_64::make_room;
+pub(super) use choice::unexpected;
+pub(crate) use choice::{Patches, make_room};

@@ -1,12 +1,8 @@
 //! The patches for x86-64. `None` means that the bytes are not the expected ones.
 
 use cranelift_codegen::binemit::Reloc;
-use cranelift_codegen::ir::{Function, GlobalValueData};
-use cranelift_codegen::isa::TargetIsa;
 
-use crate::abi::names::local;
 use crate::cranelift::x86_64::{MOV_RSP_RBP, POP_RBP, add_rsp};
-use crate::inspect::text_of;
 
 const CALL: [u8; 5] = [0xe8, 0, 0, 0, 0];
 const NOP: [u8; 5] = [0x0f, 0x1f, 0x44, 0, 0];
@@ -24,9 +20,6 @@ pub(super) const COFF_TLS: [&[u8]; 4] = [
     &[0x48, 0x8b, 0x04, 0xc1], // mov rax, [rcx + rax * 8]
     &[0x48, 0x8d, 0x80, 0, 0, 0, 0], // lea rax, [rax + variable]
 ];
-
-/// The stub is as long as three calls.
-pub(super) const ROOM_FOR_JUMP: usize = 2;
 
 /// More than it takes to put every result in place and reload every register.
 const MOST_MOVES: usize = 96;
@@ -126,17 +119,6 @@ fn length_of_move(code: &[u8]) -> Option<usize> {
     Some(before_modrm + 1 + operand)
 }
 
-/// Writes the jump stub over the call of it whose relocation is at `at`, and over the calls that
-/// make room after that. If those are not there, the call stays.
-pub(super) fn inline_jump(code: &mut [u8], at: usize, stub: &[u8]) -> Option<()> {
-    let calls = CALL.repeat(1 + ROOM_FOR_JUMP);
-    let room = code.get_mut(at.checked_sub(1)?..)?.get_mut(..calls.len())?;
-    (*room == *calls && stub.len() <= room.len()).then(|| {
-        room.fill(INT3);
-        room[..stub.len()].copy_from_slice(stub);
-    })
-}
-
 /// Turns the `movabs register, address` whose address is at `at` into `mov register, fs:[0]`. The
 /// segment prefix comes twice, to make up the length.
 pub(super) fn read_thread_pointer(code: &mut [u8], at: usize, kind: Reloc) -> Option<()> {
@@ -165,20 +147,7 @@ pub(super) fn read_thread_pointer(code: &mut [u8], at: usize, kind: Reloc) -> Op
 }
 
 /// The offset that position-independent code adds to the thread pointer's symbol, only to be longer.
-const PADDING_OFFSET: i32 = 0x1000;
-
-/// Position-independent code takes an address in seven bytes, which are too few to read the thread
-/// pointer in. A symbol with an offset gets an `add` as well, which the patch overwrites too.
-pub(crate) fn make_room(func: &mut Function, isa: &dyn TargetIsa) {
-    for global in func.global_values.values_mut() {
-        if let GlobalValueData::Symbol { name, offset, .. } = global
-            && text_of(name) == Some(local::THREAD_POINTER)
-            && isa.flags().is_pic()
-        {
-            *offset = i64::from(PADDING_OFFSET).into();
-        }
-    }
-}
+pub(super) const PADDING_OFFSET: i32 = 0x1000;
 
 /// Turns `mov register, [rip + entry]; add register, PADDING_OFFSET`, whose displacement is at `at`,
 /// into `mov register, fs:[0]; nop`.
@@ -275,20 +244,6 @@ mod tests {
         let mut code = epilogue(&[ADD_32]);
         code[0] = 0xe9;
         assert_eq!(rewritten(code, false), None);
-    }
-
-    #[test]
-    fn a_jump_is_inlined_only_where_there_is_room() {
-        let stub = [0x90; 14];
-        let mut code = [&CALL.repeat(3)[..], &[RET]].concat();
-        assert_eq!(inline_jump(&mut code, 1, &[0x90; 16]), None);
-        assert_eq!(inline_jump(&mut code, 1, &stub), Some(()));
-        assert_eq!(code, [&stub[..], &[INT3, RET]].concat());
-
-        let crowded = [&CALL[..], RELOAD_R12, &CALL, &CALL].concat();
-        let mut code = crowded.clone();
-        assert_eq!(inline_jump(&mut code, 1, &stub), None);
-        assert_eq!(code, crowded);
     }
 
     #[test]

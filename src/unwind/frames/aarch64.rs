@@ -13,6 +13,7 @@ use gimli::{AArch64, Register};
 
 use super::prologue::{Prologue, RECORD, record_is_loaded, record_is_stored};
 use crate::unwind::dwarf::{FrameRegisters, Row, Rule};
+use crate::unwind::unwinding::Landing;
 
 const STORE_RECORD_AGAIN: u32 = 0xa900_7bfd;
 const POP_RECORD: u32 = 0xa8c1_7bfd;
@@ -59,7 +60,12 @@ impl Signing {
     }
 }
 
-pub(super) fn rows(prologue: &Prologue, code: &[u8], is_apple: bool) -> Vec<Row> {
+pub(super) fn rows(
+    prologue: &Prologue,
+    code: &[u8],
+    landing: Option<Landing>,
+    is_apple: bool,
+) -> Vec<Row> {
     let words = Vec::from_iter((code.as_chunks().0.iter()).map(|&word| u32::from_le_bytes(word)));
     let after = |index: usize| 4 * (index as u32 + 1);
     let frame = FrameRegisters::AARCH64;
@@ -109,6 +115,11 @@ pub(super) fn rows(prologue: &Prologue, code: &[u8], is_apple: bool) -> Vec<Row>
         }
         rows.push((after(index + length), Rule::Recall));
         index += length + 1;
+    }
+    if let Some(landing) = landing {
+        let from_context = Rule::Cfa(AArch64::X3, landing.above as i32 + RECORD);
+        rows.push((landing.entry(), from_context));
+        rows.push((code.len() as u32, Rule::Cfa(AArch64::X29, RECORD)));
     }
     rows
 }

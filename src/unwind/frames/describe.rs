@@ -9,13 +9,13 @@ use super::prologue::Prologue;
 use super::{aarch64, riscv64, windows, x86_64};
 use crate::unwind::dwarf::{Dwarf, Rules};
 use crate::unwind::unlink::Unlinking;
-use crate::unwind::unwinding::{Described, Unwinding};
+use crate::unwind::unwinding::{Landing, Unwinding};
 
-/// `code` is the function's bytes after the patches, which may have put copies of `jump` in it.
+/// `code` is the function's bytes after the patches, with its `landing` at the end.
 pub(crate) fn describe(
     isa: &dyn TargetIsa,
     (compiled, code): (&CompiledCode, &[u8]),
-    jump: Option<&Described>,
+    landing: Option<Landing>,
     unlinking: Option<&Unlinking>,
 ) -> Option<Unwinding> {
     let system = isa.triple().operating_system;
@@ -33,14 +33,19 @@ pub(crate) fn describe(
     };
     let rules = match isa.triple().architecture {
         Architecture::X86_64 => {
-            let frame = x86_64::Frame::read(prologue, code, frame_size, jump)?;
+            let frame = x86_64::Frame::read(prologue, code, frame_size, landing)?;
             if system == OperatingSystem::Windows {
                 return Some(Unwinding::Windows(windows::tables(&frame, placed)));
             }
             exact(frame.rows())
         }
         _ if system == OperatingSystem::Windows => return None,
-        Architecture::Aarch64(_) => exact(aarch64::rows(&prologue, code, system.is_like_darwin())),
+        Architecture::Aarch64(_) => exact(aarch64::rows(
+            &prologue,
+            code,
+            landing,
+            system.is_like_darwin(),
+        )),
         Architecture::Riscv64(_) => exact(riscv64::rows(&prologue, code, frame_size)),
         _ => Rules::Cranelifts(cranelifts),
     };

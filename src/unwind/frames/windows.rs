@@ -14,6 +14,7 @@ use super::x86_64::{Exit, ExitKind, Frame};
 use crate::unwind::unlink::Placed;
 use crate::unwind::windows::{Code, Codes, Windows};
 
+const RCX: u8 = 1;
 const RSP: u8 = 4;
 const RBP: u8 = 5;
 /// How far below its register a base can be.
@@ -32,7 +33,7 @@ struct Kept {
     depth: u32,
 }
 
-pub(super) fn tables(frame: &Frame<'_>, placed: Option<Placed>) -> Windows {
+pub(super) fn tables(frame: &Frame, placed: Option<Placed>) -> Windows {
     let kept = Vec::from_iter(frame.prologue.saves.iter().filter_map(|save| {
         let (load, register) = kept_by_callees(save.register)?;
         Some(Kept {
@@ -74,7 +75,7 @@ pub(super) fn tables(frame: &Frame<'_>, placed: Option<Placed>) -> Windows {
         links = links_to_far_saves(base, &far);
     }
     for exit in &frame.exits {
-        if let Some((end, own_piece)) = cut_out(exit, !kept.is_empty()) {
+        if let Some((end, own_piece)) = cut_out(exit, &kept) {
             pieces.push(([start, end], own_piece));
             start = exit.end;
         }
@@ -98,13 +99,17 @@ pub(super) fn tables(frame: &Frame<'_>, placed: Option<Placed>) -> Windows {
 
 /// Where the body must end before an exit, unless Windows can follow that by itself. Then the end and
 /// the codes of the piece that starts there, if the exit needs one.
-fn cut_out(exit: &Exit, has_saves: bool) -> Option<(u32, Option<(u32, Codes)>)> {
+fn cut_out(exit: &Exit, kept: &[Kept]) -> Option<(u32, Option<(u32, Codes)>)> {
     // In `mov rsp, rbp; pop rbp`, the body's codes would load registers from below the stack pointer.
     let record = || Codes::throughout(RBP, [Code::Base, Code::Pop(RBP)]);
-    let is_freed_early = has_saves && exit.start - exit.freed > 1;
+    let is_freed_early = !kept.is_empty() && exit.start - exit.freed > 1;
     Some(match (exit.kind, is_freed_early) {
         (ExitKind::Return, false) => return None,
-        (ExitKind::Throw, _) => (exit.start, Some((exit.end, Codes::of_jump()))),
+        (ExitKind::Landing(above), _) => {
+            let loads = (kept.iter()).map(|save| (save.load)(save.register, above - save.depth));
+            let steps = loads.chain([Code::Base, Code::Free(above), Code::Pop(RBP)]);
+            (exit.start, Some((exit.end, Codes::throughout(RCX, steps))))
+        }
         (ExitKind::Return, true) => (exit.freed, Some((exit.end, record()))),
         (_, true) => (exit.freed, Some((exit.start, record()))),
         (_, false) => (exit.start, None),
@@ -118,7 +123,7 @@ fn depth_of(saves: &[Kept]) -> u32 {
 
 /// Describes as much of the prologue as the primary cannot, and returns where that starts. The last
 /// save that matters ends at `saved`.
-fn add_pieces_before_primary(tables: &mut Windows, frame: &Frame<'_>, saved: u32) -> u32 {
+fn add_pieces_before_primary(tables: &mut Windows, frame: &Frame, saved: u32) -> u32 {
     let framing = |[framed, pushed]: [u32; 2]| Codes {
         base: (RBP, 0),
         steps: vec![(framed as u8, Code::Base), (pushed as u8, Code::Pop(RBP))],

@@ -14,12 +14,12 @@ use gimli::X86_64;
 use super::prologue::{Prologue, RECORD};
 use crate::cranelift::x86_64::{MOV_RSP_RBP, POP_RBP, add_rsp};
 use crate::unwind::dwarf::{Row, Rule};
-use crate::unwind::unwinding::Described;
+use crate::unwind::unwinding::Landing;
 
 const MOV_RBP_RSP: [u8; 3] = [0x48, 0x89, 0xe5];
 const STORE_RETURN_ADDRESS: [u8; 5] = [0x4c, 0x89, 0x5c, 0x24, 0x08];
 
-pub(super) struct Frame<'a> {
+pub(super) struct Frame {
     pub(super) prologue: Prologue,
     pub(super) pushed: u32,
     /// Where `rbp` first points to a frame record.
@@ -28,8 +28,6 @@ pub(super) struct Frame<'a> {
     pub(super) growth: Option<(u32, i32)>,
     pub(super) exits: Vec<Exit>,
     pub(super) length: u32,
-    /// The rules of a [`ExitKind::Throw`], from its start.
-    jumping: &'a [Row],
 }
 
 /// Instructions at which `rbp` is not the function's own.
@@ -47,16 +45,16 @@ pub(super) enum ExitKind {
     /// `pop r11; jmp r11`.
     ReturnByJump,
     TailCall,
-    /// The jump stub, in place of a call of it.
-    Throw,
+    /// The first instruction of the landing, where the frame pointer is this far above `rcx`.
+    Landing(u32),
 }
 
-impl<'a> Frame<'a> {
+impl Frame {
     pub(super) fn read(
         mut prologue: Prologue,
         code: &[u8],
         size: u32,
-        jump: Option<&'a Described>,
+        landing: Option<Landing>,
     ) -> Option<Self> {
         let pushed = prologue.pushed?;
         let growth = growth(code.get(..prologue.settled as usize)?);
@@ -68,14 +66,22 @@ impl<'a> Frame<'a> {
             .saves
             .last()
             .map_or(prologue.settled, |save| save.at);
+        let own = landing.map_or(code, |landing| &code[..landing.record as usize]);
+        let mut exits = exits(own, body as usize, size);
+        exits.extend(landing.map(|landing| Exit {
+            freed: landing.entry(),
+            start: landing.entry(),
+            // `lea rbp, [rcx + above]`
+            end: landing.entry() + if landing.above < 0x80 { 4 } else { 7 },
+            kind: ExitKind::Landing(landing.above),
+        }));
         Some(Self {
-            exits: exits(code, body as usize, size, jump),
+            exits,
             prologue,
             pushed,
             framed: pushed + MOV_RBP_RSP.len() as u32,
             growth,
             length: code.len() as u32,
-            jumping: jump.map_or(&[], |jump| &jump.rows),
         })
     }
 
@@ -105,10 +111,11 @@ impl<'a> Frame<'a> {
         } in &self.exits
         {
             rows.push((freed, Rule::Remember));
-            if kind == ExitKind::Throw {
-                rows.extend(self.jumping.iter().map(|&(at, rule)| (start + at, rule)));
-            } else {
-                rows.extend(frameless(freed, start));
+            match kind {
+                ExitKind::Landing(above) => {
+                    rows.push((start, Rule::Cfa(X86_64::RCX, above as i32 + RECORD)))
+                }
+                _ => rows.extend(frameless(freed, start)),
             }
             if kind == ExitKind::ReturnByJump {
                 rows.push((start + 2, Rule::CfaOffset(0)));
@@ -133,17 +140,15 @@ fn growth(prologue: &[u8]) -> Option<(u32, i32)> {
 }
 
 /// No pattern is shorter than five bytes, so a constant is unlikely to match.
-fn exits(code: &[u8], mut body: usize, frame_size: u32, jump: Option<&Described>) -> Vec<Exit> {
+fn exits(code: &[u8], mut body: usize, frame_size: u32) -> Vec<Exit> {
     let add = add_rsp(frame_size);
     let (mut exits, mut at) = (Vec::new(), body);
-    while let Some(rest @ [byte, after @ ..]) = code.get(at..) {
+    while let Some([byte, after @ ..]) = code.get(at..) {
         let before = &code[body..at];
         let popping = |freed| leaving(after).map(|(length, kind)| (freed, at + 1, length, kind));
         let found = match *byte {
             POP_RBP if before.ends_with(&MOV_RSP_RBP) => popping(at - MOV_RSP_RBP.len()),
             POP_RBP if before.ends_with(&add) => popping(at),
-            0x48 => (jump.filter(|jump| rest.starts_with(&jump.bytes)))
-                .map(|jump| (at, at, jump.bytes.len(), ExitKind::Throw)),
             _ => None,
         };
         at += 1;

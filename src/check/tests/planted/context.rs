@@ -60,9 +60,12 @@ fn a_protected_call_while_unlinked() {
 #[test]
 fn a_jump_buffer_that_is_not_filled() {
     for correct in in_both_models(TWO_TRIES) {
+        if !correct.frame.two_phase {
+            continue;
+        }
         let stores =
             (correct.frame.jump_buffer()).map(|cell| correct.accesses(Opcode::Store, cell)[0]);
-        let reasons = ["frame pointer", "has not been filled", "stack pointer"];
+        let reasons = ["frame pointer", "not been given a landing", "stack pointer"];
         for (store, reason) in stores.into_iter().zip(reasons) {
             assert_caught(&correct, reason, |wrong| wrong.remove(store));
         }
@@ -70,6 +73,21 @@ fn a_jump_buffer_that_is_not_filled() {
             wrong.set_offset(stores[0], correct.offset(stores[2]));
             wrong.set_offset(stores[2], correct.offset(stores[0]));
         });
+    }
+}
+
+#[test]
+fn a_landing_that_is_not_stored() {
+    for source in [TWO_TRIES, EARLY_EXIT] {
+        for correct in (in_both_models(source).into_iter()).filter(|it| !it.frame.two_phase) {
+            let store = correct.accesses(Opcode::Store, correct.frame.landing())[0];
+            assert_caught(&correct, "landing", |wrong| wrong.remove(store));
+            assert_caught(&correct, "landing", |wrong| {
+                let dfg = &mut wrong.func.dfg;
+                let negation = dfg.value_def(dfg.inst_args(store)[0]).unwrap_inst();
+                dfg.inst_args_mut(store)[0] = dfg.inst_args(negation)[0];
+            });
+        }
     }
 }
 
