@@ -133,7 +133,7 @@ impl Plan {
             has_pinned_register: isa.flags().enable_pinned_reg(),
             // The JIT has no veneers there.
             calls_are_near: !(is_jit && target.arch == Some(Arch::Riscv64)),
-            addresses_are_near: !is_jit,
+            addresses_are_near: matches!(placement, Placement::Object | Placement::Runtime),
             wants_unwind_info: isa.flags().unwind_info(),
             has_preemption: !is_jit,
             has_module: is_jit || placement == Placement::Object,
