@@ -174,3 +174,24 @@ pub(super) fn strip_signature() -> Described {
     ];
     Described::of_words(&code, &[(2, &[Rule::Moved(AArch64::X30, AArch64::X16)])])
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_handlers_address_is_redirected_and_only_within_reach() {
+        let landing = |record| Landing {
+            record,
+            handler: 0x20,
+            above: 0,
+            below: 0,
+        };
+        // adr x5, the handler; the same word, which now means another place
+        let code = |first| [first, 0x1000_0105].map(u32::to_le_bytes).concat();
+        let mut patched = code(0x1000_0105);
+        assert_eq!(redirect(&mut patched.clone(), landing(1 << 20)), None);
+        assert_eq!(redirect(&mut patched, landing(0x30)), Some(1));
+        assert_eq!(patched, code(0x1000_0185));
+    }
+}

@@ -213,3 +213,30 @@ pub(super) fn setjmp(vectors: bool) -> Described {
         rows,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_handlers_address_is_redirected() {
+        let landing = Landing {
+            record: 0x30,
+            handler: 0x20,
+            above: 0,
+            below: 0,
+        };
+        // lea r9, [rip + the handler]; the same bytes, which now mean another place; mov rax, [rip + the handler]
+        let code = |first| {
+            [
+                [0x4c, 0x8d, 0x0d, first, 0, 0, 0],
+                [0x4c, 0x8d, 0x0d, 0x19, 0, 0, 0],
+                [0x48, 0x8b, 0x05, 0x0b, 0, 0, 0],
+            ]
+            .concat()
+        };
+        let mut patched = code(0x19);
+        assert_eq!(redirect(&mut patched, landing), 1);
+        assert_eq!(patched, code(0x29));
+    }
+}
