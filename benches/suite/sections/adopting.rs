@@ -3,11 +3,12 @@
 use anyhow::{Result, ensure};
 use cranelift_frontend::FunctionBuilderContext;
 use cranelift_module::Module;
-use cranelift_object::ObjectModule;
+use cranelift_object::{ObjectModule, ObjectProduct};
 use cranelift_sjlj::{Config, Model, SjljModule};
+use object::SectionKind;
 
 use super::comparison::{self, COMPILERS};
-use super::compiler::{Verifier, builder};
+use super::compiler::{Verifier, builder, bytes};
 use crate::generate::owning::{Errors, MOST_OWNED, Owning};
 use crate::measure::{Sampler, Table, cpu_time};
 use crate::report::Report;
@@ -45,7 +46,8 @@ pub fn run(sampler: &mut Sampler, report: &mut Report) -> Result<()> {
     for (name, errors) in PROGRAMS {
         let mut sizes = [0.0; 3];
         for (size, model) in sizes.iter_mut().zip(COMPILERS) {
-            *size = compile(errors, model, Verifier::Neither)?.1;
+            let (_, product) = compile(errors, model, Verifier::Neither)?;
+            *size = bytes(&product.emit()?, SectionKind::Text)? as f64 / FUNCTIONS as f64;
         }
         rows.push(comparison::row(&format!("{name}, bytes of code"), sizes));
     }
@@ -59,12 +61,16 @@ pub fn run(sampler: &mut Sampler, report: &mut Report) -> Result<()> {
     Ok(())
 }
 
-/// The microseconds and the bytes of code for each function.
-fn compile(without: Errors, model: Option<Model>, verifier: Verifier) -> Result<(f64, f64)> {
+/// The microseconds for each function, and the object.
+fn compile(
+    without: Errors,
+    model: Option<Model>,
+    verifier: Verifier,
+) -> Result<(f64, ObjectProduct)> {
     let Some(model) = model else {
         let mut module = ObjectModule::new(builder(verifier)?);
         let program = Owning::declare(&mut module, FUNCTIONS)?;
-        return define(&mut module, &program, without);
+        return Ok((define(&mut module, &program, without)?, module.finish()));
     };
     let config = Config::default()
         .model(model)
@@ -76,31 +82,24 @@ fn compile(without: Errors, model: Option<Model>, verifier: Verifier) -> Result<
     if !may_throw {
         module.assume_nothrow(make);
     }
-    let cost = define(&mut module, &program, Errors::Scopes)?;
+    let time = define(&mut module, &program, Errors::Scopes)?;
     let contexts = module.stats().contexts;
     ensure!(
         contexts == FUNCTIONS * usize::from(may_throw),
         "there are {contexts} contexts"
     );
-    Ok(cost)
+    Ok((time, module.finish()?))
 }
 
-fn define(module: &mut dyn Module, program: &Owning, errors: Errors) -> Result<(f64, f64)> {
+fn define(module: &mut dyn Module, program: &Owning, errors: Errors) -> Result<f64> {
     let (mut context, mut scratch) = (module.make_context(), FunctionBuilderContext::new());
-    let (bytes, time) = cpu_time(|| {
-        let mut bytes = 0;
+    let (defined, time) = cpu_time(|| {
         for (index, &id) in program.functions.iter().enumerate() {
             module.clear_context(&mut context);
             program.build(module, (index, errors), &mut context.func, &mut scratch)?;
             module.define_function(id, &mut context)?;
-            bytes += context
-                .compiled_code()
-                .map_or(0, |code| code.code_buffer().len());
         }
-        anyhow::Ok(bytes)
+        anyhow::Ok(())
     });
-    Ok((
-        time.as_secs_f64() * 1e6 / FUNCTIONS as f64,
-        bytes? as f64 / FUNCTIONS as f64,
-    ))
+    defined.map(|()| time.as_secs_f64() * 1e6 / FUNCTIONS as f64)
 }

@@ -7,6 +7,7 @@ use cranelift_codegen::Context;
 use cranelift_module::Module;
 use cranelift_object::{ObjectBuilder, ObjectModule};
 use cranelift_sjlj::{Config, Model, SjljModule};
+use object::{Object, ObjectSection, SectionKind};
 use wasmtime_unwinder::ExceptionTableBuilder;
 
 use crate::generate::{self, Handling, Program, Shape};
@@ -115,4 +116,10 @@ pub fn builder(verifier: Verifier) -> Result<ObjectBuilder> {
         ("unwind_info", "off"),
     ];
     object_builder(generate::host()?, &settings)
+}
+
+pub fn bytes(object: &[u8], kind: SectionKind) -> Result<u64> {
+    let file = object::File::parse(object)?;
+    let sections = file.sections().filter(|section| section.kind() == kind);
+    Ok(sections.map(|section| section.size()).sum())
 }

@@ -1,10 +1,10 @@
 //! Compile time and code size, against Cranelift compiling the same functions by itself.
 
 use anyhow::Result;
-use object::{Object, ObjectSection, SectionKind};
+use object::SectionKind;
 
 use super::comparison::{self, COMPILERS};
-use super::compiler::{Input, Verifier};
+use super::compiler::{Input, Verifier, bytes};
 use crate::generate::{Handling, JOINED_VALUES, Shape};
 use crate::measure::{Sampler, Table};
 use crate::peers::build::write_scratch;
@@ -136,10 +136,4 @@ const fn input(shape: Shape, handling: Handling) -> Input {
         functions: FUNCTIONS,
         calls: CALLS,
     }
-}
-
-fn bytes(object: &[u8], kind: SectionKind) -> Result<u64> {
-    let file = object::File::parse(object)?;
-    let sections = file.sections().filter(|section| section.kind() == kind);
-    Ok(sections.map(|section| section.size()).sum())
 }
