@@ -137,11 +137,12 @@ impl Scopes {
         owned: &OwnedVariable,
         [was_due, value]: [Value; 2],
     ) -> Result {
-        let [due, next] = match constant(builder.func, was_due) {
-            Some(0) => return Ok(()),
-            _ => [(); 2].map(|()| builder.create_block()),
-        };
-        match constant(builder.func, was_due) {
+        let known = constant(builder.func, was_due);
+        if known == Some(0) {
+            return Ok(());
+        }
+        let [due, next] = [(); 2].map(|()| builder.create_block());
+        match known {
             Some(_) => jump(builder, due, &[]),
             None => builder.ins().brif(was_due, due, &[], next, &[]),
         };

@@ -6,6 +6,13 @@ use cranelift_codegen::isa::unwind::systemv;
 use gimli::write::{Address, CallFrameInstruction, Expression, FrameDescriptionEntry};
 use gimli::{AArch64, Register, RiscV, X86_64};
 
+/// That of `.eh_frame` on a 64-bit target.
+pub(super) const ENCODING: gimli::Encoding = gimli::Encoding {
+    address_size: 8,
+    format: gimli::Format::Dwarf32,
+    version: 1,
+};
+
 /// DWARF's numbers for the registers of a frame.
 #[derive(Clone, Copy)]
 pub(crate) struct FrameRegisters {

@@ -14,7 +14,7 @@ use gimli::{
 };
 use target_lexicon::Architecture;
 
-use super::dwarf::{Dwarf, FrameRegisters};
+use super::dwarf::{Dwarf, ENCODING, FrameRegisters};
 
 /// What a field refers to. `T` is however the caller names a place.
 #[derive(Clone, Copy)]
@@ -133,13 +133,8 @@ fn common_entry(isa: &dyn TargetIsa) -> Option<CommonInformationEntry> {
         Architecture::Riscv64(_) => (FrameRegisters::RISCV64, 2, 0),
         _ => return isa.create_systemv_cie(),
     };
-    let encoding = gimli::Encoding {
-        address_size: 8,
-        format: gimli::Format::Dwarf32,
-        version: 1,
-    };
     let mut entry =
-        CommonInformationEntry::new(encoding, shortest_instruction, -8, frame.return_address);
+        CommonInformationEntry::new(ENCODING, shortest_instruction, -8, frame.return_address);
     entry.add_instruction(CallFrameInstruction::Cfa(frame.stack_pointer, pushed));
     if pushed > 0 {
         entry.add_instruction(CallFrameInstruction::Offset(frame.return_address, -pushed));

@@ -2,12 +2,9 @@
 
 use cranelift_codegen::isa::unwind::systemv::UnwindInfo;
 use gimli::write::{Address, CommonInformationEntry, EhFrame, EndianVec, FrameTable};
-use gimli::{
-    BaseAddresses, CallFrameInstruction as Step, Encoding, Format, LittleEndian, Register,
-    UnwindSection,
-};
+use gimli::{BaseAddresses, CallFrameInstruction as Step, LittleEndian, Register, UnwindSection};
 
-use crate::unwind::dwarf::{FrameRegisters, Row, Rule};
+use crate::unwind::dwarf::{ENCODING, FrameRegisters, Row, Rule};
 
 /// A *frame record* is the caller's frame pointer and the return address.
 pub(super) const RECORD: i32 = 16;
@@ -33,13 +30,8 @@ pub(super) struct Save {
 impl Prologue {
     /// From 0.137 on Cranelift keeps the steps private, so they are written as DWARF and read back.
     pub(super) fn read(info: &UnwindInfo) -> Option<Self> {
-        let encoding = Encoding {
-            format: Format::Dwarf32,
-            version: 1,
-            address_size: 8,
-        };
         // With these factors, distances in the code count bytes, and those in the frame bytes down.
-        let common = CommonInformationEntry::new(encoding, 1, -1, Register(0));
+        let common = CommonInformationEntry::new(ENCODING, 1, -1, Register(0));
         let mut table = FrameTable::default();
         let common = table.add_cie(common);
         table.add_fde(common, info.to_fde(Address::Constant(0)));
@@ -47,7 +39,7 @@ impl Prologue {
         table.write_eh_frame(&mut written).ok()?;
 
         let mut section = gimli::EhFrame::new(written.slice(), LittleEndian);
-        section.set_address_size(encoding.address_size);
+        section.set_address_size(ENCODING.address_size);
         let bases = BaseAddresses::default();
         let entry = (section.fde_for_address(&bases, 0, gimli::EhFrame::cie_from_offset)).ok()?;
         let mut steps = entry.instructions(&section, &bases);
