@@ -11,6 +11,16 @@ fn main() {
     {
         println!("cargo::rustc-cfg=can_jump");
     }
+    println!("cargo::rustc-check-cfg=cfg(can_walk)");
+    let has_tables = match (target("OS").as_str(), target("ARCH").as_str()) {
+        ("windows", arch) => arch == "x86_64",
+        (os, arch) => {
+            (os == "linux" || target("VENDOR") == "apple") && matches!(arch, "x86_64" | "aarch64")
+        }
+    };
+    if has_tables && target("POINTER_WIDTH") == "64" && env::var_os("CARGO_FEATURE_STD").is_some() {
+        println!("cargo::rustc-cfg=can_walk");
+    }
     let version = include_str!("include/sjlj.h")
         .lines()
         .find_map(|line| line.strip_prefix("#define SJLJ_ABI_VERSION "))

@@ -1,14 +1,16 @@
-//! The table that tells a backtrace what each return address stands for.
+//! The table that tells a backtrace, or a throw in the walk model, what each return address stands for.
+
+use std::mem::offset_of;
 
 use cranelift_sjlj_runtime::abi::backtrace::{CallRow, FunctionRow, Table};
 use cranelift_sjlj_runtime::jit::Registration;
 
 use crate::compiled::{Calls, Part};
 
-/// Puts code that you have placed yourself into backtraces, until this is dropped. An `SjljModule`
-/// does that by itself.
+/// Puts code that you have placed yourself into backtraces, and lets throws find its handlers in the walk model,
+/// until this is dropped. An `SjljModule` does that by itself.
 #[derive(Debug)]
-#[must_use = "dropping it takes the code out of backtraces"]
+#[must_use = "dropping it hides the code from backtraces and from the walk model's throws"]
 pub struct CallTable {
     _registration: Registration,
 }
@@ -16,7 +18,7 @@ pub struct CallTable {
 impl CallTable {
     /// Registers each part, with the name to show for its function and the address of its bytes.
     /// Give it every part of a function that was compiled with
-    /// [`Config::backtraces`](crate::Config::backtraces), and many functions at once if you can.
+    /// [`Config::backtraces`](crate::Config::backtraces) or in the walk model, and many functions at once if you can.
     ///
     /// # Safety
     ///
@@ -40,6 +42,8 @@ pub(crate) struct Rows {
     functions: Vec<u8>,
     calls: Vec<u8>,
     names: Vec<u8>,
+    /// As far as the last call in the walk model.
+    walked: Vec<u64>,
 }
 
 impl Rows {
@@ -52,6 +56,12 @@ impl Rows {
         self.functions.extend(start.to_le_bytes());
         self.functions.extend(count::<CallRow>(&self.calls));
         self.functions.extend(narrow(calls.sites.len()));
+
+        if !calls.walked.is_empty() {
+            self.walked
+                .resize(self.calls.len() / size_of::<CallRow>(), 0);
+            self.walked.extend(calls.walked.iter().map(|call| call.0));
+        }
 
         let mut name_offset = CallRow::HIDDEN.to_le_bytes();
         if !calls.are_hidden {
@@ -67,16 +77,26 @@ impl Rows {
     }
 
     pub(crate) fn encode(&self) -> Vec<u8> {
-        let set_by_runtime = [0; std::mem::offset_of!(Table, functions)];
-        [
+        let set_by_runtime = [0; offset_of!(Table, functions)];
+        let mut bytes = [
             &set_by_runtime[..],
             &count::<FunctionRow>(&self.functions),
             &count::<CallRow>(&self.calls),
+            &0_u64.to_le_bytes(),
             &self.functions,
             &self.calls,
             &self.names,
         ]
-        .concat()
+        .concat();
+        let end = bytes.len().next_multiple_of(8);
+        bytes.resize(end, 0);
+        if !self.walked.is_empty() {
+            bytes[offset_of!(Table, walked_calls)..][..8]
+                .copy_from_slice(&(end as u64).to_le_bytes());
+            bytes.extend(self.walked.iter().flat_map(|word| word.to_le_bytes()));
+            bytes.resize(end + 8 * (self.calls.len() / size_of::<CallRow>()), 0);
+        }
+        bytes
     }
 
     /// # Safety
@@ -84,8 +104,7 @@ impl Rows {
     /// As for [`CallTable::register`].
     #[expect(unsafe_code, reason = "a walk trusts the addresses")]
     pub(crate) unsafe fn register(&self) -> CallTable {
-        let mut bytes = self.encode();
-        bytes.resize(bytes.len().next_multiple_of(8), 0);
+        let bytes = self.encode();
         let words = bytes.as_chunks().0.iter().copied().map(u64::from_ne_bytes);
         CallTable {
             // SAFETY: `encode` lays the table out, and the rest is the caller's contract.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use cranelift_codegen::binemit::Reloc;
 use cranelift_codegen::ir::{KnownSymbol, LibCall, Signature, SourceLoc, UserExternalName};
+use cranelift_sjlj_runtime::abi::backtrace::WalkedCall;
 use cranelift_sjlj_runtime::jit::Reservation;
 
 use crate::facts::{Doubt, Escapes, Premises};
@@ -57,12 +58,14 @@ pub struct Part {
     pub(crate) calls: Calls,
 }
 
-/// What a backtrace needs to know of a part. It is empty unless the `Config` asks for backtraces.
+/// What a walk of the stack needs to know of a part. It is empty unless the `Config` asks for backtraces or the walk model.
 #[derive(Debug, Default)]
 pub(crate) struct Calls {
     /// The offset that each call returns to, in order, and its instruction's location.
     pub(crate) sites: Vec<(u32, SourceLoc)>,
-    /// Whether the lowering made the part, which then has no frame in a backtrace.
+    /// In the walk model, what a throw does at each of those.
+    pub(crate) walked: Vec<WalkedCall>,
+    /// Whether the part has no frame in a backtrace, because the lowering made it or none is asked for.
     pub(crate) are_hidden: bool,
 }
 
@@ -147,7 +150,8 @@ impl Import {
     ///
     /// An answer tells the runtime that the compiler's code is loaded, until
     /// [`Compiler::code_is_unloaded`](crate::Compiler::code_is_unloaded). There is none for
-    /// abort-model code while code of another model is loaded, nor the other way round.
+    /// abort-model code while code of another model is loaded, nor the other way round. The same holds between
+    /// the walk model and a loader's code of another model that has no [`CallTable`](crate::CallTable).
     pub fn runtime_address(&self) -> Option<*const u8> {
         let address = self.reservation.code().symbol(&self.name)?;
         self.reservation.load().then_some(address)

@@ -10,8 +10,8 @@ use cranelift_codegen::ir::{ExceptionTag, Function, UserExternalName};
 use cranelift_codegen::isa::TargetIsa;
 use cranelift_sjlj_runtime::jit::Reservation;
 
-use crate::assemble::{Assembler, Companions};
-use crate::compiled::{Assumptions, Compiled, Import, ImportKind};
+use crate::assemble::{Assembler, Companions, Handlers};
+use crate::compiled::{Assumptions, Compiled, Import, ImportKind, Part, PartKind};
 use crate::config::Config;
 use crate::error::{Error, Fault, contain_panic};
 use crate::facts::{Basis, Facts, Intrinsic, Symbol};
@@ -95,10 +95,11 @@ impl Compiler {
     ) -> Result<Self, Error> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let model = model::select(config.model);
+        let plan = Plan::new(isa, &config, model.rules(), placement)?;
         Ok(Self {
-            plan: Arc::new(Plan::new(isa, &config, model.rules(), placement)?),
+            reservation: Arc::new(Reservation::new(model.rules().code(&config), plan.frames())),
+            plan: Arc::new(plan),
             facts: Facts::default(),
-            reservation: Arc::new(Reservation::new(model.rules().code(&config))),
             config,
             model,
             id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
@@ -182,11 +183,19 @@ impl Compiler {
     /// functions first.
     #[doc(hidden)]
     pub fn code_with_landing(&self, ctx: &Context) -> Option<Vec<u8>> {
-        let mut code = ctx.compiled_code()?.code_buffer().to_vec();
-        self.assembler()
-            .append_landing(ctx, Frame::find(&ctx.func), &mut code)
-            .ok()?;
-        Some(code)
+        let mut part = Part::new(PartKind::Code, ctx.compiled_code()?.code_buffer().to_vec());
+        if let Some(context) = Frame::find(&ctx.func) {
+            let handlers = Handlers {
+                context,
+                unlinking: None,
+                protected_calls: None,
+                returns: Default::default(),
+            };
+            self.assembler()
+                .append_landing(ctx, &handlers, &mut part)
+                .ok()?;
+        }
+        Some(part.bytes)
     }
 
     /// A copy, whose output counts as this compiler's.
@@ -206,11 +215,12 @@ impl Compiler {
 
     pub(crate) fn assembler(&self) -> Assembler<'_> {
         Assembler {
-            isa: &*self.plan.isas.plain,
+            isa: &*self.plan.isas.companions,
             shared_code: &self.plan.shared_code,
             patches: self.plan.patches,
             wants_unwind_info: self.plan.wants_unwind_info,
-            wants_calls: self.config.backtraces,
+            has_backtraces: self.plan.has_backtraces,
+            walks: self.plan.walks(),
             reservation: &self.reservation,
         }
     }
@@ -224,14 +234,20 @@ impl Compiler {
         self.guard(identity, || {
             let mut report = Report::new(&identity.name, false);
             let mut lowered = pipeline::lower(self.job(identity), ctx, control, &mut report)?;
-            pipeline::compile(&mut lowered, ctx, control, &report)?;
+            let returns = pipeline::compile(&mut lowered, ctx, control, &report)?;
 
             let companions = Companions {
                 wrapper: lowered.additions.wrapper,
                 thunks: lowered.additions.thunks,
                 tables: lowered.tables.as_ref().map(Tables::encode),
-                context: Frame::find(&ctx.func),
-                unlinking: lowered.additions.unlinking,
+                handlers: (Frame::find(&ctx.func).filter(|_| report.stats.contexts > 0)).map(
+                    |context| Handlers {
+                        context,
+                        unlinking: lowered.additions.unlinking,
+                        protected_calls: lowered.additions.protected_calls,
+                        returns,
+                    },
+                ),
             };
             let (parts, body, mut imports) = self.assembler().assemble(ctx, companions)?;
             // Such code may refer to nothing, yet the runtime must learn that it is loaded.

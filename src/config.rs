@@ -1,12 +1,15 @@
 //! The choices that hold for a whole program.
 
-/// How exceptions are implemented. The input IR is the same for all three.
+/// How exceptions are implemented. The input IR is the same for all four.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Model {
     /// A throw jumps to the newest context, whose own code matches the tag or passes it on.
     #[default]
     Direct,
+    /// A try links and stores nothing, and a throw walks the stack to the nearest call that has handlers. It needs the
+    /// runtime crate, and unwind tables for the host's frames.
+    Walk,
     /// LLVM's SjLj ABI: a throw searches tables for a handler, then unwinds to it.
     Personality,
     /// A `try_call` is a plain call, and a throw prints a message and aborts.

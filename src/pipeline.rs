@@ -9,16 +9,17 @@
 use cranelift_codegen::Context;
 use cranelift_codegen::control::ControlPlane;
 use cranelift_codegen::entity::EntitySet;
-use cranelift_codegen::ir::{FuncRef, Function};
+use cranelift_codegen::ir::{Block, FuncRef, Function};
 use cranelift_codegen::isa::TargetIsa;
 
 use crate::abi::names;
 use crate::analysis::{Survey, changes_chain};
 use crate::config::Config;
-use crate::cranelift::in_cranelift;
+use crate::cranelift::{Returns, in_cranelift};
 use crate::error::Fault;
 use crate::facts::{Callee, Doubt, Escapes, Premises, Symbol};
 use crate::ir::{Additions, Editor, edges};
+use crate::model::walk::Anchor;
 use crate::model::{Model, Tables};
 use crate::plan::{Environment, Plan};
 use crate::report::Report;
@@ -92,22 +93,29 @@ pub(crate) fn lower<'a>(
     })
 }
 
-/// Steps 4 and 5.
+/// Steps 4 and 5. Returns where the calls return to that the function's tables have to list.
 pub(crate) fn compile(
     lowered: &mut Lowered<'_>,
     ctx: &mut Context,
     control: &mut ControlPlane,
     report: &Report<'_>,
-) -> Result<(), Fault> {
-    if let Some(unlinking) = &mut lowered.additions.unlinking {
-        unlinking.tag_calls(&mut ctx.func);
-    }
+) -> Result<Returns, Fault> {
+    let Additions {
+        unlinking,
+        protected_calls,
+        ..
+    } = &lowered.additions;
+    let listed = (unlinking.iter().flat_map(|it| it.calls()))
+        .chain(protected_calls.iter().flat_map(|it| it.calls()));
     // Cranelift tidies the IR even with the optimiser off, so the check comes second. It also says
     // better than a failure of the back end what was wrong.
-    let compiled = assemble::compile(ctx, lowered.isa, control);
+    let compiled = Returns::of(listed, ctx, |ctx| {
+        assemble::compile(ctx, lowered.isa, control)
+    });
     check_structure(&ctx.func, report)?;
-    compiled?;
-    lower::count_frame(ctx, lowered.env, &mut lowered.additions)
+    let returns = compiled?;
+    lower::count_frame(ctx, lowered.env, &mut lowered.additions)?;
+    Ok(returns)
 }
 
 /// Step 5 alone.
@@ -159,7 +167,9 @@ impl<'a> Steps<'a, '_, '_> {
         self.prepare(survey)?;
         self.optimise()?;
         lower::write_poll_tests(&mut self.editor());
-        self.lower_and_prove()?;
+        if let Some((anchor, entrance)) = self.lower_and_prove()? {
+            anchor.attach(&mut self.editor(), entrance);
+        }
         self.inline_rethrows()?;
         self.straighten()?;
         self.verify()?;
@@ -182,10 +192,10 @@ impl<'a> Steps<'a, '_, '_> {
         in_cranelift(|| self.ctx.optimize(&*self.plan.isas.optimising, self.control))
     }
 
-    fn lower_and_prove(&mut self) -> Result<(), Fault> {
+    fn lower_and_prove(&mut self) -> Result<Option<(Anchor, Block)>, Fault> {
         let (job, plan) = (self.job, self.plan);
         let original = (plan.has_verifier).then(|| (self.ctx.func.clone(), self.nothrow_callees()));
-        self.tables = lower::run(
+        let rest = lower::run(
             self.ctx,
             job.env,
             job.model,
@@ -193,13 +203,15 @@ impl<'a> Steps<'a, '_, '_> {
             job.personality,
             self.report,
         )?;
+        self.tables = rest.tables;
         let Some((original, nothrow)) = &original else {
-            return Ok(());
+            return Ok(rest.anchor);
         };
         let input = check::Input {
             original,
             lowered: &self.ctx.func,
             tables: self.tables.as_ref().map(Tables::encode),
+            protected_calls: self.additions.protected_calls.as_ref(),
             isa: &*plan.isas.plain,
             config: job.config,
             tags: &job.env.facts.tags,
@@ -208,7 +220,8 @@ impl<'a> Steps<'a, '_, '_> {
             thread_head_offset: plan.patches.thread_head_offset,
             arch: plan.target.arch,
         };
-        check::prove(&input).map(drop).map_err(Fault::internal)
+        check::prove(&input).map_err(Fault::internal)?;
+        Ok(rest.anchor)
     }
 
     /// The lowering reads the same facts by itself, so that the proof catches it misreading them.

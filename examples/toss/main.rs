@@ -17,13 +17,13 @@ use cranelift_sjlj::{Config, Model, SjljModule};
 use compiler::Options;
 use runtime::helpers;
 
-const USAGE: &str =
-    "usage: toss [--personality] run FILE\n       toss [--personality] build FILE EXECUTABLE";
+const USAGE: &str = "usage: toss [--walk | --personality] run FILE\n       toss [--walk | --personality] build FILE EXECUTABLE";
 
 fn main() -> ExitCode {
     let args: Vec<_> = std::env::args().skip(1).collect();
     let args: Vec<_> = args.iter().map(String::as_str).collect();
     let (model, args) = match &args[..] {
+        ["--walk", rest @ ..] => (Model::Walk, rest),
         ["--personality", rest @ ..] => (Model::Personality, rest),
         all => (Model::Direct, all),
     };

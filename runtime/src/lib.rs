@@ -48,7 +48,7 @@
 //! # Features
 //!
 //! `std` (default) carries panics and owned values across generated code, and adds backtraces,
-//! `with_hooks` and the personality model's unwinder.
+//! `with_hooks`, the walk model and the personality model's unwinder.
 //! Without it the crate is `no_std`, for Linux and bare metal.
 //!
 //! [`catch_unwind`]: https://doc.rust-lang.org/std/panic/fn.catch_unwind.html
@@ -94,6 +94,8 @@ mod backtrace;
 mod fde;
 #[cfg(feature = "std")]
 mod fork;
+#[cfg(feature = "std")]
+mod walk;
 #[cfg(feature = "std")]
 pub use {
     backtrace::{Backtrace, CallSite, Frame},

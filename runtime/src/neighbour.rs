@@ -8,7 +8,7 @@ use core::sync::atomic::Ordering::Acquire;
 use crate::abi::neighbour::{NOTE_NAME, Note};
 use crate::abi::symbol::{VERSION, name};
 use crate::chain::{Chain, thread_chain};
-use crate::hooks::table::{self, HOOKS};
+use crate::hooks::table::{self, Concern, HOOKS};
 
 type ChainOfThread = extern "C" fn() -> *const Chain;
 type Meet = extern "C" fn(ChainOfThread) -> Option<ChainOfThread>;
@@ -33,7 +33,8 @@ extern "C" fn own_chain() -> *const Chain {
 
 extern "C" fn meet(other: ChainOfThread) -> Option<ChainOfThread> {
     (other() != own_chain()).then(|| {
-        table::replace(&HOOKS.neighbours_chain, other as usize);
+        table::replace(&HOOKS.neighbours_chain, other as usize, Concern::FarThrows);
+        crate::walk::walkers::refuse_a_neighbour();
         own_chain as ChainOfThread
     })
 }

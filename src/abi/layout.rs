@@ -17,11 +17,11 @@ pub(crate) const EXCEPTION_FIELDS: [i32; 3] = [
     offset!(ExceptionWords, payload) + 8,
 ];
 
-/// The size of a model's context, and the offsets of the fields that every model has.
+/// The size of a model's context, and the offsets of the fields that the phases use.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct ContextLayout {
     pub(crate) size: u32,
     pub(crate) tag: i32,
     pub(crate) call_site: i32,
-    pub(crate) jump_buffer: i32,
+    pub(crate) jump_buffer: Option<i32>,
 }

@@ -26,6 +26,8 @@ pub(crate) mod local {
         RETURN_BY_JUMP = "sjlj_return_by_jump",
         /// A call to this is to become a jump to its last argument, which is a landing.
         ENTER = "sjlj_enter",
+        /// A call to this never runs, and its return address is where a walk-model function's landing goes.
+        LANDING = "sjlj_landing",
         JUMP = "sjlj_jump",
         SETJMP = "sjlj_setjmp",
         SETJMP_FASTCALL = "sjlj_setjmp_fastcall",
@@ -56,7 +58,7 @@ pub(crate) const CAUGHT_TAG: &str = "sjlj_caught_tag";
 pub(crate) fn is_private(name: &str) -> bool {
     local::ALL.contains(&name)
         || name.starts_with(OBJECT_PREFIX)
-        || name == symbol::ONE_CHAIN_LOCATION
+        || [symbol::ONE_CHAIN_LOCATION, symbol::WALK_IS_LINKED].contains(&name)
         || (name.strip_prefix(local::THUNK_PREFIX))
             .or(name.strip_prefix(local::RETHROW_THUNK_PREFIX))
             .is_some_and(|rest| rest.parse::<CallConv>().is_ok())

@@ -18,6 +18,8 @@ pub(crate) struct Entries {
     pub(crate) on_chain: &'static str,
     /// For a personality-model function that has cleanups.
     pub(crate) from_context: &'static str,
+    /// For a walk-model function.
+    pub(crate) walking: &'static str,
     /// For a throw that became a branch.
     pub(crate) run_hooks: &'static str,
     pub(crate) thunk_prefix: &'static str,
@@ -33,6 +35,7 @@ impl Origin {
                 plain: symbol::THROW,
                 on_chain: symbol::THROW_ON,
                 from_context: symbol::THROW_FROM,
+                walking: symbol::WALK_THROW,
                 run_hooks: symbol::RUN_HOOKS,
                 thunk_prefix: local::THUNK_PREFIX,
             },
@@ -40,6 +43,7 @@ impl Origin {
                 plain: symbol::RETHROW,
                 on_chain: symbol::RETHROW_ON,
                 from_context: symbol::RETHROW_FROM,
+                walking: symbol::WALK_RETHROW,
                 run_hooks: symbol::RUN_RETHROW_HOOKS,
                 thunk_prefix: local::RETHROW_THUNK_PREFIX,
             },

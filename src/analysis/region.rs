@@ -45,6 +45,8 @@ pub(crate) enum Transition {
     Unlink,
 }
 
+/// The default is empty, for a context that is never linked.
+#[derive(Default)]
 pub(crate) struct Region {
     /// Blocks that end with the context on the chain.
     linked: EntitySet<Block>,

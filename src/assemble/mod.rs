@@ -3,8 +3,10 @@
 
 mod back_end;
 mod parts;
+mod protected_calls;
 mod shared_code;
 
 pub(crate) use back_end::compile;
-pub(crate) use parts::{Assembler, Companions, EncodedTables};
+pub(crate) use parts::{Assembler, Companions, EncodedTables, Handlers};
+pub(crate) use protected_calls::ProtectedCalls;
 pub(crate) use shared_code::SharedCode;

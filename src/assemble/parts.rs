@@ -6,14 +6,16 @@ use cranelift_codegen::binemit::Reloc;
 use cranelift_codegen::ir::{ExternalName, Function, GlobalValueData, StackSlot};
 use cranelift_codegen::isa::TargetIsa;
 use cranelift_codegen::{Context, FxHashMap};
+use cranelift_sjlj_runtime::abi::backtrace::WalkedCall;
 use cranelift_sjlj_runtime::abi::symbol;
 use cranelift_sjlj_runtime::jit::Reservation;
 
+use super::protected_calls::ProtectedCalls;
 use super::shared_code::SharedCode;
 use crate::abi::names::{self, local};
 use crate::compiled::{Import, ImportKind, Part, PartKind, Relocation, RelocationTarget};
-use crate::cranelift::call_sites;
 use crate::cranelift::code::{Referent, alignment, referent};
+use crate::cranelift::{Returns, call_sites};
 use crate::error::Fault;
 use crate::target::{self, Patches, Stub};
 use crate::unwind::{self, Landing, Unlinking};
@@ -28,8 +30,16 @@ pub(crate) struct Companions<'a> {
     pub(crate) wrapper: Option<Function>,
     pub(crate) thunks: Vec<Function>,
     pub(crate) tables: Option<EncodedTables<'a>>,
-    pub(crate) context: Option<StackSlot>,
+    pub(crate) handlers: Option<Handlers>,
+}
+
+/// What throws and other unwinders need to know of a function that has a context.
+pub(crate) struct Handlers {
+    pub(crate) context: StackSlot,
     pub(crate) unlinking: Option<Unlinking>,
+    pub(crate) protected_calls: Option<ProtectedCalls>,
+    /// Of the calls that those two list.
+    pub(crate) returns: Returns,
 }
 
 #[derive(Clone, Copy)]
@@ -39,7 +49,8 @@ pub(crate) struct Assembler<'a> {
     pub(crate) shared_code: &'a SharedCode,
     pub(crate) patches: Patches,
     pub(crate) wants_unwind_info: bool,
-    pub(crate) wants_calls: bool,
+    pub(crate) has_backtraces: bool,
+    pub(crate) walks: bool,
     pub(crate) reservation: &'a Arc<Reservation>,
 }
 
@@ -62,8 +73,7 @@ impl Assembler<'_> {
             wrapper,
             thunks,
             tables,
-            context,
-            unlinking,
+            handlers,
         }: Companions<'_>,
     ) -> Result<(Vec<Part>, usize, Vec<Import>), Fault> {
         let thunk_name = |thunk: &Function| thunk.name.to_string().split_off(1);
@@ -83,7 +93,7 @@ impl Assembler<'_> {
             parts.push(self.companion(wrapper, PartKind::Code, &mut names)?);
         }
         let body = parts.len();
-        parts.push(self.code(ctx, PartKind::Code, context, unlinking, &mut names)?);
+        parts.push(self.code(ctx, PartKind::Code, handlers, &mut names)?);
         for thunk in thunks {
             let kind = PartKind::SharedCode(thunk_name(&thunk));
             parts.push(self.companion(thunk, kind, &mut names)?);
@@ -108,9 +118,7 @@ impl Assembler<'_> {
         let is_shared = matches!(kind, PartKind::SharedCode(_));
         let once = SharedCode::default();
         let compiled = if is_shared { self.shared_code } else { &once };
-        let mut part = compiled.with(func, self.isa, |ctx| {
-            self.code(ctx, kind, None, None, names)
-        })?;
+        let mut part = compiled.with(func, self.isa, |ctx| self.code(ctx, kind, None, names))?;
         part.calls.are_hidden = true;
         Ok(part)
     }
@@ -119,15 +127,18 @@ impl Assembler<'_> {
         self,
         ctx: &Context,
         kind: PartKind,
-        context: Option<StackSlot>,
-        unlinking: Option<Unlinking>,
+        handlers: Option<Handlers>,
         names: &mut Names,
     ) -> Result<Part, Fault> {
         let compiled = ctx.compiled_code().expect("it has just been compiled");
         let mut part = Part::new(kind, compiled.code_buffer().to_vec());
         part.alignment = alignment(compiled).into();
-        if self.wants_calls {
+        if self.has_backtraces || self.walks {
             part.calls.sites = call_sites(compiled);
+            part.calls.are_hidden = !self.has_backtraces;
+        }
+        if self.walks {
+            part.calls.walked = vec![WalkedCall::WITHOUT_HANDLERS; part.calls.sites.len()];
         }
 
         let frame_size = compiled
@@ -165,28 +176,38 @@ impl Assembler<'_> {
                 addend: relocation.addend,
             });
         }
-        let landing = self.append_landing(ctx, context, &mut part.bytes)?;
+        let (mut landing, mut placed) = (None, None);
+        if let Some(handlers) = handlers {
+            landing = self.append_landing(ctx, &handlers, &mut part)?;
+            placed = (handlers.unlinking).and_then(|it| it.place(compiled, &handlers.returns));
+        }
         if self.wants_unwind_info {
-            let code = (compiled, &*part.bytes);
-            part.unwinding = unwind::describe(self.isa, code, landing, unlinking.as_ref());
+            part.unwinding = unwind::describe(self.isa, (compiled, &part.bytes), landing, placed);
         }
         Ok(part)
     }
 
-    /// Gives the `code` that `ctx` has compiled its own landing, if it needs one.
+    /// Gives the code that `ctx` has compiled its own landing, if it needs one.
     pub(crate) fn append_landing(
         self,
         ctx: &Context,
-        context: Option<StackSlot>,
-        code: &mut Vec<u8>,
+        handlers: &Handlers,
+        Part { bytes, calls, .. }: &mut Part,
     ) -> Result<Option<Landing>, Fault> {
         let arch = self.patches.arch.filter(|_| self.patches.has_own_landings);
-        match (arch, context, ctx.compiled_code()) {
-            (Some(arch), Some(context), Some(compiled)) => {
-                target::append_landing(arch, (&ctx.func, compiled), context, code)
-            }
-            _ => Ok(None),
-        }
+        let (Some(arch), Some(compiled)) = (arch, ctx.compiled_code()) else {
+            return Ok(None);
+        };
+        let Handlers {
+            context, returns, ..
+        } = handlers;
+        let Some(protected) = &handlers.protected_calls else {
+            return target::append_landing(arch, (&ctx.func, compiled), *context, bytes);
+        };
+        let handler = protected.handler(returns)?;
+        let landing = target::append_walked_landing(arch, compiled, (*context, handler), bytes)?;
+        protected.fill_in(&mut calls.walked, &calls.sites, returns, landing.entry());
+        Ok(Some(landing))
     }
 
     fn tables(self, (bytes, symbols): EncodedTables<'_>, names: &mut Names) -> Result<Part, Fault> {

@@ -5,15 +5,16 @@ use std::mem::offset_of;
 use cranelift_codegen::ir::StackSlot;
 use cranelift_sjlj_runtime::abi::{
     BufferedContext, DirectContext, JumpBuffer, LLVM_LINK, LlvmContext, PersonalityContext,
-    SELECTOR,
+    SELECTOR, WalkContext,
 };
 
 use super::term::Cell;
+use crate::config::Model;
 
 #[derive(Clone, Copy)]
 pub(super) struct Frame {
     pub(super) slot: StackSlot,
-    pub(super) two_phase: bool,
+    pub(super) model: Model,
 }
 
 impl Frame {
@@ -29,8 +30,25 @@ impl Frame {
         self.cell(offset, 8)
     }
 
+    pub(super) fn is_two_phase(self) -> bool {
+        self.model == Model::Personality
+    }
+
+    /// For the models that link.
     fn by_model<T>(self, direct: T, personality: T) -> T {
-        if self.two_phase { personality } else { direct }
+        if self.is_two_phase() {
+            personality
+        } else {
+            direct
+        }
+    }
+
+    fn unless_walked<T>(self, linked: T, walked: T) -> T {
+        if self.model == Model::Walk {
+            walked
+        } else {
+            linked
+        }
     }
 
     /// How much of the context the ABI lays out. The rest is the function's own.
@@ -43,7 +61,8 @@ impl Frame {
 
     /// How much of that every function has. A store to the rest is checked against the slot's size.
     pub(super) fn least_size(self) -> u32 {
-        self.by_model(size_of::<DirectContext>() as u32, self.size())
+        let linked = self.by_model(size_of::<DirectContext>() as u32, self.size());
+        self.unless_walked(linked, size_of::<WalkContext>() as u32)
     }
 
     /// Only in the direct model.
@@ -69,7 +88,10 @@ impl Frame {
             offset_of!(DirectContext, call_site),
             offset_of!(LlvmContext, call_site),
         );
-        self.cell(offset, 4)
+        self.cell(
+            self.unless_walked(offset, offset_of!(WalkContext, call_site)),
+            4,
+        )
     }
 
     /// The frame pointer, the resume address and the stack pointer.
@@ -89,7 +111,8 @@ impl Frame {
     /// What a landing branches on to find the handler: the tag, or the selector.
     pub(super) fn key(self) -> Cell {
         let selector = offset_of!(LlvmContext, data) + 4 * SELECTOR;
-        self.cell(self.by_model(offset_of!(DirectContext, tag), selector), 4)
+        let linked = self.by_model(offset_of!(DirectContext, tag), selector);
+        self.cell(self.unless_walked(linked, offset_of!(WalkContext, tag)), 4)
     }
 
     /// Where the personality model leaves the payload.
@@ -100,7 +123,7 @@ impl Frame {
     /// Whether the cell holds something about the exception, which the original may read.
     pub(super) fn is_written_by_runtime(self, cell: Cell) -> bool {
         let between = |start, end: usize| cell.overlaps(self.cell(start, end - start));
-        if !self.two_phase {
+        if !self.is_two_phase() {
             return cell.overlaps(self.key());
         }
         between(

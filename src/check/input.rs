@@ -4,7 +4,7 @@ use cranelift_codegen::entity::{EntityRef, EntitySet};
 use cranelift_codegen::ir::{Block, ExceptionTag, FuncRef, Function, Inst};
 use cranelift_codegen::isa::TargetIsa;
 
-use crate::assemble::EncodedTables;
+use crate::assemble::{EncodedTables, ProtectedCalls};
 use crate::config::{Config, Model};
 use crate::error::Fault;
 use crate::facts::LayeredMap;
@@ -16,6 +16,8 @@ pub(crate) struct Input<'a> {
     pub(crate) original: &'a Function,
     pub(crate) lowered: &'a Function,
     pub(crate) tables: Option<EncodedTables<'a>>,
+    /// In the walk model, what the table of calls will say.
+    pub(crate) protected_calls: Option<&'a ProtectedCalls>,
     pub(crate) isa: &'a dyn TargetIsa,
     pub(crate) config: &'a Config,
     pub(crate) tags: &'a LayeredMap<ExceptionTag, TagKind>,
@@ -32,8 +34,12 @@ impl<'a> Input<'a> {
     pub(super) fn is_two_phase(&self) -> bool {
         match self.config.model {
             Model::Personality => true,
-            Model::Direct | Model::Abort => false,
+            Model::Direct | Model::Walk | Model::Abort => false,
         }
+    }
+
+    pub(super) fn walks(&self) -> bool {
+        self.config.model == Model::Walk
     }
 
     pub(super) fn is_added_inst(&self, inst: Inst) -> bool {

@@ -253,9 +253,15 @@ impl Walk<'_, '_> {
 
     fn pass_on(&mut self, path: &Path, callee: &str, progress: Progress) -> Result<(), Fault> {
         let input = self.lockstep.machine.input;
+        let is_threads = input.config.chain.is_thread_local();
+        let thrower = (types::I64, Meaning::FramePointer);
         let chain: &[_] = match callee {
-            symbol::PASS_ON_THREAD if input.config.chain.is_thread_local() => &[],
+            symbol::PASS_ON_THREAD if is_threads => &[],
             symbol::PASS_ON => &[(types::I64, Meaning::Chain)],
+            symbol::WALK_PASS_ON if input.walks() && is_threads => {
+                &[thrower, (types::I64, Meaning::Number(0))]
+            }
+            symbol::WALK_PASS_ON if input.walks() => &[thrower, (types::I64, Meaning::Chain)],
             _ => return input.fault(path.next, "the original does not do this here"),
         };
         if self.outcome(progress) != Some(Outcome::PassOn) {

@@ -345,7 +345,7 @@ impl<'a> Machine<'a> {
         };
         if let Some(landed) = path.landed.filter(|_| cell.slot == frame.slot) {
             let payload = match path.state.setjmp {
-                _ if frame.two_phase => landed.is_unpacked.then(|| frame.payload()),
+                _ if frame.is_two_phase() => landed.is_unpacked.then(|| frame.payload()),
                 Some(Setjmp::Stub { area, .. }) => {
                     let first = area.offset as usize + save_area::PAYLOAD as usize;
                     Some([frame.word(first), frame.word(first + 8)])
@@ -390,6 +390,9 @@ impl<'a> Machine<'a> {
     }
 
     fn set_linked(&self, path: &mut Path, is_linked: bool) -> Result<(), Fault> {
+        if self.input.walks() {
+            return (self.input).fault(path.next, "it changes the chain in the walk model");
+        }
         if std::mem::replace(&mut path.state.is_linked, is_linked) == is_linked {
             return (self.input).fault(path.next, "the context is linked or unlinked twice");
         }
@@ -399,10 +402,19 @@ impl<'a> Machine<'a> {
     fn call(&mut self, path: &mut Path, name: &'a str) -> Result<Step<'a>, Fault> {
         let (input, frame) = (self.input, self.frame);
         let args = input.lowered.dfg.inst_args(path.next);
-        let takes_context = frame.two_phase
+        let takes_context = frame.is_two_phase()
             && matches!(*args, [arg] if self.slot_address(self.term(path, arg)) == Some((frame.slot, 0)));
         match (name, &mut path.landed) {
             (local::RETURN | local::RETURN_BY_JUMP, _) => {}
+            (local::LANDING, Some(_))
+                if input
+                    .protected_calls
+                    .is_some_and(|it| it.entrance == path.next) =>
+            {
+                for (word, &result) in (0..).zip(input.lowered.dfg.inst_results(path.next)) {
+                    self.define(path, result, Term::Payload(word));
+                }
+            }
             (symbol::THREAD_CHAIN, _) if input.config.chain.is_thread_local() => {
                 self.give(path, Term::Chain)
             }

@@ -27,7 +27,8 @@
 //! 2. Added code only writes cells and the chain's head, and calls nothing but the runtime and the
 //!    matcher.
 //! 3. A call that has handlers and may throw is made while the context is linked. At every linked
-//!    call that may throw, the context has what the runtime and the landing will read.
+//!    call that may throw, the context has what the runtime and the landing will read. In the walk model nothing is
+//!    linked, and the table of calls gives such a call a number instead.
 //! 4. From the landing, with the call's number, each exception reaches the first clause of the
 //!    call's table that takes it, with that clause's arguments and the pinned register as it was at
 //!    the call. Any other is passed on, unchanged and with the context unlinked. A matcher that is

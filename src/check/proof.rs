@@ -20,7 +20,7 @@ pub(crate) fn prove(input: &Input<'_>) -> Result<u64, Fault> {
     let context = crate::ir::Frame::find(input.lowered);
     let frame = Frame {
         slot: context.unwrap_or(StackSlot::reserved_value()),
-        two_phase: input.is_two_phase(),
+        model: input.config.model,
     };
     if context.is_some_and(|slot| input.lowered.sized_stack_slots[slot].size < frame.least_size()) {
         return Err(Fault::new("the context is too small"));

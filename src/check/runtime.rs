@@ -37,7 +37,9 @@ pub(super) fn throw(
         is_unpacked: !input.is_two_phase() || input.personality.is_none(),
     });
 
-    machine.claim_cell(path, machine.frame.previous(), Meaning::OlderLink);
+    if !input.walks() {
+        machine.claim_cell(path, machine.frame.previous(), Meaning::OlderLink);
+    }
     let decision = if input.is_two_phase() {
         match search(tables, machine, path, clauses)? {
             Some(decision) => decision,
@@ -104,6 +106,16 @@ fn search(
 /// Does what a jump does: returns the landing, and the arguments that it gets.
 fn jump(machine: &mut Machine<'_>, path: &mut Path) -> Result<(Block, Terms), Fault> {
     let (input, call) = (machine.input, path.next);
+    if let Some((calls, pad)) = input.protected_calls.zip(path.state.call_site) {
+        machine.store(path, machine.frame.call_site(), Term::Number(pad))?;
+        let layout = &input.lowered.layout;
+        return match layout.inst_block(calls.entrance) {
+            Some(block) if layout.first_inst(block) == Some(calls.entrance) => {
+                Ok((block, Terms::new()))
+            }
+            _ => input.fault(call, "its landing does not go to the start of a block"),
+        };
+    }
     let Some(setjmp) = path.state.setjmp else {
         return input.fault(call, "the context has not been given a landing");
     };

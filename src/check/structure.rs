@@ -9,6 +9,9 @@
 //!    reused.
 //! 4. At each point the context is either always on the chain or never. It is on at each setjmp,
 //!    off at each exit, and never linked or unlinked twice.
+//!
+//! In the walk model the landing is the block that starts with a call of `sjlj_landing`, and there is no rule 4.
+//! Rule 1 then also allows a `try_call` that does run, if its one handler is the landing or the other's block.
 
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{
@@ -17,8 +20,11 @@ use cranelift_codegen::ir::{
 use cranelift_codegen::isa::CallConv;
 use cranelift_sjlj_runtime::abi::{LLVM_LINK, symbol};
 
+use crate::abi::names::local;
 use crate::error::Fault;
-use crate::inspect::{always_throws, callee_name, constant, definition, insts};
+use crate::inspect::{
+    always_throws, call_signature, callee_name, constant, definition, insts, terminators,
+};
 use crate::ir::Frame;
 use crate::target::Stub;
 
@@ -28,6 +34,14 @@ pub(crate) fn structure(func: &Function) -> Result<(), Fault> {
         context: Frame::find(func),
     };
     let mut landings = SecondaryMap::<Block, bool>::new();
+    let is_entrance = |inst| callee_name(func, inst) == Some(local::LANDING);
+    if let Some(entrance) =
+        (func.layout.blocks()).find(|&block| func.layout.first_inst(block).is_some_and(is_entrance))
+    {
+        landings[entrance] = true;
+        checker.only_leads_to(entrance)?;
+        return checker.nothing_is_live_into(&landings);
+    }
     for inst in insts(func) {
         if let Some(landing) = checker.landing_of(inst)? {
             landings[landing] = true;
@@ -124,6 +138,36 @@ impl Checker<'_> {
             Some(value) => self.fault(inst, format!("{value} is passed to a landing")),
             None => Ok(Some(edge.block(&dfg.value_lists))),
         }
+    }
+
+    /// Rule 1, in the walk model.
+    fn only_leads_to(&self, entrance: Block) -> Result<(), Fault> {
+        let (dfg, layout) = (&self.func.dfg, &self.func.layout);
+        let handler_of = |inst| {
+            let table = &dfg.exception_tables[dfg.insts[inst].exception_table()?];
+            Some(match table.all_branches() {
+                [handler, _] if handler.len(&dfg.value_lists) == 0 => {
+                    Some(handler.block(&dfg.value_lists))
+                }
+                _ => None,
+            })
+        };
+        let saving = terminators(self.func).find(|&inst| {
+            self.calls_null(inst)
+                && call_signature(self.func, inst)
+                    .is_some_and(|callee| dfg.signatures[callee].call_conv == CallConv::Tail)
+                && handler_of(inst) == Some(Some(entrance))
+        });
+        let first = saving
+            .and_then(|inst| layout.inst_block(inst))
+            .unwrap_or(entrance);
+        let mut others = terminators(self.func).filter(|&inst| Some(inst) != saving);
+        if let Some(inst) =
+            others.find(|&inst| handler_of(inst).is_some_and(|handler| handler != Some(first)))
+        {
+            return self.fault(inst, "a try_call was not lowered");
+        }
+        saving.map_or_else(|| self.never_returns(entrance), |_| Ok(()))
     }
 
     fn calls_null(&self, inst: Inst) -> bool {

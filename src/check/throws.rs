@@ -10,7 +10,7 @@ use super::path::{Path, State};
 use super::term::Node;
 use crate::error::Fault;
 
-/// Linked calls that may throw, and have the same table and the same [`State`].
+/// Calls that may throw and then land, and that have the same table and the same [`State`].
 pub(super) struct Throw {
     /// The first of them.
     pub(super) call: Inst,
@@ -54,16 +54,24 @@ impl Throws {
         }
         let table = (dfg.insts[call].exception_table())
             .filter(|&table| dfg.exception_tables[table].all_branches().len() > 1);
-        match (path.state.is_linked, table) {
+        let pad = (input.protected_calls).and_then(|calls| calls.pads.get(&path.next));
+        let state = State {
+            call_site: pad.map(|&pad| pad.into()).or(path.state.call_site),
+            ..path.state
+        };
+        match (path.state.is_linked || pad.is_some(), table) {
             (true, _) => {}
             (false, None) => return Ok(()),
+            (false, Some(_)) if input.walks() => {
+                return input.fault(path.next, "it has handlers, but the table gives it no pad");
+            }
             (false, Some(_)) => {
                 return input.fault(path.next, "it has handlers, but the context is not linked");
             }
         }
 
         self.tokens.clear();
-        self.tokens.push(Token::State(path.state));
+        self.tokens.push(Token::State(state));
         for item in table.iter().flat_map(|&t| dfg.exception_tables[t].items()) {
             let (tag, edge) = match item {
                 ExceptionTableItem::Tag(tag, edge) => (Some(tag), edge),
@@ -85,7 +93,7 @@ impl Throws {
             self.pending.push(Throw {
                 call,
                 table,
-                state: path.state,
+                state,
                 node,
             });
             node

@@ -3,7 +3,7 @@
 //! | File | What it relies on |
 //! |---|---|
 //! | `arithmetic` | which back ends have the overflow instructions, and divide `i128` |
-//! | `call_sites` | the form of compiled code's calls and source locations |
+//! | `call_sites` | the form of compiled code's calls and source locations, and where debug tags land |
 //! | `return_area` | the error for results that do not fit in registers |
 //! | `signatures`, `panics` | where the back ends panic, and where a tail call puts its frame |
 //! | `verifier` | which conventions it refuses under a `try_call` |
@@ -11,14 +11,15 @@
 //! | `x86_64` | how it encodes an epilogue |
 //! | `versions/` | the names and types that differ between versions, and a manifest for each |
 //!
-//! Four other places rely on what it does:
+//! Five other places rely on what it does:
 //!
 //! | Place | What it relies on |
 //! |---|---|
 //! | `plan/isas.rs` | which flags switch off which passes |
+//! | `model/walk/entrance.rs` | which calls are the same under a `try_call` |
 //! | `target/registers.rs` | what a call clobbers and a prologue saves, and how far a handler's address reaches |
 //! | `target/patches/` | the bytes of an epilogue, a call, a constant and a thread-local access |
-//! | `unwind/` | the instructions of prologues and epilogues, and where debug tags land |
+//! | `unwind/` | the instructions of prologues and epilogues |
 //!
 //! `tests.rs` has a test for each assumption, which fails when Cranelift stops meeting it.
 
@@ -38,7 +39,7 @@ pub(crate) mod x86_64;
 
 #[cfg(feature = "frontend")]
 pub(crate) use arithmetic::{divides_i128, has_overflow_instructions};
-pub(crate) use call_sites::call_sites;
+pub(crate) use call_sites::{Returns, call_sites};
 pub(crate) use flags::with_flags;
 pub(crate) use panics::{in_cranelift, relocation_is_lacking};
 pub(crate) use return_area::has_return_area;

@@ -9,7 +9,7 @@ use cranelift_codegen::isa::{self, OwnedTargetIsa, TargetIsa};
 use cranelift_codegen::settings::{self, Configurable};
 use cranelift_codegen::{CompiledCode, Context};
 use cranelift_sjlj_runtime::abi::symbol;
-use cranelift_sjlj_runtime::jit::{Code, Reservation};
+use cranelift_sjlj_runtime::jit::{Code, Frames, Reservation};
 
 use super::flags::with_flags;
 use super::return_area::has_return_area;
@@ -58,6 +58,7 @@ fn patches(isa: &dyn TargetIsa, thread_head_offset: Option<i32>) -> Patches {
         arch: Target::of(isa.triple()).arch,
         has_fixed_epilogues: false,
         has_own_landings: false,
+        drops_landing_calls: false,
         thread_head_offset,
     }
 }
@@ -80,8 +81,9 @@ fn patched(isa: &dyn TargetIsa, text: &str, thread_head_offset: Option<i32>) -> 
         shared_code: &Default::default(),
         patches: patches(isa, thread_head_offset),
         wants_unwind_info: false,
-        wants_calls: false,
-        reservation: &Arc::new(Reservation::new(Code::Jumping)),
+        has_backtraces: false,
+        walks: false,
+        reservation: &Arc::new(Reservation::new(Code::Jumping, Frames::Described)),
     };
     let (mut parts, ..) = assembler
         .assemble(&compiled(isa, text), Companions::default())

@@ -85,22 +85,20 @@ pub(crate) fn callee_name(func: &Function, inst: Inst) -> Option<&str> {
 
 /// Whether an instruction calls a function of the runtime that can only end in a jump.
 pub(crate) fn always_throws(func: &Function, inst: Inst) -> bool {
-    use symbol::{
-        PASS_ON, PASS_ON_THREAD, RETHROW, RETHROW_FROM, RETHROW_ON, THROW, THROW_FROM, THROW_ON,
-    };
-    matches!(
-        callee_name(func, inst),
-        Some(
-            THROW
-                | THROW_ON
-                | THROW_FROM
-                | RETHROW
-                | RETHROW_ON
-                | RETHROW_FROM
-                | PASS_ON
-                | PASS_ON_THREAD
-        )
-    )
+    const THROWING: [&str; 11] = [
+        symbol::THROW,
+        symbol::THROW_ON,
+        symbol::THROW_FROM,
+        symbol::WALK_THROW,
+        symbol::RETHROW,
+        symbol::RETHROW_ON,
+        symbol::RETHROW_FROM,
+        symbol::WALK_RETHROW,
+        symbol::PASS_ON,
+        symbol::PASS_ON_THREAD,
+        symbol::WALK_PASS_ON,
+    ];
+    callee_name(func, inst).is_some_and(|name| THROWING.contains(&name))
 }
 
 /// As `DataFlowGraph::call_signature`, but safe on IR that has not been verified.

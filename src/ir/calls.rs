@@ -3,8 +3,8 @@
 
 use cranelift_codegen::cursor::Cursor;
 use cranelift_codegen::ir::{
-    BlockArg, ExceptionTableData, FuncRef, Inst, InstBuilder, InstructionData, Opcode, Value,
-    ValueList, types,
+    Block, BlockArg, ExceptionTableData, ExceptionTableItem, FuncRef, Inst, InstBuilder,
+    InstructionData, Opcode, Signature, Value, ValueList, types,
 };
 use smallvec::SmallVec;
 
@@ -55,6 +55,23 @@ impl Editor<'_> {
         self.pos.use_srcloc(inst);
         self.pos.goto_after_inst(inst);
         self.ins().jump(next, &args);
+    }
+
+    /// A block with a `try_call` that never runs. Its `handler` gets as many words of the payload as it takes.
+    pub(crate) fn write_never_run_call(&mut self, signature: Signature, handler: Block) -> Block {
+        let returned = self.write_cold_block(Self::never_reached);
+        self.write_cold_block(|editor| {
+            let callee = editor.constant(editor.pointer, 0);
+            let signature = editor.pos.func.import_signature(signature);
+            let dfg = &mut editor.pos.func.dfg;
+            let words = dfg.num_block_params(handler) as u32;
+            let payload: Vec<BlockArg> = (0..words).map(BlockArg::TryCallExn).collect();
+            let handler = ExceptionTableItem::Default(dfg.block_call(handler, &payload));
+            let table =
+                ExceptionTableData::new(signature, dfg.block_call(returned, &[]), [handler]);
+            let table = dfg.exception_tables.push(table);
+            editor.ins().try_call_indirect(callee, &[], table);
+        })
     }
 
     /// Points a direct call of any kind at another function, with other arguments.

@@ -1,6 +1,6 @@
 //! Code that finds the chain's head and the hooks.
 
-use cranelift_codegen::ir::{ArgumentPurpose, Inst, InstBuilder, Value};
+use cranelift_codegen::ir::{ArgumentPurpose, InstBuilder, Type, Value};
 use cranelift_sjlj_runtime::abi::{HookTable, symbol};
 
 use super::editor::Editor;
@@ -71,23 +71,10 @@ impl Editor<'_> {
         }
     }
 
-    /// Throws on an exception that no clause wanted. `chain` is asked for only if the runtime
-    /// cannot find it.
-    pub(crate) fn pass_on(
-        &mut self,
-        exception: [Value; 3],
-        chain: impl FnOnce(&mut Self) -> Value,
-    ) -> Inst {
-        if !self.plan.chain.is_passed_to_runtime() {
-            return self.call_noreturn(symbol::PASS_ON_THREAD, &exception);
-        }
-        let ([tag, first, second], chain) = (exception, chain(self));
-        self.call_noreturn(symbol::PASS_ON, &[chain, tag, first, second])
-    }
-
-    /// Nonzero if a throw that finds a handler has a hook to run.
-    pub(crate) fn hooks_are_set(&mut self) -> Value {
+    /// Nonzero if a throw that finds a handler has more to do than jump. Only the count's low half, which is an
+    /// `i32`, matters to a throw that stays in its function.
+    pub(crate) fn active_hooks(&mut self, ty: Type) -> Value {
         let hooks = self.data_address(symbol::HOOKS);
-        self.load(self.pointer, hooks, offset!(HookTable, active))
+        self.load(ty, hooks, offset!(HookTable, active))
     }
 }

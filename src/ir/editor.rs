@@ -13,6 +13,7 @@ use smallvec::SmallVec;
 use super::frame::Frame;
 use super::matching::HandlerEdge;
 use crate::abi::layout::EXCEPTION_FIELDS;
+use crate::assemble::ProtectedCalls;
 use crate::generator_frame::GeneratorFrame;
 use crate::plan::{Environment, Plan};
 use crate::unwind::Unlinking;
@@ -41,6 +42,8 @@ pub(crate) struct Additions {
     pub(crate) polls: bool,
     /// What other unwinders need to know of the context, if there are unwind tables.
     pub(crate) unlinking: Option<Unlinking>,
+    /// In the walk model, what the table of calls is to say.
+    pub(crate) protected_calls: Option<ProtectedCalls>,
 }
 
 pub(crate) struct Editor<'a> {
@@ -142,6 +145,26 @@ impl<'a> Editor<'a> {
         write(self);
         self.pos.set_position(position);
         block
+    }
+
+    pub(crate) fn write_cold_block(&mut self, write: impl FnOnce(&mut Self)) -> Block {
+        let block = self.write_block(write);
+        self.pos.func.layout.set_cold(block);
+        block
+    }
+
+    /// Moves `first` and what follows it to a new block, which is as cold as the old one. The cursor goes to the
+    /// end of the old one.
+    pub(crate) fn split_before(&mut self, first: Inst) -> Block {
+        let func = &mut *self.pos.func;
+        let block = func.layout.inst_block(first).expect("it is in the layout");
+        let rest = func.dfg.make_block();
+        func.layout.split_block(rest, first);
+        if func.layout.is_cold(block) {
+            func.layout.set_cold(rest);
+        }
+        self.pos.goto_bottom(block);
+        rest
     }
 
     pub(crate) fn terminator(&self, block: Block) -> Inst {

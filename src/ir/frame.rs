@@ -8,13 +8,13 @@ use crate::abi::layout::ContextLayout;
 /// Marks the slot, for the checker and so that a function is never lowered twice.
 const KEY: u64 = u32::from_be_bytes(*b"sjlj") as u64;
 
-/// The slot, and the offsets of the fields that both models have.
+/// The slot, and the offsets of the fields that the phases use.
 #[derive(Clone, Copy)]
 pub(crate) struct Frame {
     pub(crate) slot: StackSlot,
     pub(crate) tag: i32,
     pub(crate) call_site: i32,
-    pub(crate) jump_buffer: i32,
+    jump_buffer: Option<i32>,
 }
 
 impl Frame {
@@ -37,11 +37,15 @@ impl Frame {
             .find_map(|(slot, data)| is_ours(data).then_some(slot))
     }
 
+    pub(crate) fn jump_buffer(self) -> i32 {
+        self.jump_buffer.expect("only the models that link ask")
+    }
+
     /// Gives up the room of a direct context's jump buffer, unless words were added after it.
     pub(crate) fn drop_jump_buffer(self, func: &mut Function) {
         let size = &mut func.sized_stack_slots[self.slot].size;
         if *size as usize == size_of::<BufferedContext>() {
-            *size = self.jump_buffer as u32;
+            *size = self.jump_buffer() as u32;
         }
     }
 

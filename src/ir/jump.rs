@@ -27,7 +27,7 @@ impl Editor<'_> {
         (chain, head): (Value, Value),
         exception: [Value; 3],
     ) {
-        let hooked = self.hooks_are_set();
+        let hooked = self.active_hooks(self.pointer);
         let kind = self.ins().band_imm_u(head, LLVM_LINK as i64);
         let obstacles = self.ins().bor(hooked, kind);
         self.leave_if(obstacles, slowly);

@@ -87,11 +87,10 @@ impl Editor<'_> {
         );
         let lowest = self.ins().iadd_imm_s(here, -i64::from(frame));
         let is_near = self.ins().icmp(IntCC::UnsignedLessThan, lowest, threshold);
-        let slowly = self.write_block(|editor| {
+        let slowly = self.write_cold_block(|editor| {
             editor.throw_if_stopped(frame);
             editor.ins().jump(next, &[]);
         });
-        self.pos.func.layout.set_cold(slowly);
         self.ins().brif(is_near, slowly, &[], next, &[]);
         self.pos.goto_bottom(next);
     }

@@ -1,20 +1,55 @@
 //! `sjlj_throw` and `sjlj_rethrow`, as a call into the runtime and as an address.
 
 use cranelift_codegen::cursor::Cursor;
-use cranelift_codegen::ir::{Function, Inst, InstructionData, Opcode, Signature, Value};
+use cranelift_codegen::ir::{
+    Function, Inst, InstBuilder, InstructionData, Opcode, Signature, Value,
+};
+use cranelift_sjlj_runtime::abi::symbol;
 
 use super::editor::{Editor, write_function};
-use crate::abi::origin::Origin;
+use crate::abi::origin::{Entries, Origin};
 use crate::plan::{Environment, Plan};
 
 impl Editor<'_> {
-    /// The runtime's usual function that throws, and the argument that it takes before the exception.
-    pub(crate) fn runtime_throw(&mut self, origin: Origin) -> (&'static str, Option<Value>) {
-        if self.plan.chain.is_passed_to_runtime() {
-            (origin.entries().on_chain, Some(self.chain()))
-        } else {
-            (origin.entries().plain, None)
+    /// The runtime's usual function that throws, and the arguments that it takes before the exception.
+    pub(crate) fn runtime_throw(&mut self, origin: Origin) -> (&'static str, Vec<Value>) {
+        let Entries {
+            plain,
+            on_chain,
+            walking,
+            ..
+        } = origin.entries();
+        self.choose_entry([plain, on_chain, walking], Self::chain)
+    }
+
+    /// Throws on an exception that no clause wanted. `chain` is asked for only if the runtime
+    /// cannot find it.
+    pub(crate) fn pass_on(
+        &mut self,
+        exception: [Value; 3],
+        chain: impl FnOnce(&mut Self) -> Value,
+    ) -> Inst {
+        let entries = [
+            symbol::PASS_ON_THREAD,
+            symbol::PASS_ON,
+            symbol::WALK_PASS_ON,
+        ];
+        let (callee, first) = self.choose_entry(entries, chain);
+        self.call_noreturn(callee, &[&first[..], &exception].concat())
+    }
+
+    fn choose_entry(
+        &mut self,
+        [plain, on_chain, walking]: [&'static str; 3],
+        chain: impl FnOnce(&mut Self) -> Value,
+    ) -> (&'static str, Vec<Value>) {
+        let chain = self.plan.chain.is_passed_to_runtime().then(|| chain(self));
+        if !self.plan.walks() {
+            return chain.map_or((plain, Vec::new()), |chain| (on_chain, vec![chain]));
         }
+        let pointer = self.pointer;
+        let chain = chain.unwrap_or_else(|| self.constant(pointer, 0));
+        (walking, vec![self.ins().get_frame_pointer(pointer), chain])
     }
 
     /// Points a call of the intrinsic at the function that `choose` names, as
@@ -22,7 +57,7 @@ impl Editor<'_> {
     pub(crate) fn replace_throw(
         &mut self,
         call: Inst,
-        choose: impl FnOnce(&mut Self) -> (&'static str, Option<Value>),
+        choose: impl FnOnce(&mut Self) -> (&'static str, Vec<Value>),
     ) {
         self.goto(call);
         let (name, first) = choose(self);

@@ -6,7 +6,7 @@
 
 use cranelift_codegen::ir::{Function, Inst};
 
-use super::form::{Form, Saving};
+use super::form::Saving;
 use crate::analysis::{Flow, Region, reached_by_a_landing};
 use crate::ir::Editor;
 use crate::model::Protocol;
@@ -35,7 +35,8 @@ impl ForeignUnwind {
         saving: Saving,
     ) -> Self {
         let (mut calls, never_resumes) = (Vec::new(), matches!(saving, Saving::Needless));
-        let has_own_chain = plan.chain.is_in_vmctx() || plan.chain.is_behind_pinned_register();
+        let has_own_chain =
+            !plan.walks() && (plan.chain.is_in_vmctx() || plan.chain.is_behind_pinned_register());
         if plan.wants_unwind_info && (never_resumes || has_own_chain) {
             let landed = reached_by_a_landing(func, flow);
             for block in flow.blocks() {
@@ -58,13 +59,13 @@ impl ForeignUnwind {
         }
     }
 
-    pub(super) fn describe(self, editor: &mut Editor<'_>, protocol: &dyn Protocol, form: &Form) {
+    pub(super) fn describe(self, editor: &mut Editor<'_>, protocol: &dyn Protocol, has_stub: bool) {
         if !editor.plan.wants_unwind_info {
             return;
         }
-        let chain = protocol.links().chain_word(editor.plan.chain);
+        let chain = protocol.links().chain_word(editor.plan);
         // The stub restores the registers, whether or not they are needed.
-        let loses_registers = self.never_resumes && matches!(form, Form::Inline { .. });
+        let loses_registers = self.never_resumes && !has_stub;
         let points = if loses_registers || matches!(chain, ChainWord::Behind { .. }) {
             let calls = self.calls.iter();
             let intact = calls.filter(|call| !(loses_registers && call.may_have_landed));

@@ -8,15 +8,25 @@ use super::form::{Form, Saving};
 use super::setjmp::Setjmp;
 use super::{landing, merges, pads, returns, spill, transitions};
 use crate::analysis::{CallSites, Flow, Region, plan_spills};
+use crate::assemble::ProtectedCalls;
 use crate::error::Fault;
 use crate::facts::Callee;
 use crate::inspect::{always_throws, direct_callee};
 use crate::ir::{Additions, Editor};
-use crate::model::{Model, Tables};
-use crate::plan::Environment;
+use crate::model::walk::{Anchor, write_entrance};
+use crate::model::{Model, Protocol, Tables};
+use crate::plan::{Environment, Plan};
 use crate::report::Report;
 
-/// Returns the function's tables, if its model has any.
+/// What is left to do once the function is lowered.
+#[derive(Default)]
+pub(crate) struct Rest {
+    /// The function's tables, if its model has any.
+    pub(crate) tables: Option<Tables>,
+    /// In the walk model, the edge that is still to be added, and its target.
+    pub(crate) anchor: Option<(Anchor, Block)>,
+}
+
 pub(crate) fn run(
     ctx: &mut Context,
     env: Environment<'_>,
@@ -24,7 +34,7 @@ pub(crate) fn run(
     additions: &mut Additions,
     personality: Option<&str>,
     report: &mut Report<'_>,
-) -> Result<Option<Tables>, Fault> {
+) -> Result<Rest, Fault> {
     let plan = env.plan;
 
     // 1. Give the calls that have the same handlers one pad, which holds the matching code.
@@ -34,7 +44,7 @@ pub(crate) fn run(
         report.note("lower", || {
             "no context: its protected calls can never run".into()
         });
-        return Ok(None);
+        return Ok(Rest::default());
     };
     let first_matching_block = ctx.func.dfg.num_blocks();
     let mut editor = Editor::new(&mut ctx.func, env, additions);
@@ -62,19 +72,17 @@ pub(crate) fn run(
     } = ctx;
     pads.retain(|&pad| func.layout.is_block_inserted(pad));
     let flow = Flow::new(func, cfg, domtree, pads, matching);
-    let changes_chain = additions.changes_chain;
-    if changes_chain {
-        report.note("lower", || {
-            "it links around each protected call: it changes its chain".into()
-        });
-    }
-    let region = Region::find(
+    let region = find_region(
         func,
         &flow,
-        plan.has_unwinder(),
-        changes_chain,
-        protocol.pass_on(),
+        plan,
+        additions.changes_chain,
+        &*protocol,
+        report,
     );
+    let anchor = plan
+        .walks()
+        .then(|| Anchor::choose(func, &flow, loop_analysis));
     let sites = CallSites::find(func, &flow, &region, plan.has_unwinder(), |call| {
         may_throw(func, call, env, additions)
     });
@@ -104,26 +112,42 @@ pub(crate) fn run(
         editor.goto(call);
         numbering.store(&mut editor, site);
     }
-    for block in flow.pads.iter().flat_map(|&pad| flow.predecessors(pad)) {
-        editor.drop_handlers(editor.terminator(block));
+    let mut protected = Vec::new();
+    for (number, &pad) in (0..).zip(&flow.pads) {
+        protected.extend(
+            flow.predecessors(pad)
+                .map(|block| (editor.terminator(block), number)),
+        );
     }
+    protected
+        .iter()
+        .for_each(|&(call, _)| editor.drop_handlers(call));
 
-    // 5. Link and unlink at the region's borders, with a setjmp at each link.
+    // 5. Link and unlink at the region's borders, with a setjmp at each link. The walk model has one entrance instead.
     handler_only
         .iter()
         .for_each(|&block| editor.pos.func.layout.set_cold(block));
     protocol.links().keep_chain(&mut editor);
-    let form = Form::choose(editor.pos.func, plan, saving, report);
-    foreign_unwind.describe(&mut editor, &*protocol, &form);
-    let mut setjmp = Setjmp::new(&mut editor, form);
-    let links = transitions::apply(&mut editor, &flow, &region, &*protocol);
-    for (before, block) in links.into_iter().chain(late_links) {
-        editor.goto(before);
-        protocol.link(&mut editor);
-        if let Some(&site) = sites.initial.get(&block) {
-            numbering.store(&mut editor, site);
+    let mut entrance = None;
+    if plan.walks() {
+        let resumes = !matches!(saving, Saving::Needless);
+        foreign_unwind.describe(&mut editor, &*protocol, false);
+        let (first, marker) = write_entrance(&mut editor, protocol.dispatch(), resumes);
+        editor.additions.protected_calls = Some(ProtectedCalls::new(protected, marker)?);
+        entrance = Some(first);
+    } else {
+        let form = Form::choose(editor.pos.func, plan, saving, report);
+        foreign_unwind.describe(&mut editor, &*protocol, matches!(form, Form::Stub { .. }));
+        let mut setjmp = Setjmp::new(&mut editor, form);
+        let links = transitions::apply(&mut editor, &flow, &region, &*protocol);
+        for (before, block) in links.into_iter().chain(late_links) {
+            editor.goto(before);
+            protocol.link(&mut editor);
+            if let Some(&site) = sites.initial.get(&block) {
+                numbering.store(&mut editor, site);
+            }
+            setjmp.insert(&mut editor, before, protocol.dispatch());
         }
-        setjmp.insert(&mut editor, before, protocol.dispatch());
     }
 
     // 6. Write the dispatch block, which leads from the landing to the pads.
@@ -136,7 +160,35 @@ pub(crate) fn run(
         sites.has_no_action,
     );
     returns::mark(&mut editor, &handler_only);
-    Ok(protocol.finish())
+    Ok(Rest {
+        tables: protocol.finish(),
+        anchor: anchor.zip(entrance),
+    })
+}
+
+fn find_region(
+    func: &Function,
+    flow: &Flow<'_>,
+    plan: &Plan,
+    changes_chain: bool,
+    protocol: &dyn Protocol,
+    report: &mut Report<'_>,
+) -> Region {
+    if plan.walks() {
+        return Region::default();
+    }
+    if changes_chain {
+        report.note("lower", || {
+            "it links around each protected call: it changes its chain".into()
+        });
+    }
+    Region::find(
+        func,
+        flow,
+        plan.has_unwinder(),
+        changes_chain,
+        protocol.pass_on(),
+    )
 }
 
 fn may_throw(func: &Function, call: Inst, env: Environment<'_>, additions: &Additions) -> bool {

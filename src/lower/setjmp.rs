@@ -9,11 +9,7 @@
 //! **By stub**, a piece of assembly saves those registers in the context and returns a second time
 //! when a jump lands. That is slower, but only the paths that link pay for it.
 
-use cranelift_codegen::cursor::Cursor;
-use cranelift_codegen::ir::{
-    AbiParam, Block, BlockArg, ExceptionTableData, ExceptionTableItem, Inst, InstBuilder,
-    Signature, Value,
-};
+use cranelift_codegen::ir::{AbiParam, Block, BlockArg, Inst, InstBuilder, Signature, Value};
 use cranelift_codegen::isa::CallConv;
 use cranelift_sjlj_runtime::abi::{DirectContext, JumpBuffer};
 
@@ -64,26 +60,17 @@ impl Setjmp {
 
     /// Writes a setjmp at the cursor, and splits the block so that `before` follows it.
     pub(super) fn insert(&mut self, editor: &mut Editor<'_>, before: Inst, dispatch: Block) {
-        let (pointer, buffer) = (editor.pointer, editor.frame().jump_buffer);
+        let (pointer, buffer) = (editor.pointer, editor.frame().jump_buffer());
         let words = editor.pos.func.dfg.num_block_params(dispatch);
-        let layout = &editor.pos.func.layout;
-        let block = layout.inst_block(before).expect("it is in the layout");
-        let is_cold = layout.is_cold(block);
-        let onward = editor.pos.func.dfg.make_block();
-        editor.pos.func.layout.split_block(onward, before);
-        if is_cold {
-            editor.pos.func.layout.set_cold(onward);
-        }
-        editor.pos.goto_bottom(block);
+        let onward = editor.split_before(before);
 
         // `onward` is on the then edge, which Cranelift's walk of the graph takes first. The user's
         // blocks therefore come out in the order they would have had without any handlers.
         match self {
             Self::Inline { callee, never_run } => {
                 let is_first = never_run.is_none();
-                let never_run = *never_run.get_or_insert_with(|| {
-                    write_never_run_call(editor, callee.clone(), dispatch, words)
-                });
+                let never_run = *never_run
+                    .get_or_insert_with(|| editor.write_never_run_call(callee.clone(), dispatch));
                 let resume = editor
                     .ins()
                     .get_exception_handler_address(pointer, never_run, 0);
@@ -112,7 +99,7 @@ impl Setjmp {
             } => {
                 let area = *save_area;
                 let landing = *landing.get_or_insert_with(|| {
-                    cold_block(editor, |editor| {
+                    editor.write_cold_block(|editor| {
                         let payload = (0..words as i32).map(|word| {
                             editor
                                 .load_frame(pointer, area + save_area::PAYLOAD + 8 * word)
@@ -177,29 +164,4 @@ fn stub_signature(editor: &Editor<'_>) -> Signature {
         returns: Vec::new(),
         call_conv,
     }
-}
-
-fn write_never_run_call(
-    editor: &mut Editor<'_>,
-    signature: Signature,
-    dispatch: Block,
-    words: usize,
-) -> Block {
-    let returned = cold_block(editor, Editor::never_reached);
-    cold_block(editor, |editor| {
-        let callee = editor.constant(editor.pointer, 0);
-        let signature = editor.pos.func.import_signature(signature);
-        let dfg = &mut editor.pos.func.dfg;
-        let payload: Vec<BlockArg> = (0..words as u32).map(BlockArg::TryCallExn).collect();
-        let handler = ExceptionTableItem::Default(dfg.block_call(dispatch, &payload));
-        let table = ExceptionTableData::new(signature, dfg.block_call(returned, &[]), [handler]);
-        let table = dfg.exception_tables.push(table);
-        editor.ins().try_call_indirect(callee, &[], table);
-    })
-}
-
-fn cold_block<'a>(editor: &mut Editor<'a>, write: impl FnOnce(&mut Editor<'a>)) -> Block {
-    let block = editor.write_block(write);
-    editor.pos.func.layout.set_cold(block);
-    block
 }

@@ -9,7 +9,7 @@ use cranelift_sjlj_runtime::abi::DirectContext;
 
 use crate::abi::layout::offset;
 use crate::ir::Editor;
-use crate::plan::Chain;
+use crate::plan::{Chain, Plan};
 use crate::unwind::ChainWord;
 
 /// Every kind of context starts with it.
@@ -39,8 +39,9 @@ impl Links {
     }
 
     /// How someone outside the function finds the chain while the context is linked.
-    pub(crate) fn chain_word(&self, chain: Chain) -> ChainWord {
-        match (chain, self.chain_field, self.pinned_field) {
+    pub(crate) fn chain_word(&self, plan: &Plan) -> ChainWord {
+        match (plan.chain, self.chain_field, self.pinned_field) {
+            _ if plan.walks() => ChainWord::Walked,
             (_, Some(field), _) => ChainWord::Behind { field, offset: 0 },
             (Chain::PinnedRegister { offset }, _, Some(field)) => {
                 ChainWord::Behind { field, offset }
@@ -50,9 +51,12 @@ impl Links {
         }
     }
 
-    /// A function that changes its chain links after landings too, where it has no `vmctx`.
+    /// A function that changes its chain links after landings too, where it has no `vmctx`. One in the walk model
+    /// never links.
     pub(crate) fn keep_chain(&self, editor: &mut Editor<'_>) {
-        if let (Some(field), true) = (self.chain_field, editor.additions.changes_chain) {
+        if let Some(field) = self.chain_field
+            && (editor.additions.changes_chain || editor.plan.walks())
+        {
             editor.goto_entry();
             let chain = editor.chain();
             editor.store_frame(chain, field);

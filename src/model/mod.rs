@@ -11,6 +11,7 @@ mod links;
 mod personality;
 mod select;
 mod tables;
+pub(crate) mod walk;
 
 pub(crate) use interface::{Group, Model, Protocol, Throws};
 pub(crate) use select::select;

@@ -15,7 +15,7 @@ use super::tables::{Tables, TypeEntry};
 use crate::abi::layout::{ContextLayout, offset};
 use crate::abi::names::local;
 use crate::ir::{Clause, Editor, MatcherContext, Source, Test, Thrown};
-use crate::plan::{Catching, Chain, Environment, Rules, ThreadAccess};
+use crate::plan::{Catching, Chain, Environment, Route, Rules, ThreadAccess};
 use crate::report::Report;
 use crate::tag::TagKind;
 use crate::target::Arch;
@@ -28,11 +28,11 @@ static RULES: Rules = Rules {
             size: size_of::<PersonalityContext>() as u32,
             tag: offset!(PersonalityContext, caught.tag),
             call_site: offset!(PersonalityContext, llvm.call_site),
-            jump_buffer: offset!(PersonalityContext, llvm.jump),
+            jump_buffer: Some(offset!(PersonalityContext, llvm.jump)),
         },
         architectures: &[Arch::X86_64, Arch::Aarch64],
         runs_on: "x86-64, and on aarch64 except under Windows",
-        has_unwinder: true,
+        route: Route::Unwinder,
     }),
 };
 
@@ -62,7 +62,7 @@ impl Model for Personality {
         }
         for &(call, origin) in &throws.calls {
             editor.replace_throw(call, |editor| match remembers {
-                true => (origin.entries().from_context, Some(editor.frame_address(0))),
+                true => (origin.entries().from_context, vec![editor.frame_address(0)]),
                 false => editor.runtime_throw(origin),
             });
         }

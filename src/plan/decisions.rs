@@ -1,11 +1,13 @@
 //! The plan, and how it is made.
 
 use cranelift_codegen::isa::TargetIsa;
-use cranelift_sjlj_runtime::jit::{Code, thread_head_offset, thread_poll_word_offset, tls_index};
+use cranelift_sjlj_runtime::jit::{
+    Code, Frames, thread_head_offset, thread_poll_word_offset, tls_index,
+};
 
 use super::chain::{Chain, ThreadAccess};
 use super::isas::{Isas, Tls};
-use super::rules::{Catching, Rules};
+use super::rules::{Catching, Route, Rules};
 use crate::abi::names;
 use crate::assemble::SharedCode;
 use crate::config::{ChainLocation, Config};
@@ -53,6 +55,7 @@ pub(crate) struct Plan {
     /// Whether their addresses can be taken that way too, for which no veneer can stand in.
     pub(crate) addresses_are_near: bool,
     pub(crate) wants_unwind_info: bool,
+    pub(crate) has_backtraces: bool,
     /// Whether a linker may replace a `Preemptible` function.
     pub(crate) has_preemption: bool,
     pub(crate) allows_reserved_names: bool,
@@ -72,6 +75,7 @@ impl Plan {
         refuse_contradictions(isa, config, rules, &target)?;
 
         let is_jit = placement == Placement::Jit;
+        let has_module = is_jit || placement == Placement::Object;
         // A user's own loader or object writer has not been asked for thread-local relocations.
         let is_beside_runtime = placement == Placement::Runtime
             || (placement == Placement::Object && config.runtime_in_same_image);
@@ -95,9 +99,14 @@ impl Plan {
             ChainLocation::VmContext { offset } => Chain::VmContext { offset },
             ChainLocation::PinnedRegister { offset } => Chain::PinnedRegister { offset },
         };
-        let chain = (rules.catching.as_ref()).map_or(Chain::Unused, |catching| {
-            locate(config.chain, in_jit, catching.has_unwinder)
-        });
+        let chain = match rules.route() {
+            None => Chain::Unused,
+            // Only the call that shows a throw to the hooks asks for it.
+            Some(Route::Walk) if config.chain.is_thread_local() => {
+                Chain::Thread(ThreadAccess::Call)
+            }
+            Some(route) => locate(config.chain, in_jit, route == Route::Unwinder),
+        };
         let word_is_fixed = thread_poll_word_offset().is_some_and(|it| i32::try_from(it).is_ok());
         let poll_word = (config.poll_word_location()).map_or(Chain::Unused, |location| {
             locate(location, in_jit.filter(|_| word_is_fixed), false)
@@ -120,7 +129,8 @@ impl Plan {
                 arch: target.arch,
                 has_fixed_epilogues: target.has_fixed_epilogues,
                 has_own_landings: target.arch.is_some_and(Arch::has_own_landings)
-                    && (rules.catching.as_ref()).is_some_and(|it| !it.has_unwinder),
+                    && matches!(rules.route(), Some(Route::Chain | Route::Walk)),
+                drops_landing_calls: has_module,
                 thread_head_offset: in_jit.map(|(_, offset)| offset),
             },
             chain,
@@ -135,8 +145,9 @@ impl Plan {
             calls_are_near: !(is_jit && target.arch == Some(Arch::Riscv64)),
             addresses_are_near: matches!(placement, Placement::Object | Placement::Runtime),
             wants_unwind_info: isa.flags().unwind_info(),
+            has_backtraces: config.backtraces,
             has_preemption: !is_jit,
-            has_module: is_jit || placement == Placement::Object,
+            has_module,
             stack_maps_use_body: config.stack_maps_use_body,
             allows_reserved_names: placement == Placement::Runtime,
             target,
@@ -151,16 +162,34 @@ impl Plan {
             .expect("only a model that catches gets this far")
     }
 
-    /// See [`Catching::has_unwinder`].
+    /// See [`Route::Unwinder`].
     pub(crate) fn has_unwinder(&self) -> bool {
-        self.rules
-            .catching
-            .as_ref()
-            .is_some_and(|catching| catching.has_unwinder)
+        self.rules.route() == Some(Route::Unwinder)
+    }
+
+    /// See [`Route::Walk`].
+    pub(crate) fn walks(&self) -> bool {
+        self.rules.route() == Some(Route::Walk)
+    }
+
+    /// How a walk of the stack gets through the code. Only a module registers unwind tables.
+    pub(crate) fn frames(&self) -> Frames {
+        match (self.walks(), self.has_module) {
+            (true, true) => Frames::Walked,
+            (true, false) => Frames::WalkedInLoader,
+            _ if self.has_backtraces || (self.has_module && self.wants_unwind_info) => {
+                Frames::Described
+            }
+            _ => Frames::Undescribed,
+        }
     }
 }
 
 impl Rules {
+    fn route(&self) -> Option<Route> {
+        self.catching.as_ref().map(|catching| catching.route)
+    }
+
     /// What the runtime must know of code that is loaded into its process.
     pub(crate) fn code(&self, config: &Config) -> Code {
         match (&self.catching, config.chain) {
@@ -194,16 +223,15 @@ fn refuse_contradictions(
         names::check_definition(matcher).map_err(|reason| Error::symbol(matcher, reason))?;
     }
     if let Some(catching) = &rules.catching {
-        if !target
-            .arch
-            .is_some_and(|arch| catching.architectures.contains(&arch))
-        {
+        let has_architecture =
+            (target.arch).is_some_and(|arch| catching.architectures.contains(&arch));
+        if !has_architecture || (catching.route == Route::Walk && !target.can_be_walked) {
             return Err(Error::UnsupportedTarget {
                 triple: isa.triple().to_string(),
                 reason: format!("the {} model runs on {}", rules.name, catching.runs_on),
             });
         }
-        if catching.has_unwinder && !config.chain.is_thread_local() {
+        if catching.route == Route::Unwinder && !config.chain.is_thread_local() {
             return Err(Error::Config(format!(
                 "the {} model needs a thread-local chain",
                 rules.name

@@ -25,6 +25,8 @@ pub(crate) enum Tls {
 pub(crate) struct Isas {
     /// For functions that have nothing to do with exceptions, and to read the user's flags from.
     pub(crate) plain: OwnedTargetIsa,
+    /// For the functions that we write beside the user's, which may pass their frame pointers to the runtime.
+    pub(crate) companions: OwnedTargetIsa,
     /// For code that we have verified already and that may reach for the chain.
     pub(crate) optimising: OwnedTargetIsa,
     /// For lowered code, which the optimiser would break.
@@ -41,6 +43,7 @@ impl Isas {
             changes.push(("preserve_frame_pointers", "true"));
         }
         let plain = with_flags(isa, &changes)?;
+        let companions = with_flags(isa, &[("preserve_frame_pointers", "true")])?;
         changes.push(("enable_verifier", "false"));
         match tls {
             Tls::Unused => {}
@@ -72,6 +75,7 @@ impl Isas {
         };
         Ok(Self {
             plain,
+            companions,
             optimising,
             back_end,
             for_descriptors,

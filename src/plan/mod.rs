@@ -15,4 +15,4 @@ pub(crate) use environment::Environment;
 pub(crate) use isas::Isas;
 #[cfg(all(test, feature = "all-arch"))]
 pub(crate) use isas::Tls;
-pub(crate) use rules::{Catching, Rules};
+pub(crate) use rules::{Catching, Route, Rules};

@@ -26,13 +26,8 @@ impl Runtime {
         let add_model = match config.model {
             Model::Direct => Self::direct_model,
             Model::Abort => Self::abort_model,
-            Model::Personality => {
-                return Err(Error::Config(
-                    "the personality model's unwinder is not emitted; link the crate cranelift-sjlj-runtime, \
-                     built with `cargo rustc -p cranelift-sjlj-runtime --release --crate-type staticlib`"
-                        .into(),
-                ));
-            }
+            Model::Walk => return Err(not_emitted("walk model's runtime")),
+            Model::Personality => return Err(not_emitted("personality model's unwinder")),
         };
 
         // A backtrace from a hook crosses the runtime's own frames. In Mach-O it follows their records.
@@ -69,4 +64,11 @@ impl Runtime {
         }
         Ok(runtime)
     }
+}
+
+fn not_emitted(what: &str) -> Error {
+    Error::Config(format!(
+        "the {what} is not emitted; link the crate cranelift-sjlj-runtime, \
+         built with `cargo rustc -p cranelift-sjlj-runtime --release --crate-type staticlib`"
+    ))
 }

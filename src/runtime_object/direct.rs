@@ -155,6 +155,7 @@ fn raise_slowly(editor: &mut Editor<'_>, [tag, first, second, chain, hooks_to_ru
         when(editor, is_due, |editor| run_hook(editor, hook, &[address]));
     }
     hooks::abort_if_jumps_are_banned(editor, tag);
+    run_hook(editor, hooks::WALK, &[address, chain]);
 
     let uncaught = editor.write_block(|editor| {
         run_hook(editor, hooks::UNCAUGHT, &[address]);

@@ -17,6 +17,7 @@ pub(super) const FIRST_THROW: i32 = offset!(HookTable, first_throw);
 pub(super) const THROW: i32 = offset!(HookTable, throw);
 pub(super) const JUMP: i32 = offset!(HookTable, jump);
 pub(super) const UNCAUGHT: i32 = offset!(HookTable, uncaught);
+pub(super) const WALK: i32 = offset!(HookTable, walk);
 const CXX_RELEASE: i32 = offset!(HookTable, cxx_release);
 
 impl Runtime {

@@ -67,8 +67,16 @@ fn meet(editor: &mut Editor<'_>, [other]: [Value; 1]) {
     return_if(editor, is_same, |editor| Some(number(editor, 0)));
     let hooks = editor.data_address(symbol::HOOKS);
     let active = (hooks, offset!(HookTable, active));
-    update(editor, AtomicRmwOp::Add, active, 1);
+    update(
+        editor,
+        AtomicRmwOp::Add,
+        active,
+        HookTable::HIGH_UNIT as i64,
+    );
     update_with(editor, AtomicRmwOp::Xchg, (hooks, NEIGHBOURS_CHAIN), other);
+    let walkers = atomic_get(editor, (hooks, offset!(HookTable, walkers)));
+    let refuse = editor.write_block(|editor| abort_with(editor, message::WALK_WITH_TWO_RUNTIMES));
+    editor.leave_if(walkers, refuse);
     let own = address_of(editor, symbol::THREAD_CHAIN, &[], &[I64]);
     editor.ins().return_(&[own]);
 }

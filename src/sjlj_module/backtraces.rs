@@ -113,8 +113,11 @@ mod object {
             let inner = self.inner.get_mut();
             let table = inner.declare_data(TABLE, Linkage::Local, true, false)?;
             self.define_contents(table, &constant_data(rows.encode(), []))?;
-            let reason = "backtraces need the C library's; rename yours";
-            self.define_runtime(Runtime::registration(self.isa())?, reason)?;
+            let reason = "the table of calls needs the C library's; rename yours";
+            self.define_runtime(
+                Runtime::registration(self.isa(), self.compiler.plan.walks())?,
+                reason,
+            )?;
             let [on_load, on_unload] = [ON_LOAD, ON_UNLOAD].map(|name| match self.get_name(name) {
                 Some(FuncOrDataId::Func(id)) => id,
                 _ => unreachable!("it has just been defined"),

@@ -240,7 +240,7 @@ impl<M: Module> SjljModule<M> {
             let (name, func) = ir::thunk(declared, origin, self.compiler.env());
             let mut ctx = Context::for_function(func);
             ctx.compile(
-                &*self.compiler.plan.isas.plain,
+                &*self.compiler.plan.isas.companions,
                 &mut ControlPlane::default(),
             )?;
             let (mut parts, body, imports) = self

@@ -4,16 +4,18 @@
 //! The stubs borrow `x16`, which Cranelift never allocates, and jump with `ret`, because
 //! a handler has no `bti j`.
 
-use cranelift_sjlj_runtime::abi::LandingRecord;
+use cranelift_sjlj_runtime::abi::{LandingRecord, WalkContext};
 use gimli::{AArch64, Register};
 
 use super::stub::{BUFFER, FRAME_POINTER, RESUME, STACK_POINTER, TAG, save_area as area};
+use crate::abi::layout::offset;
 use crate::unwind::{Described, FrameRegisters, Landing, Rule};
 
 const FRAME: FrameRegisters = FrameRegisters::AARCH64;
 
 const SCRATCH: u32 = 16;
-const CONTEXT: u32 = 3;
+const BASE: u32 = 3;
+const PAD: u32 = 4;
 const FP: u32 = 29;
 const LR: u32 = 30;
 const ZERO: u32 = 31;
@@ -63,16 +65,25 @@ fn saved_registers([integer, float]: [u32; 2], base: u32) -> impl Iterator<Item 
         })
 }
 
-/// On entry to a landing: `w0` the tag, `x1` and `x2` the payload, `x3` the context. The handler gets the payload
-/// in `x0` and `x1`.
-fn receive() -> [u32; 4] {
-    let store_tag = 0xb900_0000 | (TAG as u32 / 4) << 10 | CONTEXT << 5;
-    [BTI_JC, store_tag, mov(0, 1), mov(1, 2)]
+/// On entry to a landing: `w0` the tag, `x1` and `x2` the payload, `x3` the base, and in the walk model `w4` the pad.
+/// The handler gets the payload in `x0` and `x1`.
+fn receive(walk_context: Option<u32>) -> Vec<u32> {
+    const _: () = assert!(offset!(WalkContext, tag) == 0 && offset!(WalkContext, call_site) == 4);
+    let mut code = vec![BTI_JC];
+    match walk_context {
+        None => code.push(0xb900_0000 | (TAG as u32 / 4) << 10 | BASE << 5), // str w0
+        Some(depth) => {
+            code.extend(from_base(SCRATCH, true, depth));
+            code.push(0x2900_0000 | PAD << 10 | SCRATCH << 5); // stp w0, w4
+        }
+    }
+    code.extend([mov(0, 1), mov(1, 2)]);
+    code
 }
 
-/// Sets `to`, in which register 31 is `sp`, to the context's address plus or minus a distance.
-fn from_context(to: u32, subtracts: bool, distance: u32) -> Vec<u32> {
-    let operands = u32::from(subtracts) << 30 | CONTEXT << 5 | to;
+/// Sets `to`, in which register 31 is `sp`, to the base plus or minus a distance.
+fn from_base(to: u32, subtracts: bool, distance: u32) -> Vec<u32> {
+    let operands = u32::from(subtracts) << 30 | BASE << 5 | to;
     if distance < 1 << 12 {
         return vec![0x9100_0000 | distance << 10 | operands];
     }
@@ -83,13 +94,14 @@ fn from_context(to: u32, subtracts: bool, distance: u32) -> Vec<u32> {
     ]
 }
 
-pub(super) fn landing(landing: Landing) -> Vec<u8> {
-    let mut code = Vec::from(receive());
-    code.extend(from_context(FP, false, landing.above));
-    code.extend(from_context(31, true, landing.below));
+/// `None` if the handler is out of its reach.
+pub(super) fn landing(landing: Landing) -> Option<Vec<u8>> {
+    let mut code = receive(landing.walk_context);
+    code.extend(from_base(FP, false, landing.above));
+    code.extend(from_base(31, true, landing.below));
     let distance = (landing.handler).wrapping_sub(landing.entry() + 4 * code.len() as u32);
     code.push(0x1400_0000 | distance >> 2 & 0x03ff_ffff); // b
-    Described::of_words(&code, &[]).bytes
+    (distance.wrapping_neg() <= 1 << 27).then(|| Described::of_words(&code, &[]).bytes)
 }
 
 /// Points each `adr` of the handler at the record, and counts them. `None` if that is out of reach.
@@ -109,12 +121,12 @@ pub(super) fn redirect(code: &mut [u8], landing: Landing) -> Option<usize> {
 
 pub(super) fn jump() -> Described {
     let mut code = vec![LandingRecord::IN_BUFFER];
-    code.extend(receive());
+    code.extend(receive(None));
     code.extend([
-        ldr(FP, CONTEXT, BUFFER + FRAME_POINTER),
-        ldr(SCRATCH, CONTEXT, BUFFER + STACK_POINTER),
+        ldr(FP, BASE, BUFFER + FRAME_POINTER),
+        ldr(SCRATCH, BASE, BUFFER + STACK_POINTER),
         mov_sp(31, SCRATCH),
-        ldr(SCRATCH, CONTEXT, BUFFER + RESUME),
+        ldr(SCRATCH, BASE, BUFFER + RESUME),
         ret(SCRATCH),
     ]);
     Described::of_words(&code, &[(0, &FRAME.jumping(AArch64::X3))])
@@ -186,6 +198,7 @@ mod tests {
             handler: 0x20,
             above: 0,
             below: 0,
+            walk_context: None,
         };
         // adr x5, the handler; the same word, which now means another place
         let code = |first| [first, 0x1000_0105].map(u32::to_le_bytes).concat();

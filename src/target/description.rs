@@ -21,6 +21,8 @@ pub(crate) struct Target {
     pub(crate) has_thread_blocks: bool,
     /// Whether stack walks know an epilogue only by its instructions, as on Windows.
     pub(crate) has_fixed_epilogues: bool,
+    /// Whether the runtime crate can read the system's unwind tables, and so walk through the host's frames.
+    pub(crate) can_be_walked: bool,
     /// The C library's name for `write`.
     #[cfg_attr(
         not(feature = "object"),
@@ -34,15 +36,16 @@ pub(crate) struct Target {
 
 impl Target {
     pub(crate) fn of(triple: &Triple) -> Self {
+        let is_android = matches!(
+            triple.environment,
+            Environment::Android | Environment::Androideabi
+        );
+        let is_linux = triple.operating_system == OperatingSystem::Linux && !is_android;
         Self {
             arch: Arch::of(triple),
             pointer: Type::triple_pointer_type(triple),
             // Android has ELF's thread-locals only from version 10, so Rust does not use them there.
-            has_cheap_tls: triple.operating_system == OperatingSystem::Linux
-                && !matches!(
-                    triple.environment,
-                    Environment::Android | Environment::Androideabi
-                ),
+            has_cheap_tls: is_linux,
             has_tls_descriptors: triple.architecture == Architecture::X86_64
                 && triple.operating_system == OperatingSystem::Linux
                 && matches!(triple.environment, Environment::Gnu | Environment::Musl),
@@ -50,6 +53,9 @@ impl Target {
             has_thread_blocks: triple.architecture == Architecture::X86_64
                 && triple.operating_system == OperatingSystem::Windows,
             has_fixed_epilogues: triple.binary_format == BinaryFormat::Coff,
+            can_be_walked: is_linux
+                || triple.binary_format == BinaryFormat::Macho
+                || triple.operating_system == OperatingSystem::Windows,
             write: match triple.operating_system {
                 OperatingSystem::Windows => "_write",
                 _ => "write",

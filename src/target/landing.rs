@@ -9,12 +9,16 @@
 //! entry:   frame pointer = context + above;  stack pointer = context - below
 //!          store the tag, move the payload to its registers, and jump to the handler
 //! ```
+//!
+//! A walk-model function has one too. A throw finds it in the table of calls, and gives it the frame pointer in place
+//! of the context. It also stores the number of the pad.
 
 use cranelift_codegen::CompiledCode;
 use cranelift_codegen::ir::{Function, Opcode, StackSlot};
 
 use super::{Arch, aarch64, x86_64};
 use crate::cranelift::code::default_handler;
+use crate::cranelift::lowest_slot;
 use crate::error::Fault;
 use crate::inspect::insts;
 use crate::unwind::Landing;
@@ -40,16 +44,49 @@ pub(crate) fn append_landing(
             handler: default_handler(handler)?,
             above: frame.frame_to_fp_offset - below,
             below,
+            walk_context: None,
         };
-        let (redirected, entry) = match arch {
-            Arch::X86_64 => (x86_64::redirect(code, landing), x86_64::landing(landing)),
-            Arch::Aarch64 => (aarch64::redirect(code, landing)?, aarch64::landing(landing)),
+        let redirected = match arch {
+            Arch::X86_64 => x86_64::redirect(code, landing),
+            Arch::Aarch64 => aarch64::redirect(code, landing)?,
             Arch::Riscv64 => return None,
         };
-        code.extend(below.to_le_bytes());
-        code.extend(entry);
+        write(arch, landing, below, code)?;
         // Otherwise one has another form, or a constant looks like one.
         (redirected == links.count()).then_some(landing)
     };
     (append().map(Some)).ok_or_else(|| super::patches::unexpected("a landing's address"))
+}
+
+/// Appends one that goes to the offset `handler`, in the walk model.
+pub(crate) fn append_walked_landing(
+    arch: Arch,
+    compiled: &CompiledCode,
+    (context, handler): (StackSlot, u32),
+    code: &mut Vec<u8>,
+) -> Result<Landing, Fault> {
+    let mut append = || {
+        let frame = compiled.buffer.frame_layout()?;
+        let depth_of = |slot| frame.frame_to_fp_offset - frame.stackslots[slot].offset;
+        let landing = Landing {
+            record: code.len() as u32,
+            handler,
+            above: 0,
+            below: frame.frame_to_fp_offset,
+            walk_context: Some(depth_of(context)),
+        };
+        // A tail call may have put a frame among the stack arguments below that slot.
+        write(arch, landing, depth_of(lowest_slot()), code).map(|()| landing)
+    };
+    append().ok_or_else(|| super::patches::unexpected("a landing's frame"))
+}
+
+fn write(arch: Arch, landing: Landing, depth: u32, code: &mut Vec<u8>) -> Option<()> {
+    code.extend(depth.to_le_bytes());
+    code.extend(match arch {
+        Arch::X86_64 => x86_64::landing(landing),
+        Arch::Aarch64 => aarch64::landing(landing)?,
+        Arch::Riscv64 => return None,
+    });
+    Some(())
 }

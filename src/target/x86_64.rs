@@ -9,10 +9,11 @@
 //!   | return address     | rsp     | dead               | the address is in the save area, at rbp
 //! ```
 
-use cranelift_sjlj_runtime::abi::LandingRecord;
+use cranelift_sjlj_runtime::abi::{LandingRecord, WalkContext};
 use gimli::{Register, X86_64};
 
 use super::stub::{BUFFER, FRAME_POINTER, RESUME, STACK_POINTER, TAG, save_area as area};
+use crate::abi::layout::offset;
 use crate::unwind::{self, Codes, Described, FrameRegisters, Landing, Row, Rule, Windows};
 
 const FRAME: FrameRegisters = FrameRegisters::X86_64;
@@ -25,6 +26,7 @@ const RSP: u8 = 4;
 const RBP: u8 = 5;
 const RSI: u8 = 6;
 const RDI: u8 = 7;
+const R8: u8 = 8;
 
 /// Windows also preserves `rsi` and `rdi`. They carry the stub's arguments, so its caller's
 /// prologue has saved them.
@@ -88,13 +90,24 @@ pub(super) fn saved_words(vectors: bool) -> usize {
     SAVED.len() + if vectors { 2 * SAVED_VECTORS.len() } else { 0 }
 }
 
-/// On entry: `edi` the tag, `rsi` and `rdx` the payload, `rcx` the context. The handler gets the payload in `rax`
+/// On entry: `edi` the tag, `rsi` and `rdx` the payload, `rcx` the base, and in the walk model `r8d` the pad. The handler gets the payload in `rax`
 /// and `rdx`. From the second instruction on, an unwinder sees the frame as it does in the function's body.
 pub(super) fn landing(landing: Landing) -> Vec<u8> {
     let mut code = Code::default();
     code.memory(LEA, RBP, RCX, landing.above as i32);
     code.memory(LEA, RSP, RCX, -(landing.below as i32));
-    code.memory(STORE_HALF, RDI, RCX, TAG);
+    match landing.walk_context.map(|depth| -(depth as i32)) {
+        None => code.memory(STORE_HALF, RDI, RCX, TAG),
+        Some(context) => {
+            code.memory(STORE_HALF, RDI, RCX, context + offset!(WalkContext, tag));
+            code.memory(
+                STORE_HALF,
+                R8,
+                RCX,
+                context + offset!(WalkContext, call_site),
+            );
+        }
+    }
     code.0.extend(MOV_RAX_RSI);
     code.0.push(JMP);
     let end = landing.entry() + code.offset() + 4;
@@ -225,6 +238,7 @@ mod tests {
             handler: 0x20,
             above: 0,
             below: 0,
+            walk_context: None,
         };
         // lea r9, [rip + the handler]; the same bytes, which now mean another place; mov rax, [rip + the handler]
         let code = |first| {

@@ -1,17 +1,18 @@
 //! A function's [`UnlinkInfo`]: where its context is, and from which calls another unwinder may leave it.
-//!
-//! Only debug tags tell which machine call an instruction became. They change no code, but a front end
-//! that uses them would find ours among its own. So such a function lists no calls.
 
-use cranelift_codegen::ir::{DebugTag, Function, Inst, StackSlot};
-use cranelift_codegen::{CompiledCode, MachDebugTagPos};
+use cranelift_codegen::ir::{Inst, StackSlot};
+use cranelift_codegen::{CompiledCode, FxHashMap};
 use cranelift_sjlj_runtime::abi::UnlinkInfo;
+
+use crate::cranelift::Returns;
 
 /// Where the head of the chain is.
 #[derive(Clone, Copy)]
 pub(crate) enum ChainWord {
     Thread,
     Global,
+    /// The context is in the walk model, and on no chain.
+    Walked,
     /// At `offset` from the address that the context has in its `field`, while it is linked.
     Behind {
         field: i32,
@@ -23,7 +24,7 @@ pub(crate) enum ChainWord {
 pub(crate) enum UnwindPoints {
     Anywhere,
     /// At these calls, each with whether the context is linked during it.
-    At(Vec<(Inst, bool)>),
+    At(FxHashMap<Inst, bool>),
 }
 
 /// What the lowering knows of it.
@@ -34,7 +35,7 @@ pub(crate) struct Unlinking {
 }
 
 /// The same, once the function is compiled.
-pub(super) struct Placed {
+pub(crate) struct Placed {
     /// From the frame pointer.
     context: i32,
     chain: ChainWord,
@@ -43,20 +44,15 @@ pub(super) struct Placed {
 }
 
 impl Unlinking {
-    /// The last change to `func` before it is compiled.
-    pub(crate) fn tag_calls(&mut self, func: &mut Function) {
-        let UnwindPoints::At(calls) = &mut self.points else {
-            return;
+    pub(crate) fn calls(&self) -> impl Iterator<Item = Inst> {
+        let calls = match &self.points {
+            UnwindPoints::Anywhere => None,
+            UnwindPoints::At(calls) => Some(calls),
         };
-        if !func.debug_tags.is_empty() {
-            calls.clear();
-        }
-        for &(call, is_linked) in &*calls {
-            (func.debug_tags).set(call, [DebugTag::User(is_linked.into())]);
-        }
+        calls.into_iter().flat_map(|calls| calls.keys().copied())
     }
 
-    pub(super) fn place(&self, compiled: &CompiledCode) -> Option<Placed> {
+    pub(crate) fn place(&self, compiled: &CompiledCode, returns: &Returns) -> Option<Placed> {
         let frame = compiled.buffer.frame_layout()?;
         let below = frame.frame_to_fp_offset - frame.stackslots[self.context].offset;
         Some(Placed {
@@ -64,27 +60,21 @@ impl Unlinking {
             chain: self.chain,
             calls: match &self.points {
                 UnwindPoints::Anywhere => None,
-                UnwindPoints::At(calls) if calls.is_empty() => Some(Vec::new()),
-                UnwindPoints::At(_) => Some(tagged_calls(compiled)),
+                UnwindPoints::At(calls) => Some(Vec::from_iter(returns.0.iter().filter_map(
+                    |(offset, call)| {
+                        Some(
+                            offset << 1
+                                | if *calls.get(call)? {
+                                    UnlinkInfo::LINKED
+                                } else {
+                                    0
+                                },
+                        )
+                    },
+                ))),
             },
         })
     }
-}
-
-/// A call's tag stands behind the moves of its results, and so at or after its return address.
-fn tagged_calls(compiled: &CompiledCode) -> Vec<u32> {
-    let returns = Vec::from_iter(compiled.buffer.call_sites().map(|site| site.ret_addr));
-    let tags = compiled.buffer.debug_tags();
-    tags.filter(|list| list.pos == MachDebugTagPos::Post)
-        .filter_map(|list| {
-            let before = returns.partition_point(|&address| address <= list.offset);
-            let linked = match list.tags {
-                [DebugTag::User(0)] => 0,
-                _ => UnlinkInfo::LINKED,
-            };
-            Some(returns[..before].last()? << 1 | linked)
-        })
-        .collect()
 }
 
 impl Placed {
@@ -93,6 +83,7 @@ impl Placed {
         let (chain, field, offset) = match self.chain {
             ChainWord::Thread => (UnlinkInfo::THREAD, 0, 0),
             ChainWord::Global => (UnlinkInfo::GLOBAL, 0, 0),
+            ChainWord::Walked => (UnlinkInfo::WALKED, 0, 0),
             ChainWord::Behind { field, offset } => (UnlinkInfo::BEHIND_FIELD, field, offset),
         };
         let info = UnlinkInfo {

@@ -16,10 +16,12 @@ pub(crate) enum Unwinding {
 pub(crate) struct Landing {
     pub(crate) record: u32,
     pub(crate) handler: u32,
-    /// From the context up to the frame pointer.
+    /// From the *base*, which is the address that a throw gives it, up to the frame pointer.
     pub(crate) above: u32,
-    /// From the context down to the stack pointer.
+    /// From the base down to the stack pointer.
     pub(crate) below: u32,
+    /// In the walk model, from the base down to the context. In the direct model that is the base.
+    pub(crate) walk_context: Option<u32>,
 }
 
 impl Landing {

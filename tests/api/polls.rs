@@ -7,7 +7,7 @@ use object::{Object, ObjectSection, ObjectSymbol};
 
 use crate::{AARCH64, GUARD, RISKY, X86_64, declare, define, host, isa, jit, parse};
 
-const MODELS: [Model; 3] = [Model::Direct, Model::Personality, Model::Abort];
+const MODELS: [Model; 4] = [Model::Direct, Model::Walk, Model::Personality, Model::Abort];
 
 const POLLS: &str = "
 function %polls(i64) -> i64 {

@@ -23,7 +23,7 @@ pub struct Linked {
 }
 
 impl Linked {
-    pub const RUNNABLE: [Self; 10] = [
+    pub const RUNNABLE: [Self; 14] = [
         Self::new(&X86_64, Model::Direct),
         Self::new(&X86_64, Model::Personality),
         Self::new(&AARCH64, Model::Direct),
@@ -34,9 +34,13 @@ impl Linked {
         Self::new(&WINDOWS, Model::Direct),
         Self::new(&MSVC, Model::Direct),
         Self::new(&MSVC, Model::Personality),
+        Self::new(&X86_64, Model::Walk),
+        Self::new(&AARCH64, Model::Walk),
+        Self::protected(Model::Walk),
+        Self::new(&MSVC, Model::Walk),
     ];
 
-    pub const MACOS: [Self; 9] = [
+    pub const MACOS: [Self; 12] = [
         Self::new(&MACOS_X86_64, Model::Direct),
         Self::new(&MACOS_X86_64, Model::Direct).with_crate(),
         Self::new(&MACOS_X86_64, Model::Personality),
@@ -48,6 +52,9 @@ impl Linked {
         Self::new(&MACOS_AARCH64, Model::Personality),
         Self::new(&LD64_AARCH64, Model::Direct).with_b_key(),
         Self::new(&LD64_AARCH64, Model::Personality),
+        Self::new(&MACOS_X86_64, Model::Walk),
+        Self::new(&MACOS_AARCH64, Model::Walk).with_b_key(),
+        Self::new(&LD64_AARCH64, Model::Walk),
     ];
 
     pub fn all() -> impl Iterator<Item = Self> {
@@ -146,10 +153,10 @@ impl Linked {
             return build.link(&inputs, &[]);
         }
         let (start, end) = (source(&"guard-start.s"), source(&"guard-end.s"));
-        inputs.extend(match self.model {
+        inputs.extend(match build.links_crate {
             // Stable Rust cannot emit branch targets, so its library stays outside the guard.
-            Model::Personality => [start, object, end, runtime],
-            _ => [start, object, runtime, end],
+            true => [start, object, end, runtime],
+            false => [start, object, runtime, end],
         });
         build.link(&inputs, &[])
     }
@@ -180,7 +187,7 @@ pub struct Jit {
 
 impl Jit {
     pub fn all() -> impl Iterator<Item = Self> {
-        [Model::Direct, Model::Personality]
+        [Model::Direct, Model::Walk, Model::Personality]
             .into_iter()
             .flat_map(|model| {
                 ["none", "speed", "speed_and_size"].map(|opt_level| Self { model, opt_level })

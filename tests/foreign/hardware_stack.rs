@@ -98,7 +98,7 @@ fn jit_refuses() -> Result<()> {
             .arg(program)
             .run()
     };
-    for model in ["direct", "personality"] {
+    for model in ["direct", "walk", "personality"] {
         run(model)?
             .exits_with(1)?
             .stderr_has("error: this process has a hardware shadow stack")?;

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use libtest_mimic::Trial;
 
-use crate::runtimes::{PERSONALITY, Runtime, frames, source};
+use crate::runtimes::{PERSONALITY, Runtime, WALK, frames, source};
 use crate::support::{AARCH64, Build, Model, Outcome, Result, Target, X86_64, trial};
 
 /// The ways to load the second library, and the flags for `two_libraries.c` that choose them.
@@ -32,6 +32,12 @@ pub fn trials() -> Vec<Trial> {
             &[LINKED, DLOPEN],
             no_unwinder,
         ),
+        (&X86_64, [WALK; 2], &[LINKED, DLOPEN, LATE], works),
+        (&X86_64, [WALK, PERSONALITY], &[LINKED, LATE], works),
+        (&X86_64, [direct, WALK], &[LINKED, LATE], works),
+        (&X86_64, [emitted, WALK], &[LINKED, DLOPEN, LATE], works),
+        (&X86_64, [WALK, emitted], &[LINKED, DLOPEN, LATE], works),
+        (&AARCH64, [emitted, WALK], &[LATE], works),
         (&AARCH64, [emitted; 2], &[LINKED, LATE], works),
         (&AARCH64, [PERSONALITY; 2], &[LINKED, LATE], works),
         (&AARCH64, [emitted, direct], &[LATE], works),
@@ -47,7 +53,7 @@ pub fn trials() -> Vec<Trial> {
             }));
         }
     }
-    for runtime in [emitted, direct] {
+    for runtime in [emitted, direct, WALK] {
         let name = format!("libraries::dlclose::{}", runtime.name());
         trials.push(trial(name, &runtime.needs(&X86_64), move || {
             let build = Build::new(&X86_64, Model::Direct)?;

@@ -17,7 +17,13 @@ pub enum Runtime {
 }
 
 pub const PERSONALITY: Runtime = Runtime::Crate(Model::Personality);
-pub const RUNTIMES: [Runtime; 3] = [Runtime::Emitted, Runtime::Crate(Model::Direct), PERSONALITY];
+pub const WALK: Runtime = Runtime::Crate(Model::Walk);
+pub const RUNTIMES: [Runtime; 4] = [
+    Runtime::Emitted,
+    Runtime::Crate(Model::Direct),
+    WALK,
+    PERSONALITY,
+];
 
 /// Debian's `rustc-web` and `rust-web-src`, for targets that have no packaged standard library.
 const RUSTC: &str = "/usr/bin/rustc";

@@ -2,7 +2,7 @@
 
 use cranelift_sjlj::Model;
 
-pub const JUMPING_MODELS: &[Model] = &[Model::Direct, Model::Personality];
+pub const JUMPING_MODELS: &[Model] = &[Model::Direct, Model::Walk, Model::Personality];
 
 pub struct Case {
     /// The module's path and the function's name.

@@ -117,7 +117,7 @@ fn main() {
         }));
     }
     trials.extend(isolated(&uncaught, |model, child| {
-        let cleanup = if model == Model::Direct {
+        let cleanup = if model != Model::Personality {
             "cleanup\n"
         } else {
             ""

@@ -13,8 +13,9 @@ use cranelift_sjlj::module::{FuncId, Linkage, Module, default_libcall_names};
 use cranelift_sjlj::runtime::{Exception, catch};
 use cranelift_sjlj::{Config, Model, SjljModule};
 
-pub const MODELS: [(&str, Model); 2] = [
+pub const MODELS: [(&str, Model); 3] = [
     ("direct", Model::Direct),
+    ("walk", Model::Walk),
     ("personality", Model::Personality),
 ];
 

@@ -143,7 +143,7 @@ const SHAPES: [(&str, Build, [usize; 4]); 10] = [
 
 fn costs(body: Build, [releases, flags, pads, throws]: [usize; 4]) -> Result<()> {
     let func = Source::build(|f| f.scope(body))?;
-    for model in [Model::Direct, Model::Personality] {
+    for model in [Model::Direct, Model::Walk, Model::Personality] {
         let stats = compiler(model, "speed")?.describe(&func)?.stats;
         let found = Cost {
             releases: func.to_string().matches("call fn1(").count(),

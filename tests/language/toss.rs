@@ -31,8 +31,9 @@ const CASES: [&str; 8] = [
     "generators",
 ];
 
-const MODELS: [(&str, Model); 2] = [
+const MODELS: [(&str, Model); 3] = [
     ("direct", Model::Direct),
+    ("walk", Model::Walk),
     ("personality", Model::Personality),
 ];
 const VALGRIND: &[Need] = &[Need::Program("cc"), Need::Program("valgrind")];
@@ -178,7 +179,9 @@ impl Way {
     fn command(self, source: impl AsRef<Path>) -> Result<(Command, TempDir)> {
         let directory = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?;
         let mut command = example("toss")?;
-        command.args((self.model == Model::Personality).then_some("--personality"));
+        command.args(
+            (self.model != Model::Direct).then(|| format!("--{:?}", self.model).to_lowercase()),
+        );
         if self.is_built {
             let executable = directory.path().join("program");
             command.arg("build").arg(source.as_ref()).arg(&executable);

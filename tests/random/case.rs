@@ -122,7 +122,7 @@ impl Case {
     /// Both optimisation levels, in each model that the chain allows.
     pub fn ways(&self) -> Vec<Way> {
         let personality = (self.dialect.has_thread_chain()).then_some(Model::Personality);
-        let models = [Model::Direct].into_iter().chain(personality);
+        let models = [Model::Direct, Model::Walk].into_iter().chain(personality);
         let levels = |model| [OptLevel::None, OptLevel::Speed].map(|level| Way { model, level });
         models.flat_map(levels).collect()
     }

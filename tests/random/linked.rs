@@ -18,8 +18,8 @@ use crate::generate::{
 use crate::oracle::Oracle;
 use crate::seeds::{self, bytes};
 use crate::support::{
-    AARCH64, Build, MACOS_AARCH64, MACOS_X86_64, Model, RISCV64, Run, Target, WINDOWS, X86_64,
-    fixture, trial,
+    AARCH64, Build, MACOS_AARCH64, MACOS_X86_64, MSVC, Model, RISCV64, Run, Target, WINDOWS,
+    X86_64, fixture, trial,
 };
 use crate::tally::Tally;
 
@@ -42,6 +42,11 @@ pub fn trials() -> impl Iterator<Item = Trial> {
         (&MACOS_X86_64, Model::Personality),
         (&MACOS_AARCH64, Model::Direct),
         (&MACOS_AARCH64, Model::Personality),
+        (&X86_64, Model::Walk),
+        (&AARCH64, Model::Walk),
+        (&MSVC, Model::Walk),
+        (&MACOS_X86_64, Model::Walk),
+        (&MACOS_AARCH64, Model::Walk),
     ];
     let usual = platforms.map(|(target, model)| (target, model, false));
     let with_crate = [&MACOS_X86_64, &MACOS_AARCH64].map(|target| (target, Model::Direct, true));

@@ -116,7 +116,7 @@ fn grows_with_its_input(shape: &Shape) -> Result<()> {
 
 /// The runs at full size have the verifier off, and so the proof.
 fn every_shape_is_proved() -> Result<()> {
-    for model in [Model::Direct, Model::Personality] {
+    for model in [Model::Direct, Model::Walk, Model::Personality] {
         let compiler = compiler(model, true)?;
         for shape in SHAPES {
             let main = (shape.build)(SMALL).functions.swap_remove(0);

@@ -42,6 +42,7 @@ fn main() -> Result<ExitCode> {
         let size = shape.size * percent / 100;
         for (model_name, model) in [
             ("direct", Model::Direct),
+            ("walk", Model::Walk),
             ("personality", Model::Personality),
         ] {
             let name = format!("{}::{size}::{model_name}", shape.name);

@@ -16,6 +16,7 @@ use super::{MSVC, Need, Outcome, Run, Target, msvc, project_root, runtime_librar
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Model {
     Direct,
+    Walk,
     Personality,
     Abort,
 }
@@ -24,9 +25,15 @@ impl Model {
     pub fn name(self) -> &'static str {
         match self {
             Self::Direct => "direct",
+            Self::Walk => "walk",
             Self::Personality => "personality",
             Self::Abort => "abort",
         }
+    }
+
+    /// Whether no runtime is emitted for it.
+    pub fn needs_crate(self) -> bool {
+        matches!(self, Self::Walk | Self::Personality)
     }
 }
 
@@ -34,7 +41,7 @@ impl Model {
 pub struct Build {
     pub target: &'static Target,
     pub model: Model,
-    /// Whether [`Self::runtime`] is the crate, as it must be for the personality model.
+    /// Whether [`Self::runtime`] is the crate, as it must be for some models.
     pub links_crate: bool,
     directory: TempDir,
 }
@@ -45,7 +52,7 @@ impl Build {
         Ok(Self {
             target,
             model,
-            links_crate: model == Model::Personality,
+            links_crate: model.needs_crate(),
             directory,
         })
     }

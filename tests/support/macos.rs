@@ -92,7 +92,7 @@ impl<'a> Imitation<'a> {
             Need::Path(RUST_SOURCES),
         ];
         let mut needs = [&own[..], &self.linux.needs(Model::Direct)].concat();
-        if model == Model::Personality && !self.builds_own_std() {
+        if model.needs_crate() && !self.builds_own_std() {
             needs.push(Need::RustFor(self.target.triple));
         }
         needs

@@ -115,7 +115,7 @@ impl Target {
                 .map(Need::Program),
         );
         needs.extend(msvc::NEEDS.into_iter().filter(|_| *self == MSVC));
-        needs.extend((model == Model::Personality).then_some(Need::RustFor(self.triple)));
+        needs.extend(model.needs_crate().then_some(Need::RustFor(self.triple)));
         needs
     }
 

@@ -10,18 +10,19 @@ use regex::bytes::Regex;
 use crate::support::{Build, Model, Result, Run, X86_64};
 use crate::{PROGRAM, trials};
 
-use Model::{Abort, Direct, Personality};
+use Model::{Abort, Direct, Personality, Walk};
 
 pub fn trials() -> Vec<Trial> {
     trials![&X86_64.needs(Personality) =>
-        wrong_runtime,
-        no_runtime,
-        stale_object,
-        abort_model_mixed_with_another,
-        two_runtimes,
-        direct_and_personality_models_mix,
-        personality_runtime_is_not_emitted,
-    ]
+            wrong_runtime,
+            no_runtime,
+            stale_object,
+            abort_model_mixed_with_another,
+            two_runtimes,
+            models_that_catch_mix,
+            walk_model_without_unwind_tables,
+    some_runtimes_are_not_emitted,
+        ]
 }
 
 /// [`PROGRAM`] as a thrower and a catcher with `main`, each compiled for its own model.
@@ -66,6 +67,7 @@ impl Halves {
 fn runtime_for(model: Model) -> &'static str {
     match model {
         Direct => symbol::DIRECT_MODEL,
+        Walk => symbol::WALK_MODEL,
         Personality => symbol::PERSONALITY_MODEL,
         Abort => symbol::ABORT_MODEL,
     }
@@ -90,6 +92,8 @@ fn wrong_runtime() -> Result<()> {
         (Direct, Abort),
         (Personality, Direct),
         (Personality, Abort),
+        (Walk, Direct),
+        (Walk, Abort),
         (Abort, Direct),
         (Abort, Personality),
     ] {
@@ -118,12 +122,12 @@ fn two_runtimes() -> Result<()> {
         .fail_to_link(&[Direct, Personality], "sjlj_link_only_one_runtime")
 }
 
-fn direct_and_personality_models_mix() -> Result<()> {
-    for (thrower, catcher) in [
-        (Direct, Personality),
-        (Personality, Direct),
-        (Direct, Direct),
-    ] {
+fn models_that_catch_mix() -> Result<()> {
+    let models = [Direct, Walk, Personality];
+    for (thrower, catcher) in models
+        .into_iter()
+        .flat_map(|thrower| models.map(|catcher| (thrower, catcher)))
+    {
         let halves = Halves::new(thrower, catcher)?;
         let build = &halves.builds[0];
         build
@@ -133,10 +137,31 @@ fn direct_and_personality_models_mix() -> Result<()> {
     Ok(())
 }
 
+/// Its own code has a table of calls instead, but a throw could not leave another model's frames.
+fn walk_model_without_unwind_tables() -> Result<()> {
+    for thrower in [Walk, Direct] {
+        let halves = Halves::new(thrower, Walk)?;
+        let build = &halves.builds[0];
+        build.compile(build.path("thrower.clif"), &["--no-unwind-info"])?;
+        if thrower == Direct {
+            halves.fail_to_link(&[Walk], symbol::WALK_IS_LINKED)?;
+            build.compile(
+                build.path("thrower.clif"),
+                &["--no-unwind-info", "--backtraces"],
+            )?;
+        }
+        build
+            .run(&build.link(&halves.inputs(&[Walk])?, &[])?)?
+            .clean()?;
+    }
+    Ok(())
+}
+
 /// The error gives the command that builds it.
-fn personality_runtime_is_not_emitted() -> Result<()> {
-    crate::run("", "runtime --model personality -o out.o")?
-        .exits_with(1)?
-        .stderr_has("staticlib")
-        .map(drop)
+fn some_runtimes_are_not_emitted() -> Result<()> {
+    for model in ["walk", "personality"] {
+        let ran = crate::run("", &format!("runtime --model {model} -o out.o"))?;
+        ran.exits_with(1)?.stderr_has("staticlib")?;
+    }
+    Ok(())
 }

@@ -93,7 +93,7 @@ fn failed_expectation_names_its_line() -> Result<()> {
 
 fn uncaught_exception_fails_only_its_line() -> Result<()> {
     let source = format!("{PROGRAM}; run: %halve(3) == 1\n; print: %halve(90)\n");
-    for model in ["direct", "personality"] {
+    for model in ["direct", "walk", "personality"] {
         run(&source, &format!("run in.clif --model {model}"))?
             .exits_with(1)?
             .stderr_has("in.clif:31")?

@@ -180,7 +180,7 @@ fn maths_library() -> Result<()> {
             return v1, v2, v3
         }
         ; run: %libcalls(0x2.8) == [0x3.0, 0x2.0, 0x8.8]";
-    for model in ["direct", "personality", "abort"] {
+    for model in ["direct", "walk", "personality", "abort"] {
         run(source, &format!("run in.clif --model {model}"))?.clean()?;
     }
     Ok(())

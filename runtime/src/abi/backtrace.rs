@@ -1,4 +1,4 @@
-//! The tables of calls from which backtraces are made.
+//! The tables of calls, which backtraces and the walk model's throws both read.
 
 /// The start of something that knows return addresses, on the list that runtimes share.
 ///
@@ -14,24 +14,28 @@ pub struct Source<Word = u64> {
     pub resolve: unsafe extern "C" fn(source: *const Self, frame: u64, *mut CallSiteWords) -> u32,
     /// 1 if its answers change while it is on the list, so that another runtime must not cache them.
     pub may_change: u64,
+    /// The [`WalkedCall`] that returns to an address, or 0. Only the runtime crate has this function.
+    pub find_walked: Option<unsafe extern "C" fn(source: *const Self, address: u64) -> u64>,
 }
 
 /// In place of the frame number of a call that backtraces leave out.
 pub const HIDDEN_FRAME: u64 = u64::MAX;
 
 /// The start of a table of calls, which is writable. Its [`FunctionRow`]s follow, then its
-/// [`CallRow`]s, then names that each end in a zero.
+/// [`CallRow`]s, then names that each end in a zero, and last any [`WalkedCall`]s.
 #[repr(C)]
 #[derive(Debug)]
 pub struct Table {
     /// Room for an emitted runtime to make it a [`Source`].
-    pub source: [u64; 4],
+    pub source: [u64; 5],
     /// Set by the runtime: the frame number of the first call. The others count on from it.
     pub first_frame: u64,
     /// How many functions it has.
     pub functions: u32,
     /// How many calls.
     pub calls: u32,
+    /// 0, or the offset in the table of a word for each call: a [`WalkedCall`], or 0 in another model.
+    pub walked_calls: u64,
 }
 
 /// A function that makes calls.
@@ -61,6 +65,36 @@ pub struct CallRow {
 impl CallRow {
     /// The function is one that the lowering made, and backtraces leave it out.
     pub const HIDDEN: u32 = u32::MAX;
+}
+
+/// A call in the walk model. From the top: 32 bits for the distance from its return address to its function's
+/// landing, which is 0 if it has no handlers, 24 for the number of its pad, and then [`MARK`](Self::MARK).
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct WalkedCall(pub u64);
+
+impl WalkedCall {
+    /// The low byte.
+    pub const MARK: u64 = 0x80;
+    /// A function can have this many pads.
+    pub const MOST_PADS: usize = 1 << 24;
+    /// An exception out of this call goes on to the caller.
+    pub const WITHOUT_HANDLERS: Self = Self(Self::MARK);
+
+    /// A call with handlers.
+    pub const fn new(distance: u32, pad: u32) -> Self {
+        Self((distance as u64) << 32 | (pad as u64) << 8 | Self::MARK)
+    }
+
+    /// How far past the return address the landing's code is.
+    pub const fn distance(self) -> u32 {
+        (self.0 >> 32) as u32
+    }
+
+    /// What the landing is to be told.
+    pub const fn pad(self) -> u32 {
+        self.0 as u32 >> 8
+    }
 }
 
 /// The layout of the [`CALL_TABLES`](super::symbol::CALL_TABLES) variable: the list of [`Source`]s.

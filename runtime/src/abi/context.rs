@@ -39,12 +39,23 @@ pub struct BufferedContext {
     pub jump: JumpBuffer,
 }
 
+/// The function context of the walk model. It is on no chain, and only its function's landing writes it.
+#[repr(C)]
+#[derive(Debug)]
+pub struct WalkContext {
+    /// The thrown tag.
+    pub tag: u32,
+    /// The pad of the call that has thrown.
+    pub call_site: u32,
+}
+
 /// What stands before a landing's code. A throw jumps to that code, with `(tag, exn0, exn1, context)` in the
-/// registers of a System V call, on every system.
+/// registers of a System V call, on every system. In the walk model it gives the frame pointer in place of the
+/// context, and then the number of the pad.
 #[repr(C, packed)]
 #[derive(Clone, Copy, Debug)]
 pub struct LandingRecord {
-    /// How far the frame's stack pointer is below the context, or [`IN_BUFFER`](Self::IN_BUFFER).
+    /// How far below that fourth argument the frames that vanish begin, or [`IN_BUFFER`](Self::IN_BUFFER).
     pub depth: u32,
 }
 

@@ -24,6 +24,9 @@ messages! {
     /// A throw would pass a context on the chain of a neighbour.
     TWO_RUNTIMES = "a throw would skip a try, because the executable and a library each use a runtime \
         of their own; link the executable with -rdynamic",
+    /// Walk-model code and a neighbour have met.
+    WALK_WITH_TWO_RUNTIMES = "a throw could skip the walk model's handlers, because the executable and \
+        a library each use a runtime of their own; link the executable with -rdynamic",
     /// A limit's handler returned no exception for an overflow.
     UNHANDLED_OVERFLOW = "the stack overflowed, and the handler gave no exception",
     /// A limit was entered while it was in use.

@@ -16,7 +16,7 @@ mod unlink_info;
 
 pub use context::{
     BufferedContext, CXX_MARK, DirectContext, ExceptionWords, JumpBuffer, LLVM_LINK, LandingRecord,
-    LlvmContext, NO_ACTION, PersonalityContext, RESERVED_TAG, RUNTIME_MARK, SELECTOR,
+    LlvmContext, NO_ACTION, PersonalityContext, RESERVED_TAG, RUNTIME_MARK, SELECTOR, WalkContext,
 };
 pub use hooks::HookTable;
 pub use unlink_info::UnlinkInfo;

@@ -82,6 +82,13 @@ symbols! {
     THROW_FROM = "throw_from" + version,
     RETHROW_FROM = "rethrow_from" + version,
 
+    // The walk model.
+    WALK_THROW = "walk_throw" + version,
+    WALK_RETHROW = "walk_rethrow" + version,
+    WALK_PASS_ON = "walk_pass_on" + version,
+    REGISTER_WALKED_CALLS = "register_walked_calls" + version,
+    UNREGISTER_WALKED_CALLS = "unregister_walked_calls" + version,
+
     // Limits.
     ENTER_LIMIT = "sjlj_enter_limit",
     LEAVE_LIMIT = "sjlj_leave_limit",
@@ -105,17 +112,21 @@ symbols! {
     DIRECT_MODEL = "recompile_or_link_the_runtime_for_direct_model" + version,
     PERSONALITY_MODEL = "recompile_or_link_the_runtime_for_personality_model" + version,
     ABORT_MODEL = "recompile_or_link_the_runtime_for_abort_model" + version,
+    WALK_MODEL = "recompile_or_link_the_runtime_crate_for_walk_model" + version,
+    WALK_NEEDS_TABLE = "walk_model_needs_an_sjlj_module_or_a_call_table" + version,
+    WALK_IS_LINKED = "sjlj_link_the_walk_model_only_with_unwind_info",
     PROGRAMS_OWN_CHAIN = "recompile_or_link_the_runtime_for_vmctx_or_pinned_chain" + version,
     ONE_RUNTIME = "sjlj_link_only_one_runtime",
     ONE_CHAIN_LOCATION = "sjlj_link_only_one_chain_location",
 }
 
 /// The symbol that a name stands for. `sjlj.h` gives two variables names that last, by macros, and
-/// generated code may import them by the same.
+/// generated code may import them by the same. The third is a call that never runs, which a module drops.
 pub fn linked_name(name: &str) -> &str {
     match name {
         "sjlj_v1_global_head" => GLOBAL_HEAD,
         "sjlj_v1_global_poll_word" => GLOBAL_POLL_WORD,
+        "sjlj_landing" => WALK_NEEDS_TABLE,
         _ => name,
     }
 }

@@ -7,11 +7,12 @@
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
 pub struct UnlinkInfo {
+    /// [`THREAD`](Self::THREAD), [`GLOBAL`](Self::GLOBAL), [`BEHIND_FIELD`](Self::BEHIND_FIELD) or
+    /// [`WALKED`](Self::WALKED).
+    pub chain: u32,
     /// Where the context is, from the frame pointer, or on Windows from the establisher frame.
     pub context: i32,
-    /// [`THREAD`](Self::THREAD), [`GLOBAL`](Self::GLOBAL) or [`BEHIND_FIELD`](Self::BEHIND_FIELD).
-    pub chain: u32,
-    /// For the last of those, the offset in the context of an address.
+    /// For a chain behind a field, the offset in the context of an address.
     pub field: i32,
     /// How far the head is from that address.
     pub offset: i32,
@@ -26,6 +27,9 @@ impl UnlinkInfo {
     pub const GLOBAL: u32 = 1;
     /// The context says where it is, but only while it is linked.
     pub const BEHIND_FIELD: u32 = 2;
+    /// The function has handlers in the walk model. No other language's data can start with this, so a walk knows
+    /// such a frame even if its table of calls is not registered.
+    pub const WALKED: u32 = u32::from_le_bytes(*b"walk");
     /// An unwinder may leave at any instruction, and no calls are listed.
     pub const ANYWHERE: u32 = u32::MAX;
     /// The context is on the chain during this call.
@@ -35,6 +39,6 @@ impl UnlinkInfo {
     pub fn words(self) -> [u32; 5] {
         let [context, field, offset] =
             [self.context, self.field, self.offset].map(i32::cast_unsigned);
-        [context, self.chain, field, offset, self.calls]
+        [self.chain, context, field, offset, self.calls]
     }
 }

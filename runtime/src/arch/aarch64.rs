@@ -44,6 +44,29 @@ pub(crate) unsafe fn enter(code: u64, exception: Exception, context: *mut Direct
     }
 }
 
+#[cfg(can_walk)]
+#[inline(always)]
+pub(crate) unsafe fn enter_walked(
+    code: usize,
+    exception: Exception,
+    frame_pointer: usize,
+    pad: u32,
+) -> ! {
+    // SAFETY: the module's contract.
+    unsafe {
+        asm!(
+            "br x16",
+            in("x16") code,
+            in("w0") exception.tag,
+            in("x1") exception.payload[0],
+            in("x2") exception.payload[1],
+            in("x3") frame_pointer,
+            in("w4") pad,
+            options(noreturn, nostack),
+        )
+    }
+}
+
 #[cfg(feature = "std")]
 #[inline(always)]
 pub(crate) unsafe fn jump(buffer: *const JumpBuffer) -> ! {

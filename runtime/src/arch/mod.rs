@@ -9,9 +9,10 @@
 //!
 //! `stack_pointer()` reads that register, in the frame that it is inlined into.
 //!
-//! `enter(code, exception, context)` continues at the landing of a direct context. `jump(buffer)` serves the
+//! `enter(code, exception, context)` continues at the landing of a direct context, and
+//! `enter_walked(code, exception, frame_pointer, pad)` at that of a walk-model frame. `jump(buffer)` serves the
 //! personality model: it loads the frame and stack pointers from a jump buffer, and continues at its address.
-//! After either, every other register is undefined: whoever lands has saved what it needs. The context must
+//! After each, every other register is undefined: whoever lands has saved what it needs. The context must
 //! belong to a live frame of the running stack, and the frames below it must be free to vanish.
 //!
 //! `call_with_landing(argument, function, context)` stores the saved registers, the stack pointer and its

@@ -48,6 +48,29 @@ pub(crate) unsafe fn enter(code: u64, exception: Exception, context: *mut Direct
     }
 }
 
+#[cfg(can_walk)]
+#[inline(always)]
+pub(crate) unsafe fn enter_walked(
+    code: usize,
+    exception: Exception,
+    frame_pointer: usize,
+    pad: u32,
+) -> ! {
+    // SAFETY: the module's contract.
+    unsafe {
+        asm!(
+            "jmp rax",
+            in("rax") code,
+            in("edi") exception.tag,
+            in("rsi") exception.payload[0],
+            in("rdx") exception.payload[1],
+            in("rcx") frame_pointer,
+            in("r8d") pad,
+            options(noreturn, nostack),
+        )
+    }
+}
+
 #[cfg(feature = "std")]
 #[inline(always)]
 pub(crate) unsafe fn jump(buffer: *const JumpBuffer) -> ! {

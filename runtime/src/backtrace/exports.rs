@@ -4,9 +4,9 @@
 use core::ffi::c_int;
 
 use super::frame::Frame;
-use super::registry;
 use crate::abi::backtrace::{CallSiteWords, Table};
 use crate::abi::symbol::{self, name};
+use crate::walk::registry;
 
 #[unsafe(export_name = name!(CAPTURE_BACKTRACE))]
 pub(super) unsafe extern "C" fn sjlj_capture_backtrace(
@@ -16,7 +16,7 @@ pub(super) unsafe extern "C" fn sjlj_capture_backtrace(
     cfg_select! {
         can_jump => {
             // SAFETY: the module's contract.
-            unsafe { super::walk::walk(frames.cast(), capacity) }
+            unsafe { capture(frames.cast(), capacity) }
         }
         // Nothing can be compiled with tables for this architecture.
         _ => {{
@@ -24,6 +24,36 @@ pub(super) unsafe extern "C" fn sjlj_capture_backtrace(
             0
         }}
     }
+}
+
+/// Writes the number of each generated frame, and returns how many it wrote.
+#[cfg(can_jump)]
+#[inline(always)]
+unsafe fn capture(frames: *mut u64, capacity: usize) -> usize {
+    use crate::abi::backtrace::HIDDEN_FRAME;
+    use crate::walk::{Registers, Step, Walk};
+
+    if !registry::has_had_a_table() || capacity == 0 {
+        return 0;
+    }
+    let (mut walk, mut count) = (Walk::from(Registers::here()), 0);
+    while let Some(step) = walk.step() {
+        if let Step::Generated(call) = step
+            && call.frame != HIDDEN_FRAME
+        {
+            // SAFETY: the loop ends when `count` reaches the capacity.
+            unsafe { frames.add(count).write(call.frame) };
+            count += 1;
+            if count == capacity {
+                break;
+            }
+        }
+        // SAFETY: it is the step of a live frame.
+        if unsafe { walk.take(step) }.is_err() && !unsafe { walk.guess() } {
+            break;
+        }
+    }
+    count
 }
 
 #[unsafe(export_name = name!(RESOLVE_FRAME))]

@@ -4,7 +4,7 @@ use core::fmt;
 use std::string::String;
 use std::vec::Vec;
 
-use super::registry;
+use crate::walk::registry;
 
 /// A call in generated code that was running when a [`Backtrace`](crate::Backtrace) was captured.
 ///

@@ -1,6 +1,9 @@
 //! Landing in a direct-model context, where a throw in either model may end.
 
+use super::head::global_head;
+use super::thread::thread_chain;
 use crate::abi::{BufferedContext, DirectContext, LLVM_LINK, LandingRecord, LlvmContext};
+use crate::fatal::fatal;
 use crate::hooks::{notify, table};
 use crate::{Chain, Exception, arch};
 
@@ -33,6 +36,20 @@ pub(crate) unsafe fn is_running(link: u64) -> bool {
 unsafe fn record_of(link: u64) -> u64 {
     // SAFETY: the caller's contract.
     unsafe { (*(link as *const DirectContext)).landing.wrapping_neg() }
+}
+
+/// Stops the process if a jump to `target` would skip a try that is on one of the runtime's chains.
+#[inline(always)]
+pub(crate) fn check_other_chains(target: u64) {
+    let skipped = arch::stack_pointer() as u64..target;
+    // SAFETY: the reference is used at once.
+    let heads = [unsafe { thread_chain() }.head.get(), global_head()];
+    if heads.iter().any(|head| skipped.contains(head)) {
+        fatal(format_args!(
+            "a throw would skip a try that is on another chain; helpers and hosts must use the chain \
+             that the code was compiled for"
+        ))
+    }
 }
 
 /// Runs the jump hook, then lands in the direct-model context at `link`.

@@ -1,12 +1,12 @@
 //! The running calls that have installed something on this thread, such as hooks or a limit.
 //!
-//! A jump that leaves such a call first undoes what it installed. While there is one, every throw takes the
-//! slow way, which is where that happens.
+//! A jump that leaves such a call first undoes what it installed. While there is one, every throw that could
+//! leave it takes the slow way, which is where that happens.
 
 use core::cell::Cell;
 use core::ptr::NonNull;
 
-use super::table;
+use super::table::{self, Concern};
 use super::types::Hooks;
 use crate::fatal::fatal;
 use crate::on_exit::OnExit;
@@ -41,8 +41,15 @@ fn calls<'running>() -> impl Iterator<Item = &'running Installed<'static>> {
 }
 
 impl Installed<'_> {
+    fn concern(&self) -> Concern {
+        match self.hooks {
+            Some(_) => Concern::EveryThrow,
+            None => Concern::FarThrows,
+        }
+    }
+
     fn end(&self) {
-        table::deactivate();
+        table::deactivate(self.concern());
         if replace_innermost(self.outer) != Some(NonNull::from(self).cast()) {
             fatal(format_args!(
                 "a fiber was suspended inside `with_hooks` or `Limit::enter`"
@@ -56,7 +63,7 @@ impl Installed<'_> {
 pub(crate) fn run<T>(hooks: Option<&dyn Hooks>, undo: &dyn Fn(), body: impl FnOnce() -> T) -> T {
     let outer = innermost();
     let call = Installed { outer, hooks, undo };
-    table::activate();
+    table::activate(call.concern());
     replace_innermost(Some(NonNull::from(&call).cast()));
     let _end = OnExit(|| call.end());
     body()

@@ -3,7 +3,7 @@
 use core::mem::transmute;
 use core::sync::atomic::Ordering;
 
-use super::table::{self, HOOKS};
+use super::table::{self, Concern::EveryThrow, HOOKS};
 use super::types::{JumpHook, ThrowHook};
 use crate::abi::symbol::name;
 
@@ -37,7 +37,7 @@ fn replace(hook: Option<ThrowHook>, swap: fn(usize) -> usize) -> Option<ThrowHoo
 /// The hook must be sound to call with any exception that the process throws.
 #[unsafe(export_name = name!(SET_THROW_HOOK))]
 pub unsafe extern "C" fn set_throw_hook(hook: Option<ThrowHook>) -> Option<ThrowHook> {
-    replace(hook, |word| table::replace(&HOOKS.throw, word))
+    replace(hook, |word| table::replace(&HOOKS.throw, word, EveryThrow))
 }
 
 /// Sets the hook that runs at every throw but no rethrow, on any thread, and returns the old one.
@@ -69,7 +69,9 @@ pub unsafe extern "C" fn set_throw_hook(hook: Option<ThrowHook>) -> Option<Throw
 /// As for [`set_throw_hook`].
 #[unsafe(export_name = name!(SET_FIRST_THROW_HOOK))]
 pub unsafe extern "C" fn set_first_throw_hook(hook: Option<ThrowHook>) -> Option<ThrowHook> {
-    replace(hook, |word| table::replace(&HOOKS.first_throw, word))
+    replace(hook, |word| {
+        table::replace(&HOOKS.first_throw, word, EveryThrow)
+    })
 }
 
 /// Sets the hook that runs when no handler exists, and returns the old one. If it returns, the
@@ -120,7 +122,11 @@ pub unsafe extern "C" fn set_uncaught_hook(hook: Option<ThrowHook>) -> Option<Th
 /// As for [`set_throw_hook`].
 #[unsafe(export_name = name!(SET_JUMP_HOOK))]
 pub unsafe extern "C" fn set_jump_hook(hook: Option<JumpHook>) -> Option<JumpHook> {
-    let old = table::replace(&HOOKS.jump, hook.map_or(0, |hook| hook as usize));
+    let old = table::replace(
+        &HOOKS.jump,
+        hook.map_or(0, |hook| hook as usize),
+        EveryThrow,
+    );
     // SAFETY: the slot only ever holds what the line above puts in.
     unsafe { transmute::<usize, Option<JumpHook>>(old) }
 }

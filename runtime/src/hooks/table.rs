@@ -13,23 +13,52 @@ pub(crate) fn any_is_active() -> bool {
     HOOKS.active.load(Relaxed) != 0
 }
 
-/// Sends every throw the slow way, until [`deactivate`] has been called as often.
-pub(crate) fn activate() {
-    HOOKS.active.fetch_add(1, AcqRel);
+/// False if a throw has nothing to do while it leaves only walk-model frames.
+#[cfg(can_walk)]
+#[inline(always)]
+pub(crate) fn concerns_every_throw() -> bool {
+    !HOOKS
+        .active
+        .load(Relaxed)
+        .is_multiple_of(HookTable::HIGH_UNIT)
 }
 
-pub(crate) fn deactivate() {
-    HOOKS.active.fetch_sub(1, AcqRel);
+/// Which throws have to take the slow way. It is the half of the count that something is in.
+#[derive(Clone, Copy)]
+pub(crate) enum Concern {
+    EveryThrow,
+    /// Those that leave a host's frame, or go by the chain.
+    #[cfg(feature = "std")]
+    FarThrows,
+}
+
+impl Concern {
+    fn unit(self) -> usize {
+        match self {
+            Self::EveryThrow => 1,
+            #[cfg(feature = "std")]
+            Self::FarThrows => HookTable::HIGH_UNIT,
+        }
+    }
+}
+
+/// Sends throws the slow way, until [`deactivate`] has been called as often.
+pub(crate) fn activate(concern: Concern) {
+    HOOKS.active.fetch_add(concern.unit(), AcqRel);
+}
+
+pub(crate) fn deactivate(concern: Concern) {
+    HOOKS.active.fetch_sub(concern.unit(), AcqRel);
 }
 
 /// Sets one of the hooks that count as active, and returns the old one.
-pub(crate) fn replace(slot: &AtomicUsize, hook: usize) -> usize {
+pub(crate) fn replace(slot: &AtomicUsize, hook: usize, concern: Concern) -> usize {
     if hook != 0 {
-        activate();
+        activate(concern);
     }
     let old = slot.swap(hook, AcqRel);
     if old != 0 {
-        deactivate();
+        deactivate(concern);
     }
     old
 }

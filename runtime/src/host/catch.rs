@@ -5,11 +5,10 @@ use super::helper_macro::Outcome;
 use super::owned::OwnedException;
 use super::panics;
 use super::pending_throw::PendingThrow;
-use crate::chain::{catch_exceptions, global_head, thread_chain};
-use crate::fatal::fatal;
+use crate::chain::{catch_exceptions, check_other_chains, global_head, thread_chain};
 use crate::hooks::notify::Origin;
 use crate::throw::{raise, sjlj_rethrow, sjlj_throw};
-use crate::{Chain, Exception, arch};
+use crate::{Chain, Exception};
 
 /// Runs `body`, which calls generated code, and catches what it throws. Calls nest to any depth.
 ///
@@ -135,21 +134,7 @@ pub unsafe fn rethrow(exception: Exception) -> ! {
 fn check_global_chain() {
     if global_head() != 0 {
         // SAFETY: the reference is used at once.
-        check_other_chains(unsafe { thread_chain() });
-    }
-}
-
-/// Stops the process if a throw on `chain` would skip a try that is on one of the runtime's chains.
-#[inline(always)]
-fn check_other_chains(chain: &Chain) {
-    let skipped = arch::stack_pointer() as u64..chain.head.get();
-    // SAFETY: the reference is used at once.
-    let heads = [unsafe { thread_chain() }.head.get(), global_head()];
-    if heads.iter().any(|head| skipped.contains(head)) {
-        fatal(format_args!(
-            "a throw would skip a try that is on another chain; helpers and hosts must use the chain \
-             that the code was compiled for"
-        ))
+        check_other_chains(unsafe { thread_chain() }.head.get());
     }
 }
 
@@ -201,7 +186,7 @@ impl Chain {
     ///
     /// As for [`throw`].
     pub unsafe fn throw(&self, exception: Exception) -> ! {
-        check_other_chains(self);
+        check_other_chains(self.head.get());
         // SAFETY: the caller's contract.
         unsafe { raise(self, exception, Origin::Thrown) }
     }
@@ -212,7 +197,7 @@ impl Chain {
     ///
     /// As for [`throw`].
     pub unsafe fn rethrow(&self, exception: Exception) -> ! {
-        check_other_chains(self);
+        check_other_chains(self.head.get());
         // SAFETY: the caller's contract.
         unsafe { raise(self, exception, Origin::Rethrown) }
     }

@@ -37,6 +37,8 @@ impl Code {
             .or_else(|| crate::limit::symbol(name));
         #[cfg(all(can_jump, feature = "std"))]
         let address = address.or_else(|| crate::personality::symbol(name));
+        #[cfg(can_walk)]
+        let address = address.or_else(|| crate::throw::walked::symbol(name));
         #[cfg(feature = "std")]
         let address = address.or_else(|| crate::backtrace::symbol(name));
         address

@@ -10,8 +10,8 @@ mod unwind_tables;
 pub use addresses::{Code, thread_head_offset, thread_poll_word_offset, tls_index};
 #[cfg(feature = "std")]
 pub use {
-    crate::{backtrace::Registration, fork::lock},
-    reservation::Reservation,
+    crate::{fork::lock, walk::registry::Registration},
+    reservation::{Frames, Reservation},
     unwind_tables::{UnwindTable, UnwindTables},
 };
 

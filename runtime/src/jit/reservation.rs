@@ -1,20 +1,68 @@
-//! Keeping the abort model apart from the others.
+//! Keeping apart the kinds of code that cannot share a process.
 //!
 //! Abort-model code has lost its handlers, so a jump over it would skip them silently. A process
-//! therefore holds either that model's code or the other two's, and while abort-model code can run,
+//! therefore holds either that model's code or the others', and while abort-model code can run,
 //! no throw may jump, not even a host's.
+//!
+//! While walk-model code can run, every throw walks. So no code with handlers may be there that a walk cannot leave.
 
 use core::ops::DerefMut;
-use core::sync::atomic::AtomicIsize;
-use core::sync::atomic::Ordering::{AcqRel, Acquire};
+use core::sync::atomic::Ordering::AcqRel;
 use std::sync::Mutex;
 
 use super::addresses::Code;
 use crate::fork::lock;
-use crate::hooks::table::{self, HOOKS};
+use crate::hooks::table::{self, Concern, HOOKS};
+use crate::walk::walkers;
 
-/// How many reservations are held: negative for the abort model, positive for the others.
-static HELD: AtomicIsize = AtomicIsize::new(0);
+/// How a walk of the stack gets through some code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Frames {
+    /// By unwind tables or a table of calls.
+    Described,
+    /// It does not.
+    Undescribed,
+    /// The code is in the walk model, and was placed by a module.
+    Walked,
+    /// The same, by a loader of the user's.
+    WalkedInLoader,
+}
+
+/// The kinds of code that cannot be in the process together.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Kind {
+    Aborting,
+    Described,
+    Undescribed,
+    Walked,
+}
+
+/// How many reservations of each kind are held.
+static HELD: Mutex<[usize; 4]> = Mutex::new([0; 4]);
+
+impl Kind {
+    /// Why it cannot be added to what is held.
+    fn obstacle(self, held: &[usize; 4]) -> Option<&'static str> {
+        let is_held = |kind: Self| held[kind as usize] > 0;
+        let has_handlers = [Self::Described, Self::Undescribed, Self::Walked]
+            .map(is_held)
+            .contains(&true);
+        let has_walker = is_held(Self::Walked) || walkers::exist();
+        if (self == Self::Aborting && has_handlers)
+            || (self != Self::Aborting && is_held(Self::Aborting))
+        {
+            Some("the abort model cannot share a process with code that has handlers")
+        } else if (self == Self::Walked && is_held(Self::Undescribed))
+            || (self == Self::Undescribed && has_walker)
+        {
+            Some(
+                "the walk model cannot share a process with code of another model that has neither unwind tables nor backtraces",
+            )
+        } else {
+            None
+        }
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum State {
@@ -30,14 +78,19 @@ enum State {
 #[derive(Debug)]
 pub struct Reservation {
     code: Code,
+    frames: Frames,
     state: Mutex<State>,
 }
 
 impl Reservation {
     /// One that is not held yet.
-    pub const fn new(code: Code) -> Self {
+    pub const fn new(code: Code, frames: Frames) -> Self {
         let state = Mutex::new(State::Free);
-        Self { code, state }
+        Self {
+            code,
+            frames,
+            state,
+        }
     }
 
     /// What its code was compiled for.
@@ -45,50 +98,76 @@ impl Reservation {
         self.code
     }
 
-    /// Holds it. False if the process has code that this kind cannot mix with.
-    #[must_use]
-    pub fn reserve(&self) -> bool {
-        *self.try_to_hold() != State::Free
+    /// Holds it, or says what the process has that this kind cannot mix with.
+    pub fn reserve(&self) -> Result<(), &'static str> {
+        self.hold().map(drop)
     }
 
-    /// Says that its code can run from now on. False as for [`reserve`](Self::reserve).
+    /// Says that its code can run from now on. False if it cannot be [reserved](Self::reserve).
     #[must_use]
     pub fn load(&self) -> bool {
-        let mut state = self.try_to_hold();
-        if *state == State::Held {
-            *state = State::Loaded;
+        let Ok(mut state) = self.hold() else {
+            return false;
+        };
+        if core::mem::replace(&mut *state, State::Loaded) == State::Held {
             if self.code == Code::Aborting {
-                table::activate();
+                table::activate(Concern::EveryThrow);
                 HOOKS.jump_bans.fetch_add(1, AcqRel);
             }
+            #[cfg(can_walk)]
+            if let Some(walker) = self.walker() {
+                crate::throw::walked::add_walker(walker);
+            }
         }
-        *state != State::Free
+        true
     }
 
     /// Says that none of its code can run any more, and gives it up.
     pub fn release(&self) {
         let mut state = lock(&self.state);
-        if *state == State::Loaded && self.code == Code::Aborting {
-            HOOKS.jump_bans.fetch_sub(1, AcqRel);
-            table::deactivate();
+        if *state == State::Loaded {
+            if self.code == Code::Aborting {
+                HOOKS.jump_bans.fetch_sub(1, AcqRel);
+                table::deactivate(Concern::EveryThrow);
+            }
+            #[cfg(can_walk)]
+            if let Some(walker) = self.walker() {
+                walkers::remove(walker);
+            }
         }
         if *state != State::Free {
-            HELD.fetch_sub(self.sign(), AcqRel);
+            lock(&HELD)[self.kind() as usize] -= 1;
         }
         *state = State::Free;
     }
 
-    fn try_to_hold(&self) -> impl DerefMut<Target = State> {
+    fn hold(&self) -> Result<impl DerefMut<Target = State>, &'static str> {
         let mut state = lock(&self.state);
-        let join = |count: isize| (count.signum() != -self.sign()).then_some(count + self.sign());
-        if *state == State::Free && HELD.fetch_update(AcqRel, Acquire, join).is_ok() {
+        if *state == State::Free {
+            let mut held = lock(&HELD);
+            self.kind().obstacle(&held).map_or(Ok(()), Err)?;
+            held[self.kind() as usize] += 1;
             *state = State::Held;
         }
-        state
+        Ok(state)
     }
 
-    fn sign(&self) -> isize {
-        if self.code == Code::Aborting { -1 } else { 1 }
+    fn kind(&self) -> Kind {
+        match (self.code, self.frames) {
+            (Code::Aborting, _) => Kind::Aborting,
+            (_, Frames::Described) => Kind::Described,
+            (_, Frames::Undescribed) => Kind::Undescribed,
+            (_, Frames::Walked | Frames::WalkedInLoader) => Kind::Walked,
+        }
+    }
+
+    #[cfg(can_walk)]
+    fn walker(&self) -> Option<walkers::Walker> {
+        match self.frames {
+            Frames::Walked => Some(walkers::Walker::Module),
+            Frames::WalkedInLoader => Some(walkers::Walker::Loader),
+            Frames::Described | Frames::Undescribed => None,
+        }
     }
 }
 

@@ -127,7 +127,8 @@ impl Limit {
         // throws stay on its own stack.
         let is_own = self.is_for_this_stack();
         // SAFETY: the reference is used at once.
-        if is_own && (!unsafe { thread_chain() }.is_empty() || global_head() != 0) {
+        let has_try = !unsafe { thread_chain() }.is_empty() || global_head() != 0;
+        if is_own && (has_try || crate::walk::walkers::exist()) {
             return installed::run(None, &leave, body);
         }
         let _leave = OnExit(leave);

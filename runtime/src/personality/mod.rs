@@ -1,7 +1,7 @@
 //! The personality model's unwinder: the Itanium ABI's two phases, over the chain.
 //!
 //! A direct-model context on the chain counts as a handler for everything; its own code passes on
-//! what it does not want. That is how the two models mix, and how a host catches.
+//! what it does not want. So does a walk-model call that has handlers. That is how the models mix, and how a host catches.
 //!
 //! Every `unsafe fn` here requires the [safety rules](crate#safety-rules), and pointers that are
 //! valid as the Itanium ABI describes them.

@@ -14,6 +14,9 @@ use crate::abi::{LLVM_LINK, LlvmContext, PersonalityContext, SELECTOR};
 use crate::chain::jump_to_direct;
 use crate::fatal::fatal;
 use crate::hooks::{notify, table};
+#[cfg(can_walk)]
+use crate::walk::Search;
+use crate::walk::walkers;
 use crate::{Chain, Exception, arch};
 
 pub(super) fn llvm_context(link: u64) -> Option<*mut LlvmContext> {
@@ -41,7 +44,9 @@ pub(crate) unsafe fn throw(
         let header = match record::reclaim(exception) {
             Some(header) => header,
             None => {
-                land_in_one_pass(chain, exception, known.map(|(_, handler)| handler));
+                if !walkers::exist() {
+                    land_in_one_pass(chain, exception, known.map(|(_, handler)| handler));
+                }
                 record = Record::new(*exception);
                 (&raw mut record).cast()
             }
@@ -126,7 +131,16 @@ pub(super) unsafe fn raise(chain: &Chain, header: *mut Header, known: KnownHandl
         {
             link = handler;
         } else {
-            while let Some(context) = llvm_context(link) {
+            #[cfg(can_walk)]
+            let mut walked = Search::from_here();
+            loop {
+                #[cfg(can_walk)]
+                if let Some(landing) = walked.landing_before(link, &record::view(header)) {
+                    link = landing.frame_pointer as u64;
+                }
+                let Some(context) = llvm_context(link) else {
+                    break;
+                };
                 match ask(context, SEARCH_PHASE, header) {
                     HANDLER_FOUND => break,
                     CONTINUE_UNWIND => {}
@@ -159,8 +173,14 @@ pub(super) unsafe fn unwind(chain: &Chain, mut header: *mut Header) -> Reason {
         } else {
             CLEANUP_PHASE
         };
+        #[cfg(can_walk)]
+        let mut walked = Search::from_here();
         loop {
             let link = chain.head.get();
+            #[cfg(can_walk)]
+            if let Some(landing) = walked.landing_before(link, &record::view(header)) {
+                landing.jump(record::take(header));
+            }
             let Some(context) = llvm_context(link) else {
                 if link != 0 {
                     jump_to_direct(chain, link, record::take(header));

@@ -31,6 +31,7 @@ unsafe fn leave(info: *const crate::abi::UnlinkInfo, frame: *const u8, offset: u
         }
         let context = frame.offset(info.context as isize);
         let chain = match info.chain {
+            UnlinkInfo::WALKED => return,
             UnlinkInfo::THREAD => crate::chain::thread_chain(),
             UnlinkInfo::GLOBAL => Chain::global(),
             _ => {

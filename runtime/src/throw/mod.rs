@@ -3,6 +3,8 @@
 mod exports;
 mod foreign_unwind;
 mod raise;
+#[cfg(can_walk)]
+pub(crate) mod walked;
 
 pub(crate) use exports::{default_chain, sjlj_rethrow, sjlj_throw, symbol};
 pub(crate) use foreign_unwind::foreign_unwind;

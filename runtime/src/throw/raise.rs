@@ -1,4 +1,4 @@
-//! Getting an exception to the newest context.
+//! Getting an exception to the newest context, or to a walk-model frame before that.
 
 use crate::abi::{LLVM_LINK, message};
 use crate::chain::{is_running, jump_to_direct, land};
@@ -18,22 +18,82 @@ pub(crate) unsafe fn raise(chain: &Chain, exception: Exception, origin: Origin) 
     let [first, second] = exception.payload;
     // SAFETY: by rule 2 a link is a live context, of the kind that its low bit says.
     unsafe {
-        if !table::any_is_active() && head & LLVM_LINK == 0 && is_running(head) {
+        if !(table::any_is_active() | walk_is_linked()) && head & LLVM_LINK == 0 && is_running(head)
+        {
             land(chain, head, exception)
         }
-        raise_slowly(exception.tag, first, second, chain, origin)
+        raise_slowly(exception.tag, first, second, chain, origin, 0)
+    }
+}
+
+/// Whether the program has an object in the walk model. It counts as a walker once its constructor has run, but
+/// another constructor may call it before.
+#[inline(always)]
+fn walk_is_linked() -> bool {
+    cfg_select! {
+        can_walk => { WALK_IS_LINKED }
+        _ => { false }
+    }
+}
+
+#[cfg(can_walk)]
+unsafe extern "C" {
+    #[link_name = crate::abi::symbol::name!(WALK_IS_LINKED)]
+    safe static WALK_IS_LINKED: bool;
+}
+// A common symbol is zero, unless an object of the program defines it.
+#[cfg(can_walk)]
+core::arch::global_asm!(".comm {}, 1", sym WALK_IS_LINKED);
+
+/// Returns unless a walk-model frame with handlers comes before the head of `chain`.
+///
+/// # Safety
+///
+/// As for [`raise_slowly`].
+#[inline(always)]
+pub(super) unsafe fn land_in_walked_frame(exception: &Exception, chain: &Chain, left: usize) {
+    cfg_select! {
+        can_walk => {{
+            use crate::walk::{Search, walkers};
+
+            if !walkers::exist() {
+                if left == 0 && !walk_is_linked() {
+                    return;
+                }
+                walkers::add(walkers::Walker::Module);
+            }
+            // SAFETY: the caller's contract.
+            unsafe {
+                let mut search = if left == 0 { Search::from_here() } else { Search::above(left) };
+                if let Some(landing) = search.landing_before(chain.head.get(), exception) {
+                    landing.jump(*exception)
+                }
+            }
+        }}
+        // Another runtime of the process may walk.
+        _ => {{
+            type Walk = unsafe extern "C" fn(&Exception, &Chain);
+            let (_, word) = (left, table::HOOKS.walk.load(core::sync::atomic::Ordering::Acquire));
+            // SAFETY: the caller's contract; the word is 0 or such a function.
+            unsafe { core::mem::transmute::<usize, Option<Walk>>(word).map(|walk| walk(exception, chain)) };
+        }}
     }
 }
 
 /// The exception comes in registers, so that the fast path needs no frame.
+///
+/// # Safety
+///
+/// As for [`raise`]. `left` is 0, or the frame pointer of a walk-model frame that the throw is known to leave.
 #[cold]
 #[inline(never)]
-unsafe extern "C" fn raise_slowly(
+pub(super) unsafe extern "C" fn raise_slowly(
     tag: u32,
     first: usize,
     second: usize,
     chain: &Chain,
     origin: Origin,
+    left: usize,
 ) -> ! {
     let exception = Exception::new(tag, [first, second]);
     // SAFETY: it is the chain's head.
@@ -41,6 +101,8 @@ unsafe extern "C" fn raise_slowly(
         fatal(format_args!("{}", message::DEAD_CONTEXT))
     }
     notify::on_throw(&exception, origin);
+    // SAFETY: the caller's contract.
+    unsafe { land_in_walked_frame(&exception, chain, left) };
     let head = chain.head.get();
     if head != 0 && head & LLVM_LINK == 0 {
         // SAFETY: as in `raise`.

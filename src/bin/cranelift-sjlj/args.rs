@@ -124,6 +124,7 @@ pub struct Options {
 #[derive(Clone, Copy, ValueEnum)]
 enum ModelName {
     Direct,
+    Walk,
     Personality,
     Abort,
 }
@@ -140,6 +141,7 @@ impl Options {
         let config = self.poll_word.into_iter().fold(config, Config::poll_word);
         config.chain(self.chain).model(match self.model {
             ModelName::Direct => Model::Direct,
+            ModelName::Walk => Model::Walk,
             ModelName::Personality => Model::Personality,
             ModelName::Abort => Model::Abort,
         })

@@ -10,6 +10,7 @@ use cranelift_codegen::settings::{self, Configurable};
 use cranelift_codegen::{Context, verify_function};
 
 use crate::analysis::changes_chain;
+use crate::assemble::ProtectedCalls;
 use crate::check::frame::Frame;
 use crate::check::term::{Cell, number_of};
 use crate::check::{Input, prove, structure};
@@ -61,6 +62,7 @@ pub(super) struct Specimen {
     pub(super) func: Function,
     pub(super) tables: Vec<u8>,
     pub(super) type_infos: Vec<(u32, String)>,
+    pub(super) protected_calls: Option<ProtectedCalls>,
     pub(super) frame: Frame,
     options: Options,
     isa: OwnedTargetIsa,
@@ -120,11 +122,12 @@ impl Specimen {
             original: original.func,
             frame: Frame {
                 slot: crate::ir::Frame::find(&lowered.func).unwrap(),
-                two_phase,
+                model: options.config.model,
             },
             func: lowered.func,
             tables,
             type_infos,
+            protected_calls: additions.protected_calls,
             options,
             isa,
             tags: compiler.facts.tags,
@@ -137,7 +140,9 @@ impl Specimen {
         let input = Input {
             original: &self.original,
             lowered: &self.func,
-            tables: (self.frame.two_phase).then(|| (self.tables.clone(), type_infos.collect())),
+            tables: (self.frame.is_two_phase())
+                .then(|| (self.tables.clone(), type_infos.collect())),
+            protected_calls: self.protected_calls.as_ref(),
             isa: &*self.isa,
             config: &self.options.config,
             tags: &self.tags,

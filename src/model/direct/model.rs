@@ -8,7 +8,7 @@ use super::{own_throw, rethrow};
 use crate::abi::layout::{ContextLayout, offset};
 use crate::ir::Editor;
 use crate::model::interface::{Group, Model, Protocol, Throws};
-use crate::plan::{Catching, Rules};
+use crate::plan::{Catching, Route, Rules};
 use crate::report::Report;
 use crate::target::Arch;
 
@@ -20,11 +20,11 @@ static RULES: Rules = Rules {
             size: size_of::<BufferedContext>() as u32,
             tag: offset!(DirectContext, tag),
             call_site: offset!(DirectContext, call_site),
-            jump_buffer: offset!(BufferedContext, jump),
+            jump_buffer: Some(offset!(BufferedContext, jump)),
         },
         architectures: &[Arch::X86_64, Arch::Aarch64, Arch::Riscv64],
         runs_on: "x86-64, and on aarch64 and riscv64 except under Windows; the abort model runs anywhere",
-        has_unwinder: false,
+        route: Route::Chain,
     }),
 };
 

@@ -28,7 +28,7 @@ pub(super) fn replace(
 
     editor.goto(throw);
     let matching = editor.new_block();
-    let with_hooks = editor.write_block(|editor| {
+    let with_hooks = editor.write_cold_block(|editor| {
         for (value, field) in exception.into_iter().zip(EXCEPTION_FIELDS) {
             editor.store_slot(value, slot, field);
         }
@@ -38,8 +38,7 @@ pub(super) fn replace(
         let caught = editor.load_exception(slot).map(BlockArg::Value);
         editor.ins().jump(matching, &caught);
     });
-    editor.pos.func.layout.set_cold(with_hooks);
-    let hooked = editor.hooks_are_set();
+    let hooked = editor.active_hooks(types::I32);
     editor.ins().brif(
         hooked,
         with_hooks,

@@ -21,6 +21,8 @@ pub(super) struct DirectProtocol {
     /// The only tag that any pad catches, if the dispatch tests for it on their behalf.
     common_tag: Option<ExceptionTag>,
     pass_on: Option<Block>,
+    /// Whether the function stores its call-site numbers, and its landing does not.
+    stores_numbers: bool,
 }
 
 impl DirectProtocol {
@@ -49,6 +51,7 @@ impl DirectProtocol {
                 .then(|| take_common_tag(groups))
                 .flatten(),
             pass_on: None,
+            stores_numbers: !editor.plan.walks(),
         }
     }
 
@@ -94,7 +97,7 @@ impl Protocol for DirectProtocol {
             no_action: pads as u32,
             // The field is the function's own, and a byte makes for a shorter store: 2 to 5% of the
             // suite's functions with many handlers.
-            ty: if u8::try_from(pads).is_ok() {
+            ty: if self.stores_numbers && u8::try_from(pads).is_ok() {
                 types::I8
             } else {
                 types::I32

@@ -39,13 +39,17 @@ impl Runtime {
     }
 
     /// What an object with a table needs beside it.
-    pub(crate) fn registration(isa: &dyn TargetIsa) -> Result<Self, Error> {
+    pub(crate) fn registration(isa: &dyn TargetIsa, walks: bool) -> Result<Self, Error> {
         let mut part = Self::plain(isa)?;
         let has_destructors = isa.triple().binary_format == BinaryFormat::Elf;
-        for (name, entry) in [
-            (ON_LOAD, symbol::REGISTER_CALLS),
-            (ON_UNLOAD, symbol::UNREGISTER_CALLS),
-        ] {
+        let entries = match walks {
+            true => [
+                symbol::REGISTER_WALKED_CALLS,
+                symbol::UNREGISTER_WALKED_CALLS,
+            ],
+            false => [symbol::REGISTER_CALLS, symbol::UNREGISTER_CALLS],
+        };
+        for (name, entry) in [ON_LOAD, ON_UNLOAD].into_iter().zip(entries) {
             part.function(name, [], &[], |editor, []| {
                 let table = editor.data_address(TABLE);
                 editor.call_nothrow(entry, &[table], &[]);

@@ -22,6 +22,7 @@ impl SjljModule<JITModule> {
     /// A process cannot hold abort-model code and code of the other models at once: a jump over code
     /// that has lost its handlers would skip them silently. So this refuses the second kind, and
     /// from the time that abort-model code is finalised until it is freed, every throw aborts.
+    /// Nor can it hold the walk model's code beside code that has neither unwind tables nor backtraces.
     ///
     /// It also refuses the models that jump if this thread has a hardware shadow stack.
     pub fn jit(builder: JITBuilder, config: Config) -> Result<Self, Error> {
@@ -34,11 +35,7 @@ impl SjljModule<JITModule> {
                     .into(),
             ));
         }
-        if !compiler.reservation.reserve() {
-            return Err(Error::Config(
-                "the abort model cannot share a process with code that has handlers".into(),
-            ));
-        }
+        (compiler.reservation.reserve()).map_err(|reason| Error::Config(reason.into()))?;
         Ok(Self::wrap(Inner::Jit(Box::new(linker)), compiler))
     }
 

@@ -85,11 +85,12 @@ impl SjljModule<ObjectModule> {
             return Err(error.into());
         }
         let promises = self.promises_about_imports()?;
-        let uses_exceptions = self.uses_exceptions();
+        let call_table = self.define_call_table()?;
+        let uses_exceptions =
+            self.uses_exceptions() || (self.compiler.plan.walks() && call_table.is_some());
         if uses_exceptions {
             self.require_runtime()?;
         }
-        let call_table = self.define_call_table()?;
         let declarations = self.declarations();
         let functions = declarations
             .get_functions()
@@ -150,6 +151,7 @@ impl SjljModule<ObjectModule> {
         format::confine_thread_locals(object);
         if uses_exceptions {
             format::record_chain(object, plan.chain);
+            format::record_frames(object, plan);
         }
         for import in promises {
             format::record_promise(object, &import);

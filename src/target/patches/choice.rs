@@ -21,6 +21,8 @@ pub(crate) struct Patches {
     pub(crate) has_fixed_epilogues: bool,
     /// Whether an inline setjmp needs no jump buffer, because the function gets a [landing](crate::target::append_landing).
     pub(crate) has_own_landings: bool,
+    /// Whether a module gets the code, and so nobody need be told to register its table of calls.
+    pub(crate) drops_landing_calls: bool,
     /// In a JIT, how far the thread's chain is from the thread pointer, or on Windows from the start
     /// of its block.
     pub(crate) thread_head_offset: Option<i32>,
@@ -49,6 +51,8 @@ impl Patches {
             (Some(Arch::X86_64), Ok(name @ (local::RETURN | local::RETURN_BY_JUMP)), _) => {
                 x86_64::rewrite_return(code, at, frame_size, name == local::RETURN_BY_JUMP)
             }
+            // The call never runs, so it may go anywhere.
+            (_, Ok(local::LANDING), _) if self.drops_landing_calls => Some(()),
             (Some(arch), Ok(local::ENTER), _) => enter_landing(arch, code, at),
             (Some(Arch::X86_64), Ok(local::THREAD_POINTER), Some(_)) => match kind {
                 Reloc::X86GOTPCRel4 => x86_64::read_thread_pointer_in_pic(code, at),

@@ -8,7 +8,7 @@ use target_lexicon::{Architecture, OperatingSystem};
 use super::prologue::Prologue;
 use super::{aarch64, riscv64, windows, x86_64};
 use crate::unwind::dwarf::{Dwarf, Rules};
-use crate::unwind::unlink::Unlinking;
+use crate::unwind::unlink::Placed;
 use crate::unwind::unwinding::{Landing, Unwinding};
 
 /// `code` is the function's bytes after the patches, with its `landing` at the end.
@@ -16,7 +16,7 @@ pub(crate) fn describe(
     isa: &dyn TargetIsa,
     (compiled, code): (&CompiledCode, &[u8]),
     landing: Option<Landing>,
-    unlinking: Option<&Unlinking>,
+    placed: Option<Placed>,
 ) -> Option<Unwinding> {
     let system = isa.triple().operating_system;
     let cranelifts = compiled.create_unwind_info_of_kind(isa, UnwindInfoKind::SystemV);
@@ -25,7 +25,6 @@ pub(crate) fn describe(
     };
     let prologue = Prologue::read(&cranelifts)?;
     let frame_size = (compiled.buffer.frame_layout()).map_or(0, |frame| frame.frame_to_fp_offset);
-    let placed = unlinking.and_then(|unlinking| unlinking.place(compiled));
     let exact = |rows: Vec<_>| {
         debug_assert!(rows.is_sorted_by_key(|&(offset, _)| offset));
         let (rows, length) = (rows.into(), code.len() as u32);

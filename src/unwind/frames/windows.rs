@@ -106,8 +106,14 @@ fn cut_out(exit: &Exit, kept: &[Kept]) -> Option<(u32, Option<(u32, Codes)>)> {
     Some(match (exit.kind, is_freed_early) {
         (ExitKind::Return, false) => return None,
         (ExitKind::Landing(above), _) => {
-            let loads = (kept.iter()).map(|save| (save.load)(save.register, above - save.depth));
-            let steps = loads.chain([Code::Base, Code::Free(above), Code::Pop(RBP)]);
+            // No code has a negative offset. A backtrace does without the registers that are below the base.
+            let loads = (kept.iter()).filter_map(|save| {
+                Some((save.load)(save.register, above.checked_sub(save.depth)?))
+            });
+            let steps = loads
+                .chain([Code::Base])
+                .chain((above > 0).then_some(Code::Free(above)))
+                .chain([Code::Pop(RBP)]);
             (exit.start, Some((exit.end, Codes::throughout(RCX, steps))))
         }
         (ExitKind::Return, true) => (exit.freed, Some((exit.end, record()))),

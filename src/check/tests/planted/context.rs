@@ -60,7 +60,7 @@ fn a_protected_call_while_unlinked() {
 #[test]
 fn a_jump_buffer_that_is_not_filled() {
     for correct in in_both_models(TWO_TRIES) {
-        if !correct.frame.two_phase {
+        if !correct.frame.is_two_phase() {
             continue;
         }
         let stores =
@@ -79,7 +79,7 @@ fn a_jump_buffer_that_is_not_filled() {
 #[test]
 fn a_landing_that_is_not_stored() {
     for source in [TWO_TRIES, EARLY_EXIT] {
-        for correct in (in_both_models(source).into_iter()).filter(|it| !it.frame.two_phase) {
+        for correct in (in_both_models(source).into_iter()).filter(|it| !it.frame.is_two_phase()) {
             let store = correct.accesses(Opcode::Store, correct.frame.landing())[0];
             assert_caught(&correct, "landing", |wrong| wrong.remove(store));
             assert_caught(&correct, "landing", |wrong| {

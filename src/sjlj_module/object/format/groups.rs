@@ -8,11 +8,12 @@ use cranelift_object::object::{
     BinaryFormat, ComdatKind, SectionKind, SymbolFlags, SymbolKind, SymbolScope,
 };
 use cranelift_sjlj_runtime::abi::symbol;
+use cranelift_sjlj_runtime::jit::Frames;
 use target_lexicon::Triple;
 
 use crate::abi::names::TAG_NUMBER;
 use crate::cranelift::elf;
-use crate::plan::Chain;
+use crate::plan::{Chain, Plan};
 
 /// Two names must not share a number.
 pub(crate) fn record_tag(object: &mut Object<'_>, tag: u32, name: &str) {
@@ -50,25 +51,41 @@ pub(crate) fn record_chain(object: &mut Object<'_>, chain: Chain) {
         Chain::VmContext { offset } => format!("vmctx.{offset:x}"),
         Chain::PinnedRegister { offset } => format!("pinned.{offset:x}"),
     };
-    let is_global = chain == Chain::Global;
+    let answer = format!("sjlj_own.chain_location.{location}");
+    record_flag(
+        object,
+        "sjlj_chain",
+        symbol::ONE_CHAIN_LOCATION,
+        &answer,
+        chain == Chain::Global,
+    );
+}
+
+/// In a program with walk-model code every throw walks, and could not leave a frame that nothing describes. The
+/// symbol's byte tells the runtime crate whether there is such code.
+pub(crate) fn record_frames(object: &mut Object<'_>, plan: &Plan) {
+    let answer = match plan.frames() {
+        Frames::Described => return,
+        Frames::Undescribed => "sjlj_own.frames.undescribed",
+        Frames::Walked | Frames::WalkedInLoader => "sjlj_own.frames.walked",
+    };
+    record_flag(
+        object,
+        "sjlj_frames",
+        symbol::WALK_IS_LINKED,
+        answer,
+        plan.walks(),
+    );
+}
+
+fn record_flag(object: &mut Object<'_>, section: &str, question: &str, answer: &str, is_set: bool) {
     if object.format() != BinaryFormat::MachO {
-        let answer = format!("sjlj_own.chain_location.{location}");
-        record(
-            object,
-            "sjlj_chain",
-            symbol::ONE_CHAIN_LOCATION,
-            &answer,
-            &[is_global.into()],
-        );
-    } else if is_global {
+        record(object, section, question, answer, &[is_set.into()]);
+    } else if is_set {
         // That format has no groups, and its weak symbols never clash.
         let id = object.add_symbol(Symbol {
             weak: true,
-            ..data_symbol(
-                symbol::ONE_CHAIN_LOCATION,
-                SymbolScope::Linkage,
-                SymbolSection::Undefined,
-            )
+            ..data_symbol(question, SymbolScope::Linkage, SymbolSection::Undefined)
         });
         let section = object.section_id(StandardSection::ReadOnlyData);
         object.add_symbol_data(id, section, &[1], 1);

@@ -7,7 +7,7 @@ use crate::arch::pointer_authentication::without_signature;
 /// A frame, as it will be when the call that it is making returns.
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub(super) struct Registers {
+pub(crate) struct Registers {
     /// The return address, without a signature.
     pub(super) address: usize,
     pub(super) stack_pointer: usize,
@@ -18,7 +18,7 @@ pub(super) struct Registers {
 impl Registers {
     /// Those of the function that this is inlined into.
     #[inline(always)]
-    pub(super) fn here() -> Self {
+    pub(crate) fn here() -> Self {
         let mut registers = core::mem::MaybeUninit::uninit();
         // SAFETY: it fills in all three.
         unsafe {
@@ -27,22 +27,20 @@ impl Registers {
         }
     }
 
-    /// Goes to the caller through a *frame record*: its frame pointer, then the return address.
+    /// Those of the caller of the frame whose *frame record* this is: a frame pointer, then the return address.
     ///
     /// # Safety
     ///
-    /// The frame is live, and its frame pointer points to such a record, as in all of Cranelift's
-    /// code that calls.
+    /// `record` is the frame pointer of a live frame that keeps one, as all of Cranelift's code that calls does.
     #[inline(always)]
-    pub(super) unsafe fn follow_record(&mut self) {
-        let record = self.frame_pointer;
+    pub(crate) unsafe fn above(record: usize) -> Self {
         // SAFETY: the caller's contract.
         unsafe {
-            *self = Self {
+            Self {
                 address: without_signature(word_at(record + 8)),
                 stack_pointer: record + 16,
                 frame_pointer: word_at(record),
-            };
+            }
         }
     }
 }

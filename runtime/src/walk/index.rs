@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 use std::sync::Mutex;
 
 use super::sources::{Reading, wait_for_readers};
-use super::table::Calls;
+use super::table::{Call, Calls};
 use crate::abi::backtrace::CallSiteWords;
 use crate::fork::lock;
 
@@ -70,10 +70,10 @@ impl Index {
         }
     }
 
-    pub(super) fn frame_at(&self, address: u64) -> Option<u64> {
+    pub(super) fn call_at(&self, address: u64) -> Option<Call> {
         let page = address / PAGE;
         let mut tables = self.by_page.range((page, 0)..(page + 1, 0));
-        tables.find_map(|(_, table)| table.frame_at(address))
+        tables.find_map(|(_, table)| table.call_at(address))
     }
 
     pub(super) fn site_of(&self, frame: u64) -> Option<CallSiteWords> {

@@ -9,7 +9,7 @@ use std::sync::Once;
 
 use super::index;
 use super::sources::{self, Reading, Source};
-use super::table::Calls;
+use super::table::{Call, Calls};
 use crate::abi::backtrace::{CallSiteWords, Table};
 
 /// How other runtimes ask this one's index.
@@ -18,10 +18,19 @@ static OWN: Source = Source {
     find: find_for_another,
     resolve: resolve_for_another,
     may_change: 1,
+    find_walked: Some(find_walked_for_another),
 };
 
 extern "C" fn find_for_another(_: *const Source, address: u64) -> u64 {
-    (index::read(&Reading::begin()).frame_at(address)).unwrap_or(0)
+    own_call_at(&Reading::begin(), address).map_or(0, |call| call.frame)
+}
+
+extern "C" fn find_walked_for_another(_: *const Source, address: u64) -> u64 {
+    own_call_at(&Reading::begin(), address).map_or(0, |call| call.walked)
+}
+
+fn own_call_at(reading: &Reading, address: u64) -> Option<Call> {
+    index::read(reading).call_at(address)
 }
 
 /// # Safety
@@ -63,7 +72,7 @@ fn others(reading: &Reading) -> impl Iterator<Item = &Source> {
 ///
 /// A whole, writable table is at `table`, and stays until it is [removed](remove). Each of
 /// its calls is one of Cranelift's code, for as long.
-pub(super) unsafe fn add(table: *mut Table) {
+pub(crate) unsafe fn add(table: *mut Table) {
     let _forks = crate::fork::postpone();
     JOINED.call_once(|| sources::join(&OWN));
     // SAFETY: the caller's contract.
@@ -78,7 +87,7 @@ pub(super) unsafe fn add(table: *mut Table) {
 /// # Safety
 ///
 /// The table has been [added](add). It may have been removed already.
-pub(super) unsafe fn remove(table: *const Table) {
+pub(crate) unsafe fn remove(table: *const Table) {
     // SAFETY: the caller's contract.
     let calls = unsafe { Calls::of(table) };
     index::change(|index| index.remove(calls));
@@ -86,25 +95,33 @@ pub(super) unsafe fn remove(table: *const Table) {
 }
 
 fn forget_cached_steps_of(table: Calls<'_>) {
-    super::cache::evict(|address| table.frame_at(address as u64).is_some());
+    super::cache::evict(|address| table.call_at(address as u64).is_some());
 }
 
-/// The frame number of the call that returns to `address`, or `HIDDEN_FRAME`, and whether that may be cached.
+/// False until some runtime registers one.
 #[cfg(can_jump)]
-pub(super) fn frame_at(address: usize) -> Option<(u64, bool)> {
-    let reading = Reading::begin();
-    let own = index::read(&reading).frame_at(address as u64);
-    own.map(|frame| (frame, true)).or_else(|| {
-        others(&reading).find_map(|source| {
-            // SAFETY: it is the source's own function.
-            let frame = unsafe { (source.find)(source, address as u64) };
-            (frame != 0).then_some((frame, source.may_change == 0))
+#[inline(always)]
+pub(crate) fn has_had_a_table() -> bool {
+    sources::generation() != 0
+}
+
+/// The call that returns to `address`, and whether that may be cached.
+#[cfg(can_jump)]
+pub(super) fn call_at(address: usize) -> Option<(Call, bool)> {
+    let (reading, address) = (Reading::begin(), address as u64);
+    let own = own_call_at(&reading, address);
+    own.map(|call| (call, true)).or_else(|| {
+        // SAFETY: they are the source's own functions.
+        others(&reading).find_map(|source| unsafe {
+            let frame = Some((source.find)(source, address)).filter(|&frame| frame != 0)?;
+            let walked = source.find_walked.map_or(0, |find| find(source, address));
+            Some((Call { frame, walked }, source.may_change == 0))
         })
     })
 }
 
 /// Gives `read` the function's name and the source location of a frame, if its table is loaded.
-pub(super) fn describe<T>(frame: u64, read: impl FnOnce(&CStr, u32) -> T) -> Option<T> {
+pub(crate) fn describe<T>(frame: u64, read: impl FnOnce(&CStr, u32) -> T) -> Option<T> {
     let reading = Reading::begin();
     let site = index::read(&reading).site_of(frame).or_else(|| {
         let mut site = MaybeUninit::uninit();

@@ -12,13 +12,16 @@ use gimli::{
     UnwindTableRow, Vendor,
 };
 
+use super::step::{self, End, Step};
+use crate::abi::UnlinkInfo;
+
 const REGISTERS: [Register; 2] = cfg_select! {
     target_arch = "x86_64" => { [gimli::X86_64::RSP, gimli::X86_64::RBP] }
     target_arch = "aarch64" => { [gimli::AArch64::SP, gimli::AArch64::X29] }
     target_arch = "riscv64" => { [gimli::RiscV::SP, gimli::RiscV::S0] }
 };
-pub(super) const STACK_POINTER: Register = REGISTERS[0];
-pub(super) const FRAME_POINTER: Register = REGISTERS[1];
+const STACK_POINTER: Register = REGISTERS[0];
+const FRAME_POINTER: Register = REGISTERS[1];
 
 type Bytes<'a> = EndianSlice<'a, NativeEndian>;
 
@@ -34,7 +37,7 @@ impl UnwindContextStorage<usize> for OnStack {
 
 /// The caller's stack pointer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Cfa {
+enum Cfa {
     Unknown,
     Register(Register, i64),
     /// GCC's way, in a function that both realigns its stack and calls `alloca`.
@@ -43,43 +46,81 @@ pub(super) enum Cfa {
 
 /// Where the caller's value of a register is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Saved {
+enum Saved {
     Unknown,
+    /// There is none. Said of the return address, that ends a stack.
+    Nowhere,
     Unchanged,
     AtCfa(i64),
     AtFramePointer(i64),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Row {
-    pub(super) cfa: Cfa,
-    pub(super) frame_pointer: Saved,
-    pub(super) return_address: Saved,
+struct Row {
+    cfa: Cfa,
+    frame_pointer: Saved,
+    return_address: Saved,
+    /// The address of the function's language-specific data, or 0.
+    data: u64,
 }
 
-/// The row for the instruction at `offset` in a function. A frame that a signal or a switch of
-/// stacks made has none.
+impl Row {
+    fn step(self) -> Option<Step> {
+        let return_address = match self.return_address {
+            Saved::Nowhere => return Some(Step::last(End::OfStack)),
+            Saved::AtCfa(offset) => offset,
+            _ => return None,
+        };
+        let (base, cfa) = match self.cfa {
+            Cfa::Register(STACK_POINTER, offset) => (step::CFA_FROM_STACK_POINTER, offset),
+            Cfa::Register(FRAME_POINTER, offset) => (step::CFA_FROM_FRAME_POINTER, offset),
+            Cfa::SavedAtFramePointer(offset) => (step::CFA_IS_SAVED, offset),
+            Cfa::Register(..) | Cfa::Unknown => return None,
+        };
+        let (saved, frame_pointer) = match self.frame_pointer {
+            Saved::Unchanged => (0, 0),
+            Saved::AtCfa(offset) => (step::FRAME_POINTER_FROM_CFA, offset),
+            Saved::AtFramePointer(offset) => (step::FRAME_POINTER_FROM_ITSELF, offset),
+            Saved::Nowhere | Saved::Unknown => return None,
+        };
+        Some(Step {
+            flags: base | saved,
+            cfa: cfa.try_into().ok()?,
+            return_address: return_address.try_into().ok()?,
+            frame_pointer: frame_pointer.try_into().ok()?,
+        })
+    }
+}
+
+/// The step from the instruction at `offset` in a function. A frame that a signal or a switch of
+/// stacks made is a last one.
 ///
 /// # Safety
 ///
 /// `fde` points to that function's FDE, in a section that also has its CIE.
-pub(super) unsafe fn row_at(fde: *const u8, offset: u64) -> Option<Row> {
+pub(super) unsafe fn step_at(fde: *const u8, offset: u64) -> Step {
     // SAFETY: the caller's contract. An entry starts with its length, and an FDE goes on with the
-    // distance back to its CIE.
-    let (entries, fde_start) = unsafe {
+    // distance back to its CIE. No language's data is shorter than a word.
+    let step = || unsafe {
         let [length, distance] = fde.cast::<[u32; 2]>().read_unaligned();
         // That length would announce the 64-bit format.
         let size = length.checked_add(4)? as usize;
         let start = (distance as usize).checked_sub(4)?;
-        (slice::from_raw_parts(fde.sub(start), start + size), start)
+        let row = read_row(slice::from_raw_parts(fde.sub(start), start + size), start, offset)?;
+        let data = core::ptr::with_exposed_provenance::<u32>(row.data as usize);
+        match !data.is_null() && data.read_unaligned() == UnlinkInfo::WALKED {
+            true => Some(Step::last(End::Unregistered)),
+            false => row.step(),
+        }
     };
-    read_row(entries, fde_start, offset)
+    step().unwrap_or(Step::last(End::NoTables))
 }
 
 /// `entries` runs from the CIE to the end of the FDE.
 fn read_row(entries: &[u8], fde_start: usize, offset: u64) -> Option<Row> {
-    // No address matters, only offsets in the function.
-    let bases = BaseAddresses::default().set_eh_frame(0).set_text(0).set_got(0);
+    // No compiler for these systems counts the address of a function's data from the other two.
+    let bases = BaseAddresses::default().set_eh_frame(entries.as_ptr().addr() as u64);
+    let bases = bases.set_text(0).set_got(0);
     let cie = with_known_augmentation(entries);
     let cie = section(&cie).cie_from_offset(&bases, EhFrameOffset(0));
     let cie = cie.ok().filter(|cie| !cie.is_signal_trampoline())?;
@@ -96,6 +137,7 @@ fn read_row(entries: &[u8], fde_start: usize, offset: u64) -> Option<Row> {
     };
     let saved = |register| match row.register(register) {
         None | Some(RegisterRule::SameValue) => Saved::Unchanged,
+        Some(RegisterRule::Undefined) => Saved::Nowhere,
         Some(RegisterRule::Offset(offset)) => Saved::AtCfa(offset),
         Some(RegisterRule::Expression(place)) => match &parse(place) {
             [Some(base), None, ..] => from_frame_pointer(base).map_or(Saved::Unknown, Saved::AtFramePointer),
@@ -126,6 +168,7 @@ fn read_row(entries: &[u8], fde_start: usize, offset: u64) -> Option<Row> {
         cfa,
         frame_pointer: saved(FRAME_POINTER),
         return_address: saved(cie.return_address_register()),
+        data: fde.lsda().and_then(|data| data.direct().ok()).unwrap_or(0),
     })
 }
 
@@ -204,7 +247,7 @@ mod tests {
         let (cfa, saved) = (Cfa::SavedAtFramePointer(-8), Saved::AtFramePointer(0));
         assert_eq!(row(CIE, &realigned, 0), Some((cfa, saved, Saved::AtCfa(-8))));
         let other = [0x10, FP, 2, 0x70 + SP, 0, 0x0f, 2, 0x70 + FP, 0x78, 0x07, 16];
-        let unknown = (Cfa::Unknown, Saved::Unknown, Saved::Unknown);
+        let unknown = (Cfa::Unknown, Saved::Unknown, Saved::Nowhere);
         assert_eq!(row(CIE, &other, 0), Some(unknown));
     }
 

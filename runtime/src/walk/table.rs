@@ -5,6 +5,15 @@ use core::slice;
 
 use crate::abi::backtrace::{CallRow, CallSiteWords, FunctionRow, HIDDEN_FRAME, Table};
 
+/// What a table says of a return address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Call {
+    /// Its frame number, or [`HIDDEN_FRAME`].
+    pub(crate) frame: u64,
+    /// A [`WalkedCall`](crate::abi::backtrace::WalkedCall), or 0 in another model.
+    pub(super) walked: u64,
+}
+
 /// A table whose functions are in the order of their addresses.
 #[derive(Clone, Copy)]
 pub(super) struct Calls<'table> {
@@ -13,6 +22,8 @@ pub(super) struct Calls<'table> {
     calls: &'table [CallRow],
     /// The address of the first.
     names: usize,
+    /// Empty, or one for each call.
+    walked: &'table [u64],
 }
 
 impl Calls<'_> {
@@ -46,6 +57,10 @@ impl Calls<'_> {
                 functions,
                 calls,
                 names: first_call.add(calls.len()).expose_provenance(),
+                walked: match (*table).walked_calls as usize {
+                    0 => &[],
+                    offset => slice::from_raw_parts(table.byte_add(offset).cast(), calls.len()),
+                },
             }
         }
     }
@@ -62,16 +77,19 @@ impl Calls<'_> {
         })
     }
 
-    /// The frame number of the call that returns to `address`, or [`HIDDEN_FRAME`].
-    pub(super) fn frame_at(&self, address: u64) -> Option<u64> {
+    pub(super) fn call_at(&self, address: u64) -> Option<Call> {
         let after = self.functions.partition_point(|row| row.start < address);
         let function = self.functions[..after].last()?;
         let offset = u32::try_from(address - function.start).ok()?;
         let calls = self.calls_of(function);
         let index = (calls.binary_search_by_key(&offset, |call| call.return_offset)).ok()?;
-        Some(match calls[index].name {
-            CallRow::HIDDEN => HIDDEN_FRAME,
-            _ => self.first_frame + u64::from(function.first_call) + index as u64,
+        let index = function.first_call as usize + index;
+        Some(Call {
+            frame: match self.calls[index].name {
+                CallRow::HIDDEN => HIDDEN_FRAME,
+                _ => self.first_frame + index as u64,
+            },
+            walked: self.walked.get(index).copied().unwrap_or(0),
         })
     }
 

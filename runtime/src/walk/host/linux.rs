@@ -1,9 +1,22 @@
-//! What the dynamic loader says about the program and its libraries.
+//! Linux, where `.eh_frame` describes each frame, and the dynamic loader knows the program and its libraries.
+//!
+//! The system's unwinder reads that afresh for every frame, cannot start from a frame of our
+//! choice, and stops at JIT code. So it only finds the description, which is boiled down to a step.
 
 use core::ffi::{c_int, c_void};
 use core::slice;
 
 use libc::{dl_iterate_phdr, dl_phdr_info as Image};
+
+use super::dwarf;
+use super::step::{End, Lifetime, Step};
+use crate::fde;
+
+pub(crate) fn find(call: usize) -> Step {
+    // SAFETY: that is the function's FDE.
+    let step = fde::find(call).map(|(fde, offset)| unsafe { dwarf::step_at(fde, offset as u64) });
+    step.unwrap_or(Step::last(End::NoTables))
+}
 
 fn contains(image: &Image, address: usize) -> bool {
     // SAFETY: every `Image` here is the loader's.
@@ -29,17 +42,8 @@ fn search<F: FnMut(&Image) -> bool>(mut visit: F) {
     unsafe { dl_iterate_phdr(Some(call::<F>), (&raw mut visit).cast()) };
 }
 
-/// How long an address goes on holding the same code.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Lifetime {
-    /// It is in the program, in this runtime's own library or in the C library that that needs.
-    Permanent,
-    UntilUnloaded,
-    /// It is in no image, so another JIT may free it at any time.
-    Unknown,
-}
-
-pub(super) fn lifetime_of(address: usize) -> Lifetime {
+/// The program is permanent, and so are this runtime's own library and the C library that that needs.
+pub(crate) fn lifetime_of(address: usize) -> Lifetime {
     let needed = [lifetime_of as *const (), dl_iterate_phdr as *const ()];
     let (mut lifetime, mut is_program) = (Lifetime::Unknown, true);
     search(|image| {
@@ -57,7 +61,7 @@ pub(super) fn lifetime_of(address: usize) -> Lifetime {
 }
 
 #[inline(never)]
-pub(in crate::backtrace) fn libraries_unloaded() -> usize {
+pub(crate) fn libraries_unloaded() -> usize {
     let mut unloads = 0;
     search(|program| {
         unloads = program.dlpi_subs as usize;

@@ -1,0 +1,53 @@
+//! Where the stack ends, and where some code is.
+
+use core::ffi::CStr;
+use core::fmt;
+
+/// An address above the running stack. On Windows a fiber's unwind tables can lead on into the stack of whoever
+/// has resumed it, and the thread's information block tells the two apart.
+#[inline(always)]
+pub(in crate::walk) fn end_of_stack() -> usize {
+    cfg_select! {
+        windows => {{
+            let base;
+            // SAFETY: reads `NT_TIB::StackBase`.
+            unsafe { core::arch::asm!("mov {}, gs:[8]", out(reg) base, options(readonly, nostack, preserves_flags)) };
+            base
+        }}
+        _ => { usize::MAX }
+    }
+}
+
+/// The address, and its file with the offset there, which is what `addr2line` wants.
+pub(in crate::walk) fn place_of(address: usize) -> impl fmt::Display {
+    fmt::from_fn(move |f| {
+        write!(f, "{address:#x}")?;
+        let name = &mut [0; 512];
+        match file_of(address, name) {
+            Some((file, start)) => write!(f, " ({file:?} + {:#x})", address - start),
+            None => Ok(()),
+        }
+    })
+}
+
+#[cfg(unix)]
+fn file_of(address: usize, _: &mut [u8]) -> Option<(&CStr, usize)> {
+    // SAFETY: the fields are pointers, which it fills in if it succeeds. The file has a frame, and so stays loaded.
+    unsafe {
+        let mut info: libc::Dl_info = core::mem::zeroed();
+        libc::dladdr(core::ptr::without_provenance(address), &mut info);
+        (!info.dli_fname.is_null()).then(|| (CStr::from_ptr(info.dli_fname), info.dli_fbase.addr()))
+    }
+}
+
+#[cfg(windows)]
+fn file_of(address: usize, name: &mut [u8]) -> Option<(&CStr, usize)> {
+    #[link(name = "kernel32")]
+    unsafe extern "system" {
+        fn GetModuleFileNameA(image: usize, name: *mut u8, size: u32) -> u32;
+    }
+    let image = Some(super::windows::image_of(address)).filter(|&image| image != 0)?;
+    // SAFETY: the pointer and the size are the buffer's.
+    unsafe { GetModuleFileNameA(image, name.as_mut_ptr(), name.len() as u32) };
+    Some((CStr::from_bytes_until_nul(name).ok()?, image))
+}
