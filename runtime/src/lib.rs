@@ -95,6 +95,8 @@ mod fde;
 #[cfg(feature = "std")]
 mod fork;
 #[cfg(feature = "std")]
+mod signals;
+#[cfg(feature = "std")]
 mod walk;
 #[cfg(feature = "std")]
 pub use {

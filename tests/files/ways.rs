@@ -148,9 +148,10 @@ impl Linked {
     ) -> Result<PathBuf> {
         let source = |name: &&str| fixture("files/linked").join(name);
         let mut inputs: Vec<PathBuf> = sources.iter().map(source).collect();
+        let flags = Vec::from_iter((self.model == Model::Walk).then_some("-DWALK_MODEL"));
         if !self.branch_protection {
             inputs.extend([object, runtime]);
-            return build.link(&inputs, &[]);
+            return build.link(&inputs, &flags);
         }
         let (start, end) = (source(&"guard-start.s"), source(&"guard-end.s"));
         inputs.extend(match build.links_crate {
@@ -158,7 +159,7 @@ impl Linked {
             true => [start, object, end, runtime],
             false => [start, object, runtime, end],
         });
-        build.link(&inputs, &[])
+        build.link(&inputs, &flags)
     }
 
     /// Builds a program whose `main` checks its `; run:` lines.

@@ -27,7 +27,7 @@ pub fn trials() -> Vec<Trial> {
     let by_ld64 = [&LD64_X86_64, &LD64_AARCH64];
     for target in TARGETS.into_iter().chain(by_ld64) {
         for runtime in RUNTIMES {
-            if runtime.model() == Model::Personality && *target == RISCV64 {
+            if runtime.model().needs_crate() && *target == RISCV64 {
                 continue;
             }
             // The crate's tables are the assembler's work, for which one linker will do.

@@ -67,7 +67,11 @@ fn a_fiber_without_a_chain_is_suspended_in_a_try(model: Model) {
     stacks.sort_by_key(Stack::base);
     let [low, high] = stacks;
     let mut fiber = Coroutine::<(), (), ()>::with_stack(low, move |yielder, ()| {
-        frames.pass(|| yielder.suspend(()));
+        // In the walk model only a host's try is on the chain.
+        match model {
+            Model::Walk => catch(|| yielder.suspend(())).unwrap(),
+            _ => frames.pass(|| yielder.suspend(())),
+        }
     });
     let mut thrower = Coroutine::<(), (), ()>::with_stack(high, move |_, ()| {
         _ = catch(|| {

@@ -50,6 +50,7 @@ mod unused_payloads;
 #[cfg(all(target_arch = "x86_64", target_os = "linux", target_env = "gnu"))]
 mod unwind_tables;
 mod unwinding;
+mod walking;
 #[cfg(all(target_arch = "x86_64", windows))]
 mod windows_tables;
 
@@ -99,6 +100,7 @@ fn main() {
         windows_tables::CASES,
         system_unwinder::CASES,
         registering::CASES,
+        walking::CASES,
     ];
     let uncaught = Case {
         path: "hosts::hooks::nothing_catches",
@@ -148,7 +150,14 @@ fn main() {
     trials.extend(isolated(&scoped_hooks::MISNESTED, |_, child| {
         child.aborts()?.stderr_has("suspended inside `with_hooks`")
     }));
-    for (case, message) in careless::STOPPING.iter().chain(polls::careless::STOPPING) {
+    for (case, message) in [
+        careless::STOPPING,
+        polls::careless::STOPPING,
+        walking::STOPPING,
+    ]
+    .into_iter()
+    .flatten()
+    {
         trials.extend(isolated(case, |_, child| {
             (child.aborts()?.stderr_has("cranelift-sjlj: ")?).stderr_has(message)
         }));

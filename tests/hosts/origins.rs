@@ -64,7 +64,9 @@ pub fn throws_are_fast() -> bool {
     let address = Code::Jumping.symbol(symbol::HOOKS).unwrap();
     // SAFETY: that symbol is the table, which lasts as long as the process.
     let table = unsafe { &*address.cast::<HookTable<AtomicUsize>>() };
-    table.active.load(Ordering::Relaxed) == 0
+    let [active, walkers] =
+        [&table.active, &table.walkers].map(|count| count.load(Ordering::Relaxed));
+    active == walkers * HookTable::HIGH_UNIT
 }
 
 fn rethrowers(model: Model) -> Rethrowers {

@@ -79,7 +79,10 @@ fn only_dying_frames_are_trimmed(model: Model) {
         explanation.iter().any(|line| line.contains("a stub saves"))
     };
     let functions = parse_functions(SOURCE).unwrap();
-    assert!(!has_stub(&functions[0]) && has_stub(&functions[1]));
+    assert_eq!(
+        [&functions[0], &functions[1]].map(has_stub),
+        [false, model != Model::Walk]
+    );
     let program = Program::new(module, &[SOURCE]);
     assert!(model != Model::Direct || program.stats.local_throws == 1);
 

@@ -214,6 +214,8 @@ fn stepping(body: &dyn Fn()) {
 
 fn every_instruction_of_a_throw_can_be_unwound(model: Model) {
     let throws = stepped::throws(model);
+    // A first walk through a frame asks the unwinder, whose lock holds back any signal but a step's.
+    throws();
     stepping(&throws);
     assert_eq!(LOST_AT.load(Relaxed), 0);
     assert!(STEPS.load(Relaxed) > 300);

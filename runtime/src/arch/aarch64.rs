@@ -174,3 +174,32 @@ pub(crate) unsafe extern "C-unwind" fn call_with_landing(
         in_buffer = const LandingRecord::IN_BUFFER,
     )
 }
+
+#[cfg(all(can_walk, unix))]
+#[unsafe(naked)]
+pub(crate) unsafe extern "C" fn call_on_stack(
+    argument: *mut u8,
+    function: extern "C" fn(*mut u8),
+    top: *mut u8,
+) {
+    naked_asm!(
+        ".cfi_startproc",
+        // `bti c`
+        "hint 34",
+        "stp x29, x30, [sp, -16]!",
+        ".cfi_def_cfa_offset 16",
+        ".cfi_offset x29, -16",
+        ".cfi_offset x30, -8",
+        "mov x29, sp",
+        ".cfi_def_cfa_register x29",
+        "mov sp, x2",
+        "blr x1",
+        "mov sp, x29",
+        "ldp x29, x30, [sp], 16",
+        ".cfi_def_cfa sp, 0",
+        ".cfi_restore x29",
+        ".cfi_restore x30",
+        "ret",
+        ".cfi_endproc",
+    )
+}

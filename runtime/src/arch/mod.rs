@@ -15,6 +15,8 @@
 //! After each, every other register is undefined: whoever lands has saved what it needs. The context must
 //! belong to a live frame of the running stack, and the frames below it must be free to vanish.
 //!
+//! `call_on_stack(argument, function, top)` calls `function(argument)` on the stack that ends at `top`.
+//!
 //! `call_with_landing(argument, function, context)` stores the saved registers, the stack pointer and its
 //! landing in `context`, and *jumps* to `function(argument)`. So it has no frame, and `function` runs
 //! as if the catcher had called it:

@@ -7,6 +7,7 @@
 
 mod cache;
 mod index;
+pub(crate) mod jit_code;
 pub(crate) mod registry;
 mod sources;
 mod table;
@@ -22,6 +23,8 @@ mod tests;
 
 #[cfg(can_walk)]
 mod search;
+#[cfg(all(can_walk, unix))]
+mod side_stack;
 pub(crate) mod walkers;
 
 #[cfg(can_walk)]

@@ -5,8 +5,9 @@ use core::sync::atomic::AtomicUsize;
 use super::host::{self, End, Lifetime};
 use super::registers::Registers;
 use super::table::Call;
-use super::{cache, registry, sources, walkers};
+use super::{cache, jit_code, registry, sources, walkers};
 use crate::abi::backtrace::WalkedCall;
+use crate::signals;
 
 /// What the cache is up to date with.
 static GENERATION: AtomicUsize = AtomicUsize::new(0);
@@ -118,21 +119,31 @@ impl Walk {
 fn find(address: usize) -> [u64; 2] {
     let (step, can_be_cached) = match registry::call_at(address) {
         Some((call, can_be_cached)) => (Step::Generated(call), can_be_cached),
-        None => {
-            // A call that does not return may be the last instruction of its function.
-            let lifetime = host::lifetime_of(address - 1);
-            let step = match lifetime {
-                // A loader's own unwind tables do not mark the functions that have handlers.
-                Lifetime::Unknown if walkers::any_is_a_loader() => {
-                    host::Step::last(End::Unregistered)
-                }
-                _ => host::find(address - 1).lasting(lifetime),
-            };
-            (Step::Host(step), lifetime != Lifetime::Unknown)
-        }
+        // A call that does not return may be the last instruction of its function.
+        None => signals::postponed(|| {
+            cfg_select! {
+                all(can_walk, unix) => { super::side_stack::run(|| find_in_host(address - 1)) }
+                _ => { find_in_host(address - 1) }
+            }
+        }),
     };
     if can_be_cached {
         cache::insert(address, step.to_words());
     }
     step.to_words()
+}
+
+#[inline(never)]
+fn find_in_host(call: usize) -> (Step, bool) {
+    let lifetime = match host::lifetime_of(call) {
+        // Its steps are taken out of the cache as it goes.
+        Lifetime::Unknown if jit_code::contains(call) => Lifetime::Permanent,
+        lifetime => lifetime,
+    };
+    let step = match lifetime {
+        // A loader's own unwind tables do not mark the functions that have handlers.
+        Lifetime::Unknown if walkers::any_is_a_loader() => host::Step::last(End::Unregistered),
+        _ => host::find(call).lasting(lifetime),
+    };
+    (Step::Host(step), lifetime != Lifetime::Unknown)
 }

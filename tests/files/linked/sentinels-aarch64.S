@@ -37,7 +37,14 @@ call_with_sentinels:
 
 overwrite_and_throw:
     .irp register, INTEGERS
+#ifdef WALK_MODEL
+    // A walk finds the caller through the frame pointer, which this function has not saved.
+    .ifnc \register, x29
     mov \register, -1
+    .endif
+#else
+    mov \register, -1
+#endif
     .endr
     .irp register, FLOATS
     fmov \register, x19

@@ -54,7 +54,14 @@ call_with_sentinels:
 
 overwrite_and_throw:
     .irp register, INTEGERS
+#ifdef WALK_MODEL
+    // A walk finds the caller through the frame pointer, which this function has not saved.
+    .ifnc \register, rbp
     mov $-1, %\register
+    .endif
+#else
+    mov $-1, %\register
+#endif
     .endr
 #ifdef VECTORS
     .irp register, VECTORS

@@ -26,3 +26,14 @@ pub enum UnwindTable {
     /// The addresses of data, where no other JIT can put code. Functions around it may share a table.
     Data(Range<usize>),
 }
+
+impl UnwindTable {
+    /// The addresses that it describes.
+    pub(super) fn code(&self) -> Option<Range<usize>> {
+        match self {
+            Self::Dwarf { code, .. } => Some(code.clone()),
+            Self::Windows { start, pieces } => Some(*start..start + pieces.last()?[1] as usize),
+            Self::Data(_) => None,
+        }
+    }
+}

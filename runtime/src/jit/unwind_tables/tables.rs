@@ -1,10 +1,13 @@
 //! The tables of one JIT.
 
 use core::mem::ManuallyDrop;
+use core::ops::Range;
 use std::vec::Vec;
 
 use super::table::UnwindTable;
 use crate::fork::postpone;
+use crate::signals;
+use crate::walk::jit_code;
 
 cfg_select! {
     unix => { use super::dwarf::Registered; }
@@ -23,7 +26,10 @@ cfg_select! {
 
 /// Tables that the unwinder knows. If this is dropped they stay, because the code can still run.
 #[derive(Debug, Default)]
-pub struct UnwindTables(ManuallyDrop<Registered>);
+pub struct UnwindTables {
+    registered: ManuallyDrop<Registered>,
+    functions: Vec<Range<usize>>,
+}
 
 impl UnwindTables {
     /// Registers more. Other threads may be unwinding.
@@ -34,13 +40,22 @@ impl UnwindTables {
     pub unsafe fn add(&mut self, tables: Vec<UnwindTable>) {
         // The unwinder has a lock.
         let _forks = postpone();
-        // SAFETY: the caller's contract.
-        unsafe { self.0.add(tables) }
+        let known = self.functions.len();
+        self.functions
+            .extend(tables.iter().filter_map(UnwindTable::code));
+        signals::postponed(|| {
+            // SAFETY: the caller's contract.
+            unsafe { self.registered.add(tables) };
+            jit_code::add(&self.functions[known..]);
+        });
     }
 
     /// Makes the unwinder forget them all. Call it when none of the code can run any more.
     pub fn remove(self) {
         let _forks = postpone();
-        ManuallyDrop::into_inner(self.0).remove();
+        signals::postponed(|| {
+            jit_code::remove(self.functions);
+            ManuallyDrop::into_inner(self.registered).remove();
+        });
     }
 }

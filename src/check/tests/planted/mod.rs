@@ -6,3 +6,4 @@ mod context;
 mod fixtures;
 mod tables;
 mod values;
+mod walk;
