@@ -22,12 +22,12 @@
 use std::cmp::Ordering;
 use std::collections::{BTreeMap, BinaryHeap, HashMap};
 
-use cranelift_codegen::FxHashMap;
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{Block, InstBuilder, StackSlot, Type, Value, types};
+use cranelift_codegen::{FxHashMap, FxHashSet};
 use cranelift_frontend::FunctionBuilder;
 
-use super::blocks::{create_block_with, enter, jump, types_of};
+use super::blocks::{FEW_EXITS, create_block_with, enter, jump, types_of};
 use super::leaving::{Destination, Exit};
 use super::params::{FEW_VALUES, Param, kinds_of, params_for};
 use crate::ir::zero;
@@ -113,6 +113,8 @@ pub(super) struct FinallyPaths {
     pub(super) ends: FxHashMap<Block, Block>,
     /// For each such block, what may be cancelled on the way.
     pub(super) cancelled: FxHashMap<Block, Vec<usize>>,
+    /// The entrances of exits that may go on in a [`Group`], and so resume after a scope around them has ended.
+    pub(super) grouped: FxHashSet<Block>,
 }
 
 impl FinallyPaths {
@@ -202,9 +204,12 @@ impl Finally {
         self,
         builder: &mut FunctionBuilder,
         references: &mut EntitySet<Value>,
-        next_number: &mut u32,
+        (next_number, paths): (&mut u32, &mut FinallyPaths),
         mark: Option<Mark>,
     ) -> Resumption {
+        if self.entrances.len() > FEW_EXITS || !self.groups.is_empty() {
+            (paths.grouped).extend(self.entrances.iter().map(|&(_, block)| block));
+        }
         let mut resumption = Resumption::default();
         let predecessors = self.predecessors(builder, references, next_number, &mut resumption);
         let predecessors = gather_narrow(builder, predecessors);

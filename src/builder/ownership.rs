@@ -156,11 +156,7 @@ impl Walk<'_> {
         for next in real_successors(self.func, branch) {
             self.follow(branch, Target::Block(next), states)?;
         }
-        if let Some(&end) = self.finally_paths.ends.get(&block) {
-            let [_, others] = self.split(states, &self.finally_paths.cancelled[&end]);
-            self.arrive(branch, end, others)?;
-        }
-        Ok(())
+        self.follow(branch, Target::Resumption(block), states)
     }
 
     fn follow(&mut self, branch: Inst, target: Target, mut states: States) -> Result {
@@ -171,6 +167,17 @@ impl Walk<'_> {
                 }
                 self.arrive(branch, next, states)
             }
+            Target::Resumption(entrance) => match self.finally_paths.ends.get(&entrance) {
+                Some(&end) => {
+                    let [_, others] = self.split(states, &self.finally_paths.cancelled[&end]);
+                    self.arrive(branch, end, others)
+                }
+                None if self.finally_paths.grouped.contains(&entrance) => {
+                    let outer = self.outer(states);
+                    self.escape(branch, target, outer)
+                }
+                None => Ok(()),
+            },
             Target::Callee if branch.index() >= self.scope.first_protected => {
                 let outer = self.outer(states);
                 self.escape(branch, target, outer)

@@ -168,7 +168,8 @@ impl Scopes {
         }
         let mark = self.finally_mark.map(|slot| Mark(self.word, slot));
         let first_join = builder.func.dfg.num_insts();
-        let resumption = finally.begin(builder, &mut self.references, &mut self.next_number, mark);
+        let exits = (&mut self.next_number, &mut self.finally_paths);
+        let resumption = finally.begin(builder, &mut self.references, exits, mark);
         self.audit.end_region(builder.func, first_join);
         let part = Part::Finally {
             resumption,

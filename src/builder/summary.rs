@@ -13,6 +13,8 @@ pub(super) enum Target {
     Caller,
     /// By a call, which may throw past a cleanup that was deferred later.
     Callee,
+    /// Wherever the exit with this entrance resumes, after a `finally` that is still to come.
+    Resumption(Block),
 }
 
 /// It stands for everything from the end of the scope's first block on. Its states are those of outer cleanups.

@@ -18,13 +18,17 @@ use crate::support::trial;
 
 pub fn trials() -> Vec<Trial> {
     type Test = fn(Model) -> Result<()>;
-    let tests: [(&str, Test); 5] = [
+    let tests: [(&str, Test); 6] = [
         (
             "references_move_while_they_wait",
             references_move_while_they_wait,
         ),
         ("an_owned_reference_moves", an_owned_reference_moves),
         ("a_panic_runs_cleanups", a_panic_runs_cleanups),
+        (
+            "many_exits_pass_a_later_cleanup",
+            many_exits_pass_a_later_cleanup,
+        ),
         ("scopes_nest_deeply", scopes_nest_deeply),
         (
             "blocks_may_be_filled_in_any_order",
@@ -50,6 +54,41 @@ pub fn defer_count(f: &mut Body) -> Result<Cleanup> {
         b.ins().store(flags, count, counter, 0);
         Ok(())
     })?)
+}
+
+/// The exits go from one `finally` to the next together, across a scope that has no cleanup yet.
+fn many_exits_pass_a_later_cleanup(model: Model) -> Result<()> {
+    const EXITS: usize = 6;
+    let (mut jit, _) = jit_with_fail(Config::default().model(model), &[])?;
+    let entry = jit.entry(|f| {
+        let blocks = [(); EXITS].map(|()| f.b.create_block());
+        let labels = blocks.map(|block| f.scopes.label(block));
+        f.scopes.begin_scope(&mut f.b)?;
+        defer_count(f)?;
+        f.scopes.begin_try(&mut f.b, &[Clause::Finally])?;
+        f.scopes.begin_try(&mut f.b, &[Clause::Finally])?;
+        for (number, label) in (0..).zip(labels) {
+            let is_chosen = f.b.ins().icmp_imm_u(IntCC::Equal, f.params[0], number);
+            f.exit_if(is_chosen, |f| Ok(f.scopes.jump(&mut f.b, label, &[])?))?;
+        }
+        f.scopes.begin_finally(&mut f.b)?;
+        f.scopes.end_try(&mut f.b)?;
+        defer_count(f)?;
+        f.scopes.begin_finally(&mut f.b)?;
+        f.scopes.end_try(&mut f.b)?;
+        f.scopes.end_scope(&mut f.b)?;
+        for block in blocks {
+            f.return_(f.params[0])?;
+            f.enter(block);
+        }
+        f.return_(f.params[0])
+    })?;
+    for exit in 0..=EXITS {
+        let mut count = 0_usize;
+        assert_eq!(entry.call(exit, &raw mut count as usize), Ok(exit));
+        assert_eq!(count, 1 + usize::from(exit == EXITS), "exit {exit}");
+    }
+    Ok(())
 }
 
 /// A result, an argument, a yielded value and a payload, each in a function with that one exit.

@@ -367,9 +367,10 @@ pub fn trials() -> Vec<Trial> {
             )
             .map(drop)
         }));
-        let first = trials.len() as u64 * OWNING_PROGRAMS;
+        let count = OWNING_PROGRAMS * if runs_whole_matrices() { 20 } else { 1 };
+        let first = trials.len() as u64 * count;
         trials.push(trial(format!("random::{name}::owning"), &[], move || {
-            check_owners(model, first..first + OWNING_PROGRAMS)
+            check_owners(model, first..first + count)
         }));
         trials.push(trial(format!("random::{name}::laddered"), &[], move || {
             let seeds = first..first + LADDERED_PROGRAMS;
