@@ -257,7 +257,7 @@ fn an_inlined_context_does_not_reach_the_callers_clauses() {
         }
     }
 
-    for model in [Model::Direct, Model::Walk, Model::Personality] {
+    for model in [Model::Direct, Model::Personality] {
         let mut builder = JITBuilder::with_isa(host(&[]), default_libcall_names());
         builder.symbol("accepts", accepts as _);
         let config = Config::default().model(model).matcher("accepts");

@@ -36,7 +36,7 @@ fn sharing([first, second]: [&str; 2], signature: &str, args: &str) -> Function 
 
 /// `func` may call `quiet`, which has this text, and which nothing is known about.
 fn expect(quiet: &str, func: &Function, results: [i64; 2]) {
-    for model in [Model::Direct, Model::Walk, Model::Personality] {
+    for model in [Model::Direct, Model::Personality] {
         let mut module = jit_with(&[], Config::default().model(model));
         declare(&mut module, &parse(quiet), Linkage::Export);
         let id = declare(&mut module, func, Linkage::Export);

@@ -67,8 +67,12 @@ fn each_method_runs_when_its_hook_does(model: Model) {
     let rethrowers = Rethrowers::new(Config::default().model(model));
     let body = || rethrowers.clean_up(|| frames.pass(|| frames.throw(TWO)), || ());
     assert_eq!(with_hooks(&vm, || catch(body)), Err(TWO));
-    // Only the direct model lands in a frame to pass an exception on.
-    let passing = if model == Model::Direct { "j2" } else { "" };
+    // The personality model need not land in a frame to pass an exception on.
+    let passing = if model == Model::Personality {
+        ""
+    } else {
+        "j2"
+    };
     assert_eq!(vm.0.take(), format!("f2t2{passing}j2t2j2"));
 
     assert!(throws_are_fast());

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use cranelift_sjlj::codegen::Context;
 use cranelift_sjlj::codegen::entity::EntitySet;
-use cranelift_sjlj::codegen::ir::{Function, InstBuilder};
+use cranelift_sjlj::codegen::ir::{Block, ExternalName, Function, InstBuilder, InstructionData};
 use cranelift_sjlj::{Compiler, Model};
 use libtest_mimic::Trial;
 
@@ -147,8 +147,20 @@ fn compiles_as_if_written_out(model: Model, build: Build, blocks: &str) -> Resul
     Ok(())
 }
 
+/// It has a call that never runs, and that leads to the dispatch block.
+fn is_landing(func: &Function, block: Block, model: Model) -> bool {
+    func.layout
+        .block_insts(block)
+        .any(|inst| match func.dfg.insts[inst] {
+            InstructionData::Call { func_ref, .. } => {
+                func.dfg.ext_funcs[func_ref].name == ExternalName::testcase("sjlj_landing")
+            }
+            other => model != Model::Walk && other.exception_table().is_some(),
+        })
+}
+
 /// Whether the lowered function has a path from a landing to a return.
-fn can_resume(compiler: &Compiler, func: Function) -> Result<bool> {
+fn can_resume(compiler: &Compiler, func: Function, model: Model) -> Result<bool> {
     let mut context = Context::for_function(func);
     ensure!(
         compiler.lower_only(&mut context)?.contexts == 1,
@@ -156,11 +168,10 @@ fn can_resume(compiler: &Compiler, func: Function) -> Result<bool> {
     );
     let func = &context.func;
     let end = |block| func.dfg.insts[func.layout.last_inst(block).expect("it is verified")];
-    // The only `try_call`s left are those that never run, and lead to the landing.
     let mut work = Vec::from_iter(
         func.layout
             .blocks()
-            .filter(|&b| end(b).exception_table().is_some()),
+            .filter(|&block| is_landing(func, block, model)),
     );
     ensure!(!work.is_empty(), "it has no landing:\n{func}");
     let mut seen = EntitySet::new();
@@ -196,7 +207,7 @@ fn no_cleanup_leads_to_a_return(model: Model) -> Result<()> {
         {
             let func = Source::build(build)?;
             ensure!(
-                !can_resume(&compiler, func.clone())?,
+                !can_resume(&compiler, func.clone(), model)?,
                 "at {opt_level}:\n{func}"
             );
         }
@@ -215,7 +226,7 @@ fn a_long_finally_stays_shared(model: Model) -> Result<()> {
             f.try_finally(body, |f| (0..calls).try_for_each(|_| f.release(f.param)))
         })?;
         let copies = copies_in(&compiler.describe(&func)?.explanation);
-        Ok((copies, can_resume(&compiler, func)?))
+        Ok((copies, can_resume(&compiler, func, model)?))
     };
     assert_eq!(outcome(10)?, (1, false));
     assert_eq!(outcome(100)?, (1, false));
