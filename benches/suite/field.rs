@@ -164,10 +164,9 @@ impl Field {
         };
         let program = match &built {
             Built::Executables(paths) => (paths[0].clone(), Vec::new()),
-            Built::InProcess(_) => (
-                std::env::current_exe()?,
-                vec!["--serve".into(), peer.name()],
-            ),
+            Built::InProcess(_) | Built::Served(_) => {
+                (std::env::current_exe()?, peer.serving(Offset::default()))
+            }
         };
         let entrant = Entrant {
             copies: built.start()?,

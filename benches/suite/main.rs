@@ -82,6 +82,9 @@ struct Options {
     /// Runs one peer as its executable would, so that Valgrind can count it.
     #[arg(long, hide = true)]
     serve: Option<String>,
+    /// Where in a cache line that peer's functions start.
+    #[arg(long, hide = true, default_value_t = 0)]
+    offset: usize,
 }
 
 fn main() -> Result<()> {
@@ -96,6 +99,7 @@ fn main() -> Result<()> {
         resume,
         bench,
         serve,
+        offset,
     } = Options::parse();
     ensure!(
         cfg!(all(target_arch = "x86_64", target_os = "linux")),
@@ -109,7 +113,7 @@ fn main() -> Result<()> {
         let peer = Peer::all().find(|peer| peer.name() == name);
         let built = peer
             .context("there is no such peer")?
-            .build(&[Offset::default()])?;
+            .build_here(&[Offset(offset)])?;
         return runner::serve(&mut *built.start()?[0]);
     }
     if sections.is_empty() {

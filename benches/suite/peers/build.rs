@@ -119,7 +119,7 @@ pub fn generated(
     offsets: &[Offset],
 ) -> Result<Vec<PathBuf>> {
     let runtime = match model {
-        Model::Personality => runtime_library()?,
+        Model::Walk | Model::Personality => runtime_library(None)?,
         _ => write_scratch("runtime.o", cranelift::runtime(generate::host()?)?)?,
     };
     link_all(
@@ -135,21 +135,32 @@ pub fn generated(
     )
 }
 
-fn runtime_library() -> Result<PathBuf> {
-    let target = scratch("runtime")?;
-    run(Command::new(env!("CARGO"))
-        .args([
-            "rustc",
-            "--release",
-            "-p",
-            "cranelift-sjlj-runtime",
-            "--crate-type",
-            "staticlib",
-        ])
+/// The runtime crate. For another target than this machine it takes Debian's compiler, which has the standard library.
+pub fn runtime_library(triple: Option<&str>) -> Result<PathBuf> {
+    const DEBIANS_RUSTC: &str = "/usr/bin/rustc";
+    let directory = scratch(triple.map_or("runtime", |_| "cross-runtime"))?;
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.args([
+        "rustc",
+        "--release",
+        "--package=cranelift-sjlj-runtime",
+        "--crate-type=staticlib",
+    ]);
+    if let Some(triple) = triple {
+        if !Path::new("/usr/lib/rustlib").join(triple).exists() {
+            return Err(Missing(format!("Debian's Rust for {triple} is not installed")).into());
+        }
+        cargo
+            .args(["--ignore-rust-version", "--target", triple])
+            .env("RUSTC", DEBIANS_RUSTC);
+    }
+    run(cargo
         .arg("--target-dir")
-        .arg(&target)
+        .arg(&directory)
         .current_dir(env!("CARGO_MANIFEST_DIR")))?;
-    Ok(target.join("release/libcranelift_sjlj_runtime.a"))
+    Ok(directory
+        .join(triple.unwrap_or_default())
+        .join("release/libcranelift_sjlj_runtime.a"))
 }
 
 fn cpp_object(compiler: &str, name: &str, flag: &str, Offset(offset): Offset) -> Result<PathBuf> {

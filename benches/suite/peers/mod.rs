@@ -32,6 +32,9 @@ pub enum Peer {
     Scopes(Place),
     /// The direct model, calling the runtime to find the chain.
     ByCall(Place),
+    Walk(Place),
+    /// The walk model, with cleanups written through `Scopes`.
+    WalkScopes(Place),
     Personality(Place),
     NoTry(Place),
     Flag(Place),
@@ -60,8 +63,17 @@ impl Place {
 impl Peer {
     pub fn all() -> impl Iterator<Item = Self> {
         use Peer::*;
-        let placed =
-            [Direct, Scopes, ByCall, Personality, NoTry, Flag].map(|peer| Place::BOTH.map(peer));
+        let placed = [
+            Direct,
+            Scopes,
+            ByCall,
+            Walk,
+            WalkScopes,
+            Personality,
+            NoTry,
+            Flag,
+        ]
+        .map(|peer| Place::BOTH.map(peer));
         let cranelift = placed
             .into_iter()
             .flatten()
@@ -74,6 +86,8 @@ impl Peer {
             Self::Direct(place) => ("direct model", Some(place)),
             Self::Scopes(place) => ("direct model, Scopes", Some(place)),
             Self::ByCall(place) => ("direct model, chain by call", Some(place)),
+            Self::Walk(place) => ("walk model", Some(place)),
+            Self::WalkScopes(place) => ("walk model, Scopes", Some(place)),
             Self::Personality(place) => ("personality model", Some(place)),
             Self::NoTry(place) => ("Cranelift, no try", Some(place)),
             Self::Flag(place) => ("Cranelift, error flag", Some(place)),
@@ -92,7 +106,12 @@ impl Peer {
     pub fn is_ours(self) -> bool {
         matches!(
             self,
-            Self::Direct(_) | Self::Scopes(_) | Self::ByCall(_) | Self::Personality(_)
+            Self::Direct(_)
+                | Self::Scopes(_)
+                | Self::ByCall(_)
+                | Self::Walk(_)
+                | Self::WalkScopes(_)
+                | Self::Personality(_)
         )
     }
 
@@ -101,11 +120,12 @@ impl Peer {
         let has_finally = case.workload.has_finally();
         match self {
             Self::Direct(_)
+            | Self::Walk(_)
             | Self::Personality(_)
             | Self::Flag(_)
             | Self::StockFlag
             | Self::Tables => true,
-            Self::Scopes(_) => has_finally,
+            Self::Scopes(_) | Self::WalkScopes(_) => has_finally,
             Self::ByCall(_) => {
                 use Workload::*;
                 one_thread && matches!(case.workload, Enter | EarlyExit | Loop | Descend | Cleanup)
@@ -120,8 +140,24 @@ impl Peer {
         }
     }
 
+    /// The arguments that make the suite run one copy, as an executable would.
+    pub fn serving(self, Offset(offset): Offset) -> Vec<String> {
+        vec!["--serve".into(), self.name(), format!("--offset={offset}")]
+    }
+
     /// Builds a copy of the peer for each of `offsets`.
     pub fn build(self, offsets: &[Offset]) -> Result<Built> {
+        match self {
+            // While its code is loaded, every throw in the process walks.
+            Self::Walk(Place::Jit) | Self::WalkScopes(Place::Jit) => Ok(Built::Served(
+                offsets.iter().map(|&offset| self.serving(offset)).collect(),
+            )),
+            _ => self.build_here(offsets),
+        }
+    }
+
+    /// The same, with a JIT's code in this process.
+    pub fn build_here(self, offsets: &[Offset]) -> Result<Built> {
         let in_process = |load: &dyn Fn(Offset) -> Result<InProcess>| {
             let copies = offsets.iter().copied().map(load);
             copies.collect::<Result<_>>().map(Built::InProcess)
@@ -133,6 +169,7 @@ impl Peer {
             Place::Jit => in_process(&|offset| cranelift::sjlj_jit(handling, config, offset)),
         };
         let usual = (Model::Direct, ChainLocation::ThreadLocal);
+        let walk = (Model::Walk, ChainLocation::ThreadLocal);
         let direct = |place, name, handling| ours(place, name, handling, usual);
         let plain = |builder: fn(&[(&str, &str)]) -> _, handling| {
             in_process(&|offset| cranelift::plain_jit(builder(&[])?, handling, offset))
@@ -145,6 +182,8 @@ impl Peer {
                 let config = (Model::Direct, ChainLocation::ThreadLocalByCall);
                 ours(place, "by-call", Handling::TryCall, config)
             }
+            Self::Walk(place) => ours(place, "walk", Handling::TryCall, walk),
+            Self::WalkScopes(place) => ours(place, "walk-scopes", Handling::Finally, walk),
             Self::Personality(place) => ours(
                 place,
                 "personality",
@@ -170,6 +209,8 @@ impl Peer {
 pub enum Built {
     InProcess(Vec<InProcess>),
     Executables(Vec<PathBuf>),
+    /// By the suite itself, with each of these lists of arguments.
+    Served(Vec<Vec<String>>),
 }
 
 impl Built {
@@ -182,6 +223,13 @@ impl Built {
                 .iter()
                 .map(|path| Ok(Box::new(Executable::start(&mut Command::new(path))?) as _))
                 .collect(),
+            Self::Served(copies) => {
+                let suite = std::env::current_exe()?;
+                let start = |arguments| {
+                    Ok(Box::new(Executable::start(Command::new(&suite).args(arguments))?) as _)
+                };
+                copies.iter().map(start).collect()
+            }
         }
     }
 }

@@ -17,6 +17,8 @@ use crate::peers::{Peer, Place, build, cranelift};
 use crate::report::{Report, Row};
 use crate::workload::Case;
 
+const TRIPLE: &str = "aarch64-unknown-linux-gnu";
+
 const COLUMNS: [Column; 11] = [
     ENTER,
     EARLY_EXIT,
@@ -44,6 +46,8 @@ pub fn run(report: &mut Report) -> Result<()> {
             "direct model, Scopes",
             ours(Handling::Finally, Model::Direct)?,
         ),
+        ("walk model", ours(Handling::TryCall, Model::Walk)?),
+        ("walk model, Scopes", ours(Handling::Finally, Model::Walk)?),
         (
             "personality model",
             ours(Handling::TryCall, Model::Personality)?,
@@ -70,16 +74,18 @@ pub fn run(report: &mut Report) -> Result<()> {
     let emitted = emitted.collect::<Result<Vec<_>>>()?;
     report.table("aarch64 instructions emitted", caption, &header, &emitted);
 
-    // The others need a Rust runtime, built for aarch64, to throw.
     let place = Place::Executable;
     let peers = [
         Peer::NoTry(place),
         Peer::Flag(place),
         Peer::Direct(place),
         Peer::Scopes(place),
+        Peer::Walk(place),
+        Peer::WalkScopes(place),
     ];
     let executed = objects.iter().zip(peers).map(|((name, object), peer)| {
-        let executable = link(name, object)?;
+        let walks = matches!(peer, Peer::Walk(_) | Peer::WalkScopes(_));
+        let executable = link(name, object, walks)?;
         let count = |case| peer.can_run(case).then(|| per_iteration(&executable, case));
         let counts = COLUMNS.iter().map(|&(_, case)| count(case).transpose());
         Ok((*name, counts.collect::<Result<Vec<_>>>()?))
@@ -97,7 +103,7 @@ pub fn run(report: &mut Report) -> Result<()> {
 }
 
 fn target() -> Result<isa::Builder> {
-    Ok(isa::lookup_by_name("aarch64-unknown-linux-gnu")?)
+    Ok(isa::lookup_by_name(TRIPLE)?)
 }
 
 fn row(name: &str, counts: &[Option<u64>]) -> Row {
@@ -114,12 +120,15 @@ fn without_this_crate(handling: Handling) -> Result<Vec<u8>> {
     Ok(module.finish().emit()?)
 }
 
-fn link(name: &str, object: &[u8]) -> Result<PathBuf> {
+fn link(name: &str, object: &[u8], needs_crate: bool) -> Result<PathBuf> {
     let name = format!("aarch64-{}", name.replace(',', "").replace(' ', "-"));
     let inputs = [
         build::source("driver.c"),
         build::write_scratch(&format!("{name}.o"), object)?,
-        build::write_scratch("aarch64-runtime.o", cranelift::runtime(target()?)?)?,
+        match needs_crate {
+            true => build::runtime_library(Some(TRIPLE))?,
+            false => build::write_scratch("aarch64-runtime.o", cranelift::runtime(target()?)?)?,
+        },
     ];
     build::compile(
         "aarch64-linux-gnu-gcc",
@@ -129,7 +138,7 @@ fn link(name: &str, object: &[u8]) -> Result<PathBuf> {
     )
 }
 
-/// The difference between two runs leaves out all but the iterations.
+/// The difference between two runs leaves out all but the iterations, and what the first of them set up.
 fn per_iteration(executable: &Path, case: Case) -> Result<u64> {
     let iterations = case.period();
     let extra =

@@ -44,7 +44,7 @@ pub fn run(sampler: &mut Sampler, report: &mut Report) -> Result<()> {
     let times = names.iter().zip(best.values.as_chunks().0);
     let mut rows = Vec::from_iter(times.map(|(name, &times)| comparison::row(name, times)));
     for (name, errors) in PROGRAMS {
-        let mut sizes = [0.0; 3];
+        let mut sizes = [0.0; COMPILERS.len()];
         for (size, model) in sizes.iter_mut().zip(COMPILERS) {
             let (_, product) = compile(errors, model, Verifier::Neither)?;
             *size = bytes(&product.emit()?, SectionKind::Text)? as f64 / FUNCTIONS as f64;

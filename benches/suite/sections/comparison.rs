@@ -5,7 +5,12 @@ use cranelift_sjlj::Model;
 use crate::report::{Row, figure, two_places};
 
 /// `None` is Cranelift alone.
-pub const COMPILERS: [Option<Model>; 3] = [None, Some(Model::Direct), Some(Model::Personality)];
+pub const COMPILERS: [Option<Model>; 4] = [
+    None,
+    Some(Model::Direct),
+    Some(Model::Walk),
+    Some(Model::Personality),
+];
 
 /// The contenders of one row.
 pub fn group(row: &str) -> Vec<String> {
@@ -17,13 +22,22 @@ pub fn name(compiler: Option<Model>) -> String {
     compiler.map_or("Cranelift".into(), |model| format!("{model:?}"))
 }
 
-pub fn header(baseline: &str) -> [&str; 6] {
-    ["", baseline, "direct", "ratio", "personality", "ratio"]
+pub fn header(baseline: &str) -> [&str; 8] {
+    [
+        "",
+        baseline,
+        "direct",
+        "ratio",
+        "walk",
+        "ratio",
+        "personality",
+        "ratio",
+    ]
 }
 
 /// Takes a figure for each of [`COMPILERS`].
-pub fn row(name: &str, [alone, direct, personality]: [f64; 3]) -> Row {
-    let ours = [direct, personality].map(|x| [figure(Some(x)), two_places(Some(x / alone))]);
+pub fn row(name: &str, [alone, ours @ ..]: [f64; COMPILERS.len()]) -> Row {
+    let ours = ours.map(|x| [figure(Some(x)), two_places(Some(x / alone))]);
     [[name.into(), figure(Some(alone))]]
         .into_iter()
         .chain(ours)

@@ -68,18 +68,20 @@ fn time(sampler: &mut Sampler, report: &mut Report) -> Result<()> {
 fn size(report: &mut Report) -> Result<()> {
     let mut rows = Vec::new();
     for (number, input) in INPUTS.into_iter().enumerate() {
-        let (mut code, mut all) = ([0; 3], [input.wasmtime_table_bytes()?, 0, 0]);
+        let (mut code, mut all) = ([0; 4], [input.wasmtime_table_bytes()?, 0, 0, 0]);
         for (index, compiler) in COMPILERS.into_iter().enumerate() {
             let (_, object) = input.compile(compiler, Verifier::On)?;
             code[index] = bytes(&object, SectionKind::Text)?;
-            all[index] += code[index] + bytes(&object, SectionKind::ReadOnlyData)?;
+            all[index] += code[index]
+                + bytes(&object, SectionKind::ReadOnlyData)?
+                + bytes(&object, SectionKind::Data)?;
             let by = comparison::name(compiler);
             write_scratch(
                 &format!("{:?}-{number}-{by}.o", input.shape).to_lowercase(),
                 object,
             )?;
         }
-        let row = |name: &str, sizes: [u64; 3]| {
+        let row = |name: &str, sizes: [u64; 4]| {
             comparison::row(name, sizes.map(|size| size as f64 / FUNCTIONS as f64))
         };
         rows.push(row(&input.name(), code));
@@ -88,7 +90,7 @@ fn size(report: &mut Report) -> Result<()> {
         }
     }
     let caption = "Bytes of x86-64 code for the same functions. Cranelift's tables are counted in \
-        Wasmtime's format; the direct model has none. Unwind info is left out for all.";
+        Wasmtime's format; the direct model has none, and the walk model's is its table of calls. Unwind info is left out for all.";
     report.table(
         "Code size",
         caption,

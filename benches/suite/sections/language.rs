@@ -28,11 +28,11 @@ pub fn run(sampler: &mut Sampler, report: &mut Report) -> Result<()> {
         ("quicksort", median()),
         ("sieve", 20 * 9592),
     ];
-    let mut loaded = Vec::new();
+    let (mut loaded, mut modules) = (Vec::new(), Vec::new());
     for (name, answer) in programs {
         for model in COMPILERS {
             let copies = (0..COPIES)
-                .map(|_| load(name, model))
+                .map(|_| load(name, model, &mut modules))
                 .collect::<Result<Vec<_>>>()?;
             loaded.push((name, answer, copies));
         }
@@ -56,6 +56,10 @@ pub fn run(sampler: &mut Sampler, report: &mut Report) -> Result<()> {
             Ok(time.as_secs_f64() * 1e3)
         },
     )?;
+    for module in modules {
+        // SAFETY: the programs have ended. While the walk model's are loaded, every throw in the process walks.
+        unsafe { module.free_memory() };
+    }
     let rows = programs
         .iter()
         .zip(best.values.as_chunks().0)
@@ -96,7 +100,12 @@ fn drop_unused_tags(func: &mut Function) {
     }
 }
 
-fn load(name: &str, model: Option<Model>) -> Result<&'static Program> {
+/// The program lasts until its module is freed, if that is one of those that it adds to `modules`.
+fn load<'a>(
+    name: &str,
+    model: Option<Model>,
+    modules: &mut Vec<SjljModule<JITModule>>,
+) -> Result<&'a Program> {
     extern "C" fn never_called() {
         unreachable!("these programs throw nothing");
     }
@@ -132,7 +141,7 @@ fn load(name: &str, model: Option<Model>) -> Result<&'static Program> {
             "{name} has lost its try"
         );
         module.finalize_definitions()?;
-        module.get_finalized_data(program)
+        modules.push_mut(module).get_finalized_data(program)
     } else {
         builder.symbols(
             [
@@ -148,6 +157,6 @@ fn load(name: &str, model: Option<Model>) -> Result<&'static Program> {
         module.finalize_definitions()?;
         module.get_finalized_data(program)
     };
-    // SAFETY: the compiler laid the data out as a `Program`, and the module's memory is never freed.
+    // SAFETY: the compiler laid the data out as a `Program`.
     Ok(unsafe { &*program.cast() })
 }

@@ -7,6 +7,7 @@ mod cases;
 mod comparison;
 mod compiler;
 mod compiling;
+mod helpers;
 mod interpreter;
 mod language;
 mod locals;
@@ -34,6 +35,8 @@ pub enum Section {
     Threads,
     /// What a jump costs the returns after it
     Predictor,
+    /// Throws from a Rust helper, and into a Rust host
+    Helpers,
     /// Capturing a backtrace, for each frame and in all
     Backtraces,
     /// Polls for stack overflow and interrupts, in fib
@@ -70,6 +73,7 @@ impl Section {
             Self::P2544 => running::p2544(field, sampler, report),
             Self::Threads => running::threads(field, sampler, report),
             Self::Predictor => running::predictor(field, sampler, report),
+            Self::Helpers => helpers::run(sampler, report),
             Self::Backtraces => backtraces::run(sampler, report),
             Self::Polls => polls::run(sampler, report),
             Self::Language => language::run(sampler, report),

@@ -162,15 +162,16 @@ fn table(
 
 /// Adds a row for each of these workloads to the report's summary.
 fn summarise(report: &mut Report, times: &Timings, workloads: &[Column]) {
-    const PEERS: [(&str, Peer); 6] = [
-        ("this crate", Peer::Direct(Place::Jit)),
+    const PEERS: [(&str, Peer); 7] = [
+        ("direct model", Peer::Direct(Place::Jit)),
+        ("walk model", Peer::Walk(Place::Jit)),
         ("no try", Peer::NoTry(Place::Jit)),
         ("error flag", Peer::Flag(Place::Jit)),
         ("libc setjmp", Peer::Setjmp),
         ("tables", Peer::Tables),
         ("OCaml", Peer::Ocaml),
     ];
-    let row = |name: &str, cells: [String; 6]| [name.into()].into_iter().chain(cells).collect();
+    let row = |name: &str, cells: [String; 7]| [name.into()].into_iter().chain(cells).collect();
     if report.summary.is_empty() {
         report
             .summary
@@ -184,7 +185,7 @@ fn summarise(report: &mut Report, times: &Timings, workloads: &[Column]) {
 
 fn panels(report: &mut Report, times: &Timings, columns: &[Column]) {
     use Peer::*;
-    let ours = [Direct, Personality, NoTry, Flag].map(|peer| peer(Place::Jit));
+    let ours = [Direct, Walk, Personality, NoTry, Flag].map(|peer| peer(Place::Jit));
     let others = [Setjmp, Tables, Ocaml, RustResult, RustPanic, Gcc, ClangSjlj];
     for &(title, case) in columns {
         let bars = ours.into_iter().chain(others).filter_map(|peer| {

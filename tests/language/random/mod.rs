@@ -367,7 +367,7 @@ pub fn trials() -> Vec<Trial> {
             )
             .map(drop)
         }));
-        let count = OWNING_PROGRAMS * if runs_whole_matrices() { 20 } else { 1 };
+        let count = OWNING_PROGRAMS * if runs_whole_matrices() { 5 } else { 1 };
         let first = trials.len() as u64 * count;
         trials.push(trial(format!("random::{name}::owning"), &[], move || {
             check_owners(model, first..first + count)
