@@ -28,7 +28,7 @@ type Visit = extern "C" fn(*mut c_void, &mut bool) -> c_int;
 unsafe extern "C" {
     fn _Unwind_Find_FDE(address: usize, bases: &mut [usize; 3]) -> *const u8;
     fn __register_frame(entries: *const u8);
-    fn _Unwind_Backtrace(visit: Visit, reached: &mut bool) -> c_int;
+    pub fn _Unwind_Backtrace(visit: Visit, reached: &mut bool) -> c_int;
     fn _Unwind_GetRegionStart(frame: *mut c_void) -> usize;
 }
 

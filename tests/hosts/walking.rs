@@ -292,14 +292,10 @@ fn a_profilers_handler_unwinds_and_catches(model: Model) {
     use std::sync::atomic::AtomicUsize;
     use std::time::Duration;
 
+    use crate::unwind_tables::_Unwind_Backtrace;
+
     static FRAMES: OnceLock<Frames> = OnceLock::new();
     static SAMPLES: AtomicUsize = AtomicUsize::new(0);
-    unsafe extern "C" {
-        fn _Unwind_Backtrace(
-            visit: extern "C" fn(*mut c_void, &mut bool) -> c_int,
-            data: &mut bool,
-        ) -> c_int;
-    }
     extern "C" fn go_on(_frame: *mut c_void, _data: &mut bool) -> c_int {
         0
     }

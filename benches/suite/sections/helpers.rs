@@ -68,7 +68,7 @@ pub fn run(sampler: &mut Sampler, report: &mut Report) -> Result<()> {
             Vec::from_iter([name.to_string()].into_iter().chain(times))
         });
     let caption = format!(
-        "Nanoseconds in the JIT, with a `catch` around each call. {}",
+        "Nanoseconds in the JIT for each call from Rust. {}",
         best.summary
     );
     let header = ["", "direct", "walk", "personality"];
@@ -85,13 +85,15 @@ fn time(source: &str, model: Model) -> Result<f64> {
     let id = module.declare_function("f", Linkage::Local, &func.signature)?;
     module.define_function(id, &mut Context::for_function(func))?;
     module.finalize_definitions()?;
-    // SAFETY: this is the function's signature, the closure owns nothing, and the code is not used once it is freed.
+    // SAFETY: this is the function's signature, the closure owns nothing, a function that catches once always does, and the code is not used once it is freed.
     let (sum, time) = unsafe {
         let function: extern "C" fn(usize) -> usize =
             std::mem::transmute(module.get_finalized_function(id));
         let call = |x| catch(|| function(x)).unwrap_or_else(|exception| exception.payload[0]);
-        call(0);
-        let timed = cpu_time(|| (0..THROWS).map(call).sum::<usize>());
+        let timed = match catch(|| function(0)) {
+            Ok(_) => cpu_time(|| (0..THROWS).map(|x| function(x)).sum::<usize>()),
+            Err(_) => cpu_time(|| (0..THROWS).map(call).sum::<usize>()),
+        };
         module.free_memory();
         timed
     };

@@ -5,7 +5,7 @@ use core::sync::atomic::{AtomicUsize, Ordering};
 
 #[cfg(feature = "std")]
 use super::installed::tell;
-use super::table::{HOOKS, any_is_active};
+use super::table::{HOOKS, concerns_every_throw};
 use super::types::ThrowHook;
 use crate::Exception;
 use crate::abi::message;
@@ -32,7 +32,7 @@ pub(crate) fn on_throw(exception: &Exception, origin: Origin) {
         tell(|hooks| hooks.throw(exception));
     }
 
-    if origin != Origin::PassedOn && any_is_active() {
+    if origin != Origin::PassedOn && concerns_every_throw() {
         run_all(exception, origin);
     }
 }
@@ -62,7 +62,9 @@ pub(crate) fn before_jump(exception: &Exception, frame: *const u8) {
             hook(exception, frame);
         }
         let jump = |hooks: &dyn super::types::Hooks| hooks.jump(exception, frame);
-        tell(jump);
+        if concerns_every_throw() {
+            tell(jump);
+        }
         #[cfg(feature = "std")]
         super::installed::end_those_below(frame, jump);
     }

@@ -13,8 +13,7 @@ pub(crate) fn any_is_active() -> bool {
     HOOKS.active.load(Relaxed) != 0
 }
 
-/// False if a throw has nothing to do while it leaves only walk-model frames.
-#[cfg(can_walk)]
+/// False if no hook is to run, and a throw has nothing to do while it leaves only walk-model frames.
 #[inline(always)]
 pub(crate) fn concerns_every_throw() -> bool {
     !HOOKS

@@ -109,6 +109,7 @@ impl Search {
     /// # Safety
     ///
     /// The frame that the search started from is live.
+    #[inline(always)]
     pub(crate) unsafe fn landing_before(
         &mut self,
         link: u64,

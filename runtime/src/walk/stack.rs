@@ -68,16 +68,12 @@ impl Walk {
     #[inline(always)]
     pub(crate) fn step(&mut self) -> Option<Step> {
         let address = Some(self.registers.address).filter(|&address| address != 0)?;
-        loop {
-            let step = Step::from_words(cache::get(address).unwrap_or_else(|| find(address)));
-            match step {
-                Step::Host(step) if step.is_in_unloadable_library() && !self.knows_libraries => {
-                    // Another library may have taken the place of the one that the step was found in.
-                    cache::clear_if_changed(host::libraries_unloaded(), &LIBRARIES_UNLOADED);
-                    self.knows_libraries = true;
-                }
-                _ => return Some(step),
+        match Step::from_words(look_up(address)) {
+            Step::Host(step) if step.is_in_unloadable_library() && !self.knows_libraries => {
+                self.knows_libraries = true;
+                Some(Step::from_words(look_up_again(address)))
             }
+            step => Some(step),
         }
     }
 
@@ -112,6 +108,18 @@ impl Walk {
         }
         can_guess
     }
+}
+
+#[inline(always)]
+fn look_up(address: usize) -> [u64; 2] {
+    cache::get(address).unwrap_or_else(|| find(address))
+}
+
+/// Another library may have taken the place of the one that the step was found in.
+#[inline(never)]
+fn look_up_again(address: usize) -> [u64; 2] {
+    cache::clear_if_changed(host::libraries_unloaded(), &LIBRARIES_UNLOADED);
+    look_up(address)
 }
 
 #[cold]
