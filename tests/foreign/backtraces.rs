@@ -128,7 +128,10 @@ fn from_c(build: &Build, runtime: Runtime) -> Result<()> {
 }
 
 fn valgrind(build: &Build, runtime: Runtime) -> Result<()> {
-    run_under_valgrind(&build.link(&inputs(build, runtime, "")?, WITHOUT_FRAME_POINTERS)?)
+    run_under_valgrind(
+        build,
+        &build.link(&inputs(build, runtime, "")?, WITHOUT_FRAME_POINTERS)?,
+    )
 }
 
 fn signed_return_addresses(build: &Build, runtime: Runtime) -> Result<()> {
@@ -322,6 +325,6 @@ fn own_atexit(build: &Build, _: Runtime) -> Result<()> {
         build,
         build.target.triple,
         ATEXIT,
-        "backtraces need the C library's",
+        "the table of calls needs the C library's",
     )
 }

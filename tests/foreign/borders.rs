@@ -34,7 +34,7 @@ pub fn trials() -> Vec<Trial> {
     let gxx = Need::Program("g++");
     trials.push(trial("borders::valgrind", &[gxx, VALGRIND], || {
         let build = Build::new(&X86_64, Model::Direct)?;
-        run_under_valgrind(&link(&build, Runtime::Emitted, "g++", "-DNDEBUG")?)
+        run_under_valgrind(&build, &link(&build, Runtime::Emitted, "g++", "-DNDEBUG")?)
     }));
     trials.push(trial("borders::an_owning_closure", &[gxx], || {
         let checked = (cxx("g++").args(["-fsyntax-only", "-DOWNING_CLOSURE"])).run()?;

@@ -5,7 +5,7 @@ use std::path::Path;
 use libtest_mimic::Trial;
 
 use crate::libraries::library;
-use crate::runtimes::{RUNTIMES, Runtime, source};
+use crate::runtimes::{RUNTIMES, Runtime, WALK, source};
 use crate::support::{AARCH64, Build, Outcome, Result, Run, X86_64, trial};
 
 pub fn trials() -> Vec<Trial> {
@@ -39,8 +39,12 @@ fn run(build: &Build, program: &Path, how: &str) -> Result<Outcome> {
 fn after_a_longjmp(build: &Build, runtime: Runtime) -> Result<()> {
     let program = runtime.link(build, &[source("careless.c")], &[])?;
     for how in ["longjmp", "longjmp+scribble"] {
-        (run(build, &program, how)?.aborts()?)
-            .stderr_has("cranelift-sjlj: the newest try is not running")?;
+        let ran = run(build, &program, how)?;
+        match runtime {
+            // The try that was skipped had linked nothing, so the throw is caught.
+            WALK => ran.exits_with(1)?,
+            _ => (ran.aborts()?).stderr_has("cranelift-sjlj: the newest try is not running")?,
+        };
     }
     Ok(())
 }
@@ -49,8 +53,12 @@ fn two_runtimes(build: &Build, runtime: Runtime) -> Result<()> {
     for other in [runtime, Runtime::Emitted] {
         library(build, "first", other)?;
         let program = runtime.link(build, &[source("careless.c")], &["-Wl,--gc-sections"])?;
-        run(build, &program, "apart")?.clean()?;
-        for how in ["library", "executable"] {
+        // The walk model cannot tell later whether a throw would skip a try.
+        let refused = (runtime == WALK).then_some("apart");
+        if refused.is_none() {
+            run(build, &program, "apart")?.clean()?;
+        }
+        for how in ["library", "executable"].into_iter().chain(refused) {
             (run(build, &program, how)?.aborts()?)
                 .stderr_has("link the executable with -rdynamic")?;
         }

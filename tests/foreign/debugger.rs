@@ -3,6 +3,7 @@
 use std::process::Command;
 
 use anyhow::ensure;
+use cranelift_sjlj::runtime::abi::symbol;
 use libtest_mimic::Trial;
 
 use crate::runtimes::{RUNTIMES, Runtime, source};
@@ -21,33 +22,37 @@ const STACK: [&str; 6] = [
 pub fn trials() -> Vec<Trial> {
     let trials = RUNTIMES.into_iter().flat_map(|runtime| {
         let needs = [runtime.needs(&X86_64), vec![Need::Program("gdb")]].concat();
-        // The direct model learns that there is no handler only in the last frame that has a try.
-        let uncaught = if runtime.model() == Model::Direct {
+        // The direct and walk models learn that there is no handler only in the last frame that has a try.
+        let uncaught = if runtime.model() != Model::Personality {
             &STACK[4..]
         } else {
             &STACK
         };
+        let entry = match runtime.model() {
+            Model::Walk => symbol::WALK_THROW,
+            _ => symbol::THROW,
+        };
         [
-            ("breakpoint", &["break sjlj_throw"][..], &STACK[..]),
-            ("uncaught", &[], uncaught),
+            ("breakpoint", Some(entry), &STACK[..]),
+            ("uncaught", None, uncaught),
         ]
-        .map(|(name, setup, stack)| {
+        .map(|(name, breakpoint, stack)| {
             trial(
                 format!("debugger::{name}::{}", runtime.name()),
                 &needs,
-                move || stops_in(runtime, setup, stack),
+                move || stops_in(runtime, breakpoint, stack),
             )
         })
     });
     trials.collect()
 }
 
-fn stops_in(runtime: Runtime, setup: &[&str], expected: &[&str]) -> Result<()> {
+fn stops_in(runtime: Runtime, breakpoint: Option<&str>, expected: &[&str]) -> Result<()> {
     let build = Build::new(&X86_64, runtime.model())?;
     let program = runtime.link(&build, &[source("uncaught.c")], &[])?;
-    let commands = setup
-        .iter()
-        .chain(&["run", "backtrace"])
+    let setup = breakpoint.map(|function| format!("break {function}"));
+    let commands = (setup.as_deref().into_iter())
+        .chain(["run", "backtrace"])
         .flat_map(|command| ["-ex", command]);
     let gdb = Command::new("gdb")
         .args(["-nx", "-batch"])

@@ -8,7 +8,7 @@ use crate::runtimes::{
     PERSONALITY, RUNTIMES, Runtime, VALGRIND, compile_with, run_under_valgrind, source,
 };
 use crate::support::{
-    Build, Model, Need, RISCV64, Result, Run, TARGETS, Target, X86_64, fixture, trial,
+    Build, Imitation, Model, Need, RISCV64, Result, Run, TARGETS, Target, X86_64, fixture, trial,
 };
 
 pub fn trials() -> Vec<Trial> {
@@ -38,7 +38,7 @@ pub fn trials() -> Vec<Trial> {
         }
         add("cxx", &X86_64, &[Need::Program("g++")], from_cxx);
         add("valgrind", &X86_64, &[VALGRIND], |build, runtime| {
-            run_under_valgrind(&in_c(build, runtime)?)
+            run_under_valgrind(build, &in_c(build, runtime)?)
         });
         if runtime == PERSONALITY {
             add("a_hundred_million_throws", &X86_64, &[], many_throws);
@@ -47,12 +47,27 @@ pub fn trials() -> Vec<Trial> {
     trials
 }
 
+/// The imitation's C library and loader are not in Mach-O, so its unwinder has no tables for them.
+fn walks_without_system_tables(build: &Build) -> bool {
+    build.model == Model::Walk && Imitation::of(build.target).is_some()
+}
+
 fn in_c(build: &Build, runtime: Runtime) -> Result<PathBuf> {
-    runtime.link(build, &[source("header.c")], &["-std=c11", "-pedantic"])
+    let mut flags = vec!["-std=c11", "-pedantic"];
+    flags.extend(walks_without_system_tables(build).then_some("-DLIBC_HAS_TABLES=0"));
+    runtime.link(build, &[source("header.c")], &flags)
 }
 
 fn from_c(build: &Build, runtime: Runtime) -> Result<()> {
-    build.run(&in_c(build, runtime)?)?.clean().map(drop)
+    let ran = build.run(&in_c(build, runtime)?)?;
+    match walks_without_system_tables(build) {
+        // That is its last throw, which nothing catches.
+        true => ran
+            .success()?
+            .stderr_has("with tag 7 cannot look for")
+            .map(drop),
+        false => ran.clean().map(drop),
+    }
 }
 
 fn from_cxx(build: &Build, runtime: Runtime) -> Result<()> {

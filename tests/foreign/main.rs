@@ -21,6 +21,7 @@ mod runtimes;
 mod shadow_stack;
 mod tables;
 mod unwinding;
+mod walking;
 
 fn main() {
     let modules = [
@@ -40,6 +41,7 @@ fn main() {
         shadow_stack::trials,
         tables::trials,
         unwinding::trials,
+        walking::trials,
     ];
     support::run_trials(modules.into_iter().flat_map(|trials| trials()))
 }

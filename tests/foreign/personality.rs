@@ -34,7 +34,7 @@ pub fn trials() -> Vec<Trial> {
             &with(&[VALGRIND]),
             || {
                 let build = Build::new(&X86_64, Model::Personality)?;
-                run_under_valgrind(&routines_in_c(&build)?)
+                run_under_valgrind(&build, &routines_in_c(&build)?)
             },
         ),
         trial(
@@ -66,7 +66,7 @@ pub fn trials() -> Vec<Trial> {
                     let program = with_clang(&build, file, level)?;
                     // Valgrind's heap is below 4 GiB, which would hide a pointer that clang truncates.
                     build.run(&program)?.clean()?;
-                    run_under_valgrind(&program)
+                    run_under_valgrind(&build, &program)
                 },
             ));
         }
@@ -139,7 +139,10 @@ fn routines_in_c(build: &Build) -> Result<PathBuf> {
 fn default_routine_by_name() -> Result<()> {
     let build = Build::new(&X86_64, Model::Personality)?;
     let frames = frames(&build, "", &["--personality", "sjlj_v1_personality"])?;
-    run_under_valgrind(&build.link(&[source("header.c"), frames, build.runtime()?], &[])?)
+    run_under_valgrind(
+        &build,
+        &build.link(&[source("header.c"), frames, build.runtime()?], &[])?,
+    )
 }
 
 fn uncaught_runs_no_cleanup() -> Result<()> {

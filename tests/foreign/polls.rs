@@ -47,7 +47,7 @@ pub fn trials() -> Vec<Trial> {
             });
             add("valgrind", &X86_64, &[VALGRIND], |build, runtime| {
                 let program = link(build, runtime, &[])?;
-                run_under_valgrind(&program)
+                run_under_valgrind(build, &program)
             });
         }
         if runtime == Runtime::Emitted {

@@ -38,10 +38,10 @@ fn no_std_program() -> Result<()> {
         .map(drop)
 }
 
-/// The build script leaves `can_jump` out on architectures that have only the abort model.
+/// The build script leaves `can_jump` and `can_walk` out on architectures that have only the abort model.
 fn builds_without_a_jump() -> Result<()> {
     let build = Build::new(&X86_64, Model::Abort)?;
-    let edit = |text: &str| text.replace("cargo::rustc-cfg=can_jump", "cannot jump");
+    let edit = |text: &str| text.replace("cargo::rustc-cfg=can_", "cannot ");
     let runtime = RuntimeCrate::new(X86_64.triple).edited(build.path("no_jump"), edit)?;
     runtime.rustc(&build.path(""))?;
     // The edit took effect: nothing can catch.

@@ -125,14 +125,14 @@ pub fn compile_with(build: &Build, compiler: &[&str], name: &str) -> Result<Path
 pub const VALGRIND: Need = Need::Program("valgrind");
 
 /// Runs a program for this machine, which must succeed with no error and no leak.
-pub fn run_under_valgrind(program: &Path) -> Result<()> {
+pub fn run_under_valgrind(build: &Build, program: &Path) -> Result<()> {
+    let leaks = match build.model {
+        // Its tables stay in the index to the end, for the threads that are still running.
+        Model::Walk => "--errors-for-leak-kinds=definite,indirect,possible",
+        _ => "--errors-for-leak-kinds=all",
+    };
     Command::new("valgrind")
-        .args([
-            "--quiet",
-            "--error-exitcode=99",
-            "--leak-check=full",
-            "--errors-for-leak-kinds=all",
-        ])
+        .args(["--quiet", "--error-exitcode=99", "--leak-check=full", leaks])
         .arg(program)
         .run()?
         .clean()

@@ -131,6 +131,7 @@ fn stepping(build: &Build, runtime: Runtime, chain: &str, isa: &str) -> Result<(
             .contains(&build.target)
             .then_some("-static"),
     );
+    flags.extend((build.model == Model::Walk).then_some("-DWALK_MODEL"));
     flags.extend(isa.contains("sign").then_some("-DSIGNED"));
     let inputs = generated(build, runtime, chain, isa)?;
     if build.target.is_macos() {
@@ -166,12 +167,12 @@ fn passing(build: &Build, runtime: Runtime, unwinder: Unwinder) -> Result<()> {
     let inputs = generated(build, runtime, "thread-local", "")?;
     let program = link(build, unwinder, "passing.c", inputs, &[])?;
     build.run(&program)?.clean()?;
-    for place in ["landed", "tagged"] {
-        let mut command = build.target.command(&program);
-        let stopped = command.arg(place).current_dir(build.path("")).run()?;
-        stopped.failure()?.stderr_has(message::CANNOT_PASS)?;
-    }
-    Ok(())
+    let mut command = build.target.command(&program);
+    let stopped = command.arg("landed").current_dir(build.path("")).run()?;
+    stopped
+        .failure()?
+        .stderr_has(message::CANNOT_PASS)
+        .map(drop)
 }
 
 fn own_chains(build: &Build, runtime: Runtime, unwinder: Unwinder) -> Result<()> {

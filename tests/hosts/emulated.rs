@@ -45,14 +45,17 @@ fn main() {
     let part = std::env::args().nth(1).map(|part| part.parse().unwrap());
     let (first, stride) = part.map_or((0, 1), |part| (part, 3));
     let cases = cases.iter().chain(guide::MODULES).copied().flatten();
-    for case in cases.skip(first).step_by(stride) {
-        for &model in case.models {
-            println!("{}", case.name(model));
-            // Each case counts from zero, as it does in a process of its own.
-            owned::drops();
-            guide::front_end::events();
-            (case.run)(model);
-        }
+    let cases = cases.skip(first).step_by(stride);
+    let mut runs =
+        Vec::from_iter(cases.flat_map(|case| case.models.iter().map(move |&model| (case, model))));
+    // Its code stays loaded, after which every throw walks.
+    runs.sort_by_key(|&(_, model)| model == cranelift_sjlj::Model::Walk);
+    for (case, model) in runs {
+        println!("{}", case.name(model));
+        // Each case counts from zero, as it does in a process of its own.
+        owned::drops();
+        guide::front_end::events();
+        (case.run)(model);
     }
     let module = jit::module(Default::default(), &[], &[]);
     println!("in {}", module.isa().default_call_conv());

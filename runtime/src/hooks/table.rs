@@ -8,6 +8,7 @@ use crate::abi::HookTable;
 crate::shared::define!(pub(crate) static HOOKS: HookTable<AtomicUsize>);
 
 /// False if a throw that finds a handler has nothing to do but jump.
+#[cfg(can_jump)]
 #[inline(always)]
 pub(crate) fn any_is_active() -> bool {
     HOOKS.active.load(Relaxed) != 0

@@ -107,6 +107,11 @@ fn cut_out(exit: &Exit, kept: &[Kept]) -> Option<(u32, Option<(u32, Codes)>)> {
         (ExitKind::Return, false) => return None,
         (ExitKind::Landing(above), _) => {
             // No code has a negative offset. A backtrace does without the registers that are below the base.
+            let below = depth_of(kept)
+                .saturating_sub(above)
+                .next_multiple_of(16)
+                .min(REACH);
+            let above = above + below;
             let loads = (kept.iter()).filter_map(|save| {
                 Some((save.load)(save.register, above.checked_sub(save.depth)?))
             });
@@ -114,7 +119,9 @@ fn cut_out(exit: &Exit, kept: &[Kept]) -> Option<(u32, Option<(u32, Codes)>)> {
                 .chain([Code::Base])
                 .chain((above > 0).then_some(Code::Free(above)))
                 .chain([Code::Pop(RBP)]);
-            (exit.start, Some((exit.end, Codes::throughout(RCX, steps))))
+            let mut codes = Codes::throughout(RCX, steps);
+            codes.base.1 = below as u8;
+            (exit.start, Some((exit.end, codes)))
         }
         (ExitKind::Return, true) => (exit.freed, Some((exit.end, record()))),
         (_, true) => (exit.freed, Some((exit.start, record()))),

@@ -6,6 +6,10 @@
 #define ACTIVE_HOOKS SJLJ_SYMBOL_(SJLJ_ABI_VERSION, _hooks)
 extern volatile uintptr_t ACTIVE_HOOKS;
 
+#ifndef LIBC_HAS_TABLES
+#define LIBC_HAS_TABLES 1
+#endif
+
 #define TAG(tag) ((void *)(uintptr_t)(tag))
 
 static void nothing(void *unused) { (void)unused; }
@@ -109,6 +113,7 @@ static void catch_and_rethrow(void *tag) {
 static void rethrow_on(void *chain) { sjlj_rethrow_on((sjlj_chain *)chain, 2, 0, 0); }
 
 static void first_throws(void) {
+    uintptr_t idle = ACTIVE_HOOKS;
     sjlj_exception e;
     sjlj_chain chain = {0};
     CHECK(sjlj_set_first_throw_hook(on_first_throw) == NULL && sjlj_set_throw_hook(NULL) == NULL);
@@ -120,7 +125,9 @@ static void first_throws(void) {
     CHECK(sjlj_try(catch_and_rethrow, TAG(2), &e) && traced("22"));
     CHECK(sjlj_set_first_throw_hook(on_first_throw) == NULL && sjlj_set_throw_hook(NULL) == on_throw);
     CHECK(sjlj_try(catch_and_rethrow, TAG(2), &e) && traced("f"));
-    CHECK(sjlj_set_first_throw_hook(NULL) == on_first_throw && ACTIVE_HOOKS == 0);
+    CHECK(sjlj_set_first_throw_hook(NULL) == on_first_throw && ACTIVE_HOOKS == idle);
+    /* The high half counts walk-model code. */
+    CHECK((uint32_t)idle == 0);
     CHECK(sjlj_try(catch_and_rethrow, TAG(2), &e) && traced(""));
 }
 
@@ -145,6 +152,11 @@ static void on_another_chain(void *tag) {
     throw_in_c(tag);
 }
 
+static void swaps_under_a_try(void *tag) {
+    sjlj_exception e;
+    CHECK(catch_one(on_another_chain, tag, &e) && has_tag(e, 1));
+}
+
 static void on_uncaught(const sjlj_exception *e) { exit(has_tag(*e, 7) ? 0 : 1); }
 
 int main(void) {
@@ -152,11 +164,11 @@ int main(void) {
     throw_and_try();
     registers_survive(sjlj_try);
     registers_survive(catch_one);
-    through_the_c_library();
+    if (LIBC_HAS_TABLES) through_the_c_library();
     hooks();
     first_throws();
     kinds();
-    CHECK(catch_one(on_another_chain, TAG(1), &e) && has_tag(e, 1));
+    CHECK(!sjlj_try(swaps_under_a_try, TAG(1), &e));
     CHECK(chain_is_empty());
 
     CHECK(sjlj_set_uncaught_hook(on_uncaught) == NULL);

@@ -45,11 +45,9 @@ static void check(body_fn *body) {
 }
 
 int main(int count, char **arguments) {
-    shape_fn *const shapes[] = {OTHER_CONVENTIONS by_stub, crowded, roomy, never_resumes, by_tail_calls};
+    shape_fn *const shapes[] = {OTHER_CONVENTIONS by_stub, crowded, roomy, never_resumes, tagged, by_tail_calls};
     try_fn *const tries[] = {sjlj_try, catch_all};
-    shape = tagged;
-    if (count > 1)
-        check(strcmp(arguments[1], "tagged") == 0 ? through_shape : after_losing_registers);
+    if (strcmp(arguments[count - 1], "landed") == 0) check(after_losing_registers);
     for (size_t i = 0; i < sizeof shapes / sizeof *shapes; i++) {
         shape = shapes[i];
         attempt = tries[i % 2];

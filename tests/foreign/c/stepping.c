@@ -21,9 +21,12 @@ static int steps, failures;
 
 /* A frame that never resumes has lost the registers once it has landed. A walk finds them again in the
  * frame of a catcher whose prologue saved them all, and on riscv64 no prologue does. */
-static volatile int may_never_resume;
+static volatile int may_never_resume, has_far_saves;
 #ifdef __riscv
 #define COMPARED (may_never_resume ? offsetof(struct walk, registers[1]) : sizeof(struct walk))
+#elif defined _WIN32 && defined WALK_MODEL
+/* At the first instruction of a landing, Windows' codes cannot reach what is saved that far below the frame pointer. */
+#define COMPARED (has_far_saves ? offsetof(struct walk, registers[1]) : sizeof(struct walk))
 #else
 #define COMPARED sizeof(struct walk)
 #endif
@@ -125,7 +128,11 @@ int main(void) {
         if (!catches)
             step_through(under_a_try);
         wanted = &wanted;
+#ifdef __x86_64__
+        has_far_saves = shape == by_preserve_all;
+#endif
         step_through(catches ? alone : under_a_try);
+        has_far_saves = 0;
     }
     step_through(without_a_context);
     step_through(handlers);
