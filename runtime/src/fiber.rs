@@ -40,6 +40,7 @@ pub unsafe fn with_chain<T>(parked: &Chain, body: impl FnOnce() -> T) -> T {
 /// # Safety
 ///
 /// [Rule 2](crate#safety-rules): this goes with a switch of stacks.
+#[inline(never)]
 pub unsafe extern "C" fn swap_chain(parked: &Chain) {
     crate::limit::word::expect_another_stack();
     // SAFETY: the reference is used at once, and the caller keeps rule 2.

@@ -5,6 +5,9 @@
 //! definition, even among libraries opened with `RTLD_LOCAL`; with a chain each, a throw in one
 //! would skip the other's handlers.
 //!
+//! A Rust `dylib` exports no symbol that assembly defines. So nothing that another crate can inline or instantiate may
+//! name one, and the small functions in between are `#[inline(never)]`.
+//!
 //! `define!(pub(crate) static HOOKS: Type)` defines the symbol that `abi::symbol` calls `HOOKS`. It starts as
 //! zero bytes, which must be a valid value of its type.
 

@@ -72,6 +72,7 @@ fn cross_compile() -> Result<PathBuf> {
         corosensei = "*"
         cranelift-native = "*"
         cranelift-reader = "*"
+        fastrand = "*"
         libc = "*"
         tempfile = "*"
         "#

@@ -27,8 +27,6 @@ mod helpers;
 mod hooks;
 mod jit;
 mod kinds;
-#[cfg(all(target_os = "linux", target_env = "gnu"))]
-mod libunwind;
 mod load;
 mod matcher;
 mod origins;
@@ -49,6 +47,8 @@ mod system_unwinder;
 mod unused_payloads;
 #[cfg(all(target_arch = "x86_64", target_os = "linux", target_env = "gnu"))]
 mod unwind_tables;
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+mod unwinders;
 mod unwinding;
 mod walking;
 #[cfg(all(target_arch = "x86_64", windows))]
@@ -167,7 +167,7 @@ fn main() {
             .stderr_has("a plain `catch` does not stop `OwnedException::unwind`")
     }));
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    trials.push(libunwind::functions_are_removed_together());
+    trials.extend(unwinders::trials());
     trials.push(panic_abort::trial());
     run_trials(trials)
 }

@@ -10,15 +10,25 @@ use libtest_mimic::Trial;
 use regex::{Captures, Regex};
 use target_lexicon::HOST;
 
-use crate::support::{Need, Result, Run, RuntimeCrate, fixture, trial};
+use crate::support::{LIBUNWIND, Need, Result, Run, RuntimeCrate, fixture, trial};
 
-pub fn trials() -> [Trial; 2] {
+pub fn trials() -> [Trial; 4] {
     [
         trial("helpers::cost_nothing", &[Need::Unix], helpers_cost_nothing),
         trial(
             "unwinding::under_panic_abort",
             &[Need::Cargo],
             under_panic_abort,
+        ),
+        trial(
+            "linking::the_runtime_in_a_rust_dylib",
+            &[Need::Unix],
+            in_a_rust_dylib,
+        ),
+        trial(
+            "linking::a_jit_without_libgcc",
+            &[LIBUNWIND.need(), Need::Linux],
+            a_jit_without_libgcc,
         ),
     ]
 }
@@ -78,4 +88,56 @@ fn under_panic_abort() -> Result<()> {
     (ran.aborts()?.stdout_has("caught no disk")?)
         .stderr_has("under panic = \"abort\": no disk")
         .map(drop)
+}
+
+fn in_a_rust_dylib() -> Result<()> {
+    let directory = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?;
+    let (host, holder) = (HOST.to_string(), directory.path().join("holder.rs"));
+    fs::write(&holder, "pub use cranelift_sjlj_runtime::*;")?;
+    let mut rustc = RuntimeCrate::new(&host).rustc(directory.path())?;
+    rustc
+        .arg(holder)
+        .args(["--crate-type=dylib", "-Cprefer-dynamic"]);
+    rustc.run()?.clean()?;
+    for level in ["-Copt-level=0", "-Copt-level=3"] {
+        let options = [
+            level,
+            "-L.",
+            "--extern=holder",
+            "-Cprefer-dynamic",
+            "-Crpath",
+        ];
+        let program = build(
+            directory.path(),
+            RuntimeCrate::new(&host),
+            "dylib_user.rs",
+            &options,
+        )?;
+        Command::new(program).run()?.clean()?;
+    }
+    Ok(())
+}
+
+/// As on the systems where LLVM's libunwind is installed under libgcc's name.
+fn a_jit_without_libgcc() -> Result<()> {
+    let directory = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?;
+    // Debian builds it with empty stand-ins for libgcc's own functions, which others leave out.
+    let (library, theirs) = (
+        fs::read(LIBUNWIND.path())?,
+        regex::bytes::Regex::new("_frame_info")?,
+    );
+    fs::write(
+        directory.path().join("libgcc_s.so"),
+        theirs.replace_all(&library, b"_frame_none"),
+    )?;
+    let host = HOST.to_string();
+    let program = build(
+        directory.path(),
+        RuntimeCrate::new(&host),
+        "registers_a_table.rs",
+        &["-L."],
+    )?;
+    let names = String::from_utf8_lossy(&fs::read(&program)?).into_owned();
+    ensure!(!names.contains("libgcc_s.so"), "it needs libgcc");
+    Command::new(program).run()?.clean().map(drop)
 }

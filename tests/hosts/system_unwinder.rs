@@ -7,7 +7,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use cranelift_reader::{ParseOptions, parse_test};
 use cranelift_sjlj::codegen::Context;
 use cranelift_sjlj::jit::JITModule;
-use cranelift_sjlj::module::Module;
+use cranelift_sjlj::module::{FuncId, Module};
 use cranelift_sjlj::runtime::Chain;
 use cranelift_sjlj::{ChainLocation, Config, Model, SjljModule};
 
@@ -18,6 +18,7 @@ cases!(
     a_backtrace_sees_through_generated_frames,
     a_panic_passes_every_shape_of_frame;
     direct_only: a_panic_passes_a_try_on_a_vmctx_chain,
+    a_panic_passes_modules_that_come_and_go,
 );
 
 const SHAPES: &str = include_str!("../foreign/clif/shapes.clif");
@@ -40,23 +41,46 @@ fn passes(frame: impl FnOnce(Callback, &Closure)) -> bool {
 
 /// One line of a REPL: a function with a try.
 pub fn define_line(module: &mut SjljModule<JITModule>) -> Shape {
-    const LINE: &str = "function %line(i64, i64) -> i64 {
-        sig0 = (i64)
-    block0(v0: i64, v1: i64):
-        try_call_indirect v0(v1), sig0, block1, [ default: block1 ]
-    block1:
-        return v0
-    }";
+    define_lines(module, [0])[0]
+}
+
+/// Each has this many more instructions before its call.
+fn define_lines(
+    module: &mut SjljModule<JITModule>,
+    paddings: impl IntoIterator<Item = usize>,
+) -> Vec<Shape> {
+    let ids = Vec::from_iter(
+        paddings
+            .into_iter()
+            .map(|padding| define_padded(module, padding)),
+    );
+    module.finalize_definitions().unwrap();
+    // SAFETY: that is their signature.
+    Vec::from_iter(ids.into_iter().map(|id| unsafe {
+        std::mem::transmute::<*const u8, Shape>(module.get_finalized_function(id))
+    }))
+}
+
+fn define_padded(module: &mut SjljModule<JITModule>, padding: usize) -> FuncId {
+    let padding = "fence\n".repeat(padding);
+    let line = format!(
+        "function %line(i64, i64) -> i64 {{
+            sig0 = (i64)
+        block0(v0: i64, v1: i64):
+            {padding}
+            try_call_indirect v0(v1), sig0, block1, [ default: block1 ]
+        block1:
+            return v0
+        }}"
+    );
     let options = ParseOptions {
         default_calling_convention: module.isa().default_call_conv(),
         ..ParseOptions::default()
     };
-    let (function, _) = parse_test(LINE, options).unwrap().functions.remove(0);
+    let (function, _) = parse_test(&line, options).unwrap().functions.remove(0);
     let id = (module.declare_anonymous_function(&function.signature)).unwrap();
     (module.define_function(id, &mut Context::for_function(function))).unwrap();
-    module.finalize_definitions().unwrap();
-    // SAFETY: that is its signature.
-    unsafe { std::mem::transmute(module.get_finalized_function(id)) }
+    id
 }
 
 pub fn a_panic_passes(line: Shape) -> bool {
@@ -121,4 +145,25 @@ fn a_panic_passes_a_try_on_a_vmctx_chain(_: Model) {
     let vmctx = [Chain::new(), Chain::new()];
     assert!(passes(|callback, closure| guard(&vmctx, callback, closure)));
     assert!(vmctx.iter().all(Chain::is_empty));
+}
+
+/// New functions lie across the places where freed ones began.
+fn a_panic_passes_modules_that_come_and_go(_: Model) {
+    let (mut random, mut live) = (fastrand::Rng::with_seed(1), Vec::new());
+    for _ in 0..100 {
+        let mut module = module(Config::default(), &[], &[]);
+        let paddings = Vec::from_iter((0..random.usize(1..20)).map(|_| random.usize(..100)));
+        let lines = define_lines(&mut module, paddings);
+        live.push((module, lines));
+        if live.len() > 8 {
+            let (module, _) = live.swap_remove(random.usize(..live.len()));
+            // SAFETY: its lines go with it.
+            unsafe { module.free_memory() };
+        }
+        assert!(
+            live.iter()
+                .flat_map(|(_, lines)| lines)
+                .all(|&line| a_panic_passes(line))
+        );
+    }
 }

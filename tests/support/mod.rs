@@ -21,6 +21,7 @@ mod msvc;
 mod process;
 mod runtime_crate;
 mod targets;
+mod toolchains;
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -35,13 +36,14 @@ pub use msvc::MSVC;
 pub use process::{Outcome, Run, tool};
 pub use runtime_crate::{RuntimeCrate, library_with_own_std, runtime_library};
 pub use targets::{AARCH64, RISCV64, TARGETS, Target, WINDOWS, X86_64};
+pub use toolchains::{Installed, LIBUNWIND, LINKERS, UNWINDERS};
 
 /// Something outside the project that a test cannot do without.
 #[derive(Clone, Copy, Debug)]
 pub enum Need {
     /// A file or directory under the project's root.
     Path(&'static str),
-    /// A Unix program on the `PATH`. Windows has none, as the names of its programs end in `.exe`.
+    /// A program on the `PATH`.
     Program(&'static str),
     /// A Rust compiler with a standard library for this triple.
     RustFor(&'static str),
@@ -58,8 +60,13 @@ impl Need {
     pub fn is_met(self) -> bool {
         match self {
             Self::Path(path) => project_root().join(path).exists(),
-            Self::Program(name) => env::split_paths(&env::var_os("PATH").unwrap_or_default())
-                .any(|directory| directory.join(name).is_file()),
+            Self::Program(name) => {
+                env::split_paths(&env::var_os("PATH").unwrap_or_default()).any(|directory| {
+                    directory
+                        .join(format!("{name}{}", env::consts::EXE_SUFFIX))
+                        .is_file()
+                })
+            }
             Self::RustFor(triple) => rustc_for(triple).is_some(),
             Self::Cargo => env!("CARGO").ends_with(env::consts::EXE_SUFFIX),
             Self::Unix => cfg!(unix),

@@ -21,15 +21,15 @@ pub struct UnlinkInfo {
 }
 
 impl UnlinkInfo {
-    /// The chain is the thread's.
-    pub const THREAD: u32 = 0;
+    /// The chain is the thread's. Each of these starts with the byte `0xff`, or LLVM's libunwind may print a warning.
+    pub const THREAD: u32 = 0x00ff;
     /// It is the global one.
-    pub const GLOBAL: u32 = 1;
+    pub const GLOBAL: u32 = 0x01ff;
     /// The context says where it is, but only while it is linked.
-    pub const BEHIND_FIELD: u32 = 2;
+    pub const BEHIND_FIELD: u32 = 0x02ff;
     /// The function has handlers in the walk model. No other language's data can start with this, so a walk knows
     /// such a frame even if its table of calls is not registered.
-    pub const WALKED: u32 = u32::from_le_bytes(*b"walk");
+    pub const WALKED: u32 = u32::from_le_bytes(*b"\xffwlk");
     /// An unwinder may leave at any instruction, and no calls are listed.
     pub const ANYWHERE: u32 = u32::MAX;
     /// The context is on the chain during this call.

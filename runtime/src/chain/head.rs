@@ -46,6 +46,7 @@ impl Chain {
     /// # Safety
     ///
     /// One thread at a time uses it.
+    #[inline(never)]
     pub unsafe fn global() -> &'static Self {
         // SAFETY: it is only ever shared, and the caller rules out races on its cell.
         unsafe { &*GLOBAL_HEAD.as_ptr() }

@@ -14,3 +14,10 @@ pub(crate) unsafe fn thread_chain<'thread>() -> &'thread Chain {
     // SAFETY: the storage lives as long as the thread, which the caller does not outlast.
     unsafe { &*address() }
 }
+
+/// The same for other images: generated code, and [Rust that is instantiated there](crate::shared).
+#[unsafe(export_name = crate::abi::symbol::name!(THREAD_CHAIN))]
+#[inline(never)]
+pub(crate) extern "C" fn thread_chain_address() -> *const Chain {
+    address()
+}

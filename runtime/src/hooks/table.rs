@@ -43,10 +43,12 @@ impl Concern {
 }
 
 /// Sends throws the slow way, until [`deactivate`] has been called as often.
+#[inline(never)]
 pub(crate) fn activate(concern: Concern) {
     HOOKS.active.fetch_add(concern.unit(), AcqRel);
 }
 
+#[inline(never)]
 pub(crate) fn deactivate(concern: Concern) {
     HOOKS.active.fetch_sub(concern.unit(), AcqRel);
 }

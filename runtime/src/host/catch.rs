@@ -5,7 +5,9 @@ use super::helper_macro::Outcome;
 use super::owned::OwnedException;
 use super::panics;
 use super::pending_throw::PendingThrow;
-use crate::chain::{catch_exceptions, check_other_chains, global_head, thread_chain};
+use crate::chain::{
+    catch_exceptions, check_other_chains, global_head, thread_chain, thread_chain_address,
+};
 use crate::hooks::notify::Origin;
 use crate::throw::{raise, sjlj_rethrow, sjlj_throw};
 use crate::{Chain, Exception};
@@ -34,7 +36,8 @@ use crate::{Chain, Exception};
 /// it needs and do no more than make the call.
 pub unsafe fn catch<T>(body: impl FnOnce() -> T) -> Result<T, Exception> {
     // SAFETY: the caller's contract; each reference to the thread's chain is used at once.
-    unsafe { catch_exceptions(|| thread_chain(), body) }.inspect_err(panics::resume_if_panic)
+    unsafe { catch_exceptions(|| &*thread_chain_address(), body) }
+        .inspect_err(panics::resume_if_panic)
 }
 
 /// [`catch`], with an error that owns the value that was thrown, if one was.
@@ -130,7 +133,7 @@ pub unsafe fn rethrow(exception: Exception) -> ! {
 }
 
 /// [`check_other_chains`] for a throw on the thread's chain.
-#[inline(always)]
+#[inline(never)]
 fn check_global_chain() {
     if global_head() != 0 {
         // SAFETY: the reference is used at once.

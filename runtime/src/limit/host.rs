@@ -123,12 +123,18 @@ impl Limit {
         use crate::chain::{global_head, thread_chain};
         use crate::hooks::installed;
 
+        #[inline(never)]
+        fn may_be_in_a_try() -> bool {
+            // SAFETY: the reference is used at once.
+            !unsafe { thread_chain() }.is_empty()
+                || global_head() != 0
+                || crate::walk::walkers::exist()
+        }
+
         // Watching for a jump slows every throw, so it is done only where one can leave `body`. A fiber's
         // throws stay on its own stack.
         let is_own = self.is_for_this_stack();
-        // SAFETY: the reference is used at once.
-        let has_try = !unsafe { thread_chain() }.is_empty() || global_head() != 0;
-        if is_own && (has_try || crate::walk::walkers::exist()) {
+        if is_own && may_be_in_a_try() {
             return installed::run(None, &leave, body);
         }
         let _leave = OnExit(leave);

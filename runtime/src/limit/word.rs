@@ -28,6 +28,7 @@ impl PollWord {
     /// # Safety
     ///
     /// One thread at a time uses it.
+    #[inline(never)]
     pub unsafe fn global() -> &'static Self {
         // SAFETY: it is only ever shared, and the caller rules out races on its cell.
         unsafe { &*GLOBAL_POLL_WORD.as_ptr() }

@@ -5,7 +5,7 @@ use core::ffi::{c_int, c_void};
 
 use super::raise::raise;
 use crate::abi::symbol::{self, name};
-use crate::chain::{GLOBAL_HEAD, catch_exceptions, thread_chain};
+use crate::chain::{GLOBAL_HEAD, catch_exceptions, thread_chain, thread_chain_address};
 use crate::hooks::notify::Origin;
 use crate::hooks::table::HOOKS;
 use crate::{Chain, Exception};
@@ -157,12 +157,6 @@ unsafe fn report(result: Result<(), Exception>, caught: *mut Exception) -> c_int
     // SAFETY: the module's contract.
     unsafe { caught.write(exception) };
     1
-}
-
-#[unsafe(export_name = name!(THREAD_CHAIN))]
-extern "C" fn thread_chain_address() -> *const Chain {
-    // SAFETY: the reference ends here.
-    unsafe { thread_chain() }
 }
 
 /// The throws of a personality-model function that has cleanups. Its context remembers the last search.

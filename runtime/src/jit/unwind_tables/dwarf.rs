@@ -8,9 +8,9 @@ use std::boxed::Box;
 use std::vec::Vec;
 
 use super::libunwind;
-#[cfg(all(target_os = "linux", target_env = "gnu"))]
-use super::old_libgcc;
 use super::table::UnwindTable;
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+use super::{new_libgcc::UpperParts, old_libgcc};
 
 unsafe extern "C" {
     fn __register_frame(fde: *const u8);
@@ -119,6 +119,8 @@ impl Section {
 #[derive(Debug, Default)]
 pub(super) struct Registered {
     definitions: Vec<Definition>,
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    upper_parts: UpperParts,
     sections: Vec<Section>,
 }
 
@@ -139,18 +141,25 @@ impl Registered {
         (self.definitions).extend(tables.into_iter().filter_map(Definition::new));
         let new = &self.definitions[known..];
         #[cfg(all(target_os = "linux", target_env = "gnu"))]
-        if !new.is_empty() && old_libgcc::is_linked() {
+        if !new.is_empty() && old_libgcc::is_linked(__register_frame as _) {
             // SAFETY: the caller's contract, and the entries stay until they are removed.
             return unsafe { old_libgcc::add(new.iter().map(Definition::span)) };
         }
         for definition in new {
-            let Some(fde) = definition.fde() else {
+            let Some(entries) = &definition.entries else {
                 continue;
             };
             // SAFETY: likewise.
-            unsafe { __register_frame(fde) };
-            #[cfg(all(target_os = "linux", target_env = "gnu"))]
-            crate::fde::sort_table_of(definition.addresses.start);
+            unsafe {
+                __register_frame(entries.fde());
+                #[cfg(all(target_os = "linux", target_env = "gnu"))]
+                (self.upper_parts).add(
+                    &entries.words,
+                    entries.offset,
+                    definition.addresses.clone(),
+                    __register_frame,
+                );
+            }
         }
     }
 
@@ -162,12 +171,17 @@ impl Registered {
             }
         }
         #[cfg(all(target_os = "linux", target_env = "gnu"))]
-        if !self.definitions.is_empty() && old_libgcc::is_linked() {
+        if !self.definitions.is_empty() && old_libgcc::is_linked(__register_frame as _) {
             return old_libgcc::remove(self.definitions.iter().map(Definition::span));
         }
         for fde in self.definitions.iter().rev().filter_map(Definition::fde) {
             // SAFETY: `add` registered it.
             unsafe { __deregister_frame(fde) }
+        }
+        // SAFETY: the functions' own entries have just gone.
+        #[cfg(all(target_os = "linux", target_env = "gnu"))]
+        unsafe {
+            self.upper_parts.remove(__deregister_frame)
         }
     }
 }

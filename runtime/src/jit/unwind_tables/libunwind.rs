@@ -33,7 +33,8 @@ pub(super) fn beside(register_frame: *const c_void) -> Option<&'static Sections>
     ANSWER.get_or_init(both).as_ref()
 }
 
-fn library_of(address: *const c_void) -> Option<*mut c_void> {
+/// `None` in a static executable.
+pub(super) fn library_of(address: *const c_void) -> Option<*mut c_void> {
     let mut info = MaybeUninit::uninit();
     // SAFETY: it fills `info` in if it succeeds.
     unsafe { (libc::dladdr(address, info.as_mut_ptr()) != 0).then(|| info.assume_init().dli_fbase) }

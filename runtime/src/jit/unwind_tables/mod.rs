@@ -5,6 +5,8 @@ mod dwarf;
 #[cfg(unix)]
 mod libunwind;
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
+mod new_libgcc;
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
 mod old_libgcc;
 mod table;
 mod tables;

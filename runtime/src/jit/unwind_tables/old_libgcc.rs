@@ -8,11 +8,13 @@
 //! with its *window* of the address space, which bounds the work of a change. The functions of a run
 //! share a table. That is only pointers to FDEs, and is replaced when the run changes.
 
+use core::ffi::c_void;
 use std::boxed::Box;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Mutex, OnceLock};
 use std::vec::Vec;
 
+use super::libunwind::library_of;
 use crate::fde::sort_table_of;
 use crate::fork::lock;
 
@@ -25,10 +27,30 @@ const MOST_RETIRED: usize = 1024;
 /// Room for libgcc's `struct object`, which has six or seven words.
 type Record = [usize; 8];
 
+type Register = unsafe extern "C" fn(*const usize, *mut Record);
+
+/// libgcc's own functions, which LLVM's libunwind lacks.
+#[repr(C)]
+struct Imports {
+    register_entries: Option<Register>,
+    register_table: Option<Register>,
+    deregister: Option<unsafe extern "C" fn(*const usize) -> *mut Record>,
+}
+
+// Stable Rust has no weak imports.
+core::arch::global_asm!(
+    ".pushsection .data.rel.ro.sjlj_libgcc, \"aw\"",
+    ".weak {imports}, __register_frame_info, __register_frame_info_table, __deregister_frame_info",
+    ".hidden {imports}",
+    ".balign 8",
+    "{imports}: .dc.a __register_frame_info, __register_frame_info_table, __deregister_frame_info",
+    ".popsection",
+    imports = sym IMPORTS,
+);
+
 unsafe extern "C" {
-    fn __register_frame_info_table(fdes: *const usize, record: *mut Record);
-    fn __deregister_frame_info(fdes: *const usize) -> *mut Record;
-    fn __register_frame_info(entries: *const usize, record: *mut Record);
+    #[link_name = "sjlj_own_libgcc_imports"]
+    safe static IMPORTS: Imports;
 }
 
 /// A record, which libgcc writes to for as long as it is registered.
@@ -77,9 +99,12 @@ struct Window {
 
 static WINDOWS: Mutex<BTreeMap<usize, Window>> = Mutex::new(BTreeMap::new());
 
-/// Whether the unwinder keeps that list: if so, a record points to the one registered before it.
-pub(super) fn is_linked() -> bool {
+/// Whether the unwinder that has `register_frame` keeps that list: if so, a record points to the one registered before it.
+pub(super) fn is_linked(register_frame: *const c_void) -> bool {
     static ANSWER: OnceLock<bool> = OnceLock::new();
+    let (Some(register), Some(deregister)) = (IMPORTS.register_entries, IMPORTS.deregister) else {
+        return false;
+    };
     let probe = || {
         let records = [BoxedRecord::new(), BoxedRecord::new()];
         let entries = records
@@ -88,15 +113,17 @@ pub(super) fn is_linked() -> bool {
         let [first, second] = entries.each_ref().map(|entries| entries.as_ptr());
         // SAFETY: the entries are valid, and the records are read only once they are given back.
         unsafe {
-            __register_frame_info(first, records[0].0);
-            __register_frame_info(second, records[1].0);
-            __deregister_frame_info(second);
-            __deregister_frame_info(first);
+            register(first, records[0].0);
+            register(second, records[1].0);
+            deregister(second);
+            deregister(first);
             (*records[1].0).contains(&records[0].0.addr())
         }
     };
-    // Another thread's unwind can reorder the list, but hardly every time.
-    *ANSWER.get_or_init(|| (0..4).any(|_| probe()))
+    // Another unwinder may come before libgcc. Another thread's unwind can reorder the list, but hardly every time.
+    *ANSWER.get_or_init(|| {
+        library_of(register as _) == library_of(register_frame) && (0..4).any(|_| probe())
+    })
 }
 
 /// A CIE and an FDE without instructions, for one byte that is not code, and the zero.
@@ -160,6 +187,8 @@ impl Window {
     /// Another thread must never miss a function. So the new tables come before the old ones go, and
     /// in an order in which none hides a function that it lacks: the highest comes first and goes last.
     fn replace_tables(&mut self) {
+        let imports = IMPORTS.register_table.zip(IMPORTS.deregister);
+        let (register, deregister) = imports.expect("libgcc is linked");
         // SAFETY: it only reads a setting.
         let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
         let touch = |low: &Span, high: &Span| high.start / page <= low.end.div_ceil(page);
@@ -174,7 +203,7 @@ impl Window {
             self.tables.push(same.unwrap_or_else(|| {
                 let record = BoxedRecord::new();
                 // SAFETY: the FDEs are as `add` was promised. The table and record stay while registered.
-                unsafe { __register_frame_info_table(table.fdes.as_ptr(), record.0) };
+                unsafe { register(table.fdes.as_ptr(), record.0) };
                 new.push(table.first_function);
                 (table, record)
             }));
@@ -182,7 +211,7 @@ impl Window {
         self.tables.reverse();
         for (table, record) in old.into_iter().chain(outdated.into_iter().rev()) {
             // SAFETY: an earlier call registered it.
-            unsafe { __deregister_frame_info(table.fdes.as_ptr()) };
+            unsafe { deregister(table.fdes.as_ptr()) };
             self.retired.push_back(record);
         }
         (self.retired).drain(..self.retired.len().saturating_sub(MOST_RETIRED));

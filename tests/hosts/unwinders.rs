@@ -1,4 +1,4 @@
-//! The JIT's tables under LLVM's libunwind, which is loaded in place of libgcc's.
+//! The JIT's tables under other unwinders, which are loaded ahead of the system's libgcc.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -10,21 +10,44 @@ use libtest_mimic::Trial;
 
 use crate::frames::Frames;
 use crate::jit::module;
-use crate::support::{Need, Run, trial};
+use crate::support::{Installed, LIBUNWIND, Run, UNWINDERS, trial};
 use crate::system_unwinder::{a_panic_passes, define_line};
 
-const LIBRARY: &str = "/usr/lib/llvm-16/lib/libunwind.so.1";
+/// It is set in the child.
+const CHILD: &str = "SJLJ_TEST_COUNTS_GROUPS";
 
-pub fn functions_are_removed_together() -> Trial {
-    if env::var("LD_PRELOAD").is_ok_and(|library| library == LIBRARY) {
+pub fn trials() -> Vec<Trial> {
+    if env::var_os(CHILD).is_some() {
         in_the_child();
         process::exit(0);
     }
-    let name = "libunwind::functions_are_removed_together";
-    trial(name, &[Need::Path(LIBRARY)], || {
+    let under = |unwinder: Installed| {
         let mut child = Command::new(env::current_exe()?);
-        child.env("LD_PRELOAD", LIBRARY).run()?.success().map(drop)
-    })
+        child.env("LD_PRELOAD", unwinder.path());
+        anyhow::Ok(child)
+    };
+    let name = "unwinders::libunwind_removes_functions_together";
+    let mut trials = vec![trial(name, &[LIBUNWIND.need()], move || {
+        under(LIBUNWIND)?.env(CHILD, "").run()?.success().map(drop)
+    })];
+    trials.extend(UNWINDERS.map(|unwinder| {
+        trial(
+            format!("unwinders::{}", unwinder.name),
+            &[unwinder.need()],
+            move || {
+                for tests in [
+                    "system_unwinder::",
+                    "walking::frames_of_every_model",
+                    "backtraces::host_frames",
+                ] {
+                    let ran = under(unwinder)?.arg(tests).run()?;
+                    ran.success()?.stdout_has(tests)?;
+                }
+                Ok(())
+            },
+        )
+    }));
+    trials
 }
 
 /// For each group that one scan of the unwinder's removes, how many functions it has. Images have groups too.
