@@ -20,6 +20,7 @@ mod portability;
 mod runtimes;
 mod shadow_stack;
 mod tables;
+mod toolchains;
 mod unwinding;
 mod walking;
 
@@ -40,6 +41,7 @@ fn main() {
         portability::trials,
         shadow_stack::trials,
         tables::trials,
+        toolchains::trials,
         unwinding::trials,
         walking::trials,
     ];

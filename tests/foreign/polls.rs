@@ -61,7 +61,20 @@ pub fn trials() -> Vec<Trial> {
 
 /// The generated code and the runtime.
 fn objects(build: &Build, runtime: Runtime) -> Result<Vec<PathBuf>> {
-    let object = build.compile(fixture("hosts/clif/polls.clif"), &["--cleanup", "99"])?;
+    objects_from(build, runtime, fixture("hosts/clif/polls.clif"))
+}
+
+/// A function with a float finds the poll word in another way.
+pub fn objects_with_floats(build: &Build, runtime: Runtime) -> Result<Vec<PathBuf>> {
+    let text = fs::read_to_string(fixture("hosts/clif/polls.clif"))?;
+    let entry = "block0(v0: i64, v1: i64):";
+    ensure!(text.contains(entry));
+    let text = text.replace(entry, &format!("{entry}\n    v99 = fcvt_from_sint.f64 v1"));
+    objects_from(build, runtime, build.write("floats.clif", text)?)
+}
+
+fn objects_from(build: &Build, runtime: Runtime, clif: PathBuf) -> Result<Vec<PathBuf>> {
+    let object = build.compile(clif, &["--cleanup", "99"])?;
     let runtime = match runtime {
         Runtime::Emitted => vec![build.runtime_for_polls()?],
         _ => runtime.inputs(build)?,
@@ -145,18 +158,9 @@ fn shared_library(build: &Build, runtime: Runtime) -> Result<()> {
     build.run(&program)?.clean().map(drop)
 }
 
-/// A function with a float has another test.
-fn beside_floats(build: &Build, _: Runtime) -> Result<()> {
-    let (text, entry) = (
-        fixture("hosts/clif/polls.clif"),
-        "block0(v0: i64, v1: i64):",
-    );
-    let text = fs::read_to_string(text)?;
-    ensure!(text.contains(entry));
-    let text = text.replace(entry, &format!("{entry}\n    v99 = fcvt_from_sint.f64 v1"));
-    let object = build.compile(build.write("floats.clif", text)?, &["--cleanup", "99"])?;
-    let sources = [source("polls.c"), source("plug_in.c")];
-    let inputs = [sources, [object, build.runtime_for_polls()?]].concat();
+fn beside_floats(build: &Build, runtime: Runtime) -> Result<()> {
+    let sources = vec![source("polls.c"), source("plug_in.c")];
+    let inputs = [sources, objects_with_floats(build, runtime)?].concat();
     build.run(&build.link(&inputs, &[])?)?.clean()?;
     run_as_plug_in(build, &inputs, &[]).map(drop)
 }

@@ -109,7 +109,7 @@ fn runtime_for(build: &Build, runtime: Runtime, chain: &str) -> Result<Vec<PathB
 }
 
 /// The generated functions and the runtime. `isa` is a CLIF `target` line's words, or empty.
-fn generated(build: &Build, runtime: Runtime, chain: &str, isa: &str) -> Result<Vec<PathBuf>> {
+pub fn generated(build: &Build, runtime: Runtime, chain: &str, isa: &str) -> Result<Vec<PathBuf>> {
     let mut text = fs::read_to_string(fixture("foreign/clif/shapes.clif"))?;
     if !isa.is_empty() {
         text = text.replacen("=inline\n", &format!("=inline\ntarget {isa}\n"), 1);

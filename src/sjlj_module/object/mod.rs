@@ -4,7 +4,9 @@ mod descriptors;
 pub(super) mod format;
 
 use cranelift_codegen::isa::TargetIsa;
-use cranelift_module::{FuncOrDataId, Linkage, Module, ModuleResult, default_libcall_names};
+use cranelift_module::{
+    FuncId, FuncOrDataId, Linkage, Module, ModuleResult, default_libcall_names,
+};
 use cranelift_object::{ObjectBuilder, ObjectModule, ObjectProduct};
 use cranelift_sjlj_runtime::abi::symbol;
 
@@ -117,6 +119,7 @@ impl SjljModule<ObjectModule> {
                 _ => None,
             })
             .collect();
+        let relied_on = self.exports_inferred_not_to_throw();
 
         #[cfg_attr(
             not(feature = "jit"),
@@ -142,6 +145,10 @@ impl SjljModule<ObjectModule> {
             access.relocate(&mut product)?;
         }
         call_table.map_or(Ok(()), |table| table.finish(&mut product))?;
+        for function in relied_on {
+            let symbol = product.function_symbol(function);
+            format::bind_locally(&mut product.object, symbol);
+        }
         let object = &mut product.object;
         unused
             .into_iter()
@@ -263,6 +270,15 @@ impl SjljModule<ObjectModule> {
             }
         }
         Ok(names)
+    }
+
+    /// Those that the object refers to. Their callers may have lost handlers that a replacement would need.
+    fn exports_inferred_not_to_throw(&self) -> Vec<FuncId> {
+        let is_wanted = |&function: &FuncId| {
+            self.declarations().get_function_decl(function).linkage == Linkage::Export
+                && self.referenced.contains(&FuncOrDataId::Func(function))
+        };
+        self.inferred.iter().filter(is_wanted).collect()
     }
 
     fn uses_exceptions(&self) -> bool {

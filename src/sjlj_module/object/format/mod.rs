@@ -12,7 +12,7 @@ pub(crate) use groups::{
 };
 pub(crate) use note::add_runtime_note;
 pub(crate) use symbols::{
-    confine_thread_locals, drop_import, import_weakly, share_state_between_libraries,
+    bind_locally, confine_thread_locals, drop_import, import_weakly, share_state_between_libraries,
     use_gnu_extensions,
 };
 pub(crate) use thread_locals::TlsAccess;

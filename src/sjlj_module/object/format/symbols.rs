@@ -1,6 +1,6 @@
 //! What linkers and loaders need to be told about symbols.
 
-use cranelift_object::object::write::{Object, SymbolId, SymbolSection};
+use cranelift_object::object::write::{Object, Symbol, SymbolId, SymbolSection};
 use cranelift_object::object::{BinaryFormat, FileFlags, SymbolKind, SymbolScope, elf};
 use cranelift_sjlj_runtime::abi::symbol;
 use target_lexicon::{OperatingSystem, Triple};
@@ -16,6 +16,21 @@ pub(crate) fn drop_import(object: &mut Object<'_>, import: SymbolId) {
         SymbolScope::Compilation,
         SymbolKind::Data,
     );
+}
+
+/// Makes the object's own references to an exported function reach it, even if another library has the same name.
+pub(crate) fn bind_locally(object: &mut Object<'_>, function: SymbolId) {
+    if object.format() != BinaryFormat::Elf {
+        return;
+    }
+    // The relocations stay with the old symbol.
+    let old = object.symbol_mut(function);
+    let exported = Symbol {
+        name: old.name.clone(),
+        ..*old
+    };
+    old.scope = SymbolScope::Compilation;
+    object.add_symbol(exported);
 }
 
 /// Lets those of these names that are imports be missing, and null.
