@@ -7,7 +7,7 @@ use libtest_mimic::Trial;
 
 use crate::support::{Need, Run, examples, project_root, tool, trial};
 
-pub const LINKER: &[Need] = &[Need::Program("cc")];
+pub const LINKER: &[Need] = &[Need::Unix, Need::Program("cc")];
 
 pub fn example(name: &str) -> Result<Command> {
     let mut command = Command::new(examples()?.join(name));

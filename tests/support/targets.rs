@@ -21,6 +21,7 @@ pub struct Target {
 }
 
 const HOST_IS_X86_64_LINUX: bool = cfg!(all(target_arch = "x86_64", target_os = "linux"));
+const HOST_IS_AARCH64_LINUX: bool = cfg!(all(target_arch = "aarch64", target_os = "linux"));
 
 pub const X86_64: Target = Target {
     name: "x86_64",
@@ -41,18 +42,24 @@ pub const AARCH64: Target = Target {
     name: "aarch64",
     triple: "aarch64-unknown-linux-gnu",
     cc: &["aarch64-linux-gnu-gcc"],
-    // With multiarch libraries installed, the loader would otherwise pick another build's libc.
-    runner: Some(&[
-        "qemu-aarch64",
-        // The architecture's own pointer-signing cipher is very slow to emulate.
-        "-cpu",
-        "max,pauth-impdef=on",
-        "-L",
-        "/usr/aarch64-linux-gnu",
-        "-E",
-        "LD_LIBRARY_PATH=/usr/aarch64-linux-gnu/lib",
-    ]),
+    runner: Some(if HOST_IS_AARCH64_LINUX {
+        &[]
+    } else {
+        QEMU_AARCH64
+    }),
 };
+
+const QEMU_AARCH64: &[&str] = &[
+    "qemu-aarch64",
+    // The architecture's own pointer-signing cipher is very slow to emulate.
+    "-cpu",
+    "max,pauth-impdef=on",
+    "-L",
+    "/usr/aarch64-linux-gnu",
+    // With multiarch libraries installed, the loader would otherwise pick another build's libc.
+    "-E",
+    "LD_LIBRARY_PATH=/usr/aarch64-linux-gnu/lib",
+];
 
 pub const RISCV64: Target = Target {
     name: "riscv64",
@@ -71,7 +78,7 @@ pub const WINDOWS: Target = Target {
     name: "windows",
     triple: "x86_64-pc-windows-gnu",
     cc: &["x86_64-w64-mingw32-gcc"],
-    runner: Some(&["wine"]),
+    runner: Some(if cfg!(windows) { &[] } else { &["wine"] }),
 };
 
 pub const TARGETS: [&Target; 6] = [
@@ -114,7 +121,11 @@ impl Target {
                 .copied()
                 .map(Need::Program),
         );
-        needs.extend(msvc::NEEDS.into_iter().filter(|_| *self == MSVC));
+        needs.extend(
+            msvc::NEEDS
+                .into_iter()
+                .filter(|_| *self == MSVC && !cfg!(windows)),
+        );
         needs.extend(model.needs_crate().then_some(Need::RustFor(self.triple)));
         needs
     }

@@ -21,7 +21,7 @@ pub fn trials() -> Vec<Trial> {
         output_that_is_the_input,
         closed_pipes_leave_the_status_alone,
     ];
-    trials.extend(trials![&[Need::Program("sh")] => write_beyond_the_size_limit]);
+    trials.extend(trials![&[Need::Unix, Need::Program("sh")] => write_beyond_the_size_limit]);
     trials
 }
 
