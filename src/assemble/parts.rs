@@ -182,7 +182,7 @@ impl Assembler<'_> {
             placed = (handlers.unlinking).and_then(|it| it.place(compiled, &handlers.returns));
         }
         if self.wants_unwind_info {
-            part.unwinding = unwind::describe(self.isa, (compiled, &part.bytes), landing, placed);
+            part.unwinding = unwind::describe(self.isa, (compiled, &part.bytes), landing, placed)?;
         }
         Ok(part)
     }

@@ -1,7 +1,7 @@
 //! Frames on AArch64.
 //!
 //! ```text
-//! prologue   [sign]; stp fp, lr, [sp, -16]!; mov fp, sp; probes; [growth]; saves
+//! prologue   [bti c]; [sign]; stp fp, lr, [sp, -16]!; mov fp, sp; probes; [growth]; saves
 //! growth     sub sp, n; ldr fp, [sp, n]; stp fp, lr, [sp]; mov fp, sp
 //! epilogue   pops; ldp fp, lr, [sp], 16; [add sp, n]; [authenticate]; a return or a jump
 //! ```
@@ -15,6 +15,9 @@ use super::prologue::{Prologue, RECORD, record_is_loaded, record_is_stored};
 use crate::unwind::dwarf::{FrameRegisters, Row, Rule};
 use crate::unwind::unwinding::Landing;
 
+const BTI_C: u32 = 0xd503_245f;
+const PUSH_RECORD: u32 = 0xa9bf_7bfd;
+const MOV_FP_SP: u32 = 0x9100_03fd;
 const STORE_RECORD_AGAIN: u32 = 0xa900_7bfd;
 const POP_RECORD: u32 = 0xa8c1_7bfd;
 const PACIASP: u32 = 0xd503_233f;
@@ -60,30 +63,37 @@ impl Signing {
     }
 }
 
+/// `None` if the prologue is not the one above.
 pub(super) fn rows(
     prologue: &Prologue,
     code: &[u8],
     landing: Option<Landing>,
     is_apple: bool,
-) -> Vec<Row> {
+) -> Option<Vec<Row>> {
     let words = Vec::from_iter((code.as_chunks().0.iter()).map(|&word| u32::from_le_bytes(word)));
     let after = |index: usize| 4 * (index as u32 + 1);
     let frame = FrameRegisters::AARCH64;
 
-    let signing = Signing::of(words.first().copied(), is_apple);
+    let signs_at = usize::from(words.first() == Some(&BTI_C));
+    let signing = Signing::of(words.get(signs_at).copied(), is_apple);
     let (sign, authenticate) = signing.rules().unzip();
     let stored = record_is_stored(frame).map(|rule| signing.while_signed(rule));
     let loaded = |above| record_is_loaded(frame, above).map(|rule| signing.while_signed(rule));
-    let mut rows = Vec::from_iter(sign.map(|rule| (4, rule)));
+    let mut rows = Vec::from_iter(sign.map(|rule| (after(signs_at), rule)));
 
     if let Some(pushed) = prologue.pushed {
+        let (settled, pushes_at) = (prologue.settled, signs_at + usize::from(sign.is_some()));
+        let setup = words.get(pushes_at..settled as usize / 4)?;
+        let rest = setup.strip_prefix(&[PUSH_RECORD, MOV_FP_SP])?;
+        let before_growth = rest.strip_suffix(&[STORE_RECORD_AGAIN, MOV_FP_SP]);
+        if pushed != after(pushes_at) || before_growth.unwrap_or(rest).contains(&MOV_FP_SP) {
+            return None;
+        }
         let stored = |at| stored.map(|rule| (at, rule));
         rows.push((pushed, Rule::CfaOffset(RECORD)));
         rows.extend(stored(pushed));
         rows.push((pushed + 4, Rule::CfaRegister(AArch64::X29)));
-        let settled = prologue.settled;
-        if settled > pushed + 4 && words.get(settled as usize / 4 - 2) == Some(&STORE_RECORD_AGAIN)
-        {
+        if before_growth.is_some() {
             rows.extend(loaded(RECORD).map(|rule| (settled - 8, rule)));
             rows.push((settled, Rule::CfaRegister(AArch64::X29)));
             rows.extend(stored(settled));
@@ -121,7 +131,7 @@ pub(super) fn rows(
         rows.push((landing.entry(), from_context));
         rows.push((code.len() as u32, Rule::Cfa(AArch64::X29, RECORD)));
     }
-    rows
+    Some(rows)
 }
 
 /// `autiaz`, `autiasp`, `autibz` or `autibsp`.

@@ -7,23 +7,29 @@ use target_lexicon::{Architecture, OperatingSystem};
 
 use super::prologue::Prologue;
 use super::{aarch64, riscv64, windows, x86_64};
+use crate::error::Fault;
 use crate::unwind::dwarf::{Dwarf, Rules};
 use crate::unwind::unlink::Placed;
 use crate::unwind::unwinding::{Landing, Unwinding};
 
-/// `code` is the function's bytes after the patches, with its `landing` at the end.
+/// `code` is the function's bytes after the patches, with its `landing` at the end. `None` where no tables are written.
 pub(crate) fn describe(
     isa: &dyn TargetIsa,
     (compiled, code): (&CompiledCode, &[u8]),
     landing: Option<Landing>,
     placed: Option<Placed>,
-) -> Option<Unwinding> {
+) -> Result<Option<Unwinding>, Fault> {
     let system = isa.triple().operating_system;
     let cranelifts = compiled.create_unwind_info_of_kind(isa, UnwindInfoKind::SystemV);
-    let UnwindInfo::SystemV(cranelifts) = cranelifts.ok()?? else {
-        return None;
+    let Ok(Some(UnwindInfo::SystemV(cranelifts))) = cranelifts else {
+        return Ok(None);
     };
-    let prologue = Prologue::read(&cranelifts)?;
+    let unknown = || {
+        Fault::new(
+            "this Cranelift has given it a prologue that cranelift-sjlj cannot describe in an unwind table",
+        )
+    };
+    let prologue = || Prologue::read(&cranelifts).ok_or_else(unknown);
     let frame_size = (compiled.buffer.frame_layout()).map_or(0, |frame| frame.frame_to_fp_offset);
     let exact = |rows: Vec<_>| {
         debug_assert!(rows.is_sorted_by_key(|&(offset, _)| offset));
@@ -32,22 +38,23 @@ pub(crate) fn describe(
     };
     let rules = match isa.triple().architecture {
         Architecture::X86_64 => {
-            let frame = x86_64::Frame::read(prologue, code, frame_size, landing)?;
+            let frame = x86_64::Frame::read(prologue()?, code, frame_size, landing);
+            let frame = frame.ok_or_else(unknown)?;
             if system == OperatingSystem::Windows {
-                return Some(Unwinding::Windows(windows::tables(&frame, placed)));
+                return Ok(Some(Unwinding::Windows(windows::tables(&frame, placed))));
             }
             exact(frame.rows())
         }
-        _ if system == OperatingSystem::Windows => return None,
-        Architecture::Aarch64(_) => exact(aarch64::rows(
-            &prologue,
-            code,
-            landing,
-            system.is_like_darwin(),
-        )),
-        Architecture::Riscv64(_) => exact(riscv64::rows(&prologue, code, frame_size)),
+        _ if system == OperatingSystem::Windows => return Ok(None),
+        Architecture::Aarch64(_) => {
+            let rows = aarch64::rows(&prologue()?, code, landing, system.is_like_darwin());
+            exact(rows.ok_or_else(unknown)?)
+        }
+        Architecture::Riscv64(_) => {
+            exact(riscv64::rows(&prologue()?, code, frame_size).ok_or_else(unknown)?)
+        }
         _ => Rules::Cranelifts(cranelifts),
     };
     let unlink_info = placed.map(|placed| placed.words(0));
-    Some(Unwinding::Dwarf(Dwarf { rules, unlink_info }))
+    Ok(Some(Unwinding::Dwarf(Dwarf { rules, unlink_info })))
 }

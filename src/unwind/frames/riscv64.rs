@@ -41,16 +41,20 @@ struct Instruction {
     kind: Kind,
 }
 
-pub(super) fn rows(prologue: &Prologue, code: &[u8], frame_size: u32) -> Vec<Row> {
+/// `None` if the prologue is not the one above.
+pub(super) fn rows(prologue: &Prologue, code: &[u8], frame_size: u32) -> Option<Vec<Row>> {
     let (frame, instructions) = (FrameRegisters::RISCV64, decode(code));
     let (Some(pushed), Some(first)) = (prologue.pushed, instructions.first()) else {
-        return Vec::new();
+        return Some(Vec::new());
     };
+    let [_, _, stores_record, framing] = instructions.first_chunk()?;
+    if first.kind != Kind::AddToStackPointer || stores_record.end != pushed {
+        return None;
+    }
     let stored = |at| record_is_stored(frame).map(|rule| (at, rule));
     let mut rows = vec![(first.end, Rule::CfaOffset(RECORD))];
     rows.extend(stored(pushed));
-    let framing = instructions.iter().find(|next| next.start == pushed);
-    rows.extend(framing.map(|framing| (framing.end, Rule::CfaRegister(RiscV::S0))));
+    rows.push((framing.end, Rule::CfaRegister(RiscV::S0)));
     let mut saving = Some(prologue.saving());
 
     for (index, load) in instructions.iter().enumerate() {
@@ -89,7 +93,7 @@ pub(super) fn rows(prologue: &Prologue, code: &[u8], frame_size: u32) -> Vec<Row
         rows.push((jump.end, Rule::Recall));
     }
     rows.extend(saving.into_iter().flatten());
-    rows
+    Some(rows)
 }
 
 /// Constants among the code can put this out of step, but only for an instruction or two.

@@ -16,6 +16,7 @@ use crate::cranelift::x86_64::{MOV_RSP_RBP, POP_RBP, add_rsp};
 use crate::unwind::dwarf::{Row, Rule};
 use crate::unwind::unwinding::Landing;
 
+const PUSH_RBP: u8 = 0x55;
 const MOV_RBP_RSP: [u8; 3] = [0x48, 0x89, 0xe5];
 const STORE_RETURN_ADDRESS: [u8; 5] = [0x4c, 0x89, 0x5c, 0x24, 0x08];
 
@@ -50,6 +51,7 @@ pub(super) enum ExitKind {
 }
 
 impl Frame {
+    /// `None` if the prologue is not the one above.
     pub(super) fn read(
         mut prologue: Prologue,
         code: &[u8],
@@ -57,7 +59,15 @@ impl Frame {
         landing: Option<Landing>,
     ) -> Option<Self> {
         let pushed = prologue.pushed?;
-        let growth = growth(code.get(..prologue.settled as usize)?);
+        let setup = code.get(..prologue.settled as usize)?;
+        let growth = growth(setup);
+        let moves = setup.windows(3).filter(|&bytes| bytes == MOV_RBP_RSP);
+        if setup.get(..pushed as usize)? != [PUSH_RBP]
+            || !setup[1..].starts_with(&MOV_RBP_RSP)
+            || moves.count() != 1 + usize::from(growth.is_some())
+        {
+            return None;
+        }
         // Cranelift counts from the record's first place, though its CFA is above the second.
         for save in &mut prologue.saves {
             save.offset += growth.map_or(0, |(_, by)| by);
