@@ -3,12 +3,39 @@
 
 use cranelift_codegen::cursor::Cursor;
 use cranelift_codegen::ir::{
-    Block, BlockArg, ExceptionTableData, ExceptionTableItem, FuncRef, Inst, InstBuilder,
-    InstructionData, Opcode, Signature, Value, ValueList, types,
+    Block, BlockArg, BlockCall, DataFlowGraph, ExceptionTableData, ExceptionTableItem, FuncRef,
+    Inst, InstBuilder, InstructionData, Opcode, Signature, Value, ValueList, types,
 };
 use smallvec::SmallVec;
 
 use super::editor::Editor;
+
+/// Turns a plain call into a `try_call` with one handler, and takes its results away.
+pub(crate) fn make_try_call(
+    dfg: &mut DataFlowGraph,
+    call: Inst,
+    normal: BlockCall,
+    handler: ExceptionTableItem,
+) {
+    let signature = dfg.call_signature(call).expect("it is a call");
+    let exception =
+        (dfg.exception_tables).push(ExceptionTableData::new(signature, normal, [handler]));
+    dfg.insts[call] = match dfg.insts[call] {
+        InstructionData::Call { args, func_ref, .. } => InstructionData::TryCall {
+            opcode: Opcode::TryCall,
+            args,
+            func_ref,
+            exception,
+        },
+        InstructionData::CallIndirect { args, .. } => InstructionData::TryCallIndirect {
+            opcode: Opcode::TryCallIndirect,
+            args,
+            exception,
+        },
+        _ => unreachable!("no other call can throw"),
+    };
+    dfg.clear_results(call);
+}
 
 impl Editor<'_> {
     /// Turns a `try_call` into a plain call and a jump along its normal edge.

@@ -11,8 +11,8 @@
 
 use cranelift_codegen::cursor::Cursor;
 use cranelift_codegen::ir::{
-    Block, BlockArg, ExceptionTableData, ExceptionTableItem, ExceptionTag, Function, Inst,
-    InstBuilder, InstructionData, Opcode, SourceLoc,
+    Block, BlockArg, ExceptionTableItem, ExceptionTag, Function, Inst, InstBuilder,
+    InstructionData, SourceLoc,
 };
 use cranelift_codegen::isa::CallConv;
 use cranelift_codegen::loop_analysis::LoopAnalysis;
@@ -20,7 +20,7 @@ use cranelift_codegen::loop_analysis::LoopAnalysis;
 use crate::abi::names::local;
 use crate::analysis::Flow;
 use crate::inspect::call_signature;
-use crate::ir::Editor;
+use crate::ir::{Editor, make_try_call};
 use crate::target::clobbering_signature;
 
 /// Returns the first block of the way, and the call whose return address the landing goes to.
@@ -109,7 +109,6 @@ fn is_free_under_a_try(func: &Function, call: Inst) -> bool {
 
 /// Undoes `drop_handlers`, with `target` for the handler. Its tag tells this call from the one that never runs.
 fn put_under_a_try(func: &mut Function, call: Inst, target: Block) {
-    let signature = call_signature(func, call).expect("it is a call");
     let jump = func.layout.next_inst(call).expect("a jump follows it");
     let dfg = &mut func.stencil.dfg;
     let InstructionData::Jump { destination, .. } = dfg.insts[jump] else {
@@ -122,22 +121,6 @@ fn put_under_a_try(func: &mut Function, call: Inst, target: Block) {
     }));
     let normal = dfg.block_call(destination.block(&dfg.value_lists), &args);
     let handler = ExceptionTableItem::Tag(ExceptionTag::from_u32(0), dfg.block_call(target, &[]));
-    let exception =
-        (dfg.exception_tables).push(ExceptionTableData::new(signature, normal, [handler]));
-    dfg.insts[call] = match dfg.insts[call] {
-        InstructionData::Call { args, func_ref, .. } => InstructionData::TryCall {
-            opcode: Opcode::TryCall,
-            args,
-            func_ref,
-            exception,
-        },
-        InstructionData::CallIndirect { args, .. } => InstructionData::TryCallIndirect {
-            opcode: Opcode::TryCallIndirect,
-            args,
-            exception,
-        },
-        _ => unreachable!("it has a signature"),
-    };
-    dfg.clear_results(call);
+    make_try_call(dfg, call, normal, handler);
     func.layout.remove_inst(jump);
 }

@@ -15,7 +15,7 @@ use crate::analysis::{callee_of, finally_flags::headers};
 use crate::error::Fault;
 use crate::facts::{Callee, Intrinsic};
 use crate::inspect::{closure, edges_of, terminators};
-use crate::ir::{Editor, edges, make_cold_since, takes_all};
+use crate::ir::{Editor, edges, make_cold_since, make_try_call, takes_all};
 use crate::plan::Environment;
 use crate::report::Report;
 use crate::tag::FINALLY;
@@ -323,21 +323,6 @@ fn add_handler(func: &mut Function, call: Inst, handler: Block, is_cleanup: bool
         .iter()
         .for_each(|&result| dfg.attach_block_param(next, result));
     let returned = Vec::from_iter((0..).take(results.len()).map(BlockArg::TryCallRet));
-    let signature = dfg.call_signature(call).expect("it is a call");
-    let table = ExceptionTableData::new(signature, dfg.block_call(next, &returned), [item]);
-    let exception = dfg.exception_tables.push(table);
-    dfg.insts[call] = match dfg.insts[call] {
-        InstructionData::Call { args, func_ref, .. } => InstructionData::TryCall {
-            opcode: Opcode::TryCall,
-            args,
-            func_ref,
-            exception,
-        },
-        InstructionData::CallIndirect { args, .. } => InstructionData::TryCallIndirect {
-            opcode: Opcode::TryCallIndirect,
-            args,
-            exception,
-        },
-        _ => unreachable!("no other call can throw"),
-    };
+    let normal = dfg.block_call(next, &returned);
+    make_try_call(dfg, call, normal, item);
 }
