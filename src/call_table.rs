@@ -70,7 +70,13 @@ impl Rows {
         }
         for (return_offset, source_loc) in &calls.sites {
             self.calls.extend(return_offset.to_le_bytes());
-            self.calls.extend(source_loc.bits().to_le_bytes());
+            // Cranelift's own number for no location depends on its version.
+            let bits = if source_loc.is_default() {
+                u32::MAX
+            } else {
+                source_loc.bits()
+            };
+            self.calls.extend(bits.to_le_bytes());
             self.calls.extend(name_offset);
         }
         Some(place)

@@ -15,5 +15,7 @@ pub(crate) fn compile(
     control: &mut ControlPlane,
 ) -> Result<(), Fault> {
     make_room(&mut ctx.func, isa);
+    // From 0.139 on the back end orders blocks by any loops that the context has, which the lowering has changed.
+    ctx.loop_analysis.clear();
     in_cranelift(|| (ctx.compile(isa, control).map(drop)).map_err(|error| error.inner))
 }

@@ -1,9 +1,9 @@
 //! The calls in compiled code.
 
 use cranelift_codegen::ir::{DebugTag, Inst, SourceLoc};
-use cranelift_codegen::{CompiledCode, Context, MachDebugTagPos};
+use cranelift_codegen::{CompiledCode, Context};
 
-use super::versions::code::{absolute, default_handler};
+use super::versions::code::{AFTER_CALL, absolute, default_handler};
 use crate::error::Fault;
 
 /// The offset that each call returns to, in order, and its instruction's location. No patch moves
@@ -70,7 +70,7 @@ impl Returns {
         let tags = code
             .buffer
             .debug_tags()
-            .filter(|list| list.pos == MachDebugTagPos::Post);
+            .filter(|list| list.pos == AFTER_CALL);
         let mut returns = Vec::from_iter(tags.filter_map(|list| {
             let &[DebugTag::User(call)] = list.tags else {
                 return None;

@@ -11,11 +11,11 @@
 //! | `x86_64` | how it encodes an epilogue |
 //! | `versions/` | the names and types that differ between versions, and a manifest for each |
 //!
-//! Five other places rely on what it does:
+//! Other places rely on what it does:
 //!
 //! | Place | What it relies on |
 //! |---|---|
-//! | `plan/isas.rs` | which flags switch off which passes |
+//! | `plan/isas.rs`, `assemble/back_end.rs` | which flags switch off which passes, and which analyses the back end reads |
 //! | `model/walk/entrance.rs` | which calls are the same under a `try_call` |
 //! | `target/registers.rs` | what a call clobbers and a prologue saves, and how far a handler's address reaches |
 //! | `target/patches/` | the bytes of an epilogue, a call, a constant and a thread-local access |
@@ -46,8 +46,8 @@ pub(crate) use return_area::has_return_area;
 pub(crate) use signatures::{check_signatures, lowest_slot, may_nest_a_frame};
 pub(crate) use symbols::{describe, name_of, symbol_of};
 pub use verifier::with_verifiable_calls;
-pub(crate) use versions::code;
 #[cfg(feature = "jit")]
 pub use versions::jit::jit_is_pic;
+pub(crate) use versions::{code, stack_limit};
 #[cfg(feature = "object")]
 pub(crate) use versions::{elf, initializers};

@@ -76,7 +76,7 @@ pub(crate) fn empty_wrapper(func: &Function) -> Function {
     let mut wrapper = Function::with_name_signature(func.name.clone(), func.signature.clone());
     wrapper.params = func.params.clone();
     wrapper.dfg.dynamic_types = func.dfg.dynamic_types.clone();
-    if func.stack_limit.is_some() || !func.dfg.dynamic_types.is_empty() {
+    if crate::cranelift::stack_limit::is_set(func) || !func.dfg.dynamic_types.is_empty() {
         wrapper.stack_limit = func.stack_limit;
         wrapper.global_values = func.global_values.clone();
         wrapper.dfg.mem_flags = func.dfg.mem_flags.clone();

@@ -7,10 +7,12 @@
 use cranelift_codegen::Context;
 use cranelift_codegen::cursor::Cursor;
 use cranelift_codegen::ir::{AbiParam, ArgumentPurpose, BlockArg, Function, InstBuilder};
+use cranelift_codegen::isa::CallConv;
 use cranelift_sjlj_runtime::abi::limit::LARGEST_UNCOUNTED_FRAME;
 
 use crate::abi::names::local;
 use crate::error::Fault;
+use crate::inspect::exits;
 use crate::ir::{Additions, Editor, empty_wrapper};
 use crate::plan::Environment;
 
@@ -62,7 +64,9 @@ fn forwarding_to(body: &Function, env: Environment<'_>) -> Function {
     });
     let is_struct = |param: &AbiParam| matches!(param.purpose, ArgumentPurpose::StructArgument(_));
     // The body's own tail calls must leave no frame behind.
-    if body.signature.call_conv.supports_tail_calls()
+    let has_tail_calls =
+        (exits(body).into_iter()).any(|exit| body.dfg.insts[exit].opcode().is_call());
+    if (has_tail_calls || body.signature.call_conv == CallConv::Tail)
         && !body.signature.params.iter().any(is_struct)
     {
         editor.ins().return_call(callee, &args);

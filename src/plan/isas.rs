@@ -37,6 +37,16 @@ pub(crate) struct Isas {
 
 impl Isas {
     pub(crate) fn new(isa: &dyn TargetIsa, tls: Tls) -> Result<Self, Error> {
+        let is_on = |name| {
+            isa.flags()
+                .iter()
+                .any(|it| it.name == name && it.as_bool() == Some(true))
+        };
+        if is_on("separate_constant_pool") {
+            let reason =
+                "a function's constants must be in its code: turn `separate_constant_pool` off";
+            return Err(Error::Config(reason.into()));
+        }
         // Cranelift always keeps frame pointers on x86-64, yet a tail call asks for the flag.
         let mut changes = Vec::new();
         if isa.triple().architecture == Architecture::X86_64 {

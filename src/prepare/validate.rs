@@ -9,7 +9,7 @@ use cranelift_codegen::ir::{
 use super::generator::{Generator, check_suspension};
 use crate::abi::names;
 use crate::analysis::{Role, Survey};
-use crate::cranelift::{check_signatures, in_cranelift, with_verifiable_calls};
+use crate::cranelift::{check_signatures, in_cranelift, stack_limit, with_verifiable_calls};
 use crate::error::Fault;
 use crate::facts::Intrinsic;
 use crate::inspect::{call_signature, direct_callee, insts};
@@ -49,6 +49,12 @@ pub(crate) fn validate(
         reserved_names(func)?;
     }
     check_signatures(func, isa)?;
+    // It is entered from a prologue that no table describes, and by a jump that no analysis sees.
+    if stack_limit::has_handler(func) {
+        return Err(Fault::new(
+            "its `stack_limit` has a handler; call `sjlj_poll` to throw at an overflow",
+        ));
+    }
     let generator = Generator::of(func, survey);
     for &(inst, role) in &survey.sites {
         if role == Role::Call(Intrinsic::Suspend) {

@@ -29,7 +29,7 @@ fn on_linux(editor: &mut Editor<'_>) -> (Value, Value) {
     let pointer = editor.pointer;
     let number = |editor: &mut Editor<'_>, value: usize| editor.constant(pointer, value as u32);
 
-    let attributes = editor.new_slot(ATTRIBUTES_SIZE, 4);
+    let attributes = editor.new_slot(ATTRIBUTES_SIZE, 3);
     let attributes = editor.slot_address(attributes, 0);
     // If the library does not answer, the stack is taken to be empty, and to be here.
     let (reported, outputs) = new_pair(editor);

@@ -10,8 +10,61 @@ use snapbox::{Assert, Data};
 
 /// The root manifest's Cranelift.
 const OLDEST: &str = "0.135";
-/// Each later Cranelift, and the Rust that it asks for.
-const LATER: [(&str, &str); 2] = [("0.136", "1.96"), ("0.137", "1.97")];
+const LATER: [Later; 4] = [
+    Later::new("0.136", "1.96", &[]),
+    Later::new("0.137", "1.97", &[]),
+    Later::new("0.138", "1.97", &["cranelift-reader", "cli"]),
+    Later::new(
+        "0.139",
+        "1.98",
+        &["cranelift-reader", "cli", "cranelift-object", "object"],
+    ),
+];
+
+#[derive(Clone, Copy)]
+struct Later {
+    version: &'static str,
+    /// The Rust that it asks for.
+    rust: &'static str,
+    /// The crates that the registry does not have in that version, and the features that need them.
+    lacks: &'static [&'static str],
+}
+
+impl Later {
+    const fn new(
+        version: &'static str,
+        rust: &'static str,
+        lacks: &'static [&'static str],
+    ) -> Self {
+        Self {
+            version,
+            rust,
+            lacks,
+        }
+    }
+
+    /// They all read IR from text, and so do the tool and the examples among them.
+    fn has_tests(self) -> bool {
+        self.lacks.is_empty()
+    }
+
+    fn has_target(self, header: &str, entries: &[&str]) -> bool {
+        let needs = |feature| {
+            entries.iter().any(|it| {
+                key(it) == Some("required-features") && it.contains(&format!("\"{feature}\""))
+            })
+        };
+        match header {
+            "[[bench]]" => false,
+            "[[test]]" | "[[bin]]" => self.has_tests(),
+            "[[example]]" => {
+                !self.lacks.iter().any(needs)
+                    && (self.has_tests() || !source_of("examples", entries).starts_with("tests"))
+            }
+            _ => self.has_tests() || !header.starts_with("[target."),
+        }
+    }
+}
 
 const FOLDER: &str = "src/cranelift/versions";
 /// From a manifest in that folder to the root.
@@ -62,7 +115,8 @@ fn source_of(folder: &str, entries: &[&str]) -> String {
 }
 
 /// The entries that a later manifest sets in a table, in place of any that the root's has.
-fn settings(header: &str, entries: &[&str], (version, rust): (&str, &str)) -> Vec<String> {
+fn settings(header: &str, entries: &[&str], later: Later) -> Vec<String> {
+    let Later { version, rust, .. } = later;
     let path = |source: &str| format!("path = \"{UP}/{source}\"");
     match header {
         "[package]" => vec![
@@ -80,7 +134,13 @@ fn settings(header: &str, entries: &[&str], (version, rust): (&str, &str)) -> Ve
             format!("build = \"{UP}/{FOLDER}/build.rs\""),
             "autotests = false".into(),
         ],
-        "[lib]" => vec!["name = \"cranelift_sjlj\"".into(), path("src/lib.rs")],
+        "[lib]" => {
+            let off = ["test = false", "doctest = false"].map(String::from);
+            let own = ["name = \"cranelift_sjlj\"".into(), path("src/lib.rs")];
+            (own.into_iter()
+                .chain(off.into_iter().filter(|_| !later.has_tests())))
+            .collect()
+        }
         "[[bin]]" => vec![path(&source_of("src/bin", entries))],
         "[[example]]" => vec![path(&source_of("examples", entries))],
         "[[test]]" => vec![path(&source_of("tests", entries))],
@@ -94,14 +154,29 @@ fn key(entry: &str) -> Option<&str> {
 
 /// It is a workspace of its own, so that the root's lock file has one Cranelift. It has no
 /// benchmarks, nor Wasmtime's unwinder, which only they use.
-fn manifest(later @ (version, _): (&str, &str)) -> String {
+fn manifest(later: Later) -> String {
+    let version = later.version;
     let mut text = String::from("# tests/versions derives this file from the root's manifest.\n");
     for (header, mut entries) in tables(&read("Cargo.toml")) {
         match header {
-            "[[bench]]" => continue,
+            _ if !later.has_target(header, &entries) => continue,
             "[workspace]" => entries.clear(),
             _ => {}
         }
+        // The further lines of an entry are indented, or close its list.
+        let mut is_kept = true;
+        entries.retain(|entry| {
+            if !entry.starts_with([' ', ']']) {
+                is_kept = !later.lacks.iter().any(|&lacked| key(entry) == Some(lacked));
+            }
+            is_kept
+        });
+        // The features come first. Without one, an optional dependency would become a feature itself.
+        let is_unused = |entry: &str| {
+            entry.contains("optional = true")
+                && !text.contains(&format!("\"dep:{}\"", key(entry).unwrap()))
+        };
+        entries.retain(|entry| !is_unused(entry));
         let own = settings(header, &entries, later);
         entries.retain(|entry| own.iter().all(|own| key(own) != key(entry)));
         entries.retain(|entry| key(entry) != Some("wasmtime-unwinder"));
@@ -110,6 +185,14 @@ fn manifest(later @ (version, _): (&str, &str)) -> String {
                 .replace(&format!("\"{OLDEST}\""), &format!("\"{version}\""))
                 .replace("path = \"runtime\"", &format!("path = \"{UP}/runtime\""))
                 .replace(", features = [\"wasmtime-unwinder\"]", "")
+                .replace(
+                    if later.lacks.contains(&"object") {
+                        ", \"object\"]"
+                    } else {
+                        "]"
+                    },
+                    "]",
+                )
         });
         text += &format!("\n{header}\n");
         text.extend(own.into_iter().chain(inherited).map(|entry| entry + "\n"));
@@ -119,8 +202,8 @@ fn manifest(later @ (version, _): (&str, &str)) -> String {
 
 #[test]
 fn each_manifest_follows_from_the_roots() {
-    for later @ (version, _) in LATER {
-        let path = root().join(FOLDER).join(version).join("Cargo.toml");
+    for later in LATER {
+        let path = root().join(FOLDER).join(later.version).join("Cargo.toml");
         Assert::new()
             .action_env("SNAPSHOTS")
             .eq(manifest(later), Data::read_from(&path, None).raw());
@@ -129,7 +212,7 @@ fn each_manifest_follows_from_the_roots() {
 
 #[test]
 fn each_lock_file_has_only_its_own_cranelift() {
-    let later = LATER.map(|(version, _)| (version, Path::new(FOLDER).join(version)));
+    let later = LATER.map(|Later { version, .. }| (version, Path::new(FOLDER).join(version)));
     for (version, folder) in [(OLDEST, PathBuf::new())].into_iter().chain(later) {
         let lock = read(folder.join("Cargo.lock"));
         let locked = tables_of_lock(&lock).filter_map(|entries| {
@@ -148,7 +231,7 @@ fn tables_of_lock(lock: &str) -> impl Iterator<Item = Vec<&str>> {
 #[test]
 fn the_readme_has_a_row_for_each_version() {
     let readme = read("README.md");
-    for (version, rust) in LATER {
+    for Later { version, rust, .. } in LATER {
         let start = format!("| {version} | {rust} | `{} = ", package_name(version));
         assert!(readme.lines().any(|row| row.starts_with(&start)), "{start}");
     }

@@ -1,8 +1,14 @@
-//! Reading compiled code, whose types changed in 0.137.
+//! Reading compiled code, whose types changed in 0.137 and 0.139.
 
-use cranelift_codegen::CompiledCode;
 use cranelift_codegen::binemit::CodeOffset;
 use cranelift_codegen::ir::ExternalName;
+use cranelift_codegen::{CompiledCode, MachDebugTagPos};
+
+/// Where the debug tags of a call stand.
+pub(crate) const AFTER_CALL: MachDebugTagPos = cfg_select! {
+    cranelift_since = "0.139" => { MachDebugTagPos::PostCall }
+    _ => { MachDebugTagPos::Post }
+};
 
 /// What a relocation refers to.
 pub(crate) enum Referent<'a> {

@@ -11,3 +11,4 @@ pub(crate) mod elf;
 pub(crate) mod initializers;
 #[cfg(feature = "jit")]
 pub(super) mod jit;
+pub(crate) mod stack_limit;
