@@ -7,11 +7,20 @@ use crate::shared::{self, Unsynchronised};
 
 shared::define!(pub(crate) static GLOBAL_HEAD: Unsynchronised<Chain>);
 
+/// [`Chain::global`] for this crate's own code, under the same contract.
+#[inline(always)]
+pub(crate) unsafe fn global_chain() -> &'static Chain {
+    // SAFETY: it is only ever shared, and the caller rules out races on its cell.
+    unsafe { &*GLOBAL_HEAD.as_ptr() }
+}
+
 /// The global chain's head, which may belong to another thread. It is only for comparing.
 #[inline(always)]
 pub(crate) fn global_head() -> u64 {
+    // Other crates inline this, and can name only a static of Rust's.
+    static PLACE: &Unsynchronised<Chain> = &GLOBAL_HEAD;
     // SAFETY: the variable is one aligned word, and lives as long as the process.
-    unsafe { AtomicU64::from_ptr(GLOBAL_HEAD.as_ptr().cast_mut().cast()) }.load(Ordering::Relaxed)
+    unsafe { AtomicU64::from_ptr(PLACE.as_ptr().cast_mut().cast()) }.load(Ordering::Relaxed)
 }
 
 /// The head of a list of frames that are inside a try, newest first: one word, zero when empty.
@@ -48,8 +57,8 @@ impl Chain {
     /// One thread at a time uses it.
     #[inline(never)]
     pub unsafe fn global() -> &'static Self {
-        // SAFETY: it is only ever shared, and the caller rules out races on its cell.
-        unsafe { &*GLOBAL_HEAD.as_ptr() }
+        // SAFETY: the caller's contract.
+        unsafe { global_chain() }
     }
 
     /// Whether no frame on this chain is inside a try.

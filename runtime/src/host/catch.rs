@@ -133,11 +133,16 @@ pub unsafe fn rethrow(exception: Exception) -> ! {
 }
 
 /// [`check_other_chains`] for a throw on the thread's chain.
-#[inline(never)]
+#[inline(always)]
 fn check_global_chain() {
-    if global_head() != 0 {
+    #[cold]
+    #[inline(never)]
+    fn check() {
         // SAFETY: the reference is used at once.
         check_other_chains(unsafe { thread_chain() }.head.get());
+    }
+    if global_head() != 0 {
+        check();
     }
 }
 

@@ -5,7 +5,9 @@ use core::ffi::{c_int, c_void};
 
 use super::raise::raise;
 use crate::abi::symbol::{self, name};
-use crate::chain::{GLOBAL_HEAD, catch_exceptions, thread_chain, thread_chain_address};
+use crate::chain::{
+    GLOBAL_HEAD, catch_exceptions, global_chain, thread_chain, thread_chain_address,
+};
 use crate::hooks::notify::Origin;
 use crate::hooks::table::HOOKS;
 use crate::{Chain, Exception};
@@ -33,7 +35,7 @@ pub(crate) unsafe fn default_chain<'thread>() -> &'thread Chain {
     // SAFETY: the module's contract; each caller uses the reference at once.
     unsafe {
         if CHAIN_IS_GLOBAL {
-            Chain::global()
+            global_chain()
         } else {
             thread_chain()
         }
@@ -209,16 +211,18 @@ mod from_context {
 mod on_global_chain {
     use core::ffi::{c_int, c_void};
 
-    use super::{Body, Chain, Exception, sjlj_rethrow_on, sjlj_throw_on, sjlj_try_on};
+    use super::{
+        Body, Chain, Exception, global_chain, sjlj_rethrow_on, sjlj_throw_on, sjlj_try_on,
+    };
 
     pub(super) unsafe extern "C" fn throw(tag: u32, first: usize, second: usize) -> ! {
         // SAFETY: the outer module's contract.
-        unsafe { sjlj_throw_on(Chain::global(), tag, first, second) }
+        unsafe { sjlj_throw_on(global_chain(), tag, first, second) }
     }
 
     pub(super) unsafe extern "C" fn rethrow(tag: u32, first: usize, second: usize) -> ! {
         // SAFETY: the outer module's contract.
-        unsafe { sjlj_rethrow_on(Chain::global(), tag, first, second) }
+        unsafe { sjlj_rethrow_on(global_chain(), tag, first, second) }
     }
 
     pub(super) unsafe extern "C" fn attempt(
@@ -227,12 +231,12 @@ mod on_global_chain {
         caught: *mut Exception,
     ) -> c_int {
         // SAFETY: the outer module's contract.
-        unsafe { sjlj_try_on(Chain::global(), body, argument, caught) }
+        unsafe { sjlj_try_on(global_chain(), body, argument, caught) }
     }
 
     pub(super) unsafe extern "C" fn swap(parked: &Chain) {
         // SAFETY: the outer module's contract.
-        unsafe { Chain::global().swap(parked) }
+        unsafe { global_chain().swap(parked) }
     }
 }
 
