@@ -1,4 +1,4 @@
-//! Changing whole blocks: joining and removing them, copying their instructions, and removing their
+//! Changing whole blocks: splitting, joining and removing them, copying their instructions, and removing their
 //! parameters.
 
 use cranelift_codegen::FxHashMap;
@@ -115,4 +115,15 @@ pub(crate) fn remove_params(func: &mut Function, params: &EntitySet<Value>) {
             }
         }
     }
+}
+
+/// Moves `first` and what follows it to a new block, which is as cold as the old one.
+pub(crate) fn split_before(func: &mut Function, first: Inst) -> Block {
+    let block = func.layout.inst_block(first).expect("it is in the layout");
+    let rest = func.dfg.make_block();
+    func.layout.split_block(rest, first);
+    if func.layout.is_cold(block) {
+        func.layout.set_cold(rest);
+    }
+    rest
 }

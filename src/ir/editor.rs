@@ -10,6 +10,7 @@ use cranelift_codegen::ir::{
 };
 use smallvec::SmallVec;
 
+use super::blocks::split_before;
 use super::frame::Frame;
 use super::matching::HandlerEdge;
 use crate::abi::layout::EXCEPTION_FIELDS;
@@ -153,16 +154,10 @@ impl<'a> Editor<'a> {
         block
     }
 
-    /// Moves `first` and what follows it to a new block, which is as cold as the old one. The cursor goes to the
-    /// end of the old one.
+    /// [`split_before`], with the cursor left at the end of the old block.
     pub(crate) fn split_before(&mut self, first: Inst) -> Block {
-        let func = &mut *self.pos.func;
-        let block = func.layout.inst_block(first).expect("it is in the layout");
-        let rest = func.dfg.make_block();
-        func.layout.split_block(rest, first);
-        if func.layout.is_cold(block) {
-            func.layout.set_cold(rest);
-        }
+        let block = (self.pos.func.layout.inst_block(first)).expect("it is in the layout");
+        let rest = split_before(self.pos.func, first);
         self.pos.goto_bottom(block);
         rest
     }

@@ -55,24 +55,24 @@ impl Unlinking {
     pub(crate) fn place(&self, compiled: &CompiledCode, returns: &Returns) -> Option<Placed> {
         let frame = compiled.buffer.frame_layout()?;
         let below = frame.frame_to_fp_offset - frame.stackslots[self.context].offset;
+        let calls = match &self.points {
+            UnwindPoints::Anywhere => None,
+            UnwindPoints::At(is_linked) => {
+                let word = |(offset, call): &(u32, Inst)| {
+                    let flag = if *is_linked.get(call)? {
+                        UnlinkInfo::LINKED
+                    } else {
+                        0
+                    };
+                    Some(offset << 1 | flag)
+                };
+                Some(returns.0.iter().filter_map(word).collect())
+            }
+        };
         Some(Placed {
             context: -(below as i32),
             chain: self.chain,
-            calls: match &self.points {
-                UnwindPoints::Anywhere => None,
-                UnwindPoints::At(calls) => Some(Vec::from_iter(returns.0.iter().filter_map(
-                    |(offset, call)| {
-                        Some(
-                            offset << 1
-                                | if *calls.get(call)? {
-                                    UnlinkInfo::LINKED
-                                } else {
-                                    0
-                                },
-                        )
-                    },
-                ))),
-            },
+            calls,
         })
     }
 }

@@ -65,22 +65,15 @@ impl Anchor {
         let is_protected = |block| flow.cfg.succ_iter(block).any(|next| flow.is_pad(next));
         let calls = normal().filter(|&block| is_protected(block));
         let mut calls = calls.filter_map(|block| func.layout.last_inst(block));
-        calls
-            .find(|&call| is_free_under_a_try(func, call))
-            .map_or_else(
-                || {
-                    let cost = |&block: &Block| {
-                        let is_hot = !func.layout.is_cold(block);
-                        (
-                            is_hot,
-                            loops.loop_level(block).level(),
-                            !is_protected(block),
-                        )
-                    };
-                    Self::Test(normal().min_by_key(cost).unwrap_or(flow.entry))
-                },
-                Self::Call,
-            )
+        if let Some(call) = calls.find(|&call| is_free_under_a_try(func, call)) {
+            return Self::Call(call);
+        }
+        let cost = |&block: &Block| {
+            let is_hot = !func.layout.is_cold(block);
+            let depth = loops.loop_level(block).level();
+            (is_hot, depth, !is_protected(block))
+        };
+        Self::Test(normal().min_by_key(cost).unwrap_or(flow.entry))
     }
 
     /// Comes after the proof, which therefore sees a plain call. The structural check sees the edge.

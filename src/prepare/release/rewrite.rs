@@ -15,7 +15,7 @@ use crate::analysis::{callee_of, finally_flags::headers};
 use crate::error::Fault;
 use crate::facts::{Callee, Intrinsic};
 use crate::inspect::{closure, edges_of, terminators};
-use crate::ir::{Editor, edges, make_cold_since, make_try_call, takes_all};
+use crate::ir::{Editor, edges, make_cold_since, make_try_call, split_before, takes_all};
 use crate::plan::Environment;
 use crate::report::Report;
 use crate::tag::FINALLY;
@@ -304,20 +304,10 @@ fn add_handler(func: &mut Function, call: Inst, handler: Block, is_cleanup: bool
         return;
     }
 
-    let (dfg, layout) = (&mut func.stencil.dfg, &mut func.stencil.layout);
-    let (next, results) = (dfg.make_block(), dfg.inst_results(call).to_vec());
-    layout.split_block(
-        next,
-        layout
-            .next_inst(call)
-            .expect("a block ends in a terminator"),
-    );
-    if layout
-        .inst_block(call)
-        .is_some_and(|block| layout.is_cold(block))
-    {
-        layout.set_cold(next);
-    }
+    let after = (func.layout.next_inst(call)).expect("a block ends in a terminator");
+    let next = split_before(func, after);
+    let dfg = &mut func.dfg;
+    let results = dfg.inst_results(call).to_vec();
     dfg.clear_results(call);
     results
         .iter()
