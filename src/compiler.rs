@@ -187,7 +187,7 @@ impl Compiler {
         if let Some(context) = Frame::find(&ctx.func) {
             let handlers = Handlers {
                 context,
-                unlinking: None,
+                passage: None,
                 protected_calls: None,
                 returns: Default::default(),
             };
@@ -243,7 +243,7 @@ impl Compiler {
                 handlers: (Frame::find(&ctx.func).filter(|_| report.stats.contexts > 0)).map(
                     |context| Handlers {
                         context,
-                        unlinking: lowered.additions.unlinking,
+                        passage: lowered.additions.passage,
                         protected_calls: lowered.additions.protected_calls,
                         returns,
                     },

@@ -101,11 +101,11 @@ pub(crate) fn compile(
     report: &Report<'_>,
 ) -> Result<Returns, Fault> {
     let Additions {
-        unlinking,
+        passage,
         protected_calls,
         ..
     } = &lowered.additions;
-    let listed = (unlinking.iter().flat_map(|it| it.calls()))
+    let listed = (passage.iter().flat_map(|it| it.calls()))
         .chain(protected_calls.iter().flat_map(|it| it.calls()));
     // Cranelift tidies the IR even with the optimiser off, so the check comes second. It also says
     // better than a failure of the back end what was wrong.

@@ -11,7 +11,7 @@
 #include <stdint.h>
 
 /* It rises with each change of a layout, and objects from another version must be compiled again. */
-#define SJLJ_ABI_VERSION 6
+#define SJLJ_ABI_VERSION 7
 
 /* The symbol of a variable that runtimes share has the version in it. Its name in C stays the same. */
 #define SJLJ_SYMBOL_OF_VERSION_(version, name) sjlj_v##version##name

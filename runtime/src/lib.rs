@@ -110,6 +110,8 @@ mod chain;
 #[cfg(can_jump)]
 mod fiber;
 #[cfg(can_jump)]
+mod foreign_unwind;
+#[cfg(can_jump)]
 mod host;
 #[cfg(can_jump)]
 mod limit;

@@ -19,13 +19,14 @@ const MOST_CALLS_CROSSED: usize = 4;
 
 /// Whether a pad leads anywhere that no throw can follow. A trap or an endless loop counts as much as
 /// a return, for a call before it may be meant to leave by another unwinder, which needs the registers.
+/// So does a way back to the normal path, or no unwinder could leave that.
 pub(crate) fn resumes(func: &Function, flow: &Flow<'_>) -> bool {
     let reached = reached_by_a_landing(func, flow);
     let throws = |&block: &Block| throws(func, block);
     let can_throw = closure(reached.iter().filter(throws), |block| {
         flow.predecessors(block)
     });
-    reached.iter().any(|block| !can_throw.contains(block))
+    (reached.iter()).any(|block| !can_throw.contains(block) || !flow.is_handler_only(block))
 }
 
 /// The blocks that a pad leads to, up to the next throw.

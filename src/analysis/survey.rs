@@ -7,7 +7,7 @@ use cranelift_codegen::ir::{ExceptionTableItem, FuncRef, Function, Inst, Instruc
 use super::nothrow::cannot_throw;
 use super::throwers::{Reach, Thrower, escapes};
 use crate::facts::{Basis, Callee, Escapes, Facts, Intrinsic, Symbol, mark_at};
-use crate::inspect::{direct_callee, insts};
+use crate::inspect::{direct_callee, edge_of, insts};
 use crate::plan::{Environment, Plan};
 
 /// Why an instruction has to be rewritten.
@@ -174,8 +174,8 @@ impl Survey {
             is_protected: is_try,
             is_poll: callee == Some(&Callee::Intrinsic(Intrinsic::Poll)),
             // A personality routine of the user's may ignore even a catch-all.
-            catches_all: matches_in_code
-                && items().any(|item| matches!(item, ExceptionTableItem::Default(_))),
+            catch_all: (items().filter(|item| matches_in_code && edge_of(item).is_some()))
+                .position(|item| matches!(item, ExceptionTableItem::Default(_))),
         })
     }
 }

@@ -16,7 +16,8 @@ pub(super) struct Thrower {
     pub(super) callee: Option<Symbol>,
     /// Whether its exception lands in the function's context.
     pub(super) is_protected: bool,
-    pub(super) catches_all: bool,
+    /// Which of its handlers takes every exception. Those after it are for other unwinders.
+    pub(super) catch_all: Option<usize>,
     pub(super) is_poll: bool,
 }
 
@@ -109,7 +110,7 @@ impl Reach {
 /// The handlers of a call that does not catch everything are left out: if it throws, so may the function.
 pub(super) fn escapes(func: &Function, throwers: Vec<Thrower>, reach: Option<&Reach>) -> Escapes {
     let place = |block| reach.map_or(Place::Body, |reach| reach.place(block));
-    let follows_handlers = throwers.iter().any(|thrower| thrower.catches_all);
+    let follows_handlers = throwers.iter().any(|thrower| thrower.catch_all.is_some());
     let way = |from, to, if_throws| Way {
         from,
         to,
@@ -121,8 +122,9 @@ pub(super) fn escapes(func: &Function, throwers: Vec<Thrower>, reach: Option<&Re
         if thrower.is_poll {
             // If the frame turns out to be large, a wrapper polls too, outside every handler.
             ways.push(way(Place::Body, Place::Outside, None));
-        } else if thrower.catches_all {
+        } else if let Some(last) = thrower.catch_all {
             let [handlers, _] = successors(func, thrower.block);
+            let handlers = handlers.take(last + 1);
             ways.extend(handlers.map(|to| way(from, place(to), thrower.callee.clone())));
         } else if from == Place::Body || follows_handlers {
             ways.push(way(from, Place::Outside, thrower.callee));

@@ -18,7 +18,7 @@ use crate::cranelift::code::{Referent, alignment, referent};
 use crate::cranelift::{Returns, call_sites};
 use crate::error::Fault;
 use crate::target::{self, Patches, Stub};
-use crate::unwind::{self, Landing, Unlinking};
+use crate::unwind::{self, Landing, Passage};
 
 /// Bytes, and the offsets in them where a symbol's address belongs.
 pub(crate) type EncodedTables<'a> = (Vec<u8>, Vec<(u32, &'a str)>);
@@ -36,7 +36,7 @@ pub(crate) struct Companions<'a> {
 /// What throws and other unwinders need to know of a function that has a context.
 pub(crate) struct Handlers {
     pub(crate) context: StackSlot,
-    pub(crate) unlinking: Option<Unlinking>,
+    pub(crate) passage: Option<Passage>,
     pub(crate) protected_calls: Option<ProtectedCalls>,
     /// Of the calls that those two list.
     pub(crate) returns: Returns,
@@ -178,8 +178,19 @@ impl Assembler<'_> {
         }
         let (mut landing, mut placed) = (None, None);
         if let Some(handlers) = handlers {
+            let (passage, returns) = (handlers.passage.as_ref(), &handlers.returns);
+            let entry = (self.patches.arch.zip(passage.and_then(|it| it.entrance)))
+                .map(|(arch, entrance)| {
+                    target::append_unwind_entry(
+                        arch,
+                        (compiled, returns),
+                        entrance,
+                        &mut part.bytes,
+                    )
+                })
+                .transpose()?;
             landing = self.append_landing(ctx, &handlers, &mut part)?;
-            placed = (handlers.unlinking).and_then(|it| it.place(compiled, &handlers.returns));
+            placed = passage.and_then(|it| it.place(compiled, returns, entry));
         }
         if self.wants_unwind_info {
             part.unwinding = unwind::describe(self.isa, (compiled, &part.bytes), landing, placed)?;

@@ -109,13 +109,12 @@ impl Scopes {
     }
 
     /// The level of the innermost scope with cleanups, and how many clauses are active outside it. `None` if one of
-    /// these clauses takes every exception before that.
+    /// these clauses is a `finally` that comes before that.
     fn cleanups_among(&self, handlers: &[Handler]) -> Option<(usize, usize)> {
         let level = self.innermost().cleanups?;
         let outside = self.scope_within(level + 1)?.clauses;
         let inside = &handlers[..count_inside(handlers, outside)];
-        let takes_all = |it: &Handler| matches!(it.clause, Clause::CatchAll | Clause::Finally);
-        (!inside.iter().any(takes_all)).then_some((level, outside))
+        (inside.iter().all(|it| it.clause != Clause::Finally)).then_some((level, outside))
     }
 
     /// Gives a landing of a scope that has ended to the next scope with cleanups, or removes it.

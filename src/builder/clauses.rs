@@ -84,6 +84,8 @@ impl ActiveClauses {
     /// A `finally` takes everything. The clauses beyond it are listed all the same, so that the
     /// personality model's search knows that this function has a handler. They lead to the
     /// `finally` too, which keeps what only their own code needs from being live at the call.
+    ///
+    /// A `CatchAll` takes everything but a foreign unwind, for which the next `finally` is listed after it.
     pub(super) fn list(&self) -> Vec<Handler> {
         let mut handlers = Vec::new();
         let mut finally = None;
@@ -92,7 +94,12 @@ impl ActiveClauses {
             let block = finally.unwrap_or(handler.block);
             handlers.push(Handler { block, ..handler });
             match handler.clause {
-                Clause::CatchAll => break,
+                Clause::CatchAll => {
+                    let next =
+                        (self.last_equal.get(&Clause::Finally)).filter(|_| finally.is_none());
+                    handlers.extend(next.map(|&index| self.stack[index].0));
+                    break;
+                }
                 Clause::Finally => finally = Some(block),
                 Clause::Catch(_) | Clause::CatchWithContext(..) | Clause::CatchNative => {}
             }

@@ -1,6 +1,6 @@
 //! Small questions about IR that every part asks.
 
-use cranelift_codegen::entity::EntitySet;
+use cranelift_codegen::entity::{EntityRef, EntitySet};
 use cranelift_codegen::ir::{
     Block, BlockCall, ExceptionTableItem, ExternalName, FuncRef, Function, Inst, InstructionData,
     SigRef, Value,
@@ -34,29 +34,45 @@ pub(crate) fn edges_of(func: &Function, branch: Inst) -> &[BlockCall] {
     dfg.insts[branch].branch_destination(&dfg.jump_tables, &dfg.exception_tables)
 }
 
-/// The roots, and every block that `next` leads to from them.
-pub(crate) fn closure<Next: Iterator<Item = Block>>(
-    roots: impl IntoIterator<Item = Block>,
-    mut next: impl FnMut(Block) -> Next,
-) -> EntitySet<Block> {
+/// Those that an exception takes, and the others.
+pub(crate) fn split_edges(func: &Function, branch: Inst) -> [&[BlockCall]; 2] {
+    let (edges, table) = (
+        edges_of(func, branch),
+        func.dfg.insts[branch].exception_table(),
+    );
+    // A table's normal edge is its last.
+    edges.split_at(table.map_or(0, |_| edges.len() - 1)).into()
+}
+
+/// The roots, and all that `next` leads to from them.
+pub(crate) fn closure<Node: EntityRef, Next: Iterator<Item = Node>>(
+    roots: impl IntoIterator<Item = Node>,
+    mut next: impl FnMut(Node) -> Next,
+) -> EntitySet<Node> {
     let mut seen = EntitySet::new();
-    let mut work: Vec<Block> = roots
+    let mut work: Vec<Node> = roots
         .into_iter()
         .filter(|&root| seen.insert(root))
         .collect();
-    while let Some(block) = work.pop() {
-        work.extend(next(block).filter(|&found| seen.insert(found)));
+    while let Some(node) = work.pop() {
+        work.extend(next(node).filter(|&found| seen.insert(found)));
     }
     seen
 }
 
 /// The blocks that can run before anything has been caught, while exceptional edges are still real.
 pub(crate) fn reached_without_a_catch(func: &Function) -> EntitySet<Block> {
-    closure(func.layout.entry_block(), |block| {
-        let last = func.layout.last_inst(block);
-        let is_try = last.is_some_and(|inst| func.dfg.insts[inst].exception_table().is_some());
-        // A table's normal edge is its last.
-        (func.block_successors(block).rev()).take(if is_try { 1 } else { usize::MAX })
+    reached_normally(func, func.layout.entry_block())
+}
+
+/// The roots, and the blocks that they lead to without an exception.
+pub(crate) fn reached_normally(
+    func: &Function,
+    roots: impl IntoIterator<Item = Block>,
+) -> EntitySet<Block> {
+    closure(roots, |block| {
+        let edges = (func.layout.last_inst(block)).map(|branch| split_edges(func, branch)[1]);
+        (edges.into_iter().flatten()).map(|edge| edge.block(&func.dfg.value_lists))
     })
 }
 
@@ -85,7 +101,7 @@ pub(crate) fn callee_name(func: &Function, inst: Inst) -> Option<&str> {
 
 /// Whether an instruction calls a function of the runtime that can only end in a jump.
 pub(crate) fn always_throws(func: &Function, inst: Inst) -> bool {
-    const THROWING: [&str; 11] = [
+    const THROWING: [&str; 12] = [
         symbol::THROW,
         symbol::THROW_ON,
         symbol::THROW_FROM,
@@ -97,6 +113,7 @@ pub(crate) fn always_throws(func: &Function, inst: Inst) -> bool {
         symbol::PASS_ON,
         symbol::PASS_ON_THREAD,
         symbol::WALK_PASS_ON,
+        symbol::RESUME_UNWIND,
     ];
     callee_name(func, inst).is_some_and(|name| THROWING.contains(&name))
 }

@@ -2,7 +2,8 @@
 
 use cranelift_codegen::FxHashSet;
 use cranelift_codegen::ir::{
-    Block, BlockArg, ExceptionTable, ExceptionTableItem, ExceptionTag, Function, Value,
+    Block, BlockArg, BlockCall, ExceptionTable, ExceptionTableItem, ExceptionTag, Function, Inst,
+    Value,
 };
 use smallvec::SmallVec;
 
@@ -64,14 +65,17 @@ impl Clause {
                     continue;
                 }
                 ExceptionTableItem::Default(edge) => (Test::Any, edge),
-                ExceptionTableItem::Tag(tag, edge) if is_cleanup(tag, env) => (Test::Cleanup, edge),
-                ExceptionTableItem::Tag(tag, edge) if is_native(tag, env) => (Test::Native, edge),
-                ExceptionTableItem::Tag(tag, edge) => match env.facts.tags.get(&tag) {
-                    Some(TagKind::Filter(allowed)) => {
-                        (Test::Outside(allowed.clone(), context), edge)
-                    }
-                    _ => (Test::Tag(tag, context), edge),
-                },
+                ExceptionTableItem::Tag(tag, edge) => {
+                    let test = match (kind_of(tag, env), env.facts.tags.get(&tag)) {
+                        (ClauseKind::Cleanup, _) => Test::Cleanup,
+                        (ClauseKind::Native, _) => Test::Native,
+                        (_, Some(TagKind::Filter(allowed))) => {
+                            Test::Outside(allowed.clone(), context)
+                        }
+                        _ => Test::Tag(tag, context),
+                    };
+                    (test, edge)
+                }
             };
             // What follows a cleanup still ends a two-phase search, but the cleanup runs first.
             let edge = cleanup.unwrap_or(edge);
@@ -95,26 +99,6 @@ impl Clause {
         clauses
     }
 
-    /// Whether a table has any clause, and whether one of them is a cleanup.
-    pub(crate) fn kinds(
-        func: &Function,
-        table: ExceptionTable,
-        env: Environment<'_>,
-    ) -> (bool, bool) {
-        let mut has_clause = false;
-        for item in func.dfg.exception_tables[table].items() {
-            match item {
-                ExceptionTableItem::Context(_) => {}
-                ExceptionTableItem::Default(_) => return (true, false),
-                ExceptionTableItem::Tag(tag, _) if is_cleanup(tag, env) => {
-                    return (true, true);
-                }
-                ExceptionTableItem::Tag(..) => has_clause = true,
-            }
-        }
-        (has_clause, false)
-    }
-
     /// The context that a matcher is given for this clause, if it is asked.
     pub(crate) fn context(&self) -> Option<MatcherContext> {
         match self.test {
@@ -125,20 +109,48 @@ impl Clause {
     }
 }
 
-/// Whether no item after this one gets control.
-pub(crate) fn takes_all(item: &ExceptionTableItem, env: Environment<'_>) -> bool {
-    match *item {
-        ExceptionTableItem::Default(_) => true,
-        ExceptionTableItem::Tag(tag, _) => is_cleanup(tag, env),
-        ExceptionTableItem::Context(_) => false,
+/// What an item of a table takes, without the details that a [`Test`] has.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum ClauseKind {
+    Tag,
+    Filter,
+    Native,
+    Default,
+    Cleanup,
+}
+
+impl ClauseKind {
+    /// Whether it leaves no thrown exception to the items after it.
+    pub(crate) fn takes_all(self) -> bool {
+        matches!(self, Self::Default | Self::Cleanup)
     }
 }
 
-fn is_native(tag: ExceptionTag, env: Environment<'_>) -> bool {
-    (env.has_native_clause && tag == NATIVE.tag())
-        || env.facts.tags.get(&tag) == Some(&TagKind::Native)
+/// A branch's exceptional edges, in order, also those that get no control.
+pub(crate) fn clause_edges(
+    func: &Function,
+    branch: Inst,
+    env: Environment<'_>,
+) -> impl Iterator<Item = (ClauseKind, BlockCall)> {
+    let table = func.dfg.insts[branch].exception_table();
+    let items = (table.into_iter()).flat_map(|table| func.dfg.exception_tables[table].items());
+    items.filter_map(move |item| match item {
+        ExceptionTableItem::Context(_) => None,
+        ExceptionTableItem::Default(edge) => Some((ClauseKind::Default, edge)),
+        ExceptionTableItem::Tag(tag, edge) => Some((kind_of(tag, env), edge)),
+    })
 }
 
-fn is_cleanup(tag: ExceptionTag, env: Environment<'_>) -> bool {
-    (env.has_finally && tag == FINALLY.tag()) || env.facts.tags.get(&tag) == Some(&TagKind::Cleanup)
+fn kind_of(tag: ExceptionTag, env: Environment<'_>) -> ClauseKind {
+    if env.has_finally && tag == FINALLY.tag() {
+        return ClauseKind::Cleanup;
+    } else if env.has_native_clause && tag == NATIVE.tag() {
+        return ClauseKind::Native;
+    }
+    match env.facts.tags.get(&tag) {
+        Some(TagKind::Cleanup) => ClauseKind::Cleanup,
+        Some(TagKind::Native) => ClauseKind::Native,
+        Some(TagKind::Filter(_)) => ClauseKind::Filter,
+        Some(TagKind::TypeInfo(_)) | None => ClauseKind::Tag,
+    }
 }

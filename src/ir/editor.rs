@@ -4,9 +4,9 @@ use cranelift_codegen::FxHashMap;
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{
-    Block, ExtFuncData, ExternalName, FuncRef, Function, GlobalValue, GlobalValueData,
-    InsertBuilder, Inst, InstBuilder, MemFlagsData, Signature, StackSlot, StackSlotData,
-    StackSlotKind, TrapCode, Type, UserFuncName, Value, types,
+    Block, ExceptionTable, ExtFuncData, ExternalName, FuncRef, Function, GlobalValue,
+    GlobalValueData, InsertBuilder, Inst, InstBuilder, MemFlagsData, Signature, StackSlot,
+    StackSlotData, StackSlotKind, TrapCode, Type, UserFuncName, Value, types,
 };
 use smallvec::SmallVec;
 
@@ -17,7 +17,7 @@ use crate::abi::layout::EXCEPTION_FIELDS;
 use crate::assemble::ProtectedCalls;
 use crate::generator_frame::GeneratorFrame;
 use crate::plan::{Environment, Plan};
-use crate::unwind::Unlinking;
+use crate::unwind::Passage;
 
 /// The code of the traps after calls that never return. None of them can run.
 pub(crate) const NEVER_REACHED: TrapCode = TrapCode::unwrap_user(1);
@@ -41,8 +41,12 @@ pub(crate) struct Additions {
     pub(crate) changes_chain: bool,
     /// Whether it has polls, whose tests are written after the optimiser.
     pub(crate) polls: bool,
+    /// The tables of the calls at which another unwinder has a cleanup to run.
+    pub(crate) cleanups: EntitySet<ExceptionTable>,
+    /// Whether such a cleanup can catch an exception, and then go on to its rethrow.
+    pub(crate) catches_in_cleanup: bool,
     /// What other unwinders need to know of the context, if there are unwind tables.
-    pub(crate) unlinking: Option<Unlinking>,
+    pub(crate) passage: Option<Passage>,
     /// In the walk model, what the table of calls is to say.
     pub(crate) protected_calls: Option<ProtectedCalls>,
 }

@@ -17,7 +17,7 @@ mod zero;
 
 pub(crate) use blocks::{copy_inst, join_blocks, remove_params, remove_unreachable, split_before};
 pub(crate) use calls::make_try_call;
-pub(crate) use clauses::{Clause, MatcherContext, Test, takes_all};
+pub(crate) use clauses::{Clause, ClauseKind, MatcherContext, Test, clause_edges};
 pub(crate) use cold::{make_cold_since, spread_cold};
 #[cfg(feature = "frontend")]
 pub(crate) use editor::NEVER_REACHED;

@@ -1,56 +1,68 @@
-//! Where another unwinder may leave a function, and whether the context is then on the chain.
+//! Where another unwinder may leave a function, and what it has to do there.
 //!
-//! As a rule it may leave anywhere, and the runtime compares the head with the context. There are two
-//! exceptions. A function that saves no registers has lost its caller's once it has landed. And a chain
-//! in the `vmctx` or behind the pinned register can be found only through a context that is linked.
+//! As a rule it may leave anywhere, and the runtime compares the head with the context. Three kinds of function
+//! list their calls instead. One with cleanups has the unwinder land at some. One that saves no registers has lost its
+//! caller's once a throw has landed in it. And a chain in the `vmctx` or behind the pinned register can be found only
+//! through a context that is linked.
 
+use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{Function, Inst};
+use cranelift_sjlj_runtime::abi::{UnwindCall, symbol};
 
 use super::form::Saving;
 use crate::analysis::{Flow, Region, reached_by_a_landing};
+use crate::inspect::callee_name;
 use crate::ir::Editor;
-use crate::model::Protocol;
 use crate::plan::Plan;
-use crate::unwind::{ChainWord, Unlinking, UnwindPoints};
+use crate::unwind::{ContextKind, Entrance, Passage, UnwindPoints};
 
 struct Call {
     inst: Inst,
-    is_linked: bool,
-    may_have_landed: bool,
+    /// That of its `UnwindCall`.
+    state: u32,
+    follows_a_throw: bool,
 }
 
 pub(super) struct ForeignUnwind {
-    /// Empty unless one of the exceptions may apply.
+    /// Empty unless it may be of one of the three kinds.
     calls: Vec<Call>,
     never_resumes: bool,
 }
 
 impl ForeignUnwind {
-    /// Ask while the protected calls are still terminators.
+    /// Ask while the protected calls are still terminators. Those that are `cleaning` have a cleanup.
     pub(super) fn find(
         func: &Function,
-        flow: &Flow<'_>,
-        region: &Region,
+        (flow, region): (&Flow<'_>, &Region),
+        cleaning: &EntitySet<Inst>,
         plan: &Plan,
         saving: Saving,
     ) -> Self {
         let (mut calls, never_resumes) = (Vec::new(), matches!(saving, Saving::Needless));
-        let has_own_chain =
-            !plan.walks() && (plan.chain.is_in_vmctx() || plan.chain.is_behind_pinned_register());
-        if plan.wants_unwind_info && (never_resumes || has_own_chain) {
+        let has_own_chain = plan.chain.is_in_vmctx() || plan.chain.is_behind_pinned_register();
+        if plan.wants_unwind_info && (never_resumes || has_own_chain || !cleaning.is_empty()) {
             let landed = reached_by_a_landing(func, flow);
             for block in flow.blocks() {
                 let last = func.layout.last_inst(block);
+                let pad = (flow.cfg.succ_iter(block)).find_map(|next| flow.pad_number(next));
                 let insts = func.layout.block_insts(block).filter(|&inst| {
                     let opcode = func.dfg.insts[inst].opcode();
                     opcode.is_call() && !opcode.is_return()
                 });
-                calls.extend(insts.map(|inst| Call {
-                    inst,
-                    is_linked: region.is_linked_at_start(block)
-                        || (Some(inst) == last && region.is_linked_at_end(block)),
-                    may_have_landed: landed.contains(block),
-                }));
+                for inst in insts {
+                    let is_linked = region.is_linked_at_start(block)
+                        || (Some(inst) == last && region.is_linked_at_end(block));
+                    let cleanup = (pad.filter(|_| cleaning.contains(inst))).map_or(0, |pad| {
+                        pad << UnwindCall::PAD_SHIFT | UnwindCall::CLEANS_UP
+                    });
+                    calls.push(Call {
+                        inst,
+                        state: cleanup | if is_linked { UnwindCall::LINKED } else { 0 },
+                        // Only an unwinder's landing leads to that call.
+                        follows_a_throw: landed.contains(block)
+                            && callee_name(func, inst) != Some(symbol::RESUME_UNWIND),
+                    });
+                }
             }
         }
         Self {
@@ -59,24 +71,30 @@ impl ForeignUnwind {
         }
     }
 
-    pub(super) fn describe(self, editor: &mut Editor<'_>, protocol: &dyn Protocol, has_stub: bool) {
+    pub(super) fn describe(
+        mut self,
+        editor: &mut Editor<'_>,
+        kind: ContextKind,
+        entrance: Entrance,
+    ) {
         if !editor.plan.wants_unwind_info {
             return;
         }
-        let chain = protocol.links().chain_word(editor.plan);
         // The stub restores the registers, whether or not they are needed.
-        let loses_registers = self.never_resumes && !has_stub;
-        let points = if loses_registers || matches!(chain, ChainWord::Behind { .. }) {
-            let calls = self.calls.iter();
-            let intact = calls.filter(|call| !(loses_registers && call.may_have_landed));
-            UnwindPoints::At(intact.map(|call| (call.inst, call.is_linked)).collect())
+        let loses_registers = self.never_resumes && !matches!(entrance, Entrance::Stub(..));
+        (self.calls).retain(|call| !(loses_registers && call.follows_a_throw));
+        let cleans_up = (self.calls.iter()).any(|call| call.state & UnwindCall::CLEANS_UP != 0);
+        let points = if cleans_up || loses_registers || matches!(kind, ContextKind::Behind { .. }) {
+            UnwindPoints::At(self.calls.iter().map(|it| (it.inst, it.state)).collect())
         } else {
             UnwindPoints::Anywhere
         };
-        editor.additions.unlinking = Some(Unlinking {
+        let lands = cleans_up && editor.plan.target.has_resumable_unwinds;
+        editor.additions.passage = Some(Passage {
             context: editor.frame().slot,
-            chain,
+            kind,
             points,
+            entrance: lands.then_some(entrance),
         });
     }
 }

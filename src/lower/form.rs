@@ -22,8 +22,14 @@ pub(super) enum Saving {
 }
 
 impl Saving {
-    pub(super) fn of(func: &Function, flow: &Flow<'_>, region: &Region) -> Self {
-        if !resumes(func, flow) {
+    /// A cleanup that catches and goes on may be running for another unwinder, which then wants the registers.
+    pub(super) fn of(
+        func: &Function,
+        flow: &Flow<'_>,
+        region: &Region,
+        catches_in_cleanup: bool,
+    ) -> Self {
+        if !catches_in_cleanup && !resumes(func, flow) {
             Self::Needless
         } else if region.has_early_exit {
             let in_use = integers_across_a_call(func, flow);

@@ -1,6 +1,7 @@
 //! The lowering's steps, in order.
 
 use cranelift_codegen::Context;
+use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{Block, Function, Inst};
 
 use super::foreign_unwind::ForeignUnwind;
@@ -11,12 +12,13 @@ use crate::analysis::{CallSites, Flow, Region, plan_spills};
 use crate::assemble::ProtectedCalls;
 use crate::error::Fault;
 use crate::facts::Callee;
-use crate::inspect::{always_throws, direct_callee};
+use crate::inspect::{always_throws, direct_callee, terminators};
 use crate::ir::{Additions, Editor};
 use crate::model::walk::{Anchor, write_entrance};
 use crate::model::{Model, Protocol, Tables};
 use crate::plan::{Environment, Plan};
 use crate::report::Report;
+use crate::unwind::Entrance;
 
 /// What is left to do once the function is lowered.
 #[derive(Default)]
@@ -46,6 +48,7 @@ pub(crate) fn run(
         });
         return Ok(Rest::default());
     };
+    let cleaning = calls_with_cleanups(&ctx.func, additions);
     let first_matching_block = ctx.func.dfg.num_blocks();
     let mut editor = Editor::new(&mut ctx.func, env, additions);
     report.note("lower", || {
@@ -91,8 +94,8 @@ pub(crate) fn run(
         .blocks()
         .filter(|&block| flow.is_handler_only(block))
         .collect();
-    let saving = Saving::of(func, &flow, &region);
-    let foreign_unwind = ForeignUnwind::find(func, &flow, &region, plan, saving);
+    let saving = Saving::of(func, &flow, &region, additions.catches_in_cleanup);
+    let foreign_unwind = ForeignUnwind::find(func, (&flow, &region), &cleaning, plan, saving);
     let in_handlers = (handler_only.iter()).flat_map(|&block| func.layout.block_insts(block));
     additions.rethrows = in_handlers
         .filter(|&inst| always_throws(func, inst))
@@ -128,16 +131,15 @@ pub(crate) fn run(
         .iter()
         .for_each(|&block| editor.pos.func.layout.set_cold(block));
     protocol.links().keep_chain(&mut editor);
-    let mut entrance = None;
-    if plan.walks() {
+    let mut anchored = None;
+    let entrance = if plan.walks() {
         let resumes = !matches!(saving, Saving::Needless);
-        foreign_unwind.describe(&mut editor, &*protocol, false);
         let (first, marker) = write_entrance(&mut editor, protocol.dispatch(), resumes);
         editor.additions.protected_calls = Some(ProtectedCalls::new(protected, marker)?);
-        entrance = Some(first);
+        anchored = Some(first);
+        Entrance::Marker(marker)
     } else {
         let form = Form::choose(editor.pos.func, plan, saving, report);
-        foreign_unwind.describe(&mut editor, &*protocol, matches!(form, Form::Stub { .. }));
         let mut setjmp = Setjmp::new(&mut editor, form);
         let links = transitions::apply(&mut editor, &flow, &region, &*protocol);
         for (before, block) in links.into_iter().chain(late_links) {
@@ -148,7 +150,9 @@ pub(crate) fn run(
             }
             setjmp.insert(&mut editor, before, protocol.dispatch());
         }
-    }
+        setjmp.entrance()
+    };
+    foreign_unwind.describe(&mut editor, protocol.links().context_kind(plan), entrance);
 
     // 6. Write the dispatch block, which leads from the landing to the pads.
     landing::write_dispatch(
@@ -162,8 +166,17 @@ pub(crate) fn run(
     returns::mark(&mut editor, &handler_only);
     Ok(Rest {
         tables: protocol.finish(),
-        anchor: anchor.zip(entrance),
+        anchor: anchor.zip(anchored),
     })
+}
+
+fn calls_with_cleanups(func: &Function, additions: &Additions) -> EntitySet<Inst> {
+    let cleans_up = |&call: &Inst| {
+        (func.dfg.insts[call].exception_table()).is_some_and(|it| additions.cleanups.contains(it))
+    };
+    let mut calls = EntitySet::new();
+    calls.extend(terminators(func).filter(cleans_up));
+    calls
 }
 
 fn find_region(

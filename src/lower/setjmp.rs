@@ -18,6 +18,7 @@ use crate::abi::layout::offset;
 use crate::cranelift::lowest_slot;
 use crate::ir::Editor;
 use crate::target::{Stub, save_area};
+use crate::unwind::Entrance;
 
 pub(super) enum Setjmp {
     Inline {
@@ -29,6 +30,8 @@ pub(super) enum Setjmp {
         stub: Stub,
         save_area: i32,
         landing: Option<Block>,
+        /// The latest call of the stub.
+        call: Option<Inst>,
         raises_stack_pointer: bool,
     },
 }
@@ -53,8 +56,19 @@ impl Setjmp {
                 stub,
                 save_area: editor.reserve(arch.save_area_words(stub)),
                 landing: None,
+                call: None,
                 raises_stack_pointer,
             },
+        }
+    }
+
+    /// Ask once one is written.
+    pub(super) fn entrance(&self) -> Entrance {
+        match *self {
+            Self::Inline { .. } => Entrance::Handler,
+            Self::Stub {
+                call, save_area, ..
+            } => Entrance::Stub(call.expect("a context is linked somewhere"), save_area),
         }
     }
 
@@ -95,6 +109,7 @@ impl Setjmp {
                 stub,
                 save_area,
                 landing,
+                call,
                 raises_stack_pointer,
             } => {
                 let area = *save_area;
@@ -113,7 +128,7 @@ impl Setjmp {
                 let signature = stub_signature(editor);
                 let callee = editor.import(stub.name(), editor.plan.calls_are_near, || signature);
                 let args = [editor.frame_address(buffer), editor.frame_address(area)];
-                editor.ins().call(callee, &args);
+                *call = Some(editor.ins().call(callee, &args));
                 let first_return = editor.load_frame(pointer, area + save_area::FIRST_RETURN);
                 editor.ins().brif(first_return, onward, &[], landing, &[]);
                 if *raises_stack_pointer {

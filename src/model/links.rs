@@ -10,7 +10,7 @@ use cranelift_sjlj_runtime::abi::DirectContext;
 use crate::abi::layout::offset;
 use crate::ir::Editor;
 use crate::plan::{Chain, Plan};
-use crate::unwind::ChainWord;
+use crate::unwind::ContextKind;
 
 /// Every kind of context starts with it.
 const PREVIOUS: i32 = offset!(DirectContext, previous);
@@ -39,15 +39,16 @@ impl Links {
     }
 
     /// How someone outside the function finds the chain while the context is linked.
-    pub(crate) fn chain_word(&self, plan: &Plan) -> ChainWord {
+    pub(crate) fn context_kind(&self, plan: &Plan) -> ContextKind {
         match (plan.chain, self.chain_field, self.pinned_field) {
-            _ if plan.walks() => ChainWord::Walked,
-            (_, Some(field), _) => ChainWord::Behind { field, offset: 0 },
+            _ if plan.walks() => ContextKind::Walked,
+            _ if plan.has_unwinder() => ContextKind::Personality,
+            (_, Some(field), _) => ContextKind::Behind { field, offset: 0 },
             (Chain::PinnedRegister { offset }, _, Some(field)) => {
-                ChainWord::Behind { field, offset }
+                ContextKind::Behind { field, offset }
             }
-            (Chain::Global, ..) => ChainWord::Global,
-            _ => ChainWord::Thread,
+            (Chain::Global, ..) => ContextKind::Global,
+            _ => ContextKind::Thread,
         }
     }
 

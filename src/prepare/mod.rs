@@ -3,12 +3,14 @@
 mod caught_tag;
 mod finally;
 mod generator;
+mod payload;
 mod phase;
 mod polls;
 mod redundant_params;
 mod release;
 mod return_area;
 mod suspects;
+mod unwinds;
 mod validate;
 mod wrap;
 

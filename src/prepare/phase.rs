@@ -4,13 +4,16 @@ use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{Inst, InstructionData, Opcode};
 
 use super::generator::Generator;
+use super::unwinds::{Unwinds, divert_rethrows, guard_catches};
 use super::{caught_tag, finally, polls, redundant_params, release, return_area};
 use crate::abi::origin::Origin;
 use crate::analysis::{Role, Survey};
 use crate::error::Fault;
 use crate::facts::Intrinsic;
 use crate::inspect::edges_of;
-use crate::ir::{Clause, Editor, edges, join_blocks, remove_unreachable, spread_cold};
+use crate::ir::{
+    ClauseKind, Editor, clause_edges, edges, join_blocks, remove_unreachable, spread_cold,
+};
 use crate::model::{Model, Throws};
 use crate::report::Report;
 
@@ -36,7 +39,9 @@ pub(crate) fn run(
         }
         report.stats.calls_replaced += 1;
         former_try_calls.insert(inst);
-        let (has_clause, has_cleanup) = Clause::kinds(editor.pos.func, table, editor.env);
+        let kinds = || clause_edges(editor.pos.func, inst, editor.env).map(|(kind, _)| kind);
+        let has_clause = kinds().next().is_some();
+        let has_cleanup = kinds().find(|kind| kind.takes_all()) == Some(ClauseKind::Cleanup);
         if !role.may_throw() {
             report.stats.nothrow_calls += 1;
             report.note("prepare", || {
@@ -79,10 +84,15 @@ pub(crate) fn run(
     // keep that off the normal path.
     let is_throw = |&&(_, role): &&(_, Role)| matches!(role, Role::Call(_)) && role.may_throw();
     report.stats.throws = survey.sites.iter().filter(is_throw).count();
-    let resurveyed = (has_context
-        && (finally::copy_for_exceptions(editor, report)
-            | release::run(editor, &survey.judged_callees, report)?))
-    .then(|| Survey::of(editor.pos.func, editor.env));
+    let (mut unwinds, mut resurveyed) = (Unwinds::default(), None);
+    if has_context {
+        let has_copied = finally::copy_for_exceptions(editor, report);
+        editor.pos.func.dfg.resolve_all_aliases();
+        unwinds = Unwinds::of(editor.pos.func, editor.env);
+        if release::run(editor, &survey.judged_callees, &mut unwinds, report)? || has_copied {
+            resurveyed = Some(Survey::of(editor.pos.func, editor.env));
+        }
+    }
     let survey = resurveyed.as_ref().unwrap_or(survey);
     let sites_of = |wanted| -> Vec<Inst> {
         let sites = survey.sites.iter().filter(|&&(_, role)| role == wanted);
@@ -122,6 +132,7 @@ pub(crate) fn run(
         has_cleanups,
         tag_is_read: !tag_readers.is_empty(),
     };
+    divert_rethrows(editor, &unwinds, throws.tag_is_read);
     model.replace_throws(editor, &throws, report);
     for (inst, origin) in throws_in(Role::Address) {
         editor.replace_throw_address(inst, origin);
@@ -131,6 +142,7 @@ pub(crate) fn run(
     // value one name, so that it is spilled once.
     if has_context {
         return_area::expose(editor, report)?;
+        guard_catches(editor, &unwinds);
         redundant_params::remove(editor.pos.func, report);
     }
 

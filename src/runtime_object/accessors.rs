@@ -1,4 +1,4 @@
-//! Finding the functions by which a personality routine asks the system's unwinder about a frame.
+//! Finding the functions by which a personality routine asks the system's unwinder about a frame, and has it land.
 //!
 //! They are imported weakly, so that a program which has no unwinder needs none. glibc opens one by
 //! itself for `pthread_exit`, too late for those imports. Then they are looked up in the library that
@@ -16,12 +16,17 @@ use crate::plan::Plan;
 
 /// A constant with [`VERSION`] and then their names, each ending in a zero.
 const ACCESSOR_NAMES: &str = "sjlj_own.accessor_names";
-const ACCESSORS: [&str; 4] = [
+const ACCESSORS: [&str; 7] = [
     "_Unwind_GetGR",
     "_Unwind_GetIP",
     "_Unwind_GetRegionStart",
     "_Unwind_GetLanguageSpecificData",
+    "_Unwind_SetGR",
+    "_Unwind_SetIP",
+    "_Unwind_Resume",
 ];
+/// Their addresses, in that order.
+pub(super) type Accessors = [Value; ACCESSORS.len()];
 /// Of those symbols in libgcc.
 const VERSION: &str = "GCC_3.0";
 
@@ -48,14 +53,14 @@ impl Runtime {
 }
 
 /// Their addresses, or else a branch to `missing`. `forced` is nonzero in a forced unwind, and `class`
-/// is the exception's.
+/// is the exception's. The unwinder must be the function's caller.
 pub(super) fn find(
     editor: &mut Editor<'_>,
     (forced, class): (Value, Value),
     missing: Block,
-) -> [Value; 4] {
+) -> Accessors {
     let found = editor.new_block();
-    let go_on = |editor: &mut Editor<'_>, addresses: [Value; 4], otherwise| {
+    let go_on = |editor: &mut Editor<'_>, addresses: Accessors, otherwise| {
         let args = addresses.map(BlockArg::from);
         editor
             .ins()
@@ -75,10 +80,10 @@ pub(super) fn find(
     let imported = ACCESSORS.map(|name| address_of(editor, name, &[], &[]));
     go_on(editor, imported, otherwise);
     editor.pos.goto_bottom(found);
-    [I64; 4].map(|ty| editor.pos.func.dfg.append_block_param(found, ty))
+    [I64; ACCESSORS.len()].map(|ty| editor.pos.func.dfg.append_block_param(found, ty))
 }
 
-fn look_up_in_caller(editor: &mut Editor<'_>, missing: Block) -> [Value; 4] {
+fn look_up_in_caller(editor: &mut Editor<'_>, missing: Block) -> Accessors {
     // Before glibc 2.34 both are in a library of their own.
     let [dladdr, dlsym] = [DLADDR, DLSYM].map(|name| address_of(editor, name, &[], &[]));
     editor.leave_unless(dladdr, missing);

@@ -8,7 +8,7 @@ use cranelift_sjlj_runtime::abi::{
 };
 
 use super::catching::catch_into;
-use super::fatal::{abort_with, abort_with_tag};
+use super::fatal::{abort_with_tag, stopping};
 use super::flow::when;
 use super::hooks::{self, run_hook};
 use super::limits::doubt_stack;
@@ -167,7 +167,7 @@ fn raise_slowly(editor: &mut Editor<'_>, [tag, first, second, chain, hooks_to_ru
     editor.leave_unless(head, uncaught);
     let needs_unwinder = editor.ins().band_imm_u(head, LLVM_LINK as i64);
     editor.leave_if(needs_unwinder, no_unwinder);
-    let dead = editor.write_block(|editor| abort_with(editor, message::DEAD_CONTEXT));
+    let dead = stopping(editor, message::DEAD_CONTEXT);
     leave_unless_running(editor, head, dead);
 
     let frame = frame_of(editor, head);

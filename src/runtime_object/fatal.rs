@@ -2,7 +2,7 @@
 
 use cranelift_codegen::cursor::Cursor;
 use cranelift_codegen::ir::types::{I8, I32};
-use cranelift_codegen::ir::{InstBuilder, MemFlagsData, Value};
+use cranelift_codegen::ir::{Block, InstBuilder, MemFlagsData, Value};
 
 use cranelift_sjlj_runtime::abi::message;
 
@@ -74,6 +74,11 @@ pub(super) fn abort_with_tag(editor: &mut Editor<'_>, message: &str, tag: Value)
 pub(super) fn abort_with(editor: &mut Editor<'_>, message: &str) {
     print_line(editor, message);
     editor.call_noreturn("abort", &[]);
+}
+
+/// A block that does so.
+pub(super) fn stopping(editor: &mut Editor<'_>, message: &str) -> Block {
+    editor.write_block(|editor| abort_with(editor, message))
 }
 
 pub(super) fn print_line(editor: &mut Editor<'_>, message: &str) {

@@ -3,11 +3,11 @@
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::I32;
 use cranelift_codegen::ir::{AtomicRmwOp, InstBuilder, Value};
-use cranelift_sjlj_runtime::abi::{CXX_MARK, HookTable, message, symbol};
+use cranelift_sjlj_runtime::abi::{CXX_MARK, HookTable, UNWIND_MARK, message, symbol};
 
-use super::fatal::abort_with_tag;
+use super::fatal::{abort_with_tag, stopping};
 use super::flow::when;
-use super::memory::{atomic_get, update_with};
+use super::memory::{atomic_get, get, update_with};
 use super::runtime::Runtime;
 use crate::abi::layout::offset;
 use crate::error::Error;
@@ -19,6 +19,9 @@ pub(super) const JUMP: i32 = offset!(HookTable, jump);
 pub(super) const UNCAUGHT: i32 = offset!(HookTable, uncaught);
 pub(super) const WALK: i32 = offset!(HookTable, walk);
 const CXX_RELEASE: i32 = offset!(HookTable, cxx_release);
+
+/// A variable with the address of `_Unwind_Resume`, once an unwinder has landed.
+pub(super) const RESUME: &str = "sjlj_own.resume";
 
 impl Runtime {
     pub(super) fn hooks(&mut self) -> Result<(), Error> {
@@ -51,7 +54,18 @@ impl Runtime {
     /// Only the runtime crate can hold a Rust value or a foreign exception, so these end only C++'s.
     pub(super) fn releases(&mut self) -> Result<(), Error> {
         let pointer = self.pointer;
+        self.zeroed(RESUME, 8, false);
         let release = |editor: &mut Editor<'_>, [ticket, mark]: [Value; 2]| {
+            let is_unwind =
+                (editor.ins()).icmp_imm_u(IntCC::Equal, mark, UNWIND_MARK.cast_signed());
+            when(editor, is_unwind, |editor| {
+                let variable = editor.data_address(RESUME);
+                let (has_landed, stop) = (
+                    get(editor, variable, 0),
+                    stopping(editor, message::ABANDONED),
+                );
+                editor.leave_if(has_landed, stop);
+            });
             let is_cxx = editor.ins().icmp_imm_u(IntCC::Equal, mark, CXX_MARK as i64);
             when(editor, is_cxx, |editor| {
                 run_hook(editor, CXX_RELEASE, &[ticket])

@@ -9,7 +9,7 @@ use cranelift_sjlj_runtime::abi::{RESERVED_TAG, message, symbol};
 
 use super::bounds;
 use super::catching::catch_into;
-use super::fatal::abort_with;
+use super::fatal::{abort_with, stopping};
 use super::flow::{for_each_in_list, repeat, when};
 use super::memory::{
     atomic_get, field, get, get_byte, number, set, set_byte, store_byte, store_exception, update,
@@ -183,7 +183,7 @@ fn poll(editor: &mut Editor<'_>, [word, stack_pointer, frame, exception]: [Value
     store_counts(editor, counts);
     let throw = editor.write_block(|editor| answer(editor, 1));
     editor.leave_if(throws, throw);
-    let unhandled = editor.write_block(|editor| abort_with(editor, message::UNHANDLED_OVERFLOW));
+    let unhandled = stopping(editor, message::UNHANDLED_OVERFLOW);
     editor.leave_if(is_overflow, unhandled);
     answer(editor, 0);
 }

@@ -18,6 +18,7 @@ mod memory;
 mod neighbour;
 mod runtime;
 mod shadow_stack;
+mod unwound_frame;
 
 pub(crate) use backtrace::{ON_LOAD, ON_UNLOAD, TABLE};
 pub(crate) use neighbour::MEET;

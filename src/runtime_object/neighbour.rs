@@ -7,7 +7,7 @@ use cranelift_sjlj_runtime::abi::neighbour::{NOTE_NAME, Note};
 use cranelift_sjlj_runtime::abi::{HookTable, message, symbol};
 
 use super::accessors::ask;
-use super::fatal::abort_with;
+use super::fatal::stopping;
 use super::flow::{repeat, return_if, when};
 use super::memory::{address_of, atomic_get, get, number, own_chain, update, update_with};
 use super::runtime::Runtime;
@@ -51,7 +51,7 @@ pub(super) fn check_neighbour(editor: &mut Editor<'_>, frame: Value) {
     let hooks = editor.data_address(symbol::HOOKS);
     let function = atomic_get(editor, (hooks, NEIGHBOURS_CHAIN));
     when(editor, function, |editor| {
-        let stop = editor.write_block(|editor| abort_with(editor, message::TWO_RUNTIMES));
+        let stop = stopping(editor, message::TWO_RUNTIMES);
         let chain = ask(editor, function, &[]);
         let (head, here) = (get(editor, chain, 0), editor.ins().get_stack_pointer(I64));
         let [to_head, to_frame] = [head, frame].map(|it| editor.ins().isub(it, here));
@@ -75,7 +75,7 @@ fn meet(editor: &mut Editor<'_>, [other]: [Value; 1]) {
     );
     update_with(editor, AtomicRmwOp::Xchg, (hooks, NEIGHBOURS_CHAIN), other);
     let walkers = atomic_get(editor, (hooks, offset!(HookTable, walkers)));
-    let refuse = editor.write_block(|editor| abort_with(editor, message::WALK_WITH_TWO_RUNTIMES));
+    let refuse = stopping(editor, message::WALK_WITH_TWO_RUNTIMES);
     editor.leave_if(walkers, refuse);
     let own = address_of(editor, symbol::THREAD_CHAIN, &[], &[I64]);
     editor.ins().return_(&[own]);

@@ -73,7 +73,7 @@ fn receive(walk_context: Option<u32>) -> Vec<u32> {
     match walk_context {
         None => code.push(0xb900_0000 | (TAG as u32 / 4) << 10 | BASE << 5), // str w0
         Some(depth) => {
-            code.extend(from_base(SCRATCH, true, depth));
+            code.extend(displaced(SCRATCH, BASE, true, depth));
             code.push(0x2900_0000 | PAD << 10 | SCRATCH << 5); // stp w0, w4
         }
     }
@@ -81,9 +81,9 @@ fn receive(walk_context: Option<u32>) -> Vec<u32> {
     code
 }
 
-/// Sets `to`, in which register 31 is `sp`, to the base plus or minus a distance.
-fn from_base(to: u32, subtracts: bool, distance: u32) -> Vec<u32> {
-    let operands = u32::from(subtracts) << 30 | BASE << 5 | to;
+/// Sets `to`, in which register 31 is `sp`, to `base` plus or minus a distance.
+fn displaced(to: u32, base: u32, subtracts: bool, distance: u32) -> Vec<u32> {
+    let operands = u32::from(subtracts) << 30 | base << 5 | to;
     if distance < 1 << 12 {
         return vec![0x9100_0000 | distance << 10 | operands];
     }
@@ -97,11 +97,21 @@ fn from_base(to: u32, subtracts: bool, distance: u32) -> Vec<u32> {
 /// `None` if the handler is out of its reach.
 pub(super) fn landing(landing: Landing) -> Option<Vec<u8>> {
     let mut code = receive(landing.walk_context);
-    code.extend(from_base(FP, false, landing.above));
-    code.extend(from_base(31, true, landing.below));
-    let distance = (landing.handler).wrapping_sub(landing.entry() + 4 * code.len() as u32);
-    code.push(0x1400_0000 | distance >> 2 & 0x03ff_ffff); // b
-    (distance.wrapping_neg() <= 1 << 27).then(|| Described::of_words(&code, &[]).bytes)
+    code.extend(displaced(FP, BASE, false, landing.above));
+    code.extend(displaced(31, BASE, true, landing.below));
+    jump_back(code, landing.entry() - landing.handler)
+}
+
+/// For a frame of this `size`. It goes on `back` bytes before its own start, if that is within reach.
+pub(super) fn unwind_entry(size: u32, back: u32) -> Option<Vec<u8>> {
+    jump_back([vec![BTI_JC], displaced(31, FP, true, size)].concat(), back)
+}
+
+/// Ends `code` with a branch to this far before its start.
+fn jump_back(mut code: Vec<u32>, distance: u32) -> Option<Vec<u8>> {
+    let distance = distance + 4 * code.len() as u32;
+    code.push(0x1400_0000 | distance.wrapping_neg() >> 2 & 0x03ff_ffff); // b
+    (distance <= 1 << 27).then(|| Described::of_words(&code, &[]).bytes)
 }
 
 /// Points each `adr` of the handler at the record, and counts them. `None` if that is out of reach.

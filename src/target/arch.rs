@@ -69,16 +69,14 @@ impl Arch {
         }
     }
 
-    /// DWARF's number for the frame pointer's register.
     #[cfg(feature = "object")]
-    pub(crate) fn dwarf_frame_pointer(self) -> u32 {
+    pub(crate) fn dwarf_registers(self) -> crate::unwind::FrameRegisters {
         use crate::unwind::FrameRegisters;
-        let frame = match self {
+        match self {
             Self::X86_64 => FrameRegisters::X86_64,
             Self::Aarch64 => FrameRegisters::AARCH64,
             Self::Riscv64 => FrameRegisters::RISCV64,
-        };
-        frame.frame_pointer.0.into()
+        }
     }
 
     /// Whether a direct-model function with an inline setjmp gets a [landing of its own](super::append_landing). On riscv64

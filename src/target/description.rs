@@ -23,6 +23,8 @@ pub(crate) struct Target {
     pub(crate) has_fixed_epilogues: bool,
     /// Whether the runtime crate can read the system's unwind tables, and so walk through the host's frames.
     pub(crate) can_be_walked: bool,
+    /// Whether the system's unwinder can land for a cleanup, and then go on.
+    pub(crate) has_resumable_unwinds: bool,
     /// The C library's name for `write`.
     #[cfg_attr(
         not(feature = "object"),
@@ -56,6 +58,7 @@ impl Target {
             can_be_walked: is_linux
                 || triple.binary_format == BinaryFormat::Macho
                 || triple.operating_system == OperatingSystem::Windows,
+            has_resumable_unwinds: triple.operating_system != OperatingSystem::Windows,
             write: match triple.operating_system {
                 OperatingSystem::Windows => "_write",
                 _ => "write",

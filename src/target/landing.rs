@@ -12,16 +12,23 @@
 //!
 //! A walk-model function has one too. A throw finds it in the table of calls, and gives it the frame pointer in place
 //! of the context. It also stores the number of the pad.
+//!
+//! A function with cleanups, in any model, also has an *unwind entry*. Another unwinder restores the frame pointer, and
+//! its personality routine writes the context. But a tail call may have left any stack pointer:
+//!
+//! ```text
+//! entry:   stack pointer = frame pointer - size;  jump to where a landing goes on
+//! ```
 
 use cranelift_codegen::CompiledCode;
 use cranelift_codegen::ir::{Function, Opcode, StackSlot};
 
-use super::{Arch, aarch64, x86_64};
+use super::{Arch, aarch64, riscv64, x86_64};
 use crate::cranelift::code::default_handler;
-use crate::cranelift::lowest_slot;
+use crate::cranelift::{Returns, lowest_slot};
 use crate::error::Fault;
 use crate::inspect::insts;
-use crate::unwind::Landing;
+use crate::unwind::{Entrance, Landing};
 
 /// Appends one to the `code` of `func`, unless that has no inline setjmp.
 pub(crate) fn append_landing(
@@ -30,8 +37,7 @@ pub(crate) fn append_landing(
     context: StackSlot,
     code: &mut Vec<u8>,
 ) -> Result<Option<Landing>, Fault> {
-    let mut handlers = (compiled.buffer.call_sites()).flat_map(|site| site.exception_handlers);
-    let Some(handler) = handlers.next() else {
+    let Some(handler) = never_run_handler(compiled) else {
         return Ok(None);
     };
     let links = insts(func)
@@ -41,7 +47,7 @@ pub(crate) fn append_landing(
         let below = frame.stackslots[context].offset;
         let landing = Landing {
             record: code.len() as u32,
-            handler: default_handler(handler)?,
+            handler,
             above: frame.frame_to_fp_offset - below,
             below,
             walk_context: None,
@@ -79,6 +85,38 @@ pub(crate) fn append_walked_landing(
         write(arch, landing, depth_of(lowest_slot()), code).map(|()| landing)
     };
     append().ok_or_else(|| super::patches::unexpected("a landing's frame"))
+}
+
+/// Appends an unwind entry, and returns its offset.
+pub(crate) fn append_unwind_entry(
+    arch: Arch,
+    (compiled, returns): (&CompiledCode, &Returns),
+    entrance: Entrance,
+    code: &mut Vec<u8>,
+) -> Result<u32, Fault> {
+    let mut append = || {
+        let size = compiled.buffer.frame_layout()?.frame_to_fp_offset;
+        let target = match entrance.call() {
+            Some(call) => returns.0.iter().find(|(_, other)| *other == call)?.0,
+            None => never_run_handler(compiled)?,
+        };
+        if arch != Arch::X86_64 {
+            code.resize(code.len().next_multiple_of(4), 0);
+        }
+        let entry = code.len() as u32;
+        code.extend(match arch {
+            Arch::X86_64 => x86_64::unwind_entry(size, entry - target),
+            Arch::Aarch64 => aarch64::unwind_entry(size, entry - target)?,
+            Arch::Riscv64 => riscv64::unwind_entry(size, entry - target),
+        });
+        Some(entry)
+    };
+    append().ok_or_else(|| super::patches::unexpected("the way to a cleanup"))
+}
+
+fn never_run_handler(compiled: &CompiledCode) -> Option<u32> {
+    let mut handlers = (compiled.buffer.call_sites()).flat_map(|site| site.exception_handlers);
+    handlers.next().and_then(default_handler)
 }
 
 fn write(arch: Arch, landing: Landing, depth: u32, code: &mut Vec<u8>) -> Option<()> {

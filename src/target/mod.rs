@@ -16,7 +16,7 @@ mod x86_64;
 pub(crate) use arch::Arch;
 pub(crate) use description::Target;
 pub use description::object_flags;
-pub(crate) use landing::{append_landing, append_walked_landing};
+pub(crate) use landing::{append_landing, append_unwind_entry, append_walked_landing};
 pub(crate) use patches::{Patches, descriptor, make_room};
 pub(crate) use registers::{
     can_preserve_all, clobbering_signature, inline_setjmp_obstacle, ordinary_signature,

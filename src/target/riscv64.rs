@@ -60,6 +60,21 @@ fn saved_registers(access: fn(u32, u32, i32) -> u32, base: u32) -> impl Iterator
         .map(move |((register, class), offset)| access(register, base, offset) | class)
 }
 
+/// For a frame of this `size`. It goes on `back` bytes before its own start.
+pub(super) fn unwind_entry(size: u32, back: u32) -> Vec<u8> {
+    // The low twelve bits count as signed.
+    let upper = |number: u32| number.wrapping_add(0x800) & !0xfff | SCRATCH << 7;
+    let distance = (back + 12).wrapping_neg();
+    let code = [
+        upper(size) | 0x37, // lui
+        addi(SCRATCH, SCRATCH, size & 0xfff),
+        0x4000_0033 | SCRATCH << 20 | FP << 15 | SP << 7, // sub
+        upper(distance) | 0x17,                           // auipc
+        jr(SCRATCH) | distance << 20,
+    ];
+    Described::of_words(&code, &[]).bytes
+}
+
 /// On entry: `a0` the tag, `a1` and `a2` the payload, `a3` the context. It lands with the payload in `a0` and `a1`.
 pub(super) fn jump() -> Described {
     let code = [

@@ -77,8 +77,12 @@ pub(crate) enum Stub {
 
 /// Offsets in the part of a context that the setjmp stub owns.
 pub(crate) mod save_area {
-    pub(crate) const FIRST_RETURN: i32 = 0;
-    pub(crate) const PAYLOAD: i32 = 8;
+    use cranelift_sjlj_runtime::abi::StubResult;
+
+    use crate::abi::layout::offset;
+
+    pub(crate) const FIRST_RETURN: i32 = offset!(StubResult, first_return);
+    pub(crate) const PAYLOAD: i32 = offset!(StubResult, payload);
     pub(in crate::target) const RETURN_ADDRESS: i32 = 24;
     pub(in crate::target) const FRAME_POINTER: i32 = 32;
     pub(in crate::target) const STACK_POINTER: i32 = 40;

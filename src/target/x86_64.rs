@@ -70,6 +70,14 @@ impl Code {
             .extend(&displacement.to_le_bytes()[..if short { 1 } else { 4 }]);
     }
 
+    /// Ends it with a jump to this far before its start.
+    fn jump_back(mut self, distance: u32) -> Vec<u8> {
+        self.0.push(JMP);
+        let from_end = distance + self.offset() + 4;
+        self.0.extend(from_end.wrapping_neg().to_le_bytes());
+        self.0
+    }
+
     fn saved_registers(&mut self, integer: Operation, vector: Option<Operation>, base: u8) {
         let mut offset = area::REGISTERS;
         let vectors = vector
@@ -109,11 +117,14 @@ pub(super) fn landing(landing: Landing) -> Vec<u8> {
         }
     }
     code.0.extend(MOV_RAX_RSI);
-    code.0.push(JMP);
-    let end = landing.entry() + code.offset() + 4;
-    code.0
-        .extend(landing.handler.wrapping_sub(end).to_le_bytes());
-    code.0
+    code.jump_back(landing.entry() - landing.handler)
+}
+
+/// For a frame of this `size`. It goes on `back` bytes before its own start.
+pub(super) fn unwind_entry(size: u32, back: u32) -> Vec<u8> {
+    let mut code = Code::default();
+    code.memory(LEA, RSP, RBP, -(size as i32));
+    code.jump_back(back)
 }
 
 /// Points each `lea register, [rip + handler]` at the record, and counts them.

@@ -19,6 +19,8 @@ pub(crate) struct FrameRegisters {
     pub(crate) stack_pointer: Register,
     pub(crate) frame_pointer: Register,
     pub(crate) return_address: Register,
+    /// The first of the two in which an unwinder hands a payload to a landing.
+    pub(crate) payload: Register,
 }
 
 impl FrameRegisters {
@@ -26,24 +28,35 @@ impl FrameRegisters {
         stack_pointer: X86_64::RSP,
         frame_pointer: X86_64::RBP,
         return_address: X86_64::RA,
+        payload: X86_64::RAX,
     };
     pub(crate) const AARCH64: Self = Self {
         stack_pointer: AArch64::SP,
         frame_pointer: AArch64::X29,
         return_address: AArch64::X30,
+        payload: AArch64::X0,
     };
     pub(crate) const RISCV64: Self = Self {
         stack_pointer: RiscV::SP,
         frame_pointer: RiscV::S0,
         return_address: RiscV::RA,
+        payload: RiscV::A0,
     };
 }
 
 #[derive(Clone, Debug)]
 pub(crate) struct Dwarf {
     pub(super) rules: Rules,
-    /// The language-specific data of a function with a context: its `UnlinkInfo` and the calls.
-    pub(super) unlink_info: Option<Box<[u32]>>,
+    /// Only a function with a context has one.
+    pub(super) personality: Option<Personality>,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Personality {
+    /// The name of the runtime's routine.
+    pub(super) routine: &'static str,
+    /// The language-specific data: an `UnwindData` and its calls.
+    pub(super) data: Box<[u32]>,
 }
 
 #[derive(Clone, Debug)]

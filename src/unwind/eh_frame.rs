@@ -3,6 +3,7 @@
 //! It writes the CIEs and FDEs, and lists the fields that take an address. Its caller fills those in, or
 //! gives each a relocation.
 
+use cranelift_codegen::FxHashMap;
 use cranelift_codegen::ir::Endianness;
 use cranelift_codegen::isa::TargetIsa;
 use gimli::write::{
@@ -14,14 +15,14 @@ use gimli::{
 };
 use target_lexicon::Architecture;
 
-use super::dwarf::{Dwarf, ENCODING, FrameRegisters};
+use super::dwarf::{Dwarf, ENCODING, FrameRegisters, Personality};
 
 /// What a field refers to. `T` is however the caller names a place.
 #[derive(Clone, Copy)]
 pub(super) enum Referent<T> {
-    /// The runtime's personality routine for foreign unwinds. Where addresses are relative, the field
-    /// is 32 bits long and refers to a word that has the routine's address.
-    Routine,
+    /// A personality routine of the runtime's. Where addresses are relative, the field is 32 bits long
+    /// and refers to a word that has the routine's address.
+    Routine(&'static str),
     Place(T),
 }
 
@@ -29,8 +30,9 @@ pub(super) struct EhFrame<T> {
     /// The CIE of the functions that have no context.
     pub(super) common: CommonInformationEntry,
     table: FrameTable,
-    /// Indexed by the numbers that gimli is given for symbols. The first is the routine.
+    /// Indexed by the numbers that gimli is given for symbols.
     referents: Vec<Referent<T>>,
+    routines: FxHashMap<&'static str, Address>,
     endian: RunTimeEndian,
     /// See [`Dwarf::entry`].
     address_mask: Option<u64>,
@@ -48,7 +50,8 @@ impl<T: Copy> EhFrame<T> {
         Some(Self {
             common,
             table: FrameTable::default(),
-            referents: vec![Referent::Routine],
+            referents: Vec::new(),
+            routines: FxHashMap::default(),
             endian: match isa.endianness() {
                 Endianness::Little => RunTimeEndian::Little,
                 Endianness::Big => RunTimeEndian::Big,
@@ -58,34 +61,35 @@ impl<T: Copy> EhFrame<T> {
     }
 
     /// Adds the function at `start`, which in a JIT has a `size`. If it has a context, `place` is asked
-    /// where the words of its `UnlinkInfo` are.
+    /// where the words of its `UnwindData` are.
     pub(super) fn add<'a>(
         &mut self,
         dwarf: &'a Dwarf,
         (start, size): (T, Option<u32>),
         place: impl FnOnce(&'a [u32]) -> T,
     ) {
-        let mut entry = dwarf.entry(self.refer_to(start), size, self.address_mask);
+        let mut refer_to = |referent| {
+            self.referents.push(referent);
+            let symbol = self.referents.len() - 1;
+            Address::Symbol { symbol, addend: 0 }
+        };
+        let mut entry = dwarf.entry(refer_to(Referent::Place(start)), size, self.address_mask);
         let mut common = self.common.clone();
-        if let Some(words) = &dwarf.unlink_info {
-            let (encoding, symbol) = (common.fde_address_encoding, 0);
+        if let Some(Personality { routine, data }) = &dwarf.personality {
+            let encoding = common.fde_address_encoding;
             let to_routine = match encoding == DW_EH_PE_absptr {
                 true => encoding,
                 false => DW_EH_PE_indirect | DW_EH_PE_pcrel | DW_EH_PE_sdata4,
             };
-            common.personality = Some((to_routine, Address::Symbol { symbol, addend: 0 }));
+            let routine = (self.routines.entry(routine))
+                .or_insert_with(|| refer_to(Referent::Routine(routine)));
+            common.personality = Some((to_routine, *routine));
             common.lsda_encoding = Some(encoding);
-            entry.lsda = Some(self.refer_to(place(words)));
+            entry.lsda = Some(refer_to(Referent::Place(place(data))));
         }
         // Equal CIEs are written once.
         let common = self.table.add_cie(common);
         self.table.add_fde(common, entry);
-    }
-
-    fn refer_to(&mut self, place: T) -> Address {
-        let symbol = self.referents.len();
-        self.referents.push(Referent::Place(place));
-        Address::Symbol { symbol, addend: 0 }
     }
 
     pub(super) fn write(self) -> write::Result<Written<T>> {

@@ -14,8 +14,8 @@ use crate::cranelift::x86_64::VENEER;
 
 const CODES_ALIGNMENT: usize = 4;
 
-fn routine() -> usize {
-    let address = jit::Code::Jumping.symbol(symbol::FOREIGN_UNWIND);
+fn routine(name: &str) -> usize {
+    let address = jit::Code::Jumping.symbol(name);
     address.map_or(0, <*const u8>::expose_provenance)
 }
 
@@ -29,7 +29,8 @@ pub(crate) fn append_to_code(unwinding: &mut Unwinding, code: &mut Vec<u8>) -> u
     };
     let handler = code.len() as u32;
     if (tables.addresses.iter()).any(|&(_, place)| place == Place::Routine) {
-        code.extend(VENEER.into_iter().chain(routine().to_le_bytes()));
+        code.extend(VENEER);
+        code.extend(routine(symbol::FOREIGN_UNWIND).to_le_bytes());
     }
     code.resize(code.len().next_multiple_of(CODES_ALIGNMENT), 0);
     let first_code = code.len() as u32;
@@ -58,7 +59,7 @@ pub(crate) fn table(
         Unwinding::Dwarf(dwarf) => Some(UnwindTable::Dwarf {
             code: start..start + size as usize,
             entries: entries(&dwarf, isa, start, size)?,
-            lsda: dwarf.unlink_info,
+            lsda: dwarf.personality.map(|personality| personality.data),
         }),
         Unwinding::Windows(tables) => Some(UnwindTable::Windows {
             start,
@@ -79,7 +80,7 @@ fn entries(dwarf: &Dwarf, isa: &dyn TargetIsa, start: usize, size: u32) -> Optio
     let mut bytes = written.bytes.into_vec();
     for (field, referent) in written.fields {
         let address = match referent {
-            Referent::Routine => routine(),
+            Referent::Routine(name) => routine(name),
             Referent::Place(address) => address,
         };
         bytes[field..][..size_of::<usize>()].copy_from_slice(&address.to_ne_bytes());

@@ -7,7 +7,7 @@
 //! | Step | Where |
 //! |---|---|
 //! | Read a compiled function's frame | `frames/` |
-//! | Say where its context is, so that a foreign unwind takes that off the chain | `unlink` |
+//! | Say where its context and its cleanups are, for a foreign unwind | `passage` |
 //! | Hold the result | `unwinding`, as `dwarf` rules or as `windows` codes |
 //! | Encode DWARF | `eh_frame` |
 //! | Put the tables where the unwinder looks | `object/`, `jit` |
@@ -23,7 +23,7 @@ mod frames;
 pub(crate) mod jit;
 #[cfg(feature = "object")]
 mod object;
-mod unlink;
+mod passage;
 mod unwinding;
 mod windows;
 
@@ -31,6 +31,6 @@ pub(crate) use dwarf::{FrameRegisters, Row, Rule};
 pub(crate) use frames::describe;
 #[cfg(feature = "object")]
 pub(crate) use object::add_to_object;
-pub(crate) use unlink::{ChainWord, Unlinking, UnwindPoints};
+pub(crate) use passage::{ContextKind, Entrance, Passage, UnwindPoints};
 pub(crate) use unwinding::{Described, Landing, Unwinding};
 pub(crate) use windows::{Code, Codes, Windows};

@@ -50,7 +50,7 @@ impl Described {
         let rules = Rules::Exact { rows, length };
         Unwinding::Dwarf(Dwarf {
             rules,
-            unlink_info: None,
+            personality: None,
         })
     }
 

@@ -92,21 +92,21 @@ impl Codes {
 }
 
 impl Windows {
-    /// Adds a piece. The handler of one with `unlink_info` gets the code's address, and then that.
+    /// Adds a piece. The handler of one with `unwind_data` gets the code's address, and then that.
     pub(crate) fn add(
         &mut self,
         [start, end]: [u32; 2],
         codes: &Codes,
-        unlink_info: Option<&[u32]>,
+        unwind_data: Option<&[u32]>,
     ) {
         self.pieces.push([start, end, self.codes.len() as u32]);
         codes.encode(
-            unlink_info.map_or(0, |_| HAS_UNWIND_HANDLER),
+            unwind_data.map_or(0, |_| HAS_UNWIND_HANDLER),
             &mut self.codes,
         );
-        if let Some(unlink_info) = unlink_info {
+        if let Some(unwind_data) = unwind_data {
             self.refer_to([Place::Routine, Place::Code(0)]);
-            (self.codes).extend(unlink_info.iter().flat_map(|word| word.to_le_bytes()));
+            (self.codes).extend(unwind_data.iter().flat_map(|word| word.to_le_bytes()));
         }
     }
 

@@ -85,7 +85,7 @@ fn the_emitted_runtime_has_limits_only_when_asked() {
         assert!(!has_limits(&usual));
         let mut imports = symbols(&usual, false);
         // All but the first of these are weak.
-        let others = ["__tls_get_addr", "_Unwind_Get", "dl", "getauxval"];
+        let others = ["__tls_get_addr", "_Unwind_", "dl", "getauxval"];
         imports.retain(|name| !others.iter().any(|other| name.starts_with(other)));
         assert_eq!(imports, ["abort", "write"]);
 

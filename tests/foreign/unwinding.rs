@@ -18,6 +18,7 @@ use crate::support::{
 enum Unwinder {
     Cxx,
     ThreadExit,
+    ThreadCancel,
 }
 
 type Test = Box<dyn FnOnce(&Build, Runtime) -> Result<()> + Send>;
@@ -67,10 +68,16 @@ pub fn trials() -> Vec<Trial> {
             }
             for (name, unwinder, needs) in unwinders(target) {
                 add(name, needs, Box::new(move |b, r| passing(b, r, unwinder)));
+                let test = Box::new(move |b: &Build, r| cleanups(b, r, unwinder));
+                add(&format!("{name}_cleanups"), needs, test);
                 if runtime.model() == Model::Direct {
                     let test = Box::new(move |b: &Build, r| own_chains(b, r, unwinder));
                     add(&format!("{name}_own_chains"), needs, test);
                 }
+            }
+            if *target == X86_64 {
+                let test = Box::new(|b: &Build, r| cleanups(b, r, Unwinder::ThreadCancel));
+                add("thread_cancel_cleanups", &[], test);
             }
             if is_emitted && target.is_linux() {
                 add("no_unwinder_is_linked", &[], Box::new(no_unwinder));
@@ -158,6 +165,7 @@ fn link(
         Unwinder::Cxx if *build.target == WINDOWS => ("-xc++", &["-lstdc++", "-static"]),
         Unwinder::Cxx => ("-xc++", &["-lstdc++"]),
         Unwinder::ThreadExit => ("-xc", &["-fexceptions"]),
+        Unwinder::ThreadCancel => ("-xc", &["-fexceptions", "-DCANCEL"]),
     };
     let main = vec![language.into(), source(main), "-xnone".into()];
     build.link(&[main, rest].concat(), &[libraries, flags].concat())
@@ -175,6 +183,45 @@ fn passing(build: &Build, runtime: Runtime, unwinder: Unwinder) -> Result<()> {
         .map(drop)
 }
 
+fn cleanups(build: &Build, runtime: Runtime, unwinder: Unwinder) -> Result<()> {
+    let run = |more: &[&str], flags| {
+        let options = [&["--cleanup", "99", "--filter", "98=1"], more].concat();
+        let cleanups = build.compile(fixture("foreign/clif/cleanups.clif"), &options)?;
+        let inputs = [
+            vec![cleanups, frames(build, "", &[])?],
+            runtime.inputs(build)?,
+        ];
+        let program = link(build, unwinder, "cleanups.c", inputs.concat(), flags)?;
+        build.run(&program)?.clean().map(|_| program)
+    };
+    if build.model == Model::Personality {
+        run(&["--personality", "own_routine"], &["-DOWN_ROUTINE"])?;
+    }
+    let program = run(&[], &[])?;
+
+    let (names, message): (&[&str], _) = if *build.target == WINDOWS {
+        let names = &["by_default", "past_catch_all", "with_stub"];
+        (names, message::SKIPS_CLEANUP)
+    } else {
+        let names = &[
+            "returns",
+            "may_return",
+            "is_displaced",
+            "looks_and_returns",
+            "looks_and_may_return",
+            "looks_and_is_displaced",
+            "drops_a_word",
+        ];
+        (names, message::ABANDONED)
+    };
+    for name in names {
+        let mut command = build.target.command(&program);
+        let stopped = command.arg(name).current_dir(build.path("")).run()?;
+        stopped.failure()?.stderr_has(message)?;
+    }
+    Ok(())
+}
+
 fn own_chains(build: &Build, runtime: Runtime, unwinder: Unwinder) -> Result<()> {
     for chain in ["global", "vmctx:8", "pinned:8"] {
         let mut text = fs::read_to_string(fixture("foreign/clif/passing_own_chain.clif"))?;
@@ -184,7 +231,9 @@ fn own_chains(build: &Build, runtime: Runtime, unwinder: Unwinder) -> Result<()>
         } else if *build.target == RISCV64 {
             continue;
         }
-        let object = build.compile(build.write("own.clif", text)?, &["--chain", chain])?;
+        let mut options = vec!["--chain", chain];
+        options.extend((*build.target != WINDOWS).then_some("--cleanup=99"));
+        let object = build.compile(build.write("own.clif", text)?, &options)?;
         let inputs = [vec![object], runtime_for(build, runtime, chain)?].concat();
         let flags = Vec::from_iter((chain == "global").then_some("-DGLOBAL"));
         let program = link(build, unwinder, "passing_own_chain.c", inputs, &flags)?;
@@ -208,18 +257,20 @@ fn no_unwinder(build: &Build, runtime: Runtime) -> Result<()> {
     build.run(&program)?.clean().map(drop)
 }
 
-/// The thread's chain can still be emptied. The global one may have other threads' contexts.
+/// The thread's chain can still be emptied. The global one may have other threads' contexts, and a cleanup would be
+/// skipped.
 fn unfindable_unwinder(build: &Build, runtime: Runtime) -> Result<()> {
-    let run = |chain| {
+    let run = |chain, mode| {
         let inputs = [
             vec![source("exiting.c")],
             generated(build, runtime, chain, "")?,
         ];
-        build.run(&build.link(&inputs.concat(), &["-DUNFINDABLE"])?)
+        let program = build.link(&inputs.concat(), &["-DUNFINDABLE"])?;
+        build.target.command(&program).arg(mode).run()
     };
-    run("thread-local")?.clean()?;
-    run("global")?
-        .aborts()?
-        .stderr_has(message::NO_ACCESSORS)
-        .map(drop)
+    run("thread-local", "try")?.clean()?;
+    for (chain, mode) in [("global", "try"), ("thread-local", "cleanup")] {
+        (run(chain, mode)?.aborts()?).stderr_has(message::NO_ACCESSORS)?;
+    }
+    Ok(())
 }

@@ -16,10 +16,10 @@ pub const ONE: Exception = Exception::new(1, [11, usize::MAX]);
 pub const TWO: Exception = Exception::new(2, [21, 22]);
 
 type Closure<'a> = &'a dyn Fn();
-type Callback = extern "C" fn(&Closure);
-type Try = extern "C" fn(Callback, &Closure, &mut Exception) -> i32;
+type Callback = extern "C-unwind" fn(&Closure);
+type Try = extern "C-unwind" fn(Callback, &Closure, &mut Exception) -> i32;
 
-extern "C" fn call(closure: &Closure) {
+extern "C-unwind" fn call(closure: &Closure) {
     closure();
 }
 
@@ -30,8 +30,8 @@ pub struct Frames {
     catch_one: Try,
     catch_all: Try,
     catch_all_but_one: Try,
-    with_cleanup: extern "C" fn(Callback, &Closure, Callback, &Closure),
-    count_throws: extern "C" fn(Callback, &Closure, u64) -> u64,
+    with_cleanup: extern "C-unwind" fn(Callback, &Closure, Callback, &Closure),
+    count_throws: extern "C-unwind" fn(Callback, &Closure, u64) -> u64,
 }
 
 impl Frames {

@@ -15,6 +15,7 @@ mod chain_changes;
 mod chains;
 mod collector;
 mod fibers;
+mod foreign_cleanups;
 #[cfg(unix)]
 mod forking;
 mod frames;
@@ -80,6 +81,7 @@ fn main() {
         fibers::CASES,
         #[cfg(unix)]
         forking::CASES,
+        foreign_cleanups::CASES,
         helpers::CASES,
         hooks::CASES,
         kinds::CASES,
@@ -152,6 +154,7 @@ fn main() {
     }));
     for (case, message) in [
         careless::STOPPING,
+        foreign_cleanups::STOPPING,
         polls::careless::STOPPING,
         walking::STOPPING,
     ]

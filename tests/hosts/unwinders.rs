@@ -37,6 +37,7 @@ pub fn trials() -> Vec<Trial> {
             move || {
                 for tests in [
                     "system_unwinder::",
+                    "foreign_cleanups::",
                     "walking::frames_of_every_model",
                     "backtraces::host_frames",
                 ] {

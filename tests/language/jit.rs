@@ -115,7 +115,7 @@ impl Entry {
     }
 
     pub fn call_with_no_handler(&self, x: usize, y: usize) -> usize {
-        type Code = extern "C" fn(usize, usize) -> usize;
+        type Code = extern "C-unwind" fn(usize, usize) -> usize;
         // SAFETY: `Jit::entry` gave it this signature, and its memory is never freed.
         unsafe { std::mem::transmute::<*const u8, Code>(self.0)(x, y) }
     }

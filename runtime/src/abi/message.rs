@@ -38,9 +38,15 @@ messages! {
     /// A poll's stack pointer is outside the innermost limit's stack.
     WRONG_STACK = "code polls outside the stack of the limit that was entered last: each fiber \
         needs a limit of its own, and code that does not poll must stay within the headroom",
-    /// Another unwinder is at a call that the function's `UnlinkInfo` does not list.
+    /// Another unwinder is at a call that the function's `UnwindData` does not list.
     CANNOT_PASS = "a foreign unwind cannot leave generated code here: \
-        its caller's registers or its chain would be lost",
+        its caller's registers, its chain or a cleanup would be lost",
+    /// Another unwinder is at a call that has a cleanup, and cannot land.
+    SKIPS_CLEANUP = "a foreign unwind would skip a cleanup, which it cannot run on this system; \
+        convert it where it enters generated code, with helpers! or sjlj::throwing",
+    /// The words of an unwind were released.
+    ABANDONED = "a cleanup that ran for a foreign unwind did not throw both of its words on: \
+        it dropped one, returned, jumped out, suspended or threw something else",
     /// The routine for foreign unwinds has no way to ask where it is.
     NO_ACCESSORS = "a foreign exception cannot pass a try, \
         because the runtime was not linked with the system's unwinder",

@@ -12,14 +12,14 @@ pub mod lsda;
 pub mod message;
 pub mod neighbour;
 pub mod symbol;
-mod unlink_info;
+mod unwind_data;
 
 pub use context::{
     BufferedContext, CXX_MARK, DirectContext, ExceptionWords, JumpBuffer, LLVM_LINK, LandingRecord,
     LlvmContext, NO_ACTION, PersonalityContext, RESERVED_TAG, RUNTIME_MARK, SELECTOR, WalkContext,
 };
 pub use hooks::HookTable;
-pub use unlink_info::UnlinkInfo;
+pub use unwind_data::{StubResult, UNWIND_MARK, UnwindCall, UnwindData};
 
 /// The text of `sjlj.h`.
 pub const C_HEADER: &str = include_str!("../../include/sjlj.h");

@@ -63,7 +63,11 @@ symbols! {
     GLOBAL_HEAD = "global_head" + version,
     PASS_ON = "pass_on" + version,
     PASS_ON_THREAD = "pass_on_thread" + version,
+
+    // Other unwinders.
     FOREIGN_UNWIND = "foreign_unwind" + version,
+    FOREIGN_CLEANUP = "foreign_cleanup" + version,
+    RESUME_UNWIND = "resume_unwind" + version,
 
     // Hooks.
     SET_FIRST_THROW_HOOK = "sjlj_set_first_throw_hook",

@@ -46,10 +46,8 @@ pub(crate) fn on_first_throw(exception: &Exception) {
 #[cfg(can_jump)]
 #[cold]
 pub(crate) fn before_jump(exception: &Exception, frame: *const u8) {
-    use super::types::JumpHook;
-
     abort_if_jumps_are_banned(exception);
-    // SAFETY: each word is 0 or a function that its setter vouched for.
+    // SAFETY: the word is 0 or a function that its setter vouched for.
     unsafe {
         let word = HOOKS.neighbours_chain.load(Ordering::Acquire);
         if let Some(chain) = transmute::<usize, Option<extern "C" fn() -> *const usize>>(word)
@@ -57,6 +55,18 @@ pub(crate) fn before_jump(exception: &Exception, frame: *const u8) {
         {
             fatal(format_args!("{}", message::TWO_RUNTIMES))
         }
+    }
+    on_jump(exception, frame);
+}
+
+/// Only the hooks, which is all that another unwinder's landing needs.
+#[cfg(can_jump)]
+#[inline]
+pub(crate) fn on_jump(exception: &Exception, frame: *const u8) {
+    use super::types::JumpHook;
+
+    // SAFETY: the word is 0 or a hook that its setter's caller vouched for.
+    unsafe {
         let word = HOOKS.jump.load(Ordering::Acquire);
         if let Some(hook) = transmute::<usize, Option<JumpHook>>(word) {
             hook(exception, frame);

@@ -12,6 +12,7 @@ type CxxRelease = Option<unsafe extern "C" fn(usize)>;
 /// Drops the owned value, the panic or the C++ exception that these words stand for, if any.
 #[unsafe(export_name = name!(RELEASE))]
 extern "C" fn release(_tag: u32, first: usize, second: usize) {
+    crate::foreign_unwind::refuse_to_end(second);
     #[cfg(feature = "std")]
     drop(super::owned::OwnedException::from(crate::Exception::new(
         0,

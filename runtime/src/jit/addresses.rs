@@ -25,14 +25,13 @@ impl Code {
             // Only whether it resolves matters.
             (Self::Aborting, symbol::ABORT_MODEL) => Some(message::ABORT_MODEL.as_ptr()),
             #[cfg(can_jump)]
-            (_, symbol::FOREIGN_UNWIND) => Some(crate::throw::foreign_unwind as _),
-            #[cfg(can_jump)]
             (Self::Jumping | Self::Aborting, symbol::SWAP_CHAIN) => Some(crate::swap_chain as _),
             _ => None,
         };
         #[cfg(can_jump)]
         let address = address
             .or_else(|| crate::throw::symbol(name, self == Self::JumpingOnGlobalChain))
+            .or_else(|| crate::foreign_unwind::symbol(name))
             .or_else(|| crate::host::release::symbol(name))
             .or_else(|| crate::limit::symbol(name));
         #[cfg(all(can_jump, feature = "std"))]

@@ -141,8 +141,9 @@ extern "C" fn sjlj_unwind_get_cfa(context: &LlvmContext) -> usize {
 unsafe extern "C" fn land(context: *mut PersonalityContext) {
     // SAFETY: the module's contract.
     unsafe {
-        // The routine that the function names may be the default, which has done this already.
-        if !is_ours(context.cast()) {
+        // The routine that the function names may be the default, which has done this already. So has a foreign
+        // unwind, which leaves no exception object.
+        if !is_ours(context.cast()) && !(*context).llvm.exception_pointer().is_null() {
             receive(context);
         }
     }

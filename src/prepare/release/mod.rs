@@ -9,6 +9,9 @@
 //! - on a branch away from the throw, as in a `finally` that returns;
 //! - on the way out of a call that throws another exception. Such a call gets a cleanup for that.
 //!
+//! A foreign unwind must not end at all, and the runtime stops the process if it gets the words of one. So a function
+//! that has taken charge of its exceptions is watched in the same places, and each is also watched at a suspension.
+//!
 //! `words` finds what is held where, and `rewrite` adds the code. Both cost in proportion to the blocks in
 //! which something is held, for each exception that is held there.
 

@@ -10,21 +10,27 @@ use cranelift_codegen::{FxHashMap, FxHashSet};
 use cranelift_sjlj_runtime::abi::symbol;
 use smallvec::SmallVec;
 
-use super::words::{Edge, Pair, Pairs, THROWN, Words, real_edges, thrown_by};
+use super::words::{Edge, Pairs, Words, real_edges};
 use crate::analysis::{callee_of, finally_flags::headers};
 use crate::error::Fault;
 use crate::facts::{Callee, Intrinsic};
 use crate::inspect::{closure, edges_of, terminators};
-use crate::ir::{Editor, edges, make_cold_since, make_try_call, split_before, takes_all};
+use crate::ir::{Editor, clause_edges, edges, make_cold_since, make_try_call, split_before};
 use crate::plan::Environment;
+use crate::prepare::payload::{Pair, THROWN, thrown_by};
+use crate::prepare::unwinds::Unwinds;
 use crate::report::Report;
 use crate::tag::FINALLY;
+
+const SUSPEND: Callee = Callee::Intrinsic(Intrinsic::Suspend);
 
 /// An exception that ends.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Ending {
     /// The one that takes an edge.
     Thrown,
+    /// The same, if it is a foreign unwind. Any other is the function's.
+    ThrownUnwind,
     /// One that was held before a branch.
     Abandoned(Pair),
     /// One that was held before a call that has thrown another.
@@ -49,18 +55,18 @@ impl Endings {
     }
 }
 
-/// Returns whether it has changed the function. No plain call of a `harmless` callee throws.
+/// Returns whether it has changed the function, which has no aliases. No plain call of a `harmless` callee throws.
 pub(in crate::prepare) fn run(
     editor: &mut Editor<'_>,
     harmless: &EntitySet<FuncRef>,
+    unwinds: &mut Unwinds,
     report: &mut Report<'_>,
 ) -> Result<bool, Fault> {
-    editor.pos.func.dfg.resolve_all_aliases();
     if only_cleans_up(editor.pos.func, editor.env) {
         return Ok(false);
     }
     let (func, env) = (&*editor.pos.func, editor.env);
-    let Some(words) = Words::of(func, env)? else {
+    let Some(words) = Words::of(func, env, unwinds)? else {
         return Ok(false);
     };
     let finally_headers = if words.held.is_empty() {
@@ -68,7 +74,7 @@ pub(in crate::prepare) fn run(
     } else {
         headers(func)
     };
-    let (mut branches, mut calls) = (Vec::new(), Vec::new());
+    let (mut branches, mut calls, mut suspensions) = (Vec::new(), Vec::new(), Vec::new());
     for branch in terminators(func) {
         let block = func.layout.inst_block(branch).expect("it is in the layout");
         let held = words.held.get(&block).cloned().unwrap_or_default();
@@ -85,10 +91,23 @@ pub(in crate::prepare) fn run(
                         _ => lets_one_out(func, it, env),
                     });
             calls.extend(throwing.map(|call| (call, without_thrown(func, call, &held, env))));
+            let unwinding =
+                (held.iter().map(|pair| pair[1])).filter(|&it| unwinds.may_be_marked(it));
+            let suspending =
+                (func.layout.block_insts(block).rev()).filter(|&it| suspends(func, it, env));
+            suspensions
+                .extend(suspending.flat_map(|call| unwinding.clone().map(move |it| (call, it))));
         }
         let held = without_thrown(func, branch, &held, env);
         let with_endings = |edge: Edge| {
-            let endings = endings_on(func, (branch, edge), &held, (&words, &finally_headers), env);
+            let mut endings =
+                endings_on(func, (branch, edge), &held, (&words, &finally_headers), env);
+            if endings.last() != Some(&Ending::Thrown)
+                && unwinds.must_see_rethrow(branch, edge.index)
+                && words.is_never_rethrown(func, edge.call)
+            {
+                endings.push(Ending::ThrownUnwind);
+            }
             (!endings.is_empty()).then_some((edge.index, endings))
         };
         let endings = Vec::from_iter(real_edges(func, branch, env).filter_map(with_endings));
@@ -96,7 +115,7 @@ pub(in crate::prepare) fn run(
     }
     calls.retain(|(_, held)| !held.is_empty());
 
-    let has_changed = !(branches.is_empty() && calls.is_empty());
+    let has_changed = !(branches.is_empty() && calls.is_empty() && suspensions.is_empty());
     let mut made = Endings::default();
     for (branch, endings) in branches {
         report.note("prepare", || {
@@ -105,7 +124,7 @@ pub(in crate::prepare) fn run(
         editor.pos.use_srcloc(branch);
         edges::make_private(editor.pos.func, branch);
         for (index, endings) in endings {
-            let has_thrown = endings.last() == Some(&Ending::Thrown);
+            let has_thrown = matches!(endings.last(), Some(Ending::Thrown | Ending::ThrownUnwind));
             let func = &*editor.pos.func;
             let target = edges_of(func, branch)[index].block(&func.dfg.value_lists);
             let block = made.before(editor, target, endings);
@@ -128,10 +147,18 @@ pub(in crate::prepare) fn run(
             )
         });
         editor.pos.use_srcloc(call);
-        let (pass_on, is_cleanup) =
-            *cleanup.get_or_insert_with(|| (write_pass_on(editor), mark_for_cleanups(editor)));
+        let (pass_on, is_cleanup) = *cleanup
+            .get_or_insert_with(|| (write_pass_on(editor, unwinds), mark_for_cleanups(editor)));
         let handler = made.before(editor, pass_on, held.into_iter().map(Ending::Displaced));
         add_handler(editor.pos.func, call, handler, is_cleanup);
+        unwinds.add_last_handler(editor.pos.func, call);
+    }
+    // An unwind cannot wait for the generator to be resumed.
+    for (call, second) in suspensions {
+        editor.goto(call);
+        let rest = editor.split_before(call);
+        discard_if_marked(editor, [second; 2]);
+        editor.ins().jump(rest, &[]);
     }
     Ok(has_changed)
 }
@@ -156,9 +183,8 @@ fn only_cleans_up(func: &Function, env: Environment<'_>) -> bool {
             callee_of(func, inst, env) == Some(Callee::Intrinsic(Intrinsic::Rethrow))
                 && words.into_iter().all(is_caught)
         }
-        (Opcode::Call, None) => {
-            callee_of(func, inst, env).is_some_and(|callee| !callee.may_throw())
-        }
+        (Opcode::Call, None) => callee_of(func, inst, env)
+            .is_some_and(|callee| !callee.may_throw() && callee != SUSPEND),
         (other, _) => !other.is_call() && !other.is_return(),
     };
     (handling.iter()).all(|block| func.layout.block_insts(block).all(passes))
@@ -167,19 +193,21 @@ fn only_cleans_up(func: &Function, env: Environment<'_>) -> bool {
 /// Whether it is a call from which an exception can leave the function.
 fn lets_one_out(func: &Function, inst: Inst, env: Environment<'_>) -> bool {
     let data = func.dfg.insts[inst];
-    let mut items = (data.exception_table().into_iter())
-        .flat_map(|table| func.dfg.exception_tables[table].items());
     data.opcode().is_call()
         && !data.opcode().is_return()
         && callee_of(func, inst, env).is_none_or(|callee| callee.may_throw())
-        && !items.any(|item| takes_all(&item, env))
+        && !clause_edges(func, inst, env).any(|(kind, _)| kind.takes_all())
+}
+
+fn suspends(func: &Function, inst: Inst, env: Environment<'_>) -> bool {
+    func.dfg.insts[inst].opcode().is_call() && callee_of(func, inst, env) == Some(SUSPEND)
 }
 
 fn without_thrown(func: &Function, inst: Inst, held: &Pairs, env: Environment<'_>) -> Pairs {
     let thrown = thrown_by(func, inst, env);
     held.iter()
         .copied()
-        .filter(|&pair| Some(pair) != thrown)
+        .filter(|pair| thrown.is_none_or(|thrown| thrown[1] != pair[1]))
         .collect()
 }
 
@@ -227,9 +255,14 @@ fn write_ending(editor: &mut Editor<'_>, next: Block, ending: Ending) -> Block {
         let types = Vec::from_iter(dfg.block_params(next).iter().map(|&it| dfg.value_type(it)));
         let args = Vec::from_iter(types.into_iter().map(|ty| add_param(editor, ty).into()));
         match ending {
-            Ending::Thrown => {
-                let pair = [(); 2].map(|()| add_param(editor, editor.pointer));
-                discard_if_marked(editor, pair);
+            Ending::Thrown | Ending::ThrownUnwind => {
+                let [first, second] = [(); 2].map(|()| add_param(editor, editor.pointer));
+                let first = if ending == Ending::Thrown {
+                    first
+                } else {
+                    second
+                };
+                discard_if_marked(editor, [first, second]);
             }
             Ending::Abandoned(pair) => discard_if_marked(editor, pair),
             // That is too rare to be worth a test.
@@ -256,11 +289,11 @@ fn discard_if_marked(editor: &mut Editor<'_>, pair: Pair) {
 }
 
 /// A handler that passes its exception on, unseen by the throw hook.
-fn write_pass_on(editor: &mut Editor<'_>) -> Block {
+fn write_pass_on(editor: &mut Editor<'_>, unwinds: &mut Unwinds) -> Block {
     let block = editor.write_block(|editor| {
         let [first, second] = [(); 2].map(|()| add_param(editor, editor.pointer));
         let tag = editor.ask(Intrinsic::CaughtTag.name(), &[], types::I32);
-        editor.pass_on([tag, first, second], Editor::chain);
+        unwinds.add_rethrow(editor.pass_on([tag, first, second], Editor::chain));
     });
     editor.pos.func.layout.set_cold(block);
     block

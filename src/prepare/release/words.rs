@@ -10,22 +10,17 @@ use cranelift_codegen::ir::{
 use cranelift_codegen::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
-use crate::analysis::callee_of;
 use crate::error::Fault;
-use crate::facts::{Callee, Intrinsic};
-use crate::inspect::{constant, edge_of, edges_of, insts, terminators};
-use crate::ir::takes_all;
+use crate::inspect::{constant, edges_of, insts, split_edges, terminators};
+use crate::ir::{ClauseKind, clause_edges};
 use crate::plan::Environment;
+use crate::prepare::payload::{Pair, THROWN, passed, received, thrown_by};
+use crate::prepare::unwinds::Unwinds;
 
 /// How deep the handlers that hold an exception can nest. Each level costs time in all the blocks inside it.
 const MOST_HELD: usize = 256;
 
-/// The two words of a payload.
-pub(super) type Pair = [Value; 2];
 pub(super) type Pairs = SmallVec<[Pair; 2]>;
-
-/// What a handler is given.
-pub(super) const THROWN: [BlockArg; 2] = [BlockArg::TryCallExn(0), BlockArg::TryCallExn(1)];
 
 /// An edge that can be taken.
 #[derive(Clone, Copy)]
@@ -41,49 +36,22 @@ pub(super) fn real_edges(
     branch: Inst,
     env: Environment<'_>,
 ) -> impl Iterator<Item = Edge> {
-    let (edges, table) = (
-        edges_of(func, branch),
-        func.dfg.insts[branch].exception_table(),
-    );
-    // A table's normal edge is its last.
-    let handlers = table.map_or(0, |_| edges.len() - 1);
-    let items = table
-        .into_iter()
-        .flat_map(|table| func.dfg.exception_tables[table].items());
-    let last =
-        (items.filter(|item| edge_of(item).is_some())).position(|item| takes_all(&item, env));
-    let real = (0..last.map_or(handlers, |last| last + 1)).chain(handlers..edges.len());
+    let (edges, handlers) = (edges_of(func, branch), split_edges(func, branch)[0].len());
+    // Another unwinder passes a `default` that catches, but never a cleanup.
+    let mut taken = handlers;
+    for (index, (kind, _)) in clause_edges(func, branch, env).enumerate() {
+        if kind.takes_all() {
+            taken = index + 1;
+        }
+        if kind == ClauseKind::Cleanup {
+            break;
+        }
+    }
+    let real = (0..taken).chain(handlers..edges.len());
     real.map(move |index| Edge {
         index,
         call: edges[index],
         is_exceptional: index < handlers,
-    })
-}
-
-/// The words that an instruction throws.
-pub(super) fn thrown_by(func: &Function, inst: Inst, env: Environment<'_>) -> Option<Pair> {
-    let &[_, first, second] = func.dfg.inst_args(inst) else {
-        return None;
-    };
-    let is_throw = func.dfg.insts[inst].opcode().is_call()
-        && matches!(
-            callee_of(func, inst, env),
-            Some(Callee::Intrinsic(Intrinsic::Throw | Intrinsic::Rethrow))
-        );
-    is_throw.then_some([first, second])
-}
-
-fn passed(func: &Function, edge: BlockCall) -> impl Iterator<Item = (BlockArg, Value)> {
-    let pool = &func.dfg.value_lists;
-    edge.args(pool)
-        .zip(func.dfg.block_params(edge.block(pool)).iter().copied())
-}
-
-/// The parameters that get a word of the exception on this edge, and which.
-fn received(func: &Function, edge: BlockCall) -> impl Iterator<Item = (Value, u32)> {
-    passed(func, edge).filter_map(|(arg, param)| match arg {
-        BlockArg::TryCallExn(word) => Some((param, word)),
-        _ => None,
     })
 }
 
@@ -106,13 +74,18 @@ pub(super) struct Words {
     kept: EntitySet<Value>,
     /// What is kept if a word is.
     links: FxHashMap<Value, SmallVec<[Value; 2]>>,
-    /// What each block may go on to throw again.
+    /// What each block may go on to throw again. Of a kept exception that may be a foreign unwind, it is the
+    /// second word twice: to release that ends nothing, but stops the process if it is one.
     pub(super) held: BTreeMap<Block, Pairs>,
 }
 
 impl Words {
-    /// `None` if every handler uses its payload. The function has no aliases.
-    pub(super) fn of(func: &Function, env: Environment<'_>) -> Result<Option<Self>, Fault> {
+    /// `None` if every handler uses its payload, and no unwinder lands. The function has no aliases.
+    pub(super) fn of(
+        func: &Function,
+        env: Environment<'_>,
+        unwinds: &Unwinds,
+    ) -> Result<Option<Self>, Fault> {
         let mut words = Self::default();
         let throws = words.find_uses(func, env);
         let calls =
@@ -123,7 +96,7 @@ impl Words {
                 .map(move |edge| (call, edge.call))
         });
         let landings = Vec::from_iter(landings);
-        if landings.iter().all(|&(_, edge)| words.is_used(func, edge)) {
+        if !unwinds.can_land() && landings.iter().all(|&(_, edge)| words.is_used(func, edge)) {
             return Ok(None);
         }
         words.follow(func, env, &landings, &throws);
@@ -134,7 +107,7 @@ impl Words {
                 .copied()
                 .filter(|&it| words.kept.contains(it)),
         ));
-        words.find_held(func, env, &throws)?;
+        words.find_held(func, env, &throws, unwinds)?;
         words.keep_the_shared(func, env);
         Ok(Some(words))
     }
@@ -154,6 +127,11 @@ impl Words {
         !self.is_used(func, edge)
             && !thrown_by(func, call, env).is_some_and(is_still_seen)
             && !self.carried(func, edge).any(|words| words == THROWN)
+    }
+
+    /// Whether no throw of the second word that takes this edge is ahead.
+    pub(super) fn is_never_rethrown(&self, func: &Function, edge: BlockCall) -> bool {
+        (self.carried(func, edge)).all(|[_, second]| second != THROWN[1])
     }
 
     /// What stays held across an edge.
@@ -260,11 +238,17 @@ impl Words {
         func: &Function,
         env: Environment<'_>,
         throws: &[(Inst, Pair)],
+        unwinds: &Unwinds,
     ) -> Result<(), Fault> {
         let block_of = |inst| func.layout.inst_block(inst).expect("it is in the layout");
-        let rethrows = throws.iter().filter(|it| !self.kept.contains(it.1[0]));
+        let rethrows = throws.iter().filter_map(|&(inst, pair @ [first, second])| {
+            match self.kept.contains(first) {
+                false => Some((block_of(inst), pair)),
+                true => (unwinds.may_be_marked(second)).then(|| (block_of(inst), [second; 2])),
+            }
+        });
         // The innermost are taken first, as they reach the limit soonest.
-        let mut work = Vec::from_iter(rethrows.rev().map(|&(inst, pair)| (block_of(inst), pair)));
+        let mut work = Vec::from_iter(rethrows.rev());
         if work.is_empty() {
             return Ok(());
         }
@@ -338,7 +322,7 @@ impl Words {
         shared.retain(|word| self.position.contains_key(word));
         self.spread(shared);
         self.held.retain(|_, pairs| {
-            pairs.retain(|pair| !self.kept.contains(pair[0]));
+            pairs.retain(|&mut [first, second]| first == second || !self.kept.contains(first));
             pairs.sort_unstable();
             !pairs.is_empty()
         });

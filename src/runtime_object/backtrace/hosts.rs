@@ -88,8 +88,8 @@ fn visit(editor: &mut Editor<'_>, [context, walk]: [Value; 2]) {
     let [go_on, stop] = [GO_ON, STOP].map(|code| editor.constant(I32, code));
     return_if(editor, was_interrupted, |_| Some(stop));
 
-    let register = editor.plan.target.jumping_arch().dwarf_frame_pointer();
-    let register = editor.constant(I32, register);
+    let registers = editor.plan.target.jumping_arch().dwarf_registers();
+    let register = editor.constant(I32, registers.frame_pointer.0.into());
     let frame_pointer = editor.ask("_Unwind_GetGR", &[context, register], I64);
     let outermost = editor.ask(FOLLOW, &[walk, address, frame_pointer], I64);
     editor.store(outermost, walk, offset!(Walk, record));

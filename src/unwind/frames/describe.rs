@@ -3,13 +3,14 @@
 use cranelift_codegen::CompiledCode;
 use cranelift_codegen::isa::TargetIsa;
 use cranelift_codegen::isa::unwind::{UnwindInfo, UnwindInfoKind};
+use cranelift_sjlj_runtime::abi::symbol;
 use target_lexicon::{Architecture, OperatingSystem};
 
 use super::prologue::Prologue;
 use super::{aarch64, riscv64, windows, x86_64};
 use crate::error::Fault;
-use crate::unwind::dwarf::{Dwarf, Rules};
-use crate::unwind::unlink::Placed;
+use crate::unwind::dwarf::{Dwarf, Personality, Rules};
+use crate::unwind::passage::Placed;
 use crate::unwind::unwinding::{Landing, Unwinding};
 
 /// `code` is the function's bytes after the patches, with its `landing` at the end. `None` where no tables are written.
@@ -55,6 +56,13 @@ pub(crate) fn describe(
         }
         _ => Rules::Cranelifts(cranelifts),
     };
-    let unlink_info = placed.map(|placed| placed.words(0));
-    Ok(Some(Unwinding::Dwarf(Dwarf { rules, unlink_info })))
+    let personality = placed.map(|placed| Personality {
+        // A Mach-O image has room for few routines, and always has an unwinder to ask.
+        routine: match placed.lands() && !system.is_like_darwin() {
+            true => symbol::FOREIGN_CLEANUP,
+            false => symbol::FOREIGN_UNWIND,
+        },
+        data: placed.words(0),
+    });
+    Ok(Some(Unwinding::Dwarf(Dwarf { rules, personality })))
 }

@@ -11,7 +11,7 @@ use gimli::{Register, X86_64};
 
 use super::prologue::RECORD;
 use super::x86_64::{Exit, ExitKind, Frame};
-use crate::unwind::unlink::Placed;
+use crate::unwind::passage::Placed;
 use crate::unwind::windows::{Code, Codes, Windows};
 
 const RCX: u8 = 1;
@@ -83,10 +83,10 @@ pub(super) fn tables(frame: &Frame, placed: Option<Placed>) -> Windows {
     pieces.push(([start, frame.length], None));
 
     let (codes, primary) = (Codes { base, steps }, tables.pieces.len());
-    let unlink_info = placed.map(|placed| placed.words(below as i32));
+    let unwind_data = placed.map(|placed| placed.words(below as i32));
     for ([start, end], exit) in pieces {
         if start == first {
-            tables.add([start, end], &codes, unlink_info.as_deref());
+            tables.add([start, end], &codes, unwind_data.as_deref());
         } else if start < end {
             tables.add_continuation([start, end], &links, primary);
         }

@@ -2,6 +2,7 @@
 
 use cranelift_object::object::write::{Object, SymbolId};
 use cranelift_object::object::{RelocationKind, SectionKind};
+use cranelift_sjlj_runtime::abi::symbol;
 
 use super::relocate::{refer, relocate, routine, start_of};
 use crate::error::Error;
@@ -22,7 +23,7 @@ pub(super) fn add_tables(
             Place::Code(at) => refer(object, field, kind, (text, start + u64::from(at))),
             Place::Codes(at) => refer(object, field, kind, (codes, first_code + u64::from(at))),
             Place::Routine => {
-                let routine = routine(object);
+                let routine = routine(object, symbol::FOREIGN_UNWIND);
                 relocate(object, field, (kind, 32), (routine, 0))
             }
         };

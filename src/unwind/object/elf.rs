@@ -42,7 +42,7 @@ pub(super) fn add_tables(
     let start = object.append_section_data(section, written.bytes.slice(), 8);
     for (field, referent) in written.fields {
         let target = match referent {
-            Referent::Routine => pointer_to_routine(object)?,
+            Referent::Routine(name) => pointer_to_routine(object, name)?,
             Referent::Place(place) => place,
         };
         let field = (section, start + field as u64);
@@ -52,10 +52,10 @@ pub(super) fn add_tables(
 }
 
 /// A word with the personality routine's address. It may be in another library, and the tables are read-only.
-fn pointer_to_routine(object: &mut Object<'_>) -> Result<Location, Error> {
+fn pointer_to_routine(object: &mut Object<'_>, name: &str) -> Result<Location, Error> {
     let section = object.add_subsection(StandardSection::ReadOnlyDataWithRel, b"sjlj_personality");
     let word = (section, object.append_section_data(section, &[0; 8], 8));
-    let routine = routine(object);
+    let routine = routine(object, name);
     relocate(object, word, (RelocationKind::Absolute, 64), (routine, 0))?;
     Ok(word)
 }

@@ -51,7 +51,7 @@ fn eh_frame(
                 object.add_section(segment, name, SectionKind::ReadOnlyData)
             });
             let start = append_words(object, section, words);
-            label(object, &format!("unlink_info{index}"), section, start)
+            label(object, &format!("unwind_data{index}"), section, start)
         });
     }
     let written = frames.write().map_err(failed)?;
@@ -67,10 +67,10 @@ fn eh_frame(
                 let relocation = address(symbol, offset, -(field as i64));
                 object.add_relocation_with_subtractor(section, relocation, Some(base))
             }
-            Referent::Routine => {
+            Referent::Routine(name) => {
                 let relocation = Relocation {
                     flags: through_the_got(object.architecture()),
-                    ..address(routine(object), offset, 0)
+                    ..address(routine(object, name), offset, 0)
                 };
                 object.add_relocation(section, relocation)
             }

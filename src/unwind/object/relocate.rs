@@ -4,7 +4,6 @@ use cranelift_object::object::write::{self, Object, SectionId, SymbolId};
 use cranelift_object::object::{
     RelocationEncoding, RelocationFlags, RelocationKind, SymbolFlags, SymbolKind, SymbolScope,
 };
-use cranelift_sjlj_runtime::abi::symbol;
 
 use crate::error::Error;
 
@@ -43,9 +42,9 @@ pub(super) fn relocate(
     object.add_relocation(section, relocation).map_err(failed)
 }
 
-/// The runtime's routine for foreign unwinds, which this object may define.
-pub(super) fn routine(object: &mut Object<'_>) -> SymbolId {
-    let name = symbol::FOREIGN_UNWIND.as_bytes();
+/// One of the runtime's routines for foreign unwinds, which this object may define.
+pub(super) fn routine(object: &mut Object<'_>, name: &str) -> SymbolId {
+    let name = name.as_bytes();
     object.symbol_id(name).unwrap_or_else(|| {
         object.add_symbol(write::Symbol {
             name: name.into(),
@@ -68,7 +67,7 @@ pub(super) fn start_of(object: &Object<'_>, function: SymbolId) -> Location {
     )
 }
 
-/// The words of an `UnlinkInfo`. Every target that can have a context is little-endian.
+/// The words of an `UnwindData`. Every target that can have a context is little-endian.
 pub(super) fn append_words(object: &mut Object<'_>, section: SectionId, words: &[u32]) -> u64 {
     let bytes = Vec::from_iter(words.iter().flat_map(|word| word.to_le_bytes()));
     object.append_section_data(section, &bytes, 4)

@@ -15,6 +15,9 @@ static void *run(void *unused) {
     return NULL;
 }
 
+static void cleans(void *unused) { (void)unused, note('c'); }
+static void *run_with_cleanup(void *unused) { return with_cleanup(exits, unused, cleans, NULL), NULL; }
+
 static void run_in_thread(void *(*body)(void *), void *argument) {
     pthread_t thread;
     CHECK(pthread_create(&thread, NULL, body, argument) == 0 && pthread_join(thread, NULL) == 0);
@@ -41,11 +44,13 @@ int dladdr1(void) { return 0; }
 #define UNFINDABLE 0
 #endif
 
-int main(void) {
+int main(int count, char **arguments) {
     run_in_thread(run, NULL);
     CHECK(traced("e"));
-    if (UNFINDABLE)
+    if (UNFINDABLE && strcmp(arguments[count - 1], "cleanup") != 0)
         return 0;
+    run_in_thread(run_with_cleanup, NULL);
+    CHECK(traced("c"));
 
     sjlj_chain chain = {0};
     sjlj_exception e;

@@ -2,14 +2,6 @@
 
 #include "passing.h"
 
-static uintptr_t head(void) {
-    sjlj_chain chain = {0};
-    sjlj_swap_chain(&chain);
-    uintptr_t word = chain.head;
-    sjlj_swap_chain(&chain);
-    return word;
-}
-
 static struct passage passage = {NULL, head};
 static shape_fn *shape;
 static try_fn *attempt;
@@ -17,8 +9,6 @@ static sjlj_exception e;
 
 static void through_shape(void *unused) { shape(unwinds_with_other_values, unused); }
 static void through_try(void *unused) { attempt(through_shape, unused, &e); }
-static void noted(void *unused) { (void)unused, note('?'); }
-static void through_cleanup(void *unused) { with_cleanup(through_try, unused, noted, NULL); }
 
 /* Throws the first time, and unwinds the second. */
 static void throws_then_unwinds(void *unused) {
@@ -41,7 +31,7 @@ static void under_a_try(void *unused) { CHECK(catch_one(pass_and_throw, unused, 
 
 static void check(body_fn *body) {
     passage.body = body;
-    expect_unwind(under_a_try);
+    expect_unwind(under_a_try, "u");
 }
 
 int main(int count, char **arguments) {
@@ -52,7 +42,7 @@ int main(int count, char **arguments) {
         shape = shapes[i];
         attempt = tries[i % 2];
         check(through_shape);
-        check(through_cleanup);
+        check(through_try);
     }
     check(after_a_landing);
     check(after_a_landing_by_stub);

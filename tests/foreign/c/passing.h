@@ -1,4 +1,4 @@
-/* Another unwinder: a C++ exception in C++, and `pthread_exit` in C. */
+/* Another unwinder: a C++ exception in C++, and in C `pthread_exit`, or with CANCEL `pthread_cancel`. */
 
 #include "shapes.h"
 
@@ -6,10 +6,21 @@
 #include <pthread.h>
 #endif
 
+static inline uintptr_t head(void) {
+    sjlj_chain chain = {0};
+    sjlj_swap_chain(&chain);
+    uintptr_t word = chain.head;
+    sjlj_swap_chain(&chain);
+    return word;
+}
+
 static void unwinds(void *unused) {
     (void)unused;
 #ifdef __cplusplus
     throw 7;
+#elif defined CANCEL
+    pthread_cancel(pthread_self());
+    pthread_testcancel();
 #else
     pthread_exit(NULL);
 #endif
@@ -62,12 +73,12 @@ static void *in_thread(void *outer) {
     return NULL;
 }
 
-static void expect_unwind(body_fn *outer) {
+static void expect_unwind(body_fn *outer, const char *events) {
 #ifdef __cplusplus
     in_thread(&outer);
 #else
     pthread_t thread;
     CHECK(pthread_create(&thread, NULL, in_thread, &outer) == 0 && pthread_join(thread, NULL) == 0);
 #endif
-    CHECK(traced("u"));
+    CHECK(traced(events));
 }

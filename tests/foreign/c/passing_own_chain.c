@@ -19,7 +19,18 @@ extern "C"
 #endif
 void three_calls(struct vm *vm, body_fn *before, body_fn *inside, body_fn *after);
 
-static uintptr_t head(void) { return CHAIN->head; }
+#ifdef __cplusplus
+extern "C"
+#endif
+void cleaned(struct vm *given) { CHECK(given == &vm), note('c'); }
+
+#ifdef _WIN32
+#define INSIDE "u"
+#else
+#define INSIDE "cu"
+#endif
+
+static uintptr_t own_head(void) { return CHAIN->head; }
 
 static int leaving;
 static sjlj_exception e;
@@ -43,12 +54,12 @@ FRAME static void saves_registers(void *unused) {
 }
 
 static void through_try(void *unused) { sjlj_try_on(CHAIN, saves_registers, unused, &e); }
-static struct passage passage = {through_try, head};
+static struct passage passage = {through_try, own_head};
 static void passes(void *unused) { (void)unused, pass(&passage); }
 static void under_a_try(void *unused) { sjlj_try_on(CHAIN, passes, unused, &e); }
 
 int main(void) {
     for (leaving = 0; leaving < 3; leaving++)
-        expect_unwind(under_a_try);
+        expect_unwind(under_a_try, leaving == 1 ? INSIDE : "u");
     CHECK(CHAIN->head == 0 && vm.before == 0);
 }

@@ -25,8 +25,13 @@ static volatile uint64_t opaque = 0x5eed0000;
 #define HOLD_ONE(n) uint64_t held##n = opaque ^ (seed + n); __asm__ volatile("" : "+r"(held##n));
 #define CHECK_ONE(n) __asm__ volatile("" : "+r"(held##n)); CHECK(held##n == (opaque ^ (seed + n)));
 #ifdef _WIN32
-#define HOLD_FLOAT(n) double real##n = (int64_t)held##n; __asm__ volatile("" : "+x"(real##n));
-#define CHECK_FLOAT(n) __asm__ volatile("" : "+x"(real##n)); CHECK(real##n == (int64_t)held##n);
+#define IN_FLOAT "+x"
+#elif defined __aarch64__
+#define IN_FLOAT "+w"
+#endif
+#ifdef IN_FLOAT
+#define HOLD_FLOAT(n) double real##n = (int64_t)held##n; __asm__ volatile("" : IN_FLOAT(real##n));
+#define CHECK_FLOAT(n) __asm__ volatile("" : IN_FLOAT(real##n)); CHECK(real##n == (int64_t)held##n);
 #else
 #define HOLD_FLOAT(n)
 #define CHECK_FLOAT(n)

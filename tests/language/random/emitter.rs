@@ -174,7 +174,11 @@ impl Emitter {
             Leaving::Return(values) => self.record(b, Mark::Return, values),
             Leaving::Throw(caught) => {
                 let tag = b.ins().uextend(I64, caught.tag);
-                self.record(b, Mark::Throw, &[tag, caught.payload[0], caught.payload[1]]);
+                // The words of an unwind cannot be foretold.
+                let (is_native, zero) = (b.ins().bnot(caught.tag), b.ins().iconst(I64, 0));
+                let [first, second] =
+                    (caught.payload).map(|it| b.ins().select(is_native, it, zero));
+                self.record(b, Mark::Throw, &[tag, first, second]);
             }
             other => panic!("the programs do not leave by {other:?}"),
         }

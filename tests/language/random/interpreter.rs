@@ -18,6 +18,8 @@ pub enum Abrupt {
     Continue(usize),
     /// To the label with this index, and the variable as it was then.
     GoTo(usize, usize),
+    /// By a panic, which is a foreign unwind.
+    Unwind,
 }
 
 type Outcome = Result<(), Abrupt>;
@@ -46,6 +48,8 @@ pub struct Tally {
     pub yields_through_a_finally: usize,
     /// A result and an exception by a cleanup, and then the same by a `finally`.
     pub displaced: [usize; 4],
+    /// Cleanups and `finally`s that ran for an unwind, and those among them that it reached past a catch-all.
+    pub unwound: [usize; 2],
 }
 
 pub struct Interpreter<'a> {
@@ -58,6 +62,13 @@ pub struct Interpreter<'a> {
     frame: Frame,
     /// The context of the last clause that the exception in flight passed, and its depth.
     passed_context: Option<(usize, usize)>,
+    /// How many calls of the thrower are still to come before the one that unwinds.
+    countdown: Option<usize>,
+    /// Whether the unwind has passed a catch-all since its last cleanup.
+    has_passed_catch: bool,
+    /// Whether the process may stop, or the compiler has a say in what the unwind does.
+    is_unpredictable: bool,
+    has_thrown: bool,
 }
 
 /// What is in scope in the running function.
@@ -72,6 +83,17 @@ struct Frame {
 
 /// How the program ends, and what it has written by then.
 pub fn run(program: &Program, input: usize, tally: &mut Tally) -> (Abrupt, Memory) {
+    run_unwinding(program, input, None, tally).expect("it does not unwind")
+}
+
+/// The same, if the thrower unwinds after it has been called this often. `None` if that cannot be foretold.
+pub fn run_unwinding(
+    program: &Program,
+    input: usize,
+    countdown: Option<usize>,
+    tally: &mut Tally,
+) -> Option<(Abrupt, Memory)> {
+    let unwound = tally.unwound;
     let mut interpreter = Interpreter {
         program,
         tally,
@@ -80,9 +102,23 @@ pub fn run(program: &Program, input: usize, tally: &mut Tally) -> (Abrupt, Memor
         depth: 0,
         frame: Frame::default(),
         passed_context: None,
+        countdown,
+        has_passed_catch: false,
+        is_unpredictable: false,
+        has_thrown: false,
     };
     let ending = interpreter.invoke(program.functions.len() - 1);
-    (ending, interpreter.memory)
+    if interpreter.is_unpredictable {
+        interpreter.tally.unwound = unwound;
+        return None;
+    }
+    Some((ending, interpreter.memory))
+}
+
+/// Whether a `catch` with this body might count as a cleanup.
+fn may_rethrow(body: &[Step]) -> bool {
+    let text = format!("{body:?}");
+    text.contains("Rethrow") || text.contains("Decline")
 }
 
 /// The record of a way out.
@@ -102,6 +138,7 @@ fn describe(outcome: &Outcome) -> (Mark, Vec<usize>) {
         Err(
             Abrupt::Throw(Exception { tag, payload }) | Abrupt::Decline(Exception { tag, payload }),
         ) => (Mark::Throw, vec![tag as usize, payload[0], payload[1]]),
+        Err(Abrupt::Unwind) => (Mark::Throw, vec![u32::MAX as usize, 0, 0]),
     }
 }
 
@@ -153,7 +190,9 @@ impl Interpreter<'_> {
     fn steps(&mut self, steps: &[Step]) -> Outcome {
         steps.iter().try_for_each(|step| {
             self.stir(1);
-            self.step(step)
+            let outcome = self.step(step);
+            self.has_thrown |= matches!(outcome, Err(Abrupt::Throw(_)));
+            outcome
         })
     }
 
@@ -202,6 +241,20 @@ impl Interpreter<'_> {
     }
 
     fn call(&mut self, call: Call) -> Outcome {
+        let outcome = self.make_call(call);
+        self.has_thrown |= matches!(outcome, Err(Abrupt::Throw(_)));
+        outcome
+    }
+
+    fn make_call(&mut self, call: Call) -> Outcome {
+        if let (Call::Thrower { .. }, Some(left)) = (call, self.countdown) {
+            self.countdown = left.checked_sub(1);
+            if left == 0 {
+                // A function that never resumes has lost its caller's registers by now.
+                self.is_unpredictable |= self.has_thrown;
+                return Err(Abrupt::Unwind);
+            }
+        }
         match call {
             Call::Thrower { .. } | Call::Poll { .. } if self.state & 1 == 0 => {}
             Call::Thrower { tag, .. } | Call::Poll { tag } => {
@@ -281,6 +334,8 @@ impl Interpreter<'_> {
             .flatten()
             .rev()
         {
+            self.count_cleanup(&outcome);
+            let suspensions = self.tally.suspensions;
             let value = if release.is_of_variable {
                 self.state
             } else {
@@ -300,7 +355,9 @@ impl Interpreter<'_> {
             {
                 self.stir(3);
             }
-            if release.around_call != Around::CatchAll {
+            self.is_unpredictable |=
+                outcome == Err(Abrupt::Unwind) && self.tally.suspensions > suspensions;
+            if release.around_call != Around::CatchAll || new == Err(Abrupt::Unwind) {
                 outcome = self.displace(outcome, new, 0);
             }
         }
@@ -317,11 +374,19 @@ impl Interpreter<'_> {
         self.displace(outcome, new, 0)
     }
 
+    fn count_cleanup(&mut self, waiting: &Outcome) {
+        if *waiting == Err(Abrupt::Unwind) {
+            self.tally.unwound[0] += 1;
+            self.tally.unwound[1] += usize::from(std::mem::take(&mut self.has_passed_catch));
+        }
+    }
+
     /// What is left of `old` after code that ended with `new`. `column` is for the tally.
     fn displace(&mut self, old: Outcome, new: Outcome, column: usize) -> Outcome {
         if new.is_ok() {
             return old;
         }
+        self.is_unpredictable |= old == Err(Abrupt::Unwind);
         let lost = describe(&old);
         if self.program.displaces && !lost.1.is_empty() {
             self.tally.displaced[column + usize::from(matches!(lost.0, Mark::Throw))] += 1;
@@ -340,6 +405,14 @@ impl Interpreter<'_> {
                 self.tally.elses += 1;
                 self.scope(otherwise, yields)
             }
+            (Err(Abrupt::Unwind), _) => {
+                for (_, body) in (statement.catches.iter()).filter(|it| matches!(it.0, Catch::All))
+                {
+                    self.has_passed_catch = true;
+                    self.is_unpredictable |= may_rethrow(body);
+                }
+                Err(Abrupt::Unwind)
+            }
             (other, _) => other,
         };
         let Some(finally) = &statement.finally else {
@@ -350,7 +423,11 @@ impl Interpreter<'_> {
         if statement.looks {
             self.record(describe(&outcome));
         }
+        self.count_cleanup(&outcome);
+        let suspensions = self.tally.suspensions;
         let new = self.scope(finally, false);
+        self.is_unpredictable |=
+            outcome == Err(Abrupt::Unwind) && self.tally.suspensions > suspensions;
         self.displace(outcome, new, 2)
     }
 

@@ -5,6 +5,8 @@
 //! a matcher, and more functions, which Cranelift inlines; some have many labels. Some own values,
 //! and write each release, and each result or exception that is displaced, into a ledger.
 //!
+//! Each is also run with a panic that starts in one of its calls, for which its cleanups must run.
+//!
 //! Some are generators. Some are built with one mistake, which must give an error or change nothing.
 //!
 //! The compiler copies a `finally` before the proof's input is taken, so these are what checks that.
@@ -15,6 +17,7 @@ mod interrupts;
 mod program;
 mod slip;
 mod translator;
+mod unwinds;
 
 use std::borrow::Cow;
 use std::cell::Cell;
@@ -45,6 +48,7 @@ const PROGRAMS: u64 = 20;
 const INLINED_PROGRAMS: u64 = 60;
 const LABELLED_PROGRAMS: u64 = 30;
 const OWNING_PROGRAMS: u64 = 150;
+const SHELTERED_PROGRAMS: u64 = 60;
 const LADDERED_PROGRAMS: u64 = 30;
 const CROWDED_PROGRAMS: u64 = 4;
 const SUSPENDING_PROGRAMS: u64 = 80;
@@ -165,12 +169,15 @@ fn check(
     let symbols = [
         ("matches", matches as _),
         ("interrupt", interrupts::interrupt as _),
+        ("may_unwind", unwinds::may_unwind as _),
     ];
     let mut jit = Jit::new(config, opt_level, &symbols)?;
     let interrupt = jit.import("interrupt", &[I32, I64])?;
     jit.module.assume_nothrow(interrupt);
     let poll = jit.import(Intrinsic::Poll.name(), &[])?;
+    let may_unwind = jit.import("may_unwind", &[])?;
     let thrower = jit.define(signature(call_conv, &[I32, I64], &[]), |f| {
+        f.call(may_unwind, &[])?;
         let (tag, state) = (f.params[0], f.params[1]);
         let (is_odd, inverse) = (f.b.ins().band_imm_u(state, 1), f.b.ins().bnot(state));
         f.exit_if(is_odd, |f| {
@@ -239,19 +246,31 @@ fn check(
         f.return_(results[0])
     })?;
 
-    for input in 0..INPUTS {
-        let expected = interpreter::run(&program, input, &mut reach.tally);
+    // Windows cannot run cleanups for an unwind.
+    let unwinding = (0..INPUTS).filter(|_| cfg!(not(windows)));
+    let runs = ((0..INPUTS).map(|input| (input, None)))
+        .chain(unwinding.map(|input| (input, Some(input % 5))));
+    for (input, countdown) in runs {
+        let Some(expected) =
+            interpreter::run_unwinding(&program, input, countdown, &mut reach.tally)
+        else {
+            continue;
+        };
         let mut memory = Memory::default();
         frame.iter().for_each(|word| word.set(u64::MAX << 32));
         // SAFETY: `call` catches every throw.
         let call = |input, memory| unsafe { interrupts::with_limit(|| entry.call(input, memory)) };
-        let mut ending = call(input, &raw mut memory as usize);
-        while program.suspends && frame[0].get() as u32 != GeneratorFrame::NOT_SUSPENDED {
-            ending = call(
-                reply(ending.ok().context("it has thrown, and is suspended")?),
-                0,
-            );
-        }
+        let ending = unwinds::with_countdown(countdown, || {
+            let mut ending = call(input, &raw mut memory as usize);
+            while program.suspends && frame[0].get() as u32 != GeneratorFrame::NOT_SUSPENDED {
+                ending = call(
+                    reply(ending.ok().context("it has thrown, and is suspended")?),
+                    0,
+                );
+            }
+            anyhow::Ok(ending.map_or_else(Abrupt::Throw, Abrupt::Return))
+        });
+        let ending = ending.unwrap_or(Ok(Abrupt::Unwind))?;
         ensure!(
             !program.suspends || call(0, 0) == Ok(0),
             "it goes on after its end"
@@ -260,11 +279,10 @@ fn check(
             frame[frame.len() - 1].get() == u64::MAX << 32,
             "it writes past its frame"
         );
-        let ending = ending.map_or_else(Abrupt::Throw, Abrupt::Return);
         let found = (ending, memory);
         ensure!(
             found == expected,
-            "input {input}: {found:?}, not {expected:?}"
+            "input {input}, unwinding after {countdown:?}: {found:?}, not {expected:?}"
         );
         ensure!(
             reach.tally.moves_twice == 0,
@@ -416,6 +434,20 @@ pub fn trials() -> Vec<Trial> {
             format!("random::mistaken::{mistake:?}"),
             &[],
             move || check_mistake(mistake, first..first + count),
+        ));
+    }
+    for (name, model) in MODELS {
+        let count = SHELTERED_PROGRAMS * if runs_whole_matrices() { 10 } else { 1 };
+        let first = trials.len() as u64 * count;
+        trials.push(trial(
+            format!("random::{name}::sheltered"),
+            &[],
+            move || {
+                let seeds = first..first + count;
+                let tally = check_all(model, CallConv::SystemV, Program::sheltered, seeds)?.tally;
+                ensure!(cfg!(windows) || !tally.unwound.contains(&0), "{tally:?}");
+                Ok(())
+            },
         ));
     }
     trials.push(trial("random::reach", &[], inherited_contexts_would_show));

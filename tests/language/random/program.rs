@@ -160,6 +160,8 @@ struct Generator<'a> {
     is_moved: Vec<bool>,
     may_move_twice: bool,
     suspends: bool,
+    /// Whether it puts half of its calls under a catch-all.
+    shelters: bool,
 }
 
 impl<'a> Generator<'a> {
@@ -169,6 +171,7 @@ impl<'a> Generator<'a> {
             is_moved: Vec::new(),
             may_move_twice: false,
             suspends: false,
+            shelters: false,
         }
     }
 
@@ -202,6 +205,12 @@ impl<'a> Generator<'a> {
             7..11 if place.has_labels && (!place.has_owners || self.rng.u8(..3) == 0) => {
                 Step::Labelled(self.steps(height - 1, unscoped))
             }
+            0..6 if self.shelters && self.rng.bool() => Step::Try(Try {
+                body: vec![Step::Call(self.call(place))],
+                catches: vec![(Catch::All, Vec::new())],
+                finally: self.rng.bool().then(Vec::new),
+                ..Try::default()
+            }),
             0..3 => Step::Call(self.call(place)),
             3..6 => Step::MayExit(self.exit(place)),
             6 => Step::Exit(self.exit(place)),
@@ -395,8 +404,19 @@ impl Program {
 
     /// Has cleanups, moves, guards, `else` and yields.
     pub fn owning(rng: &mut Rng) -> Self {
-        let [inlines, displaces, has_labels] = [3, 2, 4].map(|odds| rng.u8(..odds) == 0);
-        let mut g = Generator::new(rng);
+        Self::with_owners(Generator::new(rng))
+    }
+
+    /// The same, with many catch-alls for an unwind to pass.
+    pub fn sheltered(rng: &mut Rng) -> Self {
+        Self::with_owners(Generator {
+            shelters: true,
+            ..Generator::new(rng)
+        })
+    }
+
+    fn with_owners(mut g: Generator) -> Self {
+        let [inlines, displaces, has_labels] = [3, 2, 4].map(|odds| g.rng.u8(..odds) == 0);
         let heights: &[u32] = if inlines { &[1, 1] } else { &[2] };
         let function = |(functions, &height)| {
             let place = Place {

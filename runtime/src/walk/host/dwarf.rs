@@ -13,7 +13,7 @@ use gimli::{
 };
 
 use super::step::{self, End, Step};
-use crate::abi::UnlinkInfo;
+use crate::abi::UnwindData;
 
 const REGISTERS: [Register; 2] = cfg_select! {
     target_arch = "x86_64" => { [gimli::X86_64::RSP, gimli::X86_64::RBP] }
@@ -108,7 +108,7 @@ pub(super) unsafe fn step_at(fde: *const u8, offset: u64) -> Step {
         let start = (distance as usize).checked_sub(4)?;
         let row = read_row(slice::from_raw_parts(fde.sub(start), start + size), start, offset)?;
         let data = core::ptr::with_exposed_provenance::<u32>(row.data as usize);
-        match !data.is_null() && data.read_unaligned() == UnlinkInfo::WALKED {
+        match !data.is_null() && data.read_unaligned() == UnwindData::WALKED {
             true => Some(Step::last(End::Unregistered)),
             false => row.step(),
         }

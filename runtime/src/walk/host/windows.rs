@@ -4,7 +4,7 @@ use core::ffi::c_void;
 use core::ptr;
 
 use super::step::{End, Lifetime, Step};
-use crate::abi::UnlinkInfo;
+use crate::abi::UnwindData;
 use crate::abi::backtrace::windows::{self, Context, RuntimeFunction};
 use crate::walk::registers::Registers;
 
@@ -79,9 +79,9 @@ pub(crate) unsafe fn take(step: Step, frame: Registers) -> Result<Registers, End
         let (mut data, unused) = (ptr::null(), ptr::null_mut());
         let kind = TERMINATION_HANDLER;
         let handler = RtlVirtualUnwind(kind, image, address, function, &mut context, &mut data, &mut 0, unused);
-        // Our handler's data is the function's start, and then its `UnlinkInfo`. Other handlers' data that
+        // Our handler's data is the function's start, and then its `UnwindData`. Other handlers' data that
         // starts with so low a number has a second word too.
-        if !handler.is_null() && *data <= function.begin && *data.add(1) == UnlinkInfo::WALKED {
+        if !handler.is_null() && *data <= function.begin && *data.add(1) == UnwindData::WALKED {
             return Err(End::Unregistered);
         }
         Ok(Registers {

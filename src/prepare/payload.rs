@@ -1,0 +1,40 @@
+//! Questions about the two words of a payload, in IR whose exceptional edges are real.
+
+use cranelift_codegen::ir::{BlockArg, BlockCall, Function, Inst, Value};
+
+use crate::analysis::callee_of;
+use crate::facts::{Callee, Intrinsic};
+use crate::plan::Environment;
+
+pub(super) type Pair = [Value; 2];
+
+/// What a handler is given.
+pub(super) const THROWN: [BlockArg; 2] = [BlockArg::TryCallExn(0), BlockArg::TryCallExn(1)];
+
+/// The words that an instruction throws.
+pub(super) fn thrown_by(func: &Function, inst: Inst, env: Environment<'_>) -> Option<Pair> {
+    let &[_, first, second] = func.dfg.inst_args(inst) else {
+        return None;
+    };
+    let is_throw = func.dfg.insts[inst].opcode().is_call()
+        && matches!(
+            callee_of(func, inst, env),
+            Some(Callee::Intrinsic(Intrinsic::Throw | Intrinsic::Rethrow))
+        );
+    is_throw.then_some([first, second])
+}
+
+/// Each argument of an edge, with its parameter.
+pub(super) fn passed(func: &Function, edge: BlockCall) -> impl Iterator<Item = (BlockArg, Value)> {
+    let pool = &func.dfg.value_lists;
+    edge.args(pool)
+        .zip(func.dfg.block_params(edge.block(pool)).iter().copied())
+}
+
+/// The parameters that get a word of the exception on this edge, and which.
+pub(super) fn received(func: &Function, edge: BlockCall) -> impl Iterator<Item = (Value, u32)> {
+    passed(func, edge).filter_map(|(arg, param)| match arg {
+        BlockArg::TryCallExn(word) => Some((param, word)),
+        _ => None,
+    })
+}
