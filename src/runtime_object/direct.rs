@@ -4,12 +4,13 @@ use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{I32, I64};
 use cranelift_codegen::ir::{Block, InstBuilder, Value};
 use cranelift_sjlj_runtime::abi::{
-    BufferedContext, DirectContext, LLVM_LINK, LandingRecord, message, symbol,
+    BufferedContext, DirectContext, LLVM_LINK, LandingRecord, RESERVED_TAG, UNWIND_MARK, message,
+    symbol,
 };
 
 use super::catching::catch_into;
 use super::fatal::{abort_with_tag, stopping};
-use super::flow::when;
+use super::flow::{return_if, when};
 use super::hooks::{self, run_hook};
 use super::limits::doubt_stack;
 use super::memory::{in_memory, own_chain};
@@ -176,11 +177,15 @@ fn raise_slowly(editor: &mut Editor<'_>, [tag, first, second, chain, hooks_to_ru
     editor.land(chain, head, [tag, first, second]);
 }
 
-/// Shows the hooks a throw that became a branch, by throwing and catching it.
+/// Shows the hooks a throw that became a branch, by throwing and catching it. A foreign unwind is no throw.
 fn run_hooks(editor: &mut Editor<'_>, [chain, exception]: [Value; 2], origin: Origin) {
     let load =
         |index: usize| editor.load([I32, I64, I64][index], exception, EXCEPTION_FIELDS[index]);
     let [tag, first, second] = [0, 1, 2].map(load);
+    let is_reserved = (editor.ins()).icmp_imm_u(IntCC::Equal, tag, i64::from(RESERVED_TAG));
+    let is_marked = (editor.ins()).icmp_imm_u(IntCC::Equal, second, UNWIND_MARK.cast_signed());
+    let is_unwind = editor.ins().band(is_reserved, is_marked);
+    return_if(editor, is_unwind, |_| None);
     let args = [chain, tag, first, second];
     let throw = editor.import_for(origin.entries().on_chain, &args, &[]);
     let signature = editor.pos.func.dfg.ext_funcs[throw].signature;

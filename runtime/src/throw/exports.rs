@@ -5,6 +5,7 @@ use core::ffi::{c_int, c_void};
 
 use super::raise::raise;
 use crate::abi::symbol::{self, name};
+use crate::abi::{RESERVED_TAG, UNWIND_MARK};
 use crate::chain::{
     GLOBAL_HEAD, catch_exceptions, global_chain, thread_chain, thread_chain_address,
 };
@@ -106,11 +107,15 @@ unsafe extern "C" fn pass_on_thread(tag: u32, first: usize, second: usize) -> ! 
     unsafe { raise(thread_chain(), exception, Origin::PassedOn) }
 }
 
-/// Lets the hooks see a throw that the compiler made a branch, by throwing and catching it here.
+/// Lets the hooks see a throw that the compiler made a branch, by throwing and catching it here. A foreign
+/// unwind that goes on to its next cleanup is no throw.
 unsafe fn show_hooks(chain: &Chain, exception: *mut Exception, origin: Origin) {
     // SAFETY: the module's contract; the closure owns nothing.
     unsafe {
         let thrown = *exception;
+        if thrown.tag == RESERVED_TAG && thrown.payload[1] as u64 == UNWIND_MARK {
+            return;
+        }
         let caught = catch_exceptions(|| chain, || raise(chain, thrown, origin));
         report(caught, exception);
     }

@@ -22,6 +22,10 @@ pub(in crate::prepare) fn divert_rethrows(
         let &[tag, first, second] = args.last_chunk().expect("a throw has an exception");
         let cleanup =
             (unwinds.cleanups.get(&throw)).map(|&it| edges_of(editor.pos.func, throw)[it]);
+        // Such a throw becomes a branch to that cleanup anyway.
+        if unwinds.cleanups.get(&throw) == Some(&0) && !editor.plan.has_unwinder() {
+            continue;
+        }
         editor.goto(throw);
         let rethrow = editor.split_before(throw);
         let onward = editor.write_cold_block(|editor| match cleanup {

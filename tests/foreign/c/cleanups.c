@@ -5,7 +5,7 @@
 #define CLEANING(f)                                                                                  \
     f(declared, "a") f(by_default, "a") f(flagged, "a") f(from_memory, "a") f(past_catch_all, "a")   \
     f(past_filter, "a") f(under_catch_all, "a") f(nested, "ab") f(second_call, "a") f(with_stub, "a") \
-    f(with_room, "a") f(over_tail_call, "a") f(catching, "a")
+    f(in_a_row, "ab") f(with_room, "a") f(over_tail_call, "a") f(catching, "a")
 #define PASSED(f) f(choosy, "") f(persistent, "") f(translating, "") f(wrapping, "") f(idle, "")
 #define ABANDONING(f)                                                                                \
     f(returns, "") f(may_return, "") f(is_displaced, "") f(looks_and_returns, "")                    \
@@ -80,6 +80,8 @@ static void jumps(const sjlj_exception *exception, const void *frame) {
     CHECK(below <= (uintptr_t)frame && (uintptr_t)frame < above && trace[0] == 0);
     landings++;
 }
+
+static void sees_throw(const sjlj_exception *exception) { CHECK(exception->tag != UINT32_MAX); }
 #endif
 
 int main(int count, char **arguments) {
@@ -92,6 +94,7 @@ int main(int count, char **arguments) {
 #ifndef _WIN32
     EACH(cleaning) check(once, 1), check(twice, 2);
     sjlj_set_jump_hook(jumps);
+    sjlj_set_throw_hook(sees_throw);
     EACH(cleaning) check(once, 1);
     CHECK(landings == sizeof cleaning / sizeof *cleaning);
 #endif
