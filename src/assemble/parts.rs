@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use cranelift_codegen::binemit::Reloc;
 use cranelift_codegen::ir::{ExternalName, Function, GlobalValueData, StackSlot};
-use cranelift_codegen::isa::TargetIsa;
+use cranelift_codegen::isa::{CallConv, TargetIsa};
 use cranelift_codegen::{Context, FxHashMap};
 use cranelift_sjlj_runtime::abi::backtrace::WalkedCall;
 use cranelift_sjlj_runtime::abi::symbol;
@@ -15,8 +15,9 @@ use super::shared_code::SharedCode;
 use crate::abi::names::{self, local};
 use crate::compiled::{Import, ImportKind, Part, PartKind, Relocation, RelocationTarget};
 use crate::cranelift::code::{Referent, alignment, referent};
-use crate::cranelift::{Returns, call_sites};
+use crate::cranelift::{Returns, call_sites, stack_limit};
 use crate::error::Fault;
+use crate::inspect::{call_signature, insts};
 use crate::target::{self, Patches, Stub};
 use crate::unwind::{self, Landing, Passage};
 
@@ -193,7 +194,11 @@ impl Assembler<'_> {
             placed = passage.and_then(|it| it.place(compiled, returns, entry));
         }
         if self.wants_unwind_info {
-            part.unwinding = unwind::describe(self.isa, (compiled, &part.bytes), landing, placed)?;
+            // A jump through a personality context's buffer has no stack pointer to show to Windows.
+            let is_landed_blindly = placed.is_some() && !self.patches.has_own_landings;
+            let is_steady = || !is_landed_blindly && has_steady_stack(&ctx.func);
+            let code = (compiled, &part.bytes[..]);
+            part.unwinding = unwind::describe(self.isa, code, landing, placed, is_steady)?;
         }
         Ok(part)
     }
@@ -261,6 +266,15 @@ impl Assembler<'_> {
         names.targets.insert(name.to_vec(), target.clone());
         target
     }
+}
+
+/// A `tail` callee may return with another stack pointer, and a failed check of the limit traps before the frame is
+/// made. A `try_call` that is left in a lowered function never calls such a callee.
+fn has_steady_stack(func: &Function) -> bool {
+    let plain = insts(func).filter(|&inst| func.dfg.insts[inst].exception_table().is_none());
+    let mut callees = plain.filter_map(|call| call_signature(func, call));
+    !stack_limit::is_set(func)
+        && callees.all(|callee| func.dfg.signatures[callee].call_conv != CallConv::Tail)
 }
 
 /// What each `%name` in a function stands for.

@@ -37,6 +37,8 @@ pub(crate) struct Additions {
     pub(crate) thunks: Vec<Function>,
     /// The throws that only handlers reach, once the function is lowered.
     pub(crate) rethrows: Vec<Inst>,
+    /// Throws that are left out of those, as they are not worth inlining.
+    pub(crate) rare_throws: EntitySet<Inst>,
     /// Whether the context may be on the chain only during protected calls.
     pub(crate) changes_chain: bool,
     /// Whether it has polls, whose tests are written after the optimiser.

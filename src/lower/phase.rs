@@ -98,7 +98,7 @@ pub(crate) fn run(
     let foreign_unwind = ForeignUnwind::find(func, (&flow, &region), &cleaning, plan, saving);
     let in_handlers = (handler_only.iter()).flat_map(|&block| func.layout.block_insts(block));
     additions.rethrows = in_handlers
-        .filter(|&inst| always_throws(func, inst))
+        .filter(|&inst| always_throws(func, inst) && !additions.rare_throws.contains(inst))
         .collect();
     report.stats.contexts = 1;
     report.stats.landing_pads = flow.pads.len();

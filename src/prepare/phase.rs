@@ -126,13 +126,13 @@ pub(crate) fn run(
     let polls = sites_of(Role::Call(Intrinsic::Poll));
     let from_polls = polls::replace(editor, &polls, has_context, report);
     calls.extend(from_polls.into_iter().map(|call| (call, Origin::Throw)));
-    let throws = Throws {
+    let mut throws = Throws {
         calls,
         former_try_calls,
         has_cleanups,
         tag_is_read: !tag_readers.is_empty(),
     };
-    divert_rethrows(editor, &unwinds, throws.tag_is_read);
+    divert_rethrows(editor, &unwinds, &mut throws);
     model.replace_throws(editor, &throws, report);
     for (inst, origin) in throws_in(Role::Address) {
         editor.replace_throw_address(inst, origin);

@@ -99,7 +99,7 @@ pub(super) fn saved_words(vectors: bool) -> usize {
 }
 
 /// On entry: `edi` the tag, `rsi` and `rdx` the payload, `rcx` the base, and in the walk model `r8d` the pad. The handler gets the payload in `rax`
-/// and `rdx`. From the second instruction on, an unwinder sees the frame as it does in the function's body.
+/// and `rdx`. Until its jump, an unwinder finds the frame through `rcx`.
 pub(super) fn landing(landing: Landing) -> Vec<u8> {
     let mut code = Code::default();
     code.memory(LEA, RBP, RCX, landing.above as i32);

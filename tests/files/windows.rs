@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::PathBuf;
+use std::process::Command;
 
 use anyhow::{Context, ensure};
 use cranelift_sjlj_runtime::abi::symbol;
@@ -9,12 +10,15 @@ use libtest_mimic::Trial;
 use object::{Object, ObjectSection};
 
 use crate::cases::Case;
-use crate::support::{Build, MSVC, Model, Result, Run, WINDOWS, fixture, runtime_library, trial};
+use crate::support::{
+    Build, MSVC, Model, Need, Result, Run, WINDOWS, fixture, runtime_library, trial,
+};
 use crate::ways::Linked;
 
 const MINGW: Linked = Linked::new(&WINDOWS, Model::Direct);
 const LLD_LINK: Linked = Linked::new(&MSVC, Model::Direct);
 
+const READOBJ: &str = "llvm-readobj-16";
 const BY_CALL: &[&str] = &["--chain", "thread-local-by-call"];
 
 pub fn trials() -> Vec<Trial> {
@@ -32,6 +36,11 @@ pub fn trials() -> Vec<Trial> {
             chain_is_reached_inline,
         ),
         trial("windows::a_context_is_probed", &[], a_context_is_probed),
+        trial(
+            "windows::chained_entries",
+            &[Need::Program(READOBJ)],
+            chained_entries,
+        ),
     ];
     type Runtime = fn(&Build) -> Result<PathBuf>;
     let runtimes: [(_, _, Runtime, _); _] = [
@@ -75,6 +84,26 @@ fn epilogues() -> Result<()> {
         build.runtime()?,
     ];
     build.run(&build.link(&inputs, &[])?)?.clean().map(drop)
+}
+
+/// Microsoft allows a chained entry no steps but loads. One function has a frame that cannot be described so.
+fn chained_entries() -> Result<()> {
+    let build = LLD_LINK.build()?;
+    let steps_in_chains = |source: &str| {
+        let object = build.compile(build.write("frames.clif", source)?, &[])?;
+        let dump = Command::new(READOBJ).arg("--unwind").arg(object).run()?;
+        let dump = dump.clean()?.stdout;
+        let chained = dump
+            .split("RuntimeFunction {")
+            .filter(|it| it.contains("ChainInfo"));
+        let has_steps = Vec::from_iter(chained.map(|entry| !entry.contains("UnwindCodeCount: 0")));
+        ensure!(!has_steps.is_empty(), "nothing is chained");
+        Ok(has_steps.contains(&true))
+    };
+    let source = fs::read_to_string(fixture("foreign/clif/conventions.clif"))?;
+    ensure!(steps_in_chains(&source)?);
+    ensure!(!steps_in_chains(&source.replace("-> i64 tail", "-> i64"))?);
+    Ok(())
 }
 
 fn chain_is_reached_inline() -> Result<()> {

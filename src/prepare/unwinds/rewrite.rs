@@ -3,48 +3,61 @@
 use cranelift_codegen::FxHashMap;
 use cranelift_codegen::cursor::Cursor;
 use cranelift_codegen::ir::condcodes::IntCC;
-use cranelift_codegen::ir::{Block, BlockArg, BlockCall, InstBuilder, Value, types};
+use cranelift_codegen::ir::{Block, BlockArg, BlockCall, InstBuilder, Opcode, Value, types};
 use cranelift_sjlj_runtime::abi::{RESERVED_TAG, UNWIND_MARK, symbol};
 
 use super::cleanups::Unwinds;
 use crate::inspect::edges_of;
-use crate::ir::{ClauseKind, Editor, clause_edges, edges};
+use crate::ir::{ClauseKind, Editor, clause_edges, copy_inst, edges};
+use crate::model::Throws;
 use crate::prepare::payload::{Pair, THROWN};
 
-/// Comes before the throws are replaced. `tag_is_read` says whether the function calls `sjlj_caught_tag`.
+/// Comes before the `throws` are replaced, and adds to them.
 pub(in crate::prepare) fn divert_rethrows(
     editor: &mut Editor<'_>,
     unwinds: &Unwinds,
-    tag_is_read: bool,
+    throws: &mut Throws,
 ) {
+    let origins = FxHashMap::from_iter(throws.calls.iter().copied());
     for &throw in &unwinds.rethrows {
-        let args = editor.pos.func.dfg.inst_args(throw);
-        let &[tag, first, second] = args.last_chunk().expect("a throw has an exception");
-        let cleanup =
-            (unwinds.cleanups.get(&throw)).map(|&it| edges_of(editor.pos.func, throw)[it]);
+        let index = unwinds.cleanups.get(&throw).copied();
         // Such a throw becomes a branch to that cleanup anyway.
-        if unwinds.cleanups.get(&throw) == Some(&0) && !editor.plan.has_unwinder() {
+        if index == Some(0) && !editor.plan.has_unwinder() {
             continue;
         }
+        let args = editor.pos.func.dfg.inst_args(throw);
+        let &[tag, first, second] = args.last_chunk().expect("a throw has an exception");
         editor.goto(throw);
         let rethrow = editor.split_before(throw);
-        let onward = editor.write_cold_block(|editor| match cleanup {
-            Some(edge) => {
-                if tag_is_read {
+        let onward = editor.write_cold_block(|editor| match index {
+            Some(index) => {
+                if throws.tag_is_read {
                     let field = editor.frame().tag;
                     editor.store_frame(tag, field);
                 }
+                let edge = edges_of(editor.pos.func, throw)[index];
                 let (block, args) = resolve(editor, edge, [first, second]);
                 editor.ins().jump(block, &args);
             }
             None => _ = editor.call_noreturn(symbol::RESUME_UNWIND, &[first]),
         });
-        branch_if_unwind(
-            editor,
-            (tag, second),
-            (onward, Vec::new()),
-            (rethrow, Vec::new()),
-        );
+        // With a throw of their own for panics, the others need not jump over the second test. That takes 7 to 10%
+        // off the suite's finally-10.
+        let mut panicking = rethrow;
+        if editor.pos.func.dfg.insts[throw].opcode() == Opcode::Call {
+            let copy = copy_inst(editor.pos.func, throw, &mut FxHashMap::default());
+            editor.copy_safepoint(throw, copy);
+            throws
+                .calls
+                .extend(origins.get(&throw).map(|&origin| (copy, origin)));
+            editor.additions.rare_throws.insert(copy);
+            panicking = editor.write_cold_block(|editor| {
+                editor.pos.insert_inst(copy);
+                editor.never_reached();
+            });
+        }
+        let targets = [onward, panicking, rethrow].map(|block| (block, Vec::new()));
+        branch_if_unwind(editor, (tag, second), targets);
     }
 }
 
@@ -98,7 +111,7 @@ fn write_guard(editor: &mut Editor<'_>, cleanup: BlockCall, catch: BlockCall) ->
         let field = editor.frame().tag;
         let tag = editor.load_frame(types::I32, field);
         let [cleanup, catch] = [cleanup, catch].map(|edge| resolve(editor, edge, payload));
-        branch_if_unwind(editor, (tag, payload[1]), cleanup, catch);
+        branch_if_unwind(editor, (tag, payload[1]), [cleanup, catch.clone(), catch]);
     })
 }
 
@@ -114,17 +127,16 @@ fn resolve(editor: &Editor<'_>, edge: BlockCall, payload: Pair) -> Target {
     (edge.block(pool), args.collect())
 }
 
-/// A thrown exception pays only for the test of its tag.
+/// The targets are for an unwind, for another exception with the reserved tag, and for the rest.
 fn branch_if_unwind(
     editor: &mut Editor<'_>,
     (tag, second): (Value, Value),
-    (unwinding, its_args): Target,
-    (otherwise, args): Target,
+    [unwind, reserved, native]: [Target; 3],
 ) {
-    let reserved = editor.write_cold_block(|editor| {
+    let second_test = editor.write_cold_block(|editor| {
         let is_marked = (editor.ins()).icmp_imm_u(IntCC::Equal, second, UNWIND_MARK.cast_signed());
-        (editor.ins()).brif(is_marked, unwinding, &its_args, otherwise, &args);
+        (editor.ins()).brif(is_marked, unwind.0, &unwind.1, reserved.0, &reserved.1);
     });
     let is_reserved = (editor.ins()).icmp_imm_u(IntCC::Equal, tag, i64::from(RESERVED_TAG));
-    (editor.ins()).brif(is_reserved, reserved, &[], otherwise, &args);
+    (editor.ins()).brif(is_reserved, second_test, &[], native.0, &native.1);
 }

@@ -19,6 +19,7 @@ pub(crate) fn describe(
     (compiled, code): (&CompiledCode, &[u8]),
     landing: Option<Landing>,
     placed: Option<Placed>,
+    has_steady_stack: impl FnOnce() -> bool,
 ) -> Result<Option<Unwinding>, Fault> {
     let system = isa.triple().operating_system;
     let cranelifts = compiled.create_unwind_info_of_kind(isa, UnwindInfoKind::SystemV);
@@ -42,7 +43,11 @@ pub(crate) fn describe(
             let frame = x86_64::Frame::read(prologue()?, code, frame_size, landing);
             let frame = frame.ok_or_else(unknown)?;
             if system == OperatingSystem::Windows {
-                return Ok(Some(Unwinding::Windows(windows::tables(&frame, placed))));
+                return Ok(Some(Unwinding::Windows(windows::tables(
+                    &frame,
+                    placed,
+                    has_steady_stack(),
+                ))));
             }
             exact(frame.rows())
         }

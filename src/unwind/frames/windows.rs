@@ -17,6 +17,8 @@ use crate::unwind::windows::{Code, Codes, Windows};
 const RCX: u8 = 1;
 const RSP: u8 = 4;
 const RBP: u8 = 5;
+/// The base of a function that names no frame register.
+const STACK_POINTER: (u8, u8) = (0, 0);
 /// How far below its register a base can be.
 const REACH: u32 = 240;
 /// How many bytes of a piece can be its prologue.
@@ -33,7 +35,8 @@ struct Kept {
     depth: u32,
 }
 
-pub(super) fn tables(frame: &Frame, placed: Option<Placed>) -> Windows {
+/// `has_steady_stack` says that the stack pointer is the same wherever an unwinder meets the function's body.
+pub(super) fn tables(frame: &Frame, placed: Option<Placed>, has_steady_stack: bool) -> Windows {
     let kept = Vec::from_iter(frame.prologue.saves.iter().filter_map(|save| {
         let (load, register) = kept_by_callees(save.register)?;
         Some(Kept {
@@ -44,21 +47,23 @@ pub(super) fn tables(frame: &Frame, placed: Option<Placed>) -> Windows {
         })
     }));
     let saved = kept.last().map_or(0, |save| save.at);
-    let (near, far): (Vec<Kept>, Vec<Kept>) = kept.iter().partition(|save| save.depth <= REACH);
-    let below = match far[..] {
-        [] => depth_of(&near),
-        _ => REACH,
+    // Only `preserve_all` saves anything out of the frame pointer's reach.
+    let is_far = depth_of(&kept) > REACH;
+    let (base, below) = match (is_far, has_steady_stack) {
+        (false, _) => ((RBP, depth_of(&kept) as u8), depth_of(&kept)),
+        (true, true) => (STACK_POINTER, frame.size),
+        (true, false) => ((RBP, REACH as u8), REACH),
     };
-    let base = (RBP, below as u8);
+    let (near, far): (Vec<Kept>, Vec<Kept>) = kept.iter().partition(|save| save.depth <= below);
 
     let mut tables = Windows::default();
-    let first = add_pieces_before_primary(&mut tables, frame, saved);
+    let first = add_pieces_before_primary(&mut tables, frame, saved, is_far);
     let from_first = |at: u32| at.saturating_sub(first) as u8;
     let mut steps = Vec::from_iter(near.iter().rev().map(|save| {
         let load = (save.load)(save.register, below - save.depth);
         (from_first(save.at), load)
     }));
-    steps.push((from_first(frame.framed), Code::Base));
+    steps.extend((base != STACK_POINTER).then_some((from_first(frame.framed), Code::Base)));
     steps.extend((below > 0).then_some((from_first(frame.framed), Code::Free(below))));
     steps.push((from_first(frame.pushed), Code::Pop(RBP)));
 
@@ -135,8 +140,8 @@ fn depth_of(saves: &[Kept]) -> u32 {
 }
 
 /// Describes as much of the prologue as the primary cannot, and returns where that starts. The last
-/// save that matters ends at `saved`.
-fn add_pieces_before_primary(tables: &mut Windows, frame: &Frame, saved: u32) -> u32 {
+/// save that matters ends at `saved`. If any `is_far`, the primary starts once the stack pointer has settled.
+fn add_pieces_before_primary(tables: &mut Windows, frame: &Frame, saved: u32, is_far: bool) -> u32 {
     let framing = |[framed, pushed]: [u32; 2]| Codes {
         base: (RBP, 0),
         steps: vec![(framed as u8, Code::Base), (pushed as u8, Code::Pop(RBP))],
@@ -149,7 +154,7 @@ fn add_pieces_before_primary(tables: &mut Windows, frame: &Frame, saved: u32) ->
         let moving = Codes::throughout(RBP, [Code::Base, Code::Free(by as u32), Code::Pop(RBP)]);
         tables.add([at, first], &moving, None);
     }
-    if saved.saturating_sub(first) > LONGEST_PROLOGUE {
+    if is_far || saved.saturating_sub(first) > LONGEST_PROLOGUE {
         // The primary keeps one save, for Windows takes a jump to its start for a tail call.
         let earlier = (frame.prologue.saves.iter()).rfind(|save| save.at < saved);
         let last = earlier.map_or(frame.prologue.settled, |save| save.at);
@@ -162,6 +167,8 @@ fn add_pieces_before_primary(tables: &mut Windows, frame: &Frame, saved: u32) ->
 /// No code has a negative offset, but each link of a chain has a base of its own. So one link sets the
 /// stack pointer to the primary's base, and the next goes further down from there and pops the
 /// registers. They are integers, since Cranelift puts the vectors on top.
+///
+/// Microsoft's rules allow neither in a chained entry, so this is only for frames that have no other description.
 fn links_to_far_saves(base: (u8, u8), far: &[Kept]) -> Vec<Codes> {
     let mut depth = depth_of(far);
     let further = u8::try_from(depth - REACH).expect("all registers fit in twice the reach");

@@ -17,6 +17,7 @@ use crate::unwind::dwarf::{Row, Rule};
 use crate::unwind::unwinding::Landing;
 
 const PUSH_RBP: u8 = 0x55;
+const JUMP_LENGTH: u32 = 5;
 const MOV_RBP_RSP: [u8; 3] = [0x48, 0x89, 0xe5];
 const STORE_RETURN_ADDRESS: [u8; 5] = [0x4c, 0x89, 0x5c, 0x24, 0x08];
 
@@ -29,6 +30,8 @@ pub(super) struct Frame {
     pub(super) growth: Option<(u32, i32)>,
     pub(super) exits: Vec<Exit>,
     pub(super) length: u32,
+    /// From the stack pointer up to the frame pointer.
+    pub(super) size: u32,
 }
 
 /// Instructions at which `rbp` is not the function's own.
@@ -46,7 +49,7 @@ pub(super) enum ExitKind {
     /// `pop r11; jmp r11`.
     ReturnByJump,
     TailCall,
-    /// The first instruction of the landing, where the frame pointer is this far above `rcx`.
+    /// The landing up to its jump, where the frame pointer is this far above `rcx`.
     Landing(u32),
 }
 
@@ -81,8 +84,7 @@ impl Frame {
         exits.extend(landing.map(|landing| Exit {
             freed: landing.entry(),
             start: landing.entry(),
-            // `lea rbp, [rcx + above]`
-            end: landing.entry() + if landing.above < 0x80 { 4 } else { 7 },
+            end: code.len() as u32 - JUMP_LENGTH,
             kind: ExitKind::Landing(landing.above),
         }));
         Some(Self {
@@ -92,6 +94,7 @@ impl Frame {
             framed: pushed + MOV_RBP_RSP.len() as u32,
             growth,
             length: code.len() as u32,
+            size,
         })
     }
 

@@ -8,13 +8,13 @@ typedef uint64_t shape_fn(body_fn *body, void *argument);
 extern "C" {
 #endif
 shape_fn by_stub, crowded, roomy, never_resumes, retries, tagged, by_tail_calls;
-shape_fn by_preserve_all, by_plain_preserve_all, by_fastcall;
+shape_fn by_preserve_all, by_plain_preserve_all, by_unsteady_preserve_all, by_fastcall;
 #ifdef __cplusplus
 }
 #endif
 
 #ifdef __x86_64__
-#define OTHER_CONVENTIONS by_preserve_all, by_plain_preserve_all, by_fastcall,
+#define OTHER_CONVENTIONS by_preserve_all, by_plain_preserve_all, by_unsteady_preserve_all, by_fastcall,
 #else
 #define OTHER_CONVENTIONS
 #endif

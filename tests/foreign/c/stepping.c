@@ -25,7 +25,7 @@ static volatile int may_never_resume, has_far_saves;
 #ifdef __riscv
 #define COMPARED (may_never_resume ? offsetof(struct walk, registers[1]) : sizeof(struct walk))
 #elif defined _WIN32 && defined WALK_MODEL
-/* At the first instruction of a landing, Windows' codes cannot reach what is saved that far below the frame pointer. */
+/* In a landing, Windows' codes cannot reach what is saved that far below the frame pointer. */
 #define COMPARED (has_far_saves ? offsetof(struct walk, registers[1]) : sizeof(struct walk))
 #else
 #define COMPARED sizeof(struct walk)

@@ -1,18 +1,27 @@
-//! Dynamic function tables on Windows.
+//! Dynamic function tables on Windows. They are of the growable kind, though they never grow, because only those
+//! reach the kernel, where ETW walks stacks.
 
 use std::boxed::Box;
 use std::vec::Vec;
 
 use super::table::UnwindTable;
 
-#[link(name = "kernel32")]
+#[link(name = "ntdll")]
 unsafe extern "system" {
-    fn RtlAddFunctionTable(pieces: *const [u32; 3], count: u32, base: usize) -> u8;
-    fn RtlDeleteFunctionTable(pieces: *const [u32; 3]) -> u8;
+    fn RtlAddGrowableFunctionTable(
+        handle: &mut usize,
+        pieces: *const [u32; 3],
+        count: u32,
+        capacity: u32,
+        start: usize,
+        end: usize,
+    ) -> u32;
+    fn RtlDeleteGrowableFunctionTable(handle: usize);
 }
 
+/// Each table, with its handle.
 #[derive(Debug, Default)]
-pub(super) struct Registered(Vec<Box<[[u32; 3]]>>);
+pub(super) struct Registered(Vec<(usize, Box<[[u32; 3]]>)>);
 
 impl Registered {
     /// # Safety
@@ -20,19 +29,23 @@ impl Registered {
     /// As for `UnwindTables::add`.
     pub(super) unsafe fn add(&mut self, tables: Vec<UnwindTable>) {
         for table in tables {
-            if let UnwindTable::Windows { start, pieces } = table {
-                let pieces = self.0.push_mut(pieces);
+            if let (Some(code), UnwindTable::Windows { pieces, .. }) = (table.code(), table) {
+                let (handle, pieces) = self.0.push_mut((0, pieces));
+                let (first, count) = (pieces.as_ptr(), pieces.len() as u32);
                 // SAFETY: the caller's contract, and the pieces stay until they are deleted.
-                unsafe { RtlAddFunctionTable(pieces.as_ptr(), pieces.len() as u32, start) };
+                let status = unsafe {
+                    RtlAddGrowableFunctionTable(handle, first, count, count, code.start, code.end)
+                };
+                self.0.pop_if(|_| status != 0);
             }
         }
     }
 
     /// Oldest first, which is where the system's search for a table starts.
     pub(super) fn remove(self) {
-        for pieces in self.0 {
-            // SAFETY: it takes any pointer, and only compares it.
-            unsafe { RtlDeleteFunctionTable(pieces.as_ptr()) };
+        for (handle, _pieces) in self.0 {
+            // SAFETY: it is that of a table which is still registered.
+            unsafe { RtlDeleteGrowableFunctionTable(handle) };
         }
     }
 }
