@@ -114,7 +114,7 @@ impl Compiler {
         self.facts.declare_intrinsic(name, intrinsic);
     }
 
-    /// Promises that a function never throws, so calls to it need no handlers. If it does throw,
+    /// Promises that a function never throws or unwinds, so calls to it need no handlers. If it does,
     /// the behaviour is undefined.
     pub fn assume_nothrow(&mut self, function: impl Into<Symbol>) {
         self.facts.nothrow.insert(function.into(), Basis::Promised);

@@ -8,7 +8,8 @@ use cranelift_codegen::ir::{ExceptionTag, Function, StackSlotData, StackSlotKey,
 pub enum TagKind {
     /// Takes every exception, as `default` does, but is expected to rethrow: the personality model
     /// does not count it as a handler. The items after it never get control but do count in that
-    /// search, so list there the handlers of this function that the rethrow will reach.
+    /// search, so list there the handlers of this function that the rethrow will reach. Another
+    /// language's unwinder runs a call's first cleanup, even after a `default`.
     Cleanup,
     /// An exception specification: takes every exception that matches none of these tags.
     Filter(Vec<ExceptionTag>),

@@ -32,7 +32,7 @@
 //!    stack that throws. Code that switches stacks switches chains with [`with_chain`],
 //!    [`swap_chain`] or [`Chain::swap`]. Generated code may call `sjlj_swap_chain` anywhere, but its
 //!    other calls return, or throw, with the chain that they were entered with. No `longjmp`
-//!    or throw on another chain leaves a frame that is inside a try. A panic may, and runs no handler.
+//!    or throw on another chain leaves a frame that is inside a try. A panic may, and runs only cleanups.
 //!    No fiber is suspended inside `with_hooks`.
 //! 3. **Everyone uses the same chain.** Hosts throw and catch on the chain that the generated
 //!    code was configured with: the free functions for the thread's, [`Chain`] for any other.
@@ -43,7 +43,8 @@
 //!    or given to `sjlj_unwind_delete_exception`, through the same copy of this runtime.
 //!
 //! Any [`Exception`] may be thrown. One that merely looks like a panic or a foreign exception, or is
-//! a copy of one that has ended, is an ordinary exception.
+//! a copy of one that has ended, is an ordinary exception. But the words that a cleanup gets for another
+//! unwinder's exception may be thrown only by that cleanup.
 //!
 //! # Features
 //!
@@ -94,6 +95,8 @@ mod backtrace;
 mod fde;
 #[cfg(feature = "std")]
 mod fork;
+#[cfg(all(feature = "std", unix))]
+mod loader;
 #[cfg(feature = "std")]
 mod signals;
 #[cfg(feature = "std")]

@@ -15,7 +15,8 @@ pub enum Clause {
     /// is defined before the statement and needs no stack map.
     CatchWithContext(ExceptionTag, Value),
     /// Catches everything, Rust panics and foreign exceptions included. Their payload is none of
-    /// your objects, so most languages want [`CatchNative`](Self::CatchNative).
+    /// your objects, so most languages want [`CatchNative`](Self::CatchNative). One that the system's
+    /// unwinder is carrying, since no helper has converted it, passes by.
     CatchAll,
     /// Runs however control leaves the other parts. It comes last.
     Finally,

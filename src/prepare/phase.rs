@@ -142,7 +142,7 @@ pub(crate) fn run(
     // value one name, so that it is spilled once.
     if has_context {
         return_area::expose(editor, report)?;
-        guard_catches(editor, &unwinds);
+        guard_catches(editor, &unwinds, report);
         redundant_params::remove(editor.pos.func, report);
     }
 

@@ -10,8 +10,8 @@ use crate::error::Error;
 use crate::facts::{Basis, Escapes, Symbol};
 
 impl<M: Module> SjljModule<M> {
-    /// Promises that a function, usually an import, never throws. Its `try_call`s become plain calls,
-    /// and its plain calls need no call-site store. If it does throw, the behaviour is undefined.
+    /// Promises that a function, usually an import, never throws or unwinds. Its `try_call`s become plain calls,
+    /// and its plain calls need no call-site store. If it does, the behaviour is undefined.
     ///
     /// A promise about [a helper](Self::is_helper) is an error from `finalize_definitions` or `finish`, if
     /// anything uses it. If this program lacks the helper, an ELF or COFF object fails to link with it.

@@ -118,16 +118,14 @@ pub(crate) fn add_walker(walker: Walker) {
 fn keep_loaded(code: *const ()) {
     type Open = unsafe extern "C" fn(*const libc::c_char, libc::c_int) -> *mut libc::c_void;
     let _forks = crate::fork::postpone();
-    // SAFETY: that is the type of `dlopen`, which a static link warns of if it is imported. The fields of `info` are
-    // pointers, and a name that is filled in is that of a loaded file.
+    // SAFETY: that is the type of `dlopen`, which a static link warns of if it is imported. The name is a loaded file's.
     unsafe {
         let open = libc::dlsym(libc::RTLD_DEFAULT, c"dlopen".as_ptr());
-        let mut info: libc::Dl_info = core::mem::zeroed();
         if let Some(open) = core::mem::transmute::<*mut libc::c_void, Option<Open>>(open)
-            && libc::dladdr(code.cast(), &mut info) != 0
+            && let Some(file) = crate::loader::file_of(code.cast())
         {
             open(
-                info.dli_fname,
+                file.dli_fname,
                 libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE,
             );
         }

@@ -144,7 +144,7 @@ fn define_overflow_handler(module: &mut impl Module) -> Result<FuncId> {
         let tag = builder.ins().iconst(types::I32, i64::from(OVERFLOW_TAG));
         let zero = builder.ins().iconst(pointer, 0);
         for (value, offset) in [(tag, 0), (zero, 8), (zero, 16)] {
-            (builder.ins()).store(MemFlagsData::trusted(), value, params[2], offset);
+            (builder.ins()).store(MemFlagsData::new().with_notrap(), value, params[2], offset);
         }
         let throws = builder.ins().iconst(types::I32, 1);
         builder.ins().return_(&[throws]);
@@ -210,10 +210,11 @@ fn define_check<M: Module>(
     let caller = define_caller(module, function, expectation)?;
     let id = module.declare_anonymous_function(&signature(module, &[], &[types::I32]))?;
     define(module, id, |module, builder, _| {
+        // No stack of s390x is aligned to more than a word.
         let slot = StackSlotData::new(
             StackSlotKind::ExplicitSlot,
             (values.len() * STRIDE) as u32,
-            4,
+            3,
         );
         let slot = builder.create_sized_stack_slot(slot);
         let results = builder.ins().stack_addr(pointer, slot, 0);

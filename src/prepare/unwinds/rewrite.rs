@@ -11,6 +11,7 @@ use crate::inspect::edges_of;
 use crate::ir::{ClauseKind, Editor, clause_edges, copy_inst, edges};
 use crate::model::Throws;
 use crate::prepare::payload::{Pair, THROWN};
+use crate::report::Report;
 
 /// Comes before the `throws` are replaced, and adds to them.
 pub(in crate::prepare) fn divert_rethrows(
@@ -62,7 +63,11 @@ pub(in crate::prepare) fn divert_rethrows(
 }
 
 /// Comes after, when the calls that still have handlers are those that land. It tells the lowering which have a cleanup.
-pub(in crate::prepare) fn guard_catches(editor: &mut Editor<'_>, unwinds: &Unwinds) {
+pub(in crate::prepare) fn guard_catches(
+    editor: &mut Editor<'_>,
+    unwinds: &Unwinds,
+    report: &mut Report<'_>,
+) {
     let plan = editor.plan;
     let asks_matcher = plan.matcher.is_some() && !plan.spares_matcher && !plan.hides_owned;
     let mut guards = FxHashMap::default();
@@ -82,7 +87,16 @@ pub(in crate::prepare) fn guard_catches(editor: &mut Editor<'_>, unwinds: &Unwin
                 break;
             }
         }
-        let cleanup = edges_of(func, call)[index];
+        let (kind, cleanup) =
+            (clause_edges(func, call, editor.env).nth(index)).expect("it was chosen");
+        if kind == ClauseKind::Default {
+            report.note("prepare", || {
+                format!(
+                    "{} has a cleanup: its `default` always rethrows",
+                    editor.quote(call)
+                )
+            });
+        }
         if !catches.is_empty() {
             editor.pos.use_srcloc(call);
             edges::make_private(editor.pos.func, call);

@@ -3,7 +3,7 @@
 //! It scans all that it knows for each removal. So to remove a module's FDEs one by one would take quadratic time.
 
 use core::ffi::{CStr, c_void};
-use core::mem::{MaybeUninit, transmute};
+use core::mem::transmute;
 use std::sync::OnceLock;
 
 /// A CIE of no known version. Older releases end a section only at an entry that they cannot read, and not at a zero.
@@ -35,7 +35,5 @@ pub(super) fn beside(register_frame: *const c_void) -> Option<&'static Sections>
 
 /// `None` in a static executable.
 pub(super) fn library_of(address: *const c_void) -> Option<*mut c_void> {
-    let mut info = MaybeUninit::uninit();
-    // SAFETY: it fills `info` in if it succeeds.
-    unsafe { (libc::dladdr(address, info.as_mut_ptr()) != 0).then(|| info.assume_init().dli_fbase) }
+    crate::loader::file_of(address).map(|file| file.dli_fbase)
 }

@@ -32,12 +32,10 @@ pub(in crate::walk) fn place_of(address: usize) -> impl fmt::Display {
 
 #[cfg(unix)]
 fn file_of(address: usize, _: &mut [u8]) -> Option<(&CStr, usize)> {
-    // SAFETY: the fields are pointers, which it fills in if it succeeds. The file has a frame, and so stays loaded.
-    unsafe {
-        let mut info: libc::Dl_info = core::mem::zeroed();
-        libc::dladdr(core::ptr::without_provenance(address), &mut info);
-        (!info.dli_fname.is_null()).then(|| (CStr::from_ptr(info.dli_fname), info.dli_fbase.addr()))
-    }
+    let file = crate::loader::file_of(core::ptr::without_provenance(address))?;
+    // SAFETY: it is the name of a file that has a frame, and so stays loaded.
+    let name = (!file.dli_fname.is_null()).then(|| unsafe { CStr::from_ptr(file.dli_fname) })?;
+    Some((name, file.dli_fbase.addr()))
 }
 
 #[cfg(windows)]
