@@ -1,9 +1,12 @@
-//! Questions about the two words of a payload, in IR whose exceptional edges are real.
+//! The two words of a payload, in IR whose exceptional edges are real.
 
-use cranelift_codegen::ir::{BlockArg, BlockCall, Function, Inst, Value};
+use cranelift_codegen::cursor::Cursor;
+use cranelift_codegen::ir::{BlockArg, BlockCall, Function, Inst, InstBuilder, Value};
+use cranelift_sjlj_runtime::abi::symbol;
 
 use crate::analysis::callee_of;
 use crate::facts::{Callee, Intrinsic};
+use crate::ir::Editor;
 use crate::plan::Environment;
 
 pub(super) type Pair = [Value; 2];
@@ -37,4 +40,26 @@ pub(super) fn received(func: &Function, edge: BlockCall) -> impl Iterator<Item =
         BlockArg::TryCallExn(word) => Some((param, word)),
         _ => None,
     })
+}
+
+/// Hands the words to the runtime if they are its own. It goes on in a new block.
+pub(super) fn discard_if_marked(editor: &mut Editor<'_>, pair: Pair) {
+    let next = editor.new_block();
+    let discard = editor.write_block(|editor| {
+        editor.call_nothrow(symbol::DISCARD, &pair, &[]);
+        editor.ins().jump(next, &[]);
+    });
+    editor.pos.func.layout.set_cold(discard);
+    let is_marked = editor.has_runtime_mark(pair[1]);
+    editor.ins().brif(is_marked, discard, &[], next, &[]);
+    editor.pos.goto_bottom(next);
+}
+
+/// Has the runtime stop the process before `inst`, if this is the second word of a foreign unwind. It is given that for
+/// both words, which no ticket matches, so that it releases nothing else.
+pub(super) fn stop_if_unwind(editor: &mut Editor<'_>, inst: Inst, second: Value) {
+    editor.goto(inst);
+    let rest = editor.split_before(inst);
+    discard_if_marked(editor, [second; 2]);
+    editor.ins().jump(rest, &[]);
 }

@@ -88,7 +88,7 @@ pub(crate) fn run(
     if has_context {
         let has_copied = finally::copy_for_exceptions(editor, report);
         editor.pos.func.dfg.resolve_all_aliases();
-        unwinds = Unwinds::of(editor.pos.func, editor.env);
+        unwinds = Unwinds::of(editor, report);
         if release::run(editor, &survey.judged_callees, &mut unwinds, report)? || has_copied {
             resurveyed = Some(Survey::of(editor.pos.func, editor.env));
         }
@@ -142,7 +142,7 @@ pub(crate) fn run(
     // value one name, so that it is spilled once.
     if has_context {
         return_area::expose(editor, report)?;
-        guard_catches(editor, &unwinds, report);
+        guard_catches(editor, &unwinds);
         redundant_params::remove(editor.pos.func, report);
     }
 

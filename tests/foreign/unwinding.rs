@@ -211,6 +211,8 @@ fn cleanups(build: &Build, runtime: Runtime, unwinder: Unwinder) -> Result<()> {
             "looks_and_may_return",
             "looks_and_is_displaced",
             "drops_a_word",
+            "changes_tag",
+            "changes_word",
         ];
         (names, message::ABANDONED)
     };

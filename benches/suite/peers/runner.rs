@@ -42,7 +42,9 @@ impl Runner for InProcess {
         let absent_threads = AtomicUsize::new(case.threads);
         let run = || {
             absent_threads.fetch_sub(1, Ordering::AcqRel);
-            while absent_threads.load(Ordering::Acquire) > 0 {}
+            while absent_threads.load(Ordering::Acquire) > 0 {
+                std::hint::spin_loop();
+            }
             let start = Instant::now();
             // SAFETY: an entry point takes any positive count and depth, and lets nothing escape.
             let checksum = unsafe { entry(iterations, case.failures, case.depth) };

@@ -17,7 +17,7 @@ use crate::facts::{Callee, Intrinsic};
 use crate::inspect::{closure, edges_of, terminators};
 use crate::ir::{Editor, clause_edges, edges, make_cold_since, make_try_call, split_before};
 use crate::plan::Environment;
-use crate::prepare::payload::{Pair, THROWN, thrown_by};
+use crate::prepare::payload::{Pair, THROWN, discard_if_marked, stop_if_unwind, thrown_by};
 use crate::prepare::unwinds::Unwinds;
 use crate::report::Report;
 use crate::tag::FINALLY;
@@ -155,10 +155,7 @@ pub(in crate::prepare) fn run(
     }
     // An unwind cannot wait for the generator to be resumed.
     for (call, second) in suspensions {
-        editor.goto(call);
-        let rest = editor.split_before(call);
-        discard_if_marked(editor, [second; 2]);
-        editor.ins().jump(rest, &[]);
+        stop_if_unwind(editor, call, second);
     }
     Ok(has_changed)
 }
@@ -274,18 +271,6 @@ fn write_ending(editor: &mut Editor<'_>, next: Block, ending: Ending) -> Block {
         make_cold_since(editor.pos.func, first_new);
     }
     block
-}
-
-fn discard_if_marked(editor: &mut Editor<'_>, pair: Pair) {
-    let next = editor.new_block();
-    let discard = editor.write_block(|editor| {
-        editor.call_nothrow(symbol::DISCARD, &pair, &[]);
-        editor.ins().jump(next, &[]);
-    });
-    editor.pos.func.layout.set_cold(discard);
-    let is_marked = editor.has_runtime_mark(pair[1]);
-    editor.ins().brif(is_marked, discard, &[], next, &[]);
-    editor.pos.goto_bottom(next);
 }
 
 /// A handler that passes its exception on, unseen by the throw hook.

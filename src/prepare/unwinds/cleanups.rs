@@ -1,20 +1,16 @@
 //! Each call's first cleanup, and the throws at which a cleanup ends.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use cranelift_codegen::entity::{EntitySet, SecondaryMap};
+use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{BlockCall, Function, Inst, Value};
-use smallvec::SmallVec;
 
-use super::rethrows::{Rethrow, Rethrows, Second, Start, accesses_slot};
-use crate::analysis::callee_of;
-use crate::facts::{Callee, Intrinsic};
-use crate::inspect::{
-    closure, constant, edges_of, insts, reached_normally, split_edges, terminators,
-};
-use crate::ir::{ClauseKind, clause_edges};
+use super::origins::{Origins, Second};
+use super::rethrows::{Rethrows, Start};
+use crate::inspect::{reached_normally, reached_without_a_catch, split_edges, terminators};
+use crate::ir::{ClauseKind, Editor, clause_edges};
 use crate::plan::Environment;
-use crate::prepare::payload::{passed, received, thrown_by};
+use crate::report::Report;
 
 #[derive(Default)]
 pub(in crate::prepare) struct Unwinds {
@@ -24,9 +20,11 @@ pub(in crate::prepare) struct Unwinds {
     is_resumable: bool,
     /// The values that may be the second word of an unwind.
     marked: EntitySet<Value>,
-    /// The throws that may be given an unwind.
+    /// The throws that may be given an unwind, and can pass it on.
     pub(super) rethrows: Vec<Inst>,
-    /// Whether one of those gets its second word from memory.
+    /// Those that may be given its mark with another tag or first word.
+    pub(super) translations: BTreeSet<Inst>,
+    /// Whether one of the first gets its second word from memory.
     loads_words: bool,
     /// Whether a handler that is entered in a cleanup can go on to the rethrow of that cleanup.
     pub(super) catches_in_cleanup: bool,
@@ -43,8 +41,8 @@ struct Handler {
 
 impl Unwinds {
     /// The function has no aliases.
-    pub(in crate::prepare) fn of(func: &Function, env: Environment<'_>) -> Self {
-        let mut unwinds = Self::default();
+    pub(in crate::prepare) fn of(editor: &Editor<'_>, report: &mut Report<'_>) -> Self {
+        let (func, env, mut unwinds) = (&*editor.pos.func, editor.env, Self::default());
         if !env.plan.wants_unwind_info {
             return unwinds;
         }
@@ -55,17 +53,22 @@ impl Unwinds {
         }
 
         // 1. Find the throws of what a handler has received.
-        let flows = Flows::of(func);
-        let rethrows = find_rethrows(func, env, &flows, &handlers);
+        let origins = Origins::of(func, env);
+        let rethrows = origins.rethrows(
+            func,
+            env,
+            &Vec::from_iter(handlers.iter().map(|it| it.edge)),
+        );
         let block_of = |inst| func.layout.inst_block(inst).expect("it is in the layout");
-        let target = |it: &Handler| it.edge.block(&func.dfg.value_lists);
-        let landed = closure(handlers.iter().map(target), |it| func.block_successors(it));
-        let is_nested = |it: &Handler| landed.contains(block_of(it.call));
+        let normal = reached_without_a_catch(func);
+        let is_nested = |it: &Handler| !normal.contains(block_of(it.call));
 
-        // 2. Find the handlers that always end in one. Inside another handler, words from memory may be that one's.
+        // 2. Find the handlers that always end in one. While another waits to, words from memory may be that one's.
         let start = |it: &Handler| Start {
             edge: it.edge,
-            trusts_memory: it.kind == ClauseKind::Cleanup || !is_nested(it),
+            trusts_memory: it.kind == ClauseKind::Cleanup
+                || !is_nested(it)
+                || rethrows.contains_key(&it.call),
         };
         let asked = (handlers.iter()).filter(|it| it.kind == ClauseKind::Default || is_nested(it));
         let always = Rethrows::of(func, env, &rethrows, asked.map(start));
@@ -78,20 +81,35 @@ impl Unwinds {
         let calls = handlers.chunk_by(|one, other| one.call == other.call);
         let cleanups = Vec::from_iter(calls.filter_map(|call| call.iter().find(is_cleanup)));
         unwinds.cleanups = cleanups.iter().map(|it| (it.call, it.index)).collect();
+        for cleanup in cleanups.iter().filter(|it| it.kind == ClauseKind::Default) {
+            report.note("prepare", || {
+                let call = editor.quote(cleanup.call);
+                format!("{call} has a cleanup: its `default` always rethrows")
+            });
+        }
         if !unwinds.can_land() {
             return unwinds;
         }
 
         // 4. Follow an unwind from those to the rethrows.
-        unwinds.marked = flows.word(func, cleanups, 1);
-        for (&throw, &rethrow) in &rethrows {
-            if !matches!(rethrow.second, Second::Caught(word) if !unwinds.marked.contains(word)) {
-                unwinds.rethrows.push(throw);
-                unwinds.loads_words |= rethrow.second == Second::FromMemory;
+        unwinds.marked = origins.seconds(func, &Vec::from_iter(cleanups.iter().map(|it| it.edge)));
+        for (&throw, rethrow) in &rethrows {
+            match rethrow.second {
+                Second::Constant => continue,
+                Second::Caught(word) if !unwinds.marked.contains(word) => continue,
+                Second::Caught(_) => {}
+                Second::FromMemory => unwinds.loads_words = true,
             }
+            unwinds
+                .rethrows
+                .extend(rethrow.may_be_faithful.then_some(throw));
+            unwinds
+                .translations
+                .extend((!rethrow.is_faithful).then_some(throw));
         }
         let catches = (handlers.iter()).filter(|it| is_nested(it) && !always.rethrows(start(it)));
-        let after_catch = reached_normally(func, catches.map(target));
+        let after_catch =
+            reached_normally(func, catches.map(|it| it.edge.block(&func.dfg.value_lists)));
         unwinds.catches_in_cleanup =
             (unwinds.rethrows.iter()).any(|&throw| after_catch.contains(block_of(throw)));
         unwinds
@@ -140,58 +158,4 @@ fn handlers(func: &Function, env: Environment<'_>) -> Vec<Handler> {
         }
     }
     handlers
-}
-
-/// A throw with a constant tag makes another exception, whatever its words.
-fn find_rethrows(
-    func: &Function,
-    env: Environment<'_>,
-    flows: &Flows,
-    handlers: &[Handler],
-) -> BTreeMap<Inst, Rethrow> {
-    let caught = [0, 1].map(|word| flows.word(func, handlers, word));
-    let rethrow = |throw| {
-        let [first, second] = thrown_by(func, throw, env)?;
-        let is_named = callee_of(func, throw, env) == Some(Callee::Intrinsic(Intrinsic::Rethrow));
-        let second = match constant(func, second) {
-            _ if constant(func, func.dfg.inst_args(throw)[0]).is_some() => return None,
-            _ if caught[1].contains(second) => Second::Caught(second),
-            _ if !is_named && !caught[0].contains(first) => return None,
-            Some(_) => Second::Constant,
-            None => Second::FromMemory,
-        };
-        let is_reloaded =
-            (func.dfg.value_def(first).inst()).is_some_and(|it| accesses_slot(func, it));
-        Some(Rethrow {
-            keeps_first: is_reloaded || caught[0].contains(first),
-            second,
-        })
-    };
-    (insts(func).filter_map(|throw| Some((throw, rethrow(throw)?)))).collect()
-}
-
-/// The parameters that each value is passed to.
-struct Flows(SecondaryMap<Value, SmallVec<[Value; 2]>>);
-
-impl Flows {
-    fn of(func: &Function) -> Self {
-        let mut receivers = SecondaryMap::<Value, SmallVec<_>>::new();
-        let edges = terminators(func).flat_map(|branch| edges_of(func, branch));
-        for (arg, param) in edges.flat_map(|&edge| passed(func, edge)) {
-            arg.as_value().inspect(|&it| receivers[it].push(param));
-        }
-        Self(receivers)
-    }
-
-    /// The values that may be this word of what the `handlers` get.
-    fn word<'a>(
-        &self,
-        func: &Function,
-        handlers: impl IntoIterator<Item = &'a Handler>,
-        word: u32,
-    ) -> EntitySet<Value> {
-        let params = handlers.into_iter().flat_map(|it| received(func, it.edge));
-        let roots = params.filter_map(|(param, which)| (which == word).then_some(param));
-        closure(roots, |value| self.0[value].iter().copied())
-    }
 }

@@ -13,11 +13,13 @@
 //!
 //! A *cleanup* is a clause that is declared as one, or a `default` whose handler does something and then always throws
 //! its exception again. `cleanups` finds them, with `rethrows` for the second kind, and `rewrite` adds the code, which
-//! only an exception reaches. Each takes linear time.
+//! only an exception reaches. They cost in proportion to the live ranges of the words and of the parameters that are tested.
 
 mod cleanups;
+mod origins;
 mod rethrows;
 mod rewrite;
+mod selectors;
 
 pub(super) use cleanups::Unwinds;
 pub(super) use rewrite::{divert_rethrows, guard_catches};

@@ -1,41 +1,26 @@
 //! Which handlers always throw their exception again.
 //!
 //! It follows each handler along its normal edges, through a graph of *states*. A state is a block, the value that is the
-//! exception's second word there, and the truth of one flag, as a hand-written `finally` has. A state forgets what
-//! does not dominate its block, so the handlers share the states of the code that they share.
+//! exception's second word there, and a few parameters that are known to be constants. A state forgets what is not
+//! needed from its block on, so the handlers share the states of the code that they share.
 
 use std::collections::BTreeMap;
 
-use cranelift_codegen::FxHashMap;
-use cranelift_codegen::dominator_tree::DominatorTree;
 use cranelift_codegen::entity::{EntitySet, PrimaryMap, SecondaryMap, entity_impl};
-use cranelift_codegen::flowgraph::ControlFlowGraph;
-use cranelift_codegen::ir::{
-    Block, BlockArg, BlockCall, Function, Inst, InstructionData, Opcode, Value, ValueDef,
-};
+use cranelift_codegen::ir::{Block, BlockArg, BlockCall, Function, Inst, Opcode, Value};
+use cranelift_codegen::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
-use crate::analysis::callee_of;
-use crate::facts::{Callee, Intrinsic};
-use crate::inspect::{closure, constant, definition, split_edges, terminators};
+use super::origins::{Rethrow, Second, calls, place_in_frame};
+use super::selectors::{Known, possible_edges, still_needed};
+use crate::facts::Intrinsic;
+use crate::inspect::{closure, constant};
+use crate::ir::{ClauseKind, clause_edges};
 use crate::plan::Environment;
 use crate::prepare::payload::{THROWN, passed, thrown_by};
 
-/// A throw that has something of a caught exception.
-#[derive(Clone, Copy)]
-pub(super) struct Rethrow {
-    /// If not, it makes another exception of the one that it has.
-    pub(super) keeps_first: bool,
-    pub(super) second: Second,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Second {
-    Caught(Value),
-    Constant,
-    /// Anything else.
-    FromMemory,
-}
+/// Each can double the states of a block. The oldest are kept, as a `finally` gets its own before any of its code's.
+const MOST_KNOWN: usize = 4;
 
 /// The edge into a handler.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -45,11 +30,11 @@ pub(super) struct Start {
     pub(super) trusts_memory: bool,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 struct State {
     block: Block,
     word: Option<Value>,
-    flag: Option<(Value, bool)>,
+    known: SmallVec<[(Value, i64); MOST_KNOWN]>,
     trusts_memory: bool,
 }
 
@@ -77,34 +62,43 @@ impl Rethrows {
         if rethrows.is_empty() || starts.peek().is_none() {
             return Self::default();
         }
-        let mut graph = Graph::new(func);
+        let mut graph = Graph::new(func, rethrows);
+        let hides_words = (rethrows.values()).any(|it| !matches!(it.second, Second::Caught(_)));
         let starts = FxHashMap::from_iter(starts.map(|start| {
-            let before = (Some(THROWN[1]), None, start.trusts_memory);
-            (start, graph.enter(start.edge, before))
+            let trusts_memory = start.trusts_memory && hides_words;
+            (
+                start,
+                graph.enter(start.edge, Some(THROWN[1]), &[], trusts_memory),
+            )
         }));
 
         let (mut rethrowing, mut trapping, mut effects) = (Vec::new(), Vec::new(), Vec::new());
         while let Some(node) = graph.work.pop() {
-            let state = graph.states[node];
+            let state = graph.states[node].clone();
             let body = || func.layout.block_insts(state.block);
             let throw = body().find(|&inst| thrown_by(func, inst, env).is_some());
             let mut before_throw = body().take_while(|&inst| Some(inst) != throw);
-            effects.extend(
-                before_throw
-                    .any(|it| has_effect(func, it, env))
-                    .then_some(node),
-            );
-            let last = body().next_back().expect("a block has a terminator");
+            let mut its_clauses = throw.into_iter().flat_map(|it| clause_edges(func, it, env));
+            if before_throw.any(|inst| has_effect(func, inst, env))
+                || its_clauses.any(|(kind, _)| kind == ClauseKind::Cleanup)
+            {
+                effects.push(node);
+            }
             let is_own = |rethrow: &Rethrow| match rethrow.second {
-                Second::Caught(word) => rethrow.keeps_first && Some(word) == state.word,
-                _ => rethrow.keeps_first && state.trusts_memory,
+                Second::Caught(word) => rethrow.is_faithful && Some(word) == state.word,
+                _ => rethrow.is_faithful && state.trusts_memory,
             };
-            match throw {
-                Some(throw) => {
-                    rethrowing.extend(rethrows.get(&throw).is_some_and(is_own).then_some(node))
+            let last = body().next_back().expect("a block has a terminator");
+            if let Some(throw) = throw {
+                rethrowing.extend(rethrows.get(&throw).is_some_and(is_own).then_some(node));
+            } else if func.dfg.insts[last].opcode() == Opcode::Trap {
+                trapping.push(node);
+            } else {
+                for &edge in possible_edges(func, last, &state.known) {
+                    let word = state.word.map(BlockArg::Value);
+                    let next = graph.enter(edge, word, &state.known, state.trusts_memory);
+                    graph.sources[next].push(node);
                 }
-                None if func.dfg.insts[last].opcode() == Opcode::Trap => trapping.push(node),
-                None => graph.follow(node, last),
             }
         }
 
@@ -133,26 +127,16 @@ impl Rethrows {
 }
 
 fn has_effect(func: &Function, inst: Inst, env: Environment<'_>) -> bool {
-    let opcode = func.dfg.insts[inst].opcode();
-    if opcode.is_call() {
-        return callee_of(func, inst, env) != Some(Callee::Intrinsic(Intrinsic::CaughtTag));
+    match func.dfg.insts[inst].opcode() {
+        call if call.is_call() => !calls(func, inst, env, Intrinsic::CaughtTag),
+        Opcode::Store => place_in_frame(func, inst).is_none(),
+        other => other.can_store() || other.other_side_effects(),
     }
-    (opcode.can_store() && !accesses_slot(func, inst)) || opcode.other_side_effects()
-}
-
-/// Whether it is a load or a store such as `FunctionBuilder` adds, for a value that needs a stack map.
-pub(super) fn accesses_slot(func: &Function, inst: Inst) -> bool {
-    let address = func.dfg.inst_args(inst).last();
-    matches!(func.dfg.insts[inst].opcode(), Opcode::Load | Opcode::Store)
-        && (address.and_then(|&it| definition(func, it)))
-            .is_some_and(|it| it.opcode() == Opcode::StackAddr)
 }
 
 struct Graph<'f> {
     func: &'f Function,
-    dominators: DominatorTree,
-    /// The values that a `brif` tests.
-    conditions: EntitySet<Value>,
+    needed: FxHashSet<(Block, Value)>,
     states: PrimaryMap<Node, State>,
     nodes: FxHashMap<State, Node>,
     sources: SecondaryMap<Node, SmallVec<[Node; 2]>>,
@@ -160,17 +144,15 @@ struct Graph<'f> {
     work: Vec<Node>,
 }
 
-/// The word, the flag and the trust of a state, before an edge.
-type Before = (Option<BlockArg>, Option<(Value, bool)>, bool);
-
 impl<'f> Graph<'f> {
-    fn new(func: &'f Function) -> Self {
-        let mut conditions = EntitySet::new();
-        conditions.extend(terminators(func).filter_map(|branch| condition(func, branch)));
+    fn new(func: &'f Function, rethrows: &BTreeMap<Inst, Rethrow>) -> Self {
+        let thrown = rethrows.iter().filter_map(|(&throw, it)| match it.second {
+            Second::Caught(word) => Some((throw, word)),
+            _ => None,
+        });
         Self {
             func,
-            dominators: DominatorTree::with_function(func, &ControlFlowGraph::with_function(func)),
-            conditions,
+            needed: still_needed(func, thrown),
             states: PrimaryMap::new(),
             nodes: FxHashMap::default(),
             sources: SecondaryMap::new(),
@@ -178,58 +160,40 @@ impl<'f> Graph<'f> {
         }
     }
 
-    fn follow(&mut self, node: Node, branch: Inst) {
-        let state = self.states[node];
-        let (edges, flag) = match (split_edges(self.func, branch)[1], state.flag) {
-            (edges, Some((value, truth))) if condition(self.func, branch) == Some(value) => {
-                (&edges[usize::from(!truth)..][..1], None)
-            }
-            unchanged => unchanged,
-        };
-        for &edge in edges {
-            let next = self.enter(
-                edge,
-                (state.word.map(Into::into), flag, state.trusts_memory),
-            );
-            self.sources[next].push(node);
-        }
-    }
-
-    fn enter(&mut self, edge: BlockCall, (word, flag, trusts_memory): Before) -> Node {
+    /// The state after an edge, from what holds before it.
+    fn enter(
+        &mut self,
+        edge: BlockCall,
+        word: Option<BlockArg>,
+        known: &Known,
+        trusts_memory: bool,
+    ) -> Node {
         let (func, block) = (self.func, edge.block(&self.func.dfg.value_lists));
-        let lasts = |&value: &Value| {
-            let home = match func.dfg.value_def(value) {
-                ValueDef::Param(home, _) => home,
-                _ => unreachable!("only parameters are followed"),
-            };
-            home != block && self.dominators.block_dominates(home, block)
-        };
-        let truth_of = |(arg, param): (BlockArg, Value)| {
+        let is_needed = |value| self.needed.contains(&(block, value));
+        let lasts = |value| is_needed(value) && !func.dfg.block_params(block).contains(&value);
+        let params = || passed(func, edge).filter(|&(_, param)| is_needed(param));
+
+        let word = (params().find_map(|(arg, param)| (Some(arg) == word).then_some(param)))
+            .or(word
+                .and_then(|word| word.as_value())
+                .filter(|&it| lasts(it)));
+        let learnt = params().filter_map(|(arg, param)| {
             let arg = arg.as_value()?;
-            match (flag, constant(func, arg)) {
-                (Some((value, truth)), _) if value == arg => Some((param, truth)),
-                (_, Some(bits)) if self.conditions.contains(param) => Some((param, bits != 0)),
-                _ => None,
-            }
-        };
+            let bits = constant(func, arg).or(known.iter().find(|it| it.0 == arg).map(|it| it.1));
+            Some((param, bits?))
+        });
+        // Once no rethrow can be its own, nothing is worth telling apart.
+        let room = MOST_KNOWN * usize::from(word.is_some() || trusts_memory);
+        let known = known.iter().copied().filter(|it| lasts(it.0)).chain(learnt);
         let state = State {
             block,
-            word: (passed(func, edge)
-                .find_map(|(arg, param)| (Some(arg) == word).then_some(param)))
-            .or(word.and_then(|word| word.as_value()).filter(lasts)),
-            flag: (passed(func, edge).find_map(truth_of)).or(flag.filter(|it| lasts(&it.0))),
+            word,
+            known: known.take(room).collect(),
             trusts_memory,
         };
-        *self.nodes.entry(state).or_insert_with(|| {
+        *self.nodes.entry(state).or_insert_with_key(|state| {
             self.work.push(self.states.next_key());
-            self.states.push(state)
+            self.states.push(state.clone())
         })
-    }
-}
-
-fn condition(func: &Function, branch: Inst) -> Option<Value> {
-    match func.dfg.insts[branch] {
-        InstructionData::Brif { arg, .. } => Some(arg),
-        _ => None,
     }
 }

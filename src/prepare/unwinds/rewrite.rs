@@ -10,8 +10,7 @@ use super::cleanups::Unwinds;
 use crate::inspect::edges_of;
 use crate::ir::{ClauseKind, Editor, clause_edges, copy_inst, edges};
 use crate::model::Throws;
-use crate::prepare::payload::{Pair, THROWN};
-use crate::report::Report;
+use crate::prepare::payload::{Pair, THROWN, stop_if_unwind};
 
 /// Comes before the `throws` are replaced, and adds to them.
 pub(in crate::prepare) fn divert_rethrows(
@@ -23,7 +22,8 @@ pub(in crate::prepare) fn divert_rethrows(
     for &throw in &unwinds.rethrows {
         let index = unwinds.cleanups.get(&throw).copied();
         // Such a throw becomes a branch to that cleanup anyway.
-        if index == Some(0) && !editor.plan.has_unwinder() {
+        if index == Some(0) && !editor.plan.has_unwinder() && !unwinds.translations.contains(&throw)
+        {
             continue;
         }
         let args = editor.pos.func.dfg.inst_args(throw);
@@ -60,14 +60,15 @@ pub(in crate::prepare) fn divert_rethrows(
         let targets = [onward, panicking, rethrow].map(|block| (block, Vec::new()));
         branch_if_unwind(editor, (tag, second), targets);
     }
+    for &throw in &unwinds.translations {
+        let second =
+            *(editor.pos.func.dfg.inst_args(throw).last()).expect("a throw has an exception");
+        stop_if_unwind(editor, throw, second);
+    }
 }
 
 /// Comes after, when the calls that still have handlers are those that land. It tells the lowering which have a cleanup.
-pub(in crate::prepare) fn guard_catches(
-    editor: &mut Editor<'_>,
-    unwinds: &Unwinds,
-    report: &mut Report<'_>,
-) {
+pub(in crate::prepare) fn guard_catches(editor: &mut Editor<'_>, unwinds: &Unwinds) {
     let plan = editor.plan;
     let asks_matcher = plan.matcher.is_some() && !plan.spares_matcher && !plan.hides_owned;
     let mut guards = FxHashMap::default();
@@ -87,16 +88,7 @@ pub(in crate::prepare) fn guard_catches(
                 break;
             }
         }
-        let (kind, cleanup) =
-            (clause_edges(func, call, editor.env).nth(index)).expect("it was chosen");
-        if kind == ClauseKind::Default {
-            report.note("prepare", || {
-                format!(
-                    "{} has a cleanup: its `default` always rethrows",
-                    editor.quote(call)
-                )
-            });
-        }
+        let cleanup = edges_of(func, call)[index];
         if !catches.is_empty() {
             editor.pos.use_srcloc(call);
             edges::make_private(editor.pos.func, call);

@@ -2,14 +2,16 @@
 
 #include "passing.h"
 
-#define CLEANING(f)                                                                                  \
-    f(declared, "a") f(by_default, "a") f(flagged, "a") f(from_memory, "a") f(past_catch_all, "a")   \
-    f(past_filter, "a") f(under_catch_all, "a") f(nested, "ab") f(second_call, "a") f(with_stub, "a") \
-    f(in_a_row, "ab") f(with_room, "a") f(over_tail_call, "a") f(catching, "a")
-#define PASSED(f) f(choosy, "") f(persistent, "") f(translating, "") f(wrapping, "") f(idle, "")
-#define ABANDONING(f)                                                                                \
-    f(returns, "") f(may_return, "") f(is_displaced, "") f(looks_and_returns, "")                    \
-    f(looks_and_may_return, "") f(looks_and_is_displaced, "") f(drops_a_word, "")
+#define CLEANING(f)                                                                                      \
+    f(declared, "a") f(by_default, "a") f(flagged, "a") f(twice_flagged, "a") f(compared, "a")           \
+    f(selected, "a") f(from_memory, "a") f(after_catch, "a") f(relayed, "a") f(past_catch_all, "a")      \
+    f(past_filter, "a") f(under_catch_all, "a") f(in_a_row, "ab") f(nested, "ab") f(second_call, "a")    \
+    f(with_stub, "a") f(with_room, "a") f(over_tail_call, "a") f(catching, "a")
+#define PASSED(f) f(choosy, "") f(persistent, "") f(translating, "") f(wrapping, "") f(retagging, "") f(idle, "")
+#define ABANDONING(f)                                                                                    \
+    f(returns, "") f(may_return, "") f(is_displaced, "") f(looks_and_returns, "")                        \
+    f(looks_and_may_return, "") f(looks_and_is_displaced, "") f(drops_a_word, "") f(changes_tag, "")     \
+    f(changes_word, "")
 
 #define DECLARE(name, steps) shape_fn name;
 #define ROW(name, steps) {#name, name, steps},
