@@ -24,7 +24,7 @@ pub fn trials() -> Vec<Trial> {
             Ok(grows_with_its_input(shape)?)
         })
     });
-    let others: [Test; 5] = [
+    let others: [Test; 6] = [
         (
             "unchanged_values_cost_nothing",
             unchanged_values_cost_nothing,
@@ -36,6 +36,7 @@ pub fn trials() -> Vec<Trial> {
         ("pads_share_their_reloads", pads_share_their_reloads),
         ("few_pads_share_one_reload", few_pads_share_one_reload),
         ("every_shape_is_proved", every_shape_is_proved),
+        ("handlers_share_their_way_on", handlers_share_their_way_on),
     ];
     let others =
         others.map(|(name, test)| Trial::test(format!("growth::{name}"), move || Ok(test()?)));
@@ -123,6 +124,47 @@ fn every_shape_is_proved() -> Result<()> {
             (compiler.lower_only(&mut Context::for_function(main))).context(shape.name)?;
         }
     }
+    Ok(())
+}
+
+/// Each of a row of handlers may rethrow, or go on through the rest of the row. The search for cleanups must not follow
+/// each there.
+fn handlers_share_their_way_on() -> Result<()> {
+    let allocated = |size| {
+        let mut text = "function %row(i64) {
+            sig0 = (i64)
+            fn0 = %step sig0
+            fn1 = %sjlj_caught_tag() -> i32
+            fn2 = %sjlj_rethrow(i32, i64, i64)
+        block0(v0: i64):
+            jump block10"
+            .to_owned();
+        for n in 1..=size {
+            let next = n + 1;
+            text += &format!(
+                "
+                block{n}0:
+                    try_call fn0(v0), sig0, block{n}1(v0, v0), [ default: block{n}1(exn0, exn1) ]
+                block{n}1(v{n}0: i64, v{n}1: i64):
+                    v{n}2 = call fn1()
+                    brif v{n}0, block{n}2, block{next}0
+                block{n}2:
+                    call fn2(v{n}2, v{n}0, v{n}1)
+                    trap user1"
+            );
+        }
+        text += &format!("\nblock{}0:\nreturn\n}}", size + 1);
+        let mut context =
+            Context::for_function(cranelift_reader::parse_functions(&text)?.remove(0));
+        let (compiler, before) = (compiler(Model::Direct, false)?, ALLOCATED.get());
+        compiler.lower_only(&mut context)?;
+        anyhow::Ok((ALLOCATED.get() - before) / size as usize)
+    };
+    let (small, large) = (allocated(SMALL)?, allocated(LARGE)?);
+    ensure!(
+        large <= 2 * small,
+        "each takes {small} bytes, and then {large}"
+    );
     Ok(())
 }
 
