@@ -1,5 +1,7 @@
 //! The public API, used as a front end would use it.
 
+#[path = "../../src/cranelift/versions/refusal_tests.rs"]
+mod later_refusals;
 #[path = "../../src/cranelift/versions/for_tests.rs"]
 mod versions;
 
