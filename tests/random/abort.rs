@@ -1,7 +1,5 @@
 //! The abort model in the JIT: a program does what it does in the others until its first throw.
 
-use std::env;
-use std::process::Command;
 use std::sync::atomic::{AtomicPtr, Ordering};
 
 use anyhow::{Context, Result, ensure};
@@ -14,24 +12,12 @@ use crate::generate::memory::{self, Memory};
 use crate::isolate::isolated;
 use crate::oracle::Outcome;
 use crate::seeds;
-use crate::support::Run;
 use crate::tally::Tally;
 
 pub const TRIAL: &str = "abort::jit";
 pub const USUAL_COUNT: u64 = 80;
 
-/// Set in a process that runs no other test.
-const IS_ALONE: &str = "SJLJ_RANDOM_ALONE";
-
-/// Runs itself again in a new process, because other tests' code has handlers.
 pub fn jit() -> Result<()> {
-    if env::var_os(IS_ALONE).is_none() {
-        let mut alone = Command::new(env::current_exe()?);
-        alone.args(["--exact", TRIAL]).env(IS_ALONE, "1");
-        let outcome = alone.run()?.success()?.stdout_has(" 1 passed")?;
-        Tally::repeat(&outcome.stdout);
-        return Ok(());
-    }
     let mut tally = Tally::default();
     for seed in seeds::from_environment(USUAL_COUNT)? {
         let case = seeds::case(seed)?;

@@ -11,6 +11,7 @@
 //! | `SJLJ_RANDOM_CORPUS` | a folder of the fuzzer's inputs, for the `reach` tests to look through |
 
 mod abort;
+mod alone;
 mod case;
 mod generate;
 mod host;
@@ -30,13 +31,13 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use anyhow::{Context, Result, anyhow};
 
-use support::{Need, run_trials, trial};
+use support::{run_trials, trial};
 use tally::Tally;
 
 fn main() {
     let trials = [
         trial("jit", &[], jit_agrees_with_the_oracle),
-        trial(abort::TRIAL, &[Need::Unix], abort::jit),
+        alone::lone_trial(abort::TRIAL.into(), abort::jit),
         trial("polls", &[], polls::jit),
         trial("reach::features", &[], reach::features),
         trial("reach::abort_model", &[], reach::abort_model),

@@ -17,6 +17,7 @@ use cranelift_sjlj::runtime::{Exception, abi::DirectContext, jit::Code};
 use cranelift_sjlj::{Compiler, Config, Model};
 use libtest_mimic::Trial;
 
+use crate::alone::lone_trial;
 use crate::case::{Case, Starter};
 use crate::generate::{self, Chain, Helper, name_of};
 use crate::host::{self, collector, shadow};
@@ -53,7 +54,8 @@ pub fn trials() -> impl Iterator<Item = Trial> {
         ("frame_above_the_catchers_slots", raise_frame),
     ];
     let name = |name| format!("planted::{name}");
-    let bugs = bugs.map(|(bug_name, bug)| trial(name(bug_name), &[Need::Unix], move || find(bug)));
+    // A plain module has no unwind tables, which a throw needs while another test has walk-model code.
+    let bugs = bugs.map(|(bug_name, bug)| lone_trial(name(bug_name), move || find(bug)));
     let deceptions = deceptions.map(|(bug_name, deceive)| {
         trial(name(bug_name), &[Need::Unix], move || {
             find_deceived(deceive)
