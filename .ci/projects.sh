@@ -39,8 +39,8 @@ new_project() {
 # Makes a repository of the files as they are now, committed or not.
 new_repository() {
     mkdir "$1"
-    tar --exclude=./target --exclude=./.git --exclude=./tests/fuzz/target --exclude='versions/*/target' \
-        -c . | tar -C "$1" -x
+    tar --exclude=./target --exclude=./.git --exclude=./tests/fuzz/{target,corpus} \
+        --exclude='versions/*/target' -c . | tar -C "$1" -x
     git -C "$1" init --quiet
     git -C "$1" add .
     git -C "$1" -c user.name=ci -c user.email=ci@example.invalid commit --quiet --message=Sources
