@@ -14,6 +14,17 @@ pub(super) type Pair = [Value; 2];
 /// What a handler is given.
 pub(super) const THROWN: [BlockArg; 2] = [BlockArg::TryCallExn(0), BlockArg::TryCallExn(1)];
 
+/// Whether an instruction is a call of this intrinsic.
+pub(super) fn is_call_of(
+    func: &Function,
+    inst: Inst,
+    env: Environment<'_>,
+    intrinsic: Intrinsic,
+) -> bool {
+    func.dfg.insts[inst].opcode().is_call()
+        && callee_of(func, inst, env) == Some(Callee::Intrinsic(intrinsic))
+}
+
 /// The words that an instruction throws.
 pub(super) fn thrown_by(func: &Function, inst: Inst, env: Environment<'_>) -> Option<Pair> {
     let &[_, first, second] = func.dfg.inst_args(inst) else {

@@ -9,7 +9,7 @@ use cranelift_codegen::ir::{
     Block, BlockArg, Function, Inst, InstructionData, Opcode, Value, ValueDef, types,
 };
 
-use crate::inspect::{closure, edges_of, insts, reached_without_a_catch, terminators};
+use crate::inspect::{closure, edges_of, insts, reached_without_a_catch, split_edges, terminators};
 use crate::ir::edges;
 use crate::report::Report;
 
@@ -90,9 +90,8 @@ pub(in crate::prepare) fn read_tags_late(
 fn carriers(func: &Function, readers: &[Inst]) -> EntitySet<Block> {
     let pool = &func.dfg.value_lists;
     let is_protected = |&inst: &Inst| func.dfg.insts[inst].exception_table().is_some();
-    // A table's normal edge is its last.
-    let handlers = (terminators(func).filter(is_protected))
-        .flat_map(|call| edges_of(func, call).iter().rev().skip(1))
+    let handlers = terminators(func)
+        .flat_map(|branch| split_edges(func, branch)[0])
         .map(|edge| edge.block(pool));
     let landed = closure(handlers, |block| func.block_successors(block));
     let mut last_insts = landed

@@ -17,12 +17,12 @@ use crate::facts::{Callee, Intrinsic};
 use crate::inspect::{closure, edges_of, terminators};
 use crate::ir::{Editor, clause_edges, edges, make_cold_since, make_try_call, split_before};
 use crate::plan::Environment;
-use crate::prepare::payload::{Pair, THROWN, discard_if_marked, stop_if_unwind, thrown_by};
+use crate::prepare::payload::{
+    Pair, THROWN, discard_if_marked, is_call_of, stop_if_unwind, thrown_by,
+};
 use crate::prepare::unwinds::Unwinds;
 use crate::report::Report;
 use crate::tag::FINALLY;
-
-const SUSPEND: Callee = Callee::Intrinsic(Intrinsic::Suspend);
 
 /// An exception that ends.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -93,8 +93,8 @@ pub(in crate::prepare) fn run(
             calls.extend(throwing.map(|call| (call, without_thrown(func, call, &held, env))));
             let unwinding =
                 (held.iter().map(|pair| pair[1])).filter(|&it| unwinds.may_be_marked(it));
-            let suspending =
-                (func.layout.block_insts(block).rev()).filter(|&it| suspends(func, it, env));
+            let suspending = (func.layout.block_insts(block).rev())
+                .filter(|&it| is_call_of(func, it, env, Intrinsic::Suspend));
             suspensions
                 .extend(suspending.flat_map(|call| unwinding.clone().map(move |it| (call, it))));
         }
@@ -180,8 +180,9 @@ fn only_cleans_up(func: &Function, env: Environment<'_>) -> bool {
             callee_of(func, inst, env) == Some(Callee::Intrinsic(Intrinsic::Rethrow))
                 && words.into_iter().all(is_caught)
         }
-        (Opcode::Call, None) => callee_of(func, inst, env)
-            .is_some_and(|callee| !callee.may_throw() && callee != SUSPEND),
+        (Opcode::Call, None) => callee_of(func, inst, env).is_some_and(|callee| {
+            !callee.may_throw() && callee != Callee::Intrinsic(Intrinsic::Suspend)
+        }),
         (other, _) => !other.is_call() && !other.is_return(),
     };
     (handling.iter()).all(|block| func.layout.block_insts(block).all(passes))
@@ -194,10 +195,6 @@ fn lets_one_out(func: &Function, inst: Inst, env: Environment<'_>) -> bool {
         && !data.opcode().is_return()
         && callee_of(func, inst, env).is_none_or(|callee| callee.may_throw())
         && !clause_edges(func, inst, env).any(|(kind, _)| kind.takes_all())
-}
-
-fn suspends(func: &Function, inst: Inst, env: Environment<'_>) -> bool {
-    func.dfg.insts[inst].opcode().is_call() && callee_of(func, inst, env) == Some(SUSPEND)
 }
 
 fn without_thrown(func: &Function, inst: Inst, held: &Pairs, env: Environment<'_>) -> Pairs {

@@ -7,11 +7,10 @@ use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{BlockCall, Function, Inst, InstructionData, Opcode, StackSlot, Value};
 use smallvec::SmallVec;
 
-use crate::analysis::callee_of;
-use crate::facts::{Callee, Intrinsic};
+use crate::facts::Intrinsic;
 use crate::inspect::{closure, constant, definition, edges_of, insts};
 use crate::plan::Environment;
-use crate::prepare::payload::{passed, received, thrown_by};
+use crate::prepare::payload::{is_call_of, passed, received, thrown_by};
 
 /// A throw that has something of a caught exception.
 #[derive(Clone, Copy)]
@@ -62,7 +61,7 @@ impl Origins {
                     origins.copied[args[0]].push(results[0]);
                 }
                 (Opcode::Call, _)
-                    if args.is_empty() && calls(func, inst, env, Intrinsic::CaughtTag) =>
+                    if args.is_empty() && is_call_of(func, inst, env, Intrinsic::CaughtTag) =>
                 {
                     origins.tags.push(results[0]);
                 }
@@ -106,7 +105,7 @@ impl Origins {
         let rethrow = |&throw: &Inst| {
             let thrown: [Value; 3] = func.dfg.inst_args(throw).try_into().expect("validated");
             let is_caught = [0, 1, 2].map(|index| caught[index].contains(thrown[index]));
-            let is_named = calls(func, throw, env, Intrinsic::Rethrow);
+            let is_named = is_call_of(func, throw, env, Intrinsic::Rethrow);
             // It may have been kept anywhere.
             let is_fetched = thrown.map(|value| {
                 definition(func, value)
@@ -138,15 +137,6 @@ impl Origins {
 fn words(func: &Function, edges: &[BlockCall], word: u32) -> Vec<Value> {
     let params = edges.iter().flat_map(|&edge| received(func, edge));
     (params.filter_map(|(param, which)| (which == word).then_some(param))).collect()
-}
-
-pub(super) fn calls(
-    func: &Function,
-    call: Inst,
-    env: Environment<'_>,
-    intrinsic: Intrinsic,
-) -> bool {
-    callee_of(func, call, env) == Some(Callee::Intrinsic(intrinsic))
 }
 
 /// That of a load or a store such as `FunctionBuilder` adds, for a value that needs a stack map.

@@ -11,13 +11,13 @@ use cranelift_codegen::ir::{Block, BlockArg, BlockCall, Function, Inst, Opcode, 
 use cranelift_codegen::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
-use super::origins::{Rethrow, Second, calls, place_in_frame};
+use super::origins::{Rethrow, Second, place_in_frame};
 use super::selectors::{Known, possible_edges, still_needed};
 use crate::facts::Intrinsic;
 use crate::inspect::{closure, constant};
 use crate::ir::{ClauseKind, clause_edges};
 use crate::plan::Environment;
-use crate::prepare::payload::{THROWN, passed, thrown_by};
+use crate::prepare::payload::{THROWN, is_call_of, passed, thrown_by};
 
 /// Each can double the states of a block. The oldest are kept, as a `finally` gets its own before any of its code's.
 const MOST_KNOWN: usize = 4;
@@ -128,7 +128,7 @@ impl Rethrows {
 
 fn has_effect(func: &Function, inst: Inst, env: Environment<'_>) -> bool {
     match func.dfg.insts[inst].opcode() {
-        call if call.is_call() => !calls(func, inst, env, Intrinsic::CaughtTag),
+        call if call.is_call() => !is_call_of(func, inst, env, Intrinsic::CaughtTag),
         Opcode::Store => place_in_frame(func, inst).is_none(),
         other => other.can_store() || other.other_side_effects(),
     }
