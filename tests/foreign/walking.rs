@@ -14,7 +14,7 @@ use crate::support::{
 pub fn trials() -> Vec<Trial> {
     type Judge = fn(Outcome) -> Result<Outcome>;
     let cases: [(&str, &[&str], Judge); 3] = [
-        ("a_fiber_catches", &[], Outcome::clean),
+        ("a_fiber_and_a_signal_handler_catch", &[], Outcome::clean),
         ("a_throw_stays_on_its_fiber", &["-DESCAPES"], |ran| {
             ran.aborts()?.stderr_has("uncaught exception with tag 1")
         }),

@@ -39,12 +39,16 @@ mod repl;
 mod rustc;
 mod scoped_hooks;
 mod shadow_stack;
+#[cfg(all(target_arch = "x86_64", target_os = "linux", target_env = "gnu"))]
+mod signals;
 #[cfg(all(
     target_arch = "x86_64",
     any(windows, all(target_os = "linux", target_env = "gnu"))
 ))]
 mod stepped;
 mod system_unwinder;
+#[cfg(all(target_arch = "x86_64", target_os = "linux", target_env = "gnu"))]
+mod trap_flag;
 mod unused_payloads;
 #[cfg(all(target_arch = "x86_64", target_os = "linux", target_env = "gnu"))]
 mod unwind_tables;
@@ -92,6 +96,8 @@ fn main() {
         owned::CASES,
         polls::CASES,
         shadow_stack::CASES,
+        #[cfg(all(target_arch = "x86_64", target_os = "linux", target_env = "gnu"))]
+        signals::CASES,
         polls::careless::CASES,
         unused_payloads::CASES,
         unwinding::CASES,

@@ -1,7 +1,7 @@
 //! What libgcc knows of JIT code on x86-64 Linux.
 
 use std::ffi::{c_int, c_void};
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use cranelift_sjlj::codegen::settings::{self, Configurable};
 use cranelift_sjlj::jit::JITBuilder;
@@ -12,6 +12,7 @@ use gimli::write::{Address, EhFrame, EndianVec, FrameDescriptionEntry, FrameTabl
 use crate::jit::module;
 use crate::stepped;
 use crate::system_unwinder::{Shape, define_line};
+use crate::trap_flag::stepping;
 
 cases!(
     every_instruction_of_a_throw_can_be_unwound;
@@ -73,9 +74,8 @@ fn a_long_session_has_few_tables(_: Model) {
     }));
     assert!(lines.iter().copied().all(is_known));
     let lowest = lines.into_iter().min_by_key(|&line| line as usize).unwrap();
-    ONLY_COUNTS.store(true, Relaxed);
-    stepping(&|| assert!(is_known(lowest)));
-    assert!(STEPS.load(Relaxed) < 2 * LINES, "{STEPS:?} instructions");
+    let steps = stepping(&|| assert!(is_known(lowest)), &|_| {});
+    assert!(steps < 2 * LINES, "{steps} instructions");
 }
 
 /// A profiler searches from a signal handler, which may have interrupted `malloc`.
@@ -156,11 +156,6 @@ fn a_thread_searches_while_tables_split_and_join(_: Model) {
     });
 }
 
-static ONLY_COUNTS: AtomicBool = AtomicBool::new(false);
-static IS_STEPPING: AtomicBool = AtomicBool::new(false);
-static STEPS: AtomicUsize = AtomicUsize::new(0);
-static LOST_AT: AtomicUsize = AtomicUsize::new(0);
-
 /// LLD writes no unwind rules for the `jmp [rip + slot]` by which Rust code reaches `memcpy`.
 fn is_linkers_stub(address: usize) -> bool {
     let address = std::ptr::with_exposed_provenance::<[u8; 2]>(address);
@@ -170,53 +165,26 @@ fn is_linkers_stub(address: usize) -> bool {
     }
 }
 
-extern "C" fn on_step(_: c_int, _: *mut libc::siginfo_t, context: &mut libc::ucontext_t) {
-    const TRAP_FLAG: i64 = 0x100;
+/// Whether the unwinder gets from a handler of [`stepping`] to that function.
+fn reaches_stepping() -> bool {
     extern "C" fn visit(frame: *mut c_void, reached: &mut bool) -> c_int {
         // SAFETY: the unwinder gave us the frame.
         *reached = unsafe { _Unwind_GetRegionStart(frame) } == stepping as *const () as usize;
         c_int::from(*reached)
     }
-    let registers = &mut context.uc_mcontext.gregs;
-    registers[libc::REG_EFL as usize] &= !TRAP_FLAG;
-    if IS_STEPPING.load(Relaxed) {
-        let mut reached = ONLY_COUNTS.load(Relaxed);
-        if !reached {
-            // SAFETY: the interrupted code is not in the unwinder.
-            unsafe { _Unwind_Backtrace(visit, &mut reached) };
-        }
-        let address = registers[libc::REG_RIP as usize] as usize;
-        if !reached && !is_linkers_stub(address) {
-            LOST_AT.store(address, Relaxed);
-        }
-        STEPS.fetch_add(1, Relaxed);
-        registers[libc::REG_EFL as usize] |= TRAP_FLAG;
-    }
-}
-
-#[inline(never)]
-fn stepping(body: &dyn Fn()) {
-    // SAFETY: the handler has the signature that `SA_SIGINFO` asks for, and takes the breakpoint.
-    unsafe {
-        let mut action: libc::sigaction = std::mem::zeroed();
-        action.sa_sigaction = on_step as *const () as usize;
-        action.sa_flags = libc::SA_SIGINFO;
-        assert_eq!(
-            libc::sigaction(libc::SIGTRAP, &action, std::ptr::null_mut()),
-            0
-        );
-        IS_STEPPING.store(true, Relaxed);
-        std::arch::asm!("int3");
-    }
-    body();
-    IS_STEPPING.store(false, Relaxed);
+    let mut reached = false;
+    // SAFETY: the interrupted code is not in the unwinder.
+    unsafe { _Unwind_Backtrace(visit, &mut reached) };
+    reached
 }
 
 fn every_instruction_of_a_throw_can_be_unwound(model: Model) {
     let throws = stepped::throws(model);
     // A first walk through a frame asks the unwinder, whose lock holds back any signal but a step's.
     throws();
-    stepping(&throws);
-    assert_eq!(LOST_AT.load(Relaxed), 0);
-    assert!(STEPS.load(Relaxed) > 300);
+    let unwind = |address| {
+        let is_unwound = reaches_stepping() || is_linkers_stub(address);
+        assert!(is_unwound, "the stack is lost at {address:#x}");
+    };
+    assert!(stepping(&throws, &unwind) > 300);
 }

@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 
 use corosensei::Coroutine;
+use corosensei::stack::{DefaultStack, Stack};
 use cranelift_reader::parse_functions;
 use cranelift_sjlj::codegen::Context;
 use cranelift_sjlj::codegen::isa::OwnedTargetIsa;
@@ -29,6 +30,7 @@ pub const CASES: &[Case] = &[
     walking!(frames_of_every_model_mix_in_every_order),
     walking!(code_that_nothing_describes_is_refused),
     walking!(a_throw_ends_the_limit_that_it_leaves),
+    walking!(a_try_comes_before_that_of_another_chain),
     walking!(a_loaders_code_catches),
     walking!(code_comes_and_goes_while_threads_throw),
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
@@ -47,6 +49,14 @@ pub const STOPPING: &[(Case, &str)] = &[
     (
         walking!(a_loader_forgets_its_table),
         "has made no `CallTable`",
+    ),
+    (
+        walking!(a_walk_passes_the_try_of_another_chain),
+        "a try that is on another chain",
+    ),
+    (
+        walking!(a_dead_context_hides_a_live_one),
+        "a fiber without a chain of its own",
     ),
     (
         walking!(a_fiber_catches_nothing),
@@ -139,6 +149,41 @@ fn a_throw_ends_the_limit_that_it_leaves(model: Model) {
     );
     // This would panic if it were still entered.
     within(1, &|| within(0, &|| {}));
+}
+
+/// Runs `between` in a `catch` on the thread's chain, in one on another, and gives it a throw on that other.
+fn between_two_chains(between: impl Fn(Closure)) {
+    let chain = Chain::new();
+    // SAFETY: no closure owns anything, and only this stack uses the chain.
+    let ended = unsafe { chain.catch(|| catch(|| between(&|| chain.throw(ONE)))) };
+    assert_eq!(ended, Ok(Ok(())));
+}
+
+fn a_try_comes_before_that_of_another_chain(model: Model) {
+    let frames = Frames::new(model);
+    between_two_chains(|fail| assert_eq!(frames.catch_one(fail), Err(ONE)));
+}
+
+fn a_walk_passes_the_try_of_another_chain(model: Model) {
+    Frames::new(model);
+    between_two_chains(|fail| fail());
+}
+
+/// The generated try must not get what is the `catch`'s.
+fn a_dead_context_hides_a_live_one(model: Model) {
+    let frames = Frames::new(model);
+    let mut stacks = [(); 2].map(|()| DefaultStack::default());
+    stacks.sort_by_key(Stack::base);
+    let [low, high] = stacks;
+    let fiber = RefCell::new(Coroutine::<(), (), _>::with_stack(low, |yielder, ()| {
+        catch(|| yielder.suspend(()))
+    }));
+    let fail = move || {
+        fiber.borrow_mut().resume(());
+        throw(ONE);
+    };
+    let thrower = move |_: &_, ()| frames.catch_one(|| _ = catch(&fail));
+    Coroutine::<(), (), _>::with_stack(high, thrower).resume(());
 }
 
 const GUARD: &str = "function %guard(i64, i64) -> i64 {

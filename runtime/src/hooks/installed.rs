@@ -4,7 +4,12 @@
 //! leave it takes the slow way, which is where that happens.
 
 use core::cell::Cell;
+#[cfg(can_jump)]
+use core::ops::Range;
 use core::ptr::NonNull;
+use core::sync::atomic::AtomicUsize;
+#[cfg(can_jump)]
+use core::sync::atomic::Ordering::{Relaxed, Release};
 
 use super::table::{self, Concern};
 use super::types::Hooks;
@@ -91,16 +96,34 @@ pub(super) fn end_those_below(frame: *const u8, jump: impl Fn(&dyn Hooks)) {
 }
 
 std::thread_local! {
-    /// The stack above the innermost call that no jump would undo.
-    static ABOVE_UNWATCHED: Cell<(usize, usize)> = const { Cell::new((0, 0)) };
+    /// The two ends of the stack above the innermost call that no jump would undo.
+    static ABOVE_UNWATCHED: [AtomicUsize; 2] = const { [const { AtomicUsize::new(0) }; 2] };
+}
+
+#[cfg(can_jump)]
+#[inline]
+fn above_unwatched() -> Range<usize> {
+    ABOVE_UNWATCHED.with(|[start, end]| start.load(Relaxed)..end.load(Relaxed))
+}
+
+/// The range is empty while it changes, for a signal handler may look.
+#[cfg(can_jump)]
+#[inline]
+fn set_above_unwatched(stack: Range<usize>) {
+    ABOVE_UNWATCHED.with(|[start, end]| {
+        end.store(0, Relaxed);
+        start.store(stack.start, Release);
+        end.store(stack.end, Release);
+    });
 }
 
 /// Runs `body` in a call that has installed something, and has seen no try around it. That call's stack ends
 /// at `high`, which is 0 if nobody knows.
 #[cfg(can_jump)]
 pub(crate) fn run_unwatched<T>(high: usize, body: impl FnOnce() -> T) -> T {
-    let outer = ABOVE_UNWATCHED.replace((crate::arch::stack_pointer(), high));
-    let _end = OnExit(|| ABOVE_UNWATCHED.set(outer));
+    let outer = above_unwatched();
+    set_above_unwatched(crate::arch::stack_pointer()..high);
+    let _end = OnExit(|| set_above_unwatched(outer.clone()));
     // In a frame of its own, so that a `catch` in it lies below that stack pointer.
     #[inline(never)]
     fn call<T>(body: impl FnOnce() -> T) -> T {
@@ -115,8 +138,8 @@ pub(crate) fn run_unwatched<T>(high: usize, body: impl FnOnce() -> T) -> T {
 pub(crate) fn check_nothing_was_skipped() {
     #[inline(never)]
     fn check(catcher: usize) {
-        let (call, high) = ABOVE_UNWATCHED.get();
-        if (call..high).contains(&catcher) {
+        // A signal's stack may be a local of one of those frames.
+        if above_unwatched().contains(&catcher) && !crate::signals::is_on_their_stack() {
             fatal(format_args!(
                 "a throw has left `Limit::enter`; on a chain of your own, put the `catch` inside it"
             ));

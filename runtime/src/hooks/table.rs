@@ -23,6 +23,13 @@ pub(crate) fn concerns_every_throw() -> bool {
         .is_multiple_of(HookTable::HIGH_UNIT)
 }
 
+/// Whether any walk-model code can run.
+#[cfg(any(can_jump, feature = "std"))]
+#[inline(always)]
+pub(crate) fn has_walkers() -> bool {
+    HOOKS.walkers.load(core::sync::atomic::Ordering::Acquire) != 0
+}
+
 /// Which throws have to take the slow way. It is the half of the count that something is in.
 #[derive(Clone, Copy)]
 pub(crate) enum Concern {

@@ -9,6 +9,7 @@ use crate::chain::{
     catch_exceptions, check_other_chains, global_head, thread_chain, thread_chain_address,
 };
 use crate::hooks::notify::Origin;
+use crate::hooks::table;
 use crate::throw::{raise, sjlj_rethrow, sjlj_throw};
 use crate::{Chain, Exception};
 
@@ -132,14 +133,23 @@ pub unsafe fn rethrow(exception: Exception) -> ! {
     }
 }
 
-/// [`check_other_chains`] for a throw on the thread's chain.
+/// Stops the process if a throw on `chain` would skip a try on another. A walk may land before the head, so it
+/// asks for itself.
+#[inline(always)]
+fn check_way_to_head(chain: &Chain) {
+    if !table::has_walkers() {
+        check_other_chains(chain.head.get());
+    }
+}
+
+/// [`check_way_to_head`] for a throw on the thread's chain.
 #[inline(always)]
 fn check_global_chain() {
     #[cold]
     #[inline(never)]
     fn check() {
         // SAFETY: the reference is used at once.
-        check_other_chains(unsafe { thread_chain() }.head.get());
+        check_way_to_head(unsafe { thread_chain() });
     }
     if global_head() != 0 {
         check();
@@ -194,7 +204,7 @@ impl Chain {
     ///
     /// As for [`throw`].
     pub unsafe fn throw(&self, exception: Exception) -> ! {
-        check_other_chains(self.head.get());
+        check_way_to_head(self);
         // SAFETY: the caller's contract.
         unsafe { raise(self, exception, Origin::Thrown) }
     }
@@ -205,7 +215,7 @@ impl Chain {
     ///
     /// As for [`throw`].
     pub unsafe fn rethrow(&self, exception: Exception) -> ! {
-        check_other_chains(self.head.get());
+        check_way_to_head(self);
         // SAFETY: the caller's contract.
         unsafe { raise(self, exception, Origin::Rethrown) }
     }

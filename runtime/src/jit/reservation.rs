@@ -47,7 +47,7 @@ impl Kind {
         let has_handlers = [Self::Described, Self::Undescribed, Self::Walked]
             .map(is_held)
             .contains(&true);
-        let has_walker = is_held(Self::Walked) || walkers::exist();
+        let has_walker = is_held(Self::Walked) || table::has_walkers();
         if (self == Self::Aborting && has_handlers)
             || (self != Self::Aborting && is_held(Self::Aborting))
         {

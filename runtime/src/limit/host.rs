@@ -121,14 +121,12 @@ impl Limit {
     #[cfg(feature = "std")]
     fn run_and_leave<T>(&self, body: impl FnOnce() -> T, leave: impl Fn()) -> T {
         use crate::chain::{global_head, thread_chain};
-        use crate::hooks::installed;
+        use crate::hooks::{installed, table};
 
         #[inline(never)]
         fn may_be_in_a_try() -> bool {
             // SAFETY: the reference is used at once.
-            !unsafe { thread_chain() }.is_empty()
-                || global_head() != 0
-                || crate::walk::walkers::exist()
+            !unsafe { thread_chain() }.is_empty() || global_head() != 0 || table::has_walkers()
         }
 
         // Watching for a jump slows every throw, so it is done only where one can leave `body`. A fiber's

@@ -16,7 +16,6 @@ use crate::fatal::fatal;
 use crate::hooks::{notify, table};
 #[cfg(can_walk)]
 use crate::walk::Search;
-use crate::walk::walkers;
 use crate::{Chain, Exception, arch};
 
 pub(super) fn llvm_context(link: u64) -> Option<*mut LlvmContext> {
@@ -44,7 +43,7 @@ pub(crate) unsafe fn throw(
         let header = match record::reclaim(exception) {
             Some(header) => header,
             None => {
-                if !walkers::exist() {
+                if !table::has_walkers() {
                     land_in_one_pass(chain, exception, known.map(|(_, handler)| handler));
                 }
                 record = Record::new(*exception);

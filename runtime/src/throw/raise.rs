@@ -56,7 +56,7 @@ pub(super) unsafe fn land_in_walked_frame(exception: &Exception, chain: &Chain, 
         can_walk => {{
             use crate::walk::{Search, walkers};
 
-            if !walkers::exist() {
+            if !table::has_walkers() {
                 if left == 0 && !walk_is_linked() {
                     return;
                 }
@@ -69,6 +69,7 @@ pub(super) unsafe fn land_in_walked_frame(exception: &Exception, chain: &Chain, 
                     landing.jump(*exception)
                 }
             }
+            crate::chain::check_other_chains(chain.head.get());
         }}
         // Another runtime of the process may walk.
         _ => {{
@@ -96,14 +97,15 @@ pub(super) unsafe extern "C" fn raise_slowly(
     left: usize,
 ) -> ! {
     let exception = Exception::new(tag, [first, second]);
-    // SAFETY: it is the chain's head.
-    if !chain.is_empty() && !unsafe { is_running(chain.head.get()) } {
-        fatal(format_args!("{}", message::DEAD_CONTEXT))
-    }
     notify::on_throw(&exception, origin);
     // SAFETY: the caller's contract.
     unsafe { land_in_walked_frame(&exception, chain, left) };
+    // Only now is the head the throw's concern. Until then it may be that of code that a signal has interrupted.
     let head = chain.head.get();
+    // SAFETY: it is the chain's head.
+    if head != 0 && !unsafe { is_running(head) } {
+        fatal(format_args!("{}", message::DEAD_CONTEXT))
+    }
     if head != 0 && head & LLVM_LINK == 0 {
         // SAFETY: as in `raise`.
         unsafe { jump_to_direct(chain, head, exception) }

@@ -6,12 +6,11 @@
 use super::host::{self, End};
 use super::registers::Registers;
 use super::stack::{Step, Walk, cached_walked_call};
-use super::walkers;
-use crate::abi::LandingRecord;
 use crate::abi::backtrace::WalkedCall;
+use crate::abi::{LandingRecord, message};
 use crate::chain::check_other_chains;
 use crate::fatal::{fatal, report};
-use crate::hooks::notify;
+use crate::hooks::{notify, table};
 use crate::{Exception, arch};
 
 /// A frame whose running call has handlers.
@@ -30,6 +29,15 @@ impl Landing {
             frame_pointer: frame.frame_pointer,
             pad: call.pad(),
         })
+    }
+
+    /// Where a throw lands instead of taking `step` out of `frame`.
+    #[inline(always)]
+    fn before(step: Step, frame: Registers) -> Option<Self> {
+        match step {
+            Step::Generated(call) => Self::of(WalkedCall(call.walked), frame),
+            Step::Host(_) => None,
+        }
     }
 
     /// Runs the jump hooks, and then enters the frame.
@@ -88,7 +96,7 @@ impl Search {
     #[inline(always)]
     pub(crate) fn from_here() -> Self {
         // A closure would have a frame of its own, which is gone when the walk starts.
-        Self(match walkers::exist() {
+        Self(match table::has_walkers() {
             true => Some(Walk::from(Registers::here())),
             false => None,
         })
@@ -106,6 +114,8 @@ impl Search {
     /// Goes on as far as the frame that has the context at `link`, or for 0 to the end of the stack. If it cannot,
     /// it ends the process.
     ///
+    /// It never reads the context, which may be half written if a signal has interrupted its function.
+    ///
     /// # Safety
     ///
     /// The frame that the search started from is live.
@@ -116,28 +126,63 @@ impl Search {
         exception: &Exception,
     ) -> Option<Landing> {
         let walk = self.0.as_mut()?;
+        if (1..arch::stack_pointer() as u64).contains(&link) {
+            // SAFETY: the caller's contract.
+            return Some(unsafe { landing_in_signal_handler(walk.registers) });
+        }
         while link == 0 || walk.registers.stack_pointer as u64 <= link {
             let frame = walk.registers;
             let moved = match walk.step() {
-                Some(Step::Generated(call))
-                    if let landing @ Some(_) = Landing::of(WalkedCall(call.walked), frame) =>
-                {
+                Some(step) if let landing @ Some(_) = Landing::before(step, frame) => {
                     return landing;
                 }
                 // SAFETY: the caller's contract. Each step leads to a live frame.
                 Some(step) => unsafe { walk.take(step) },
                 None => Err(End::OfStack),
             };
-            let above = walk.registers.stack_pointer;
-            let is_same_stack = frame.stack_pointer < above && above <= host::end_of_stack();
             match moved {
-                Ok(()) if is_same_stack => {}
+                Ok(()) if is_called_by(frame, walk.registers) => {}
                 Err(End::OfStack) if link == 0 => return None,
                 _ => lost(frame.address, moved.err(), link, exception),
             }
         }
         None
     }
+}
+
+/// The search for a context that is not above the thrower, and so cannot say how far to go. It is the interrupted
+/// code's if a signal handler runs on another stack, and then the handler has none. Otherwise it is dead, and may hide
+/// live ones, so the process ends.
+///
+/// # Safety
+///
+/// The frame at `start` is live.
+#[cold]
+unsafe fn landing_in_signal_handler(start: Registers) -> Landing {
+    let (mut walk, mut first) = (Walk::from(start), None);
+    // SAFETY: the caller's contract. Each step leads to a live frame.
+    unsafe {
+        while walk.registers.address != 0 {
+            let frame = walk.registers;
+            if let Some(landing) = first
+                && host::ends_a_signal(frame.address)
+            {
+                return landing;
+            }
+            let Some(step) = walk.step() else { break };
+            first = first.or(Landing::before(step, frame));
+            if walk.take(step).is_err() || !is_called_by(frame, walk.registers) {
+                break;
+            }
+        }
+    }
+    fatal(format_args!("{}", message::DEAD_CONTEXT))
+}
+
+/// False if a step has led to another stack.
+#[inline(always)]
+fn is_called_by(frame: Registers, caller: Registers) -> bool {
+    frame.stack_pointer < caller.stack_pointer && caller.stack_pointer <= host::end_of_stack()
 }
 
 #[cold]

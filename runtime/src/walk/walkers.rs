@@ -18,11 +18,6 @@ pub(crate) enum Walker {
     Loader,
 }
 
-#[inline(always)]
-pub(crate) fn exist() -> bool {
-    HOOKS.walkers.load(Acquire) != 0
-}
-
 pub(super) fn any_is_a_loader() -> bool {
     LOADERS.load(Acquire) != 0
 }
@@ -42,7 +37,7 @@ pub(crate) fn remove(walker: Walker) {
 
 /// A neighbour's throw knows of the tries on this runtime's chain, but not of these.
 pub(crate) fn refuse_a_neighbour() {
-    if exist() && HOOKS.neighbours_chain.load(SeqCst) != 0 {
+    if table::has_walkers() && HOOKS.neighbours_chain.load(SeqCst) != 0 {
         crate::fatal::fatal(format_args!(
             "{}",
             crate::abi::message::WALK_WITH_TWO_RUNTIMES

@@ -2,6 +2,7 @@
 
 #include "check.h"
 
+#include <signal.h>
 #include <ucontext.h>
 
 static void throws(void *unused) { (void)unused, sjlj_throw(1, 2, 3); }
@@ -33,6 +34,20 @@ static void on_a_fiber(void *unused) {
 
 static void catches_nothing(void) { cleans_up(NULL); }
 
+static void on_signal(int number) { (void)number, catches(); }
+static void interrupted(void *unused) { (void)unused, raise(SIGUSR1); }
+
+/* The handler's stack lies above the interrupted code's try. */
+static void catches_in_a_handler(void) {
+    char stack[1 << 18];
+    struct sigaction action = {.sa_handler = on_signal, .sa_flags = SA_ONSTACK};
+    sjlj_exception e;
+    CHECK(sigaltstack(&(stack_t){.ss_sp = stack, .ss_size = sizeof stack}, NULL) == 0);
+    CHECK(sigaction(SIGUSR1, &action, NULL) == 0);
+    CHECK(!sjlj_try(interrupted, NULL, &e));
+    CHECK(sigaltstack(&(stack_t){.ss_flags = SS_DISABLE}, NULL) == 0);
+}
+
 int main(void) {
     sjlj_exception e;
 #ifdef ESCAPES
@@ -44,4 +59,5 @@ int main(void) {
     /* A generated try links nothing, so the fiber needs no chain of its own. */
     CHECK(!catch_all(on_a_fiber, NULL, &e));
     catches();
+    catches_in_a_handler();
 }

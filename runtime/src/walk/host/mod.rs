@@ -37,7 +37,7 @@ cfg_select! {
 }
 
 #[cfg(can_walk)]
-pub(super) use place::{end_of_stack, place_of};
+pub(super) use place::{end_of_stack, ends_a_signal, place_of};
 pub(crate) use step::{End, Lifetime, Step};
 
 /// Whether the ABI asks every function that calls to keep a frame record.

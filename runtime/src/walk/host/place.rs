@@ -18,6 +18,37 @@ pub(in crate::walk) fn end_of_stack() -> usize {
     }
 }
 
+/// Whether it is where a signal handler returns to.
+///
+/// # Safety
+///
+/// `address` is the return address of a live frame.
+pub(in crate::walk) unsafe fn ends_a_signal(address: usize) -> bool {
+    let code = core::ptr::with_exposed_provenance::<u8>(address);
+    cfg_select! {
+        // Not every system has unwind tables for it, but all keep its instructions, by which debuggers know it.
+        target_os = "linux" => {{
+            const CALL_OF_SIGRETURN: &[u8] = cfg_select! {
+                // mov rax, 15; syscall
+                target_arch = "x86_64" => { &[0x48, 0xc7, 0xc0, 15, 0, 0, 0, 0x0f, 0x05] }
+                // mov x8, 139; svc 0
+                target_arch = "aarch64" => { &[0x68, 0x11, 0x80, 0xd2, 0x01, 0, 0, 0xd4] }
+            };
+            // SAFETY: code is at that address, and goes on for as long as it matches.
+            (0..).zip(CALL_OF_SIGRETURN).all(|(index, &byte)| unsafe { code.add(index).read() } == byte)
+        }}
+        target_vendor = "apple" => {
+            // SAFETY: it is the name of a function that has a frame, and so stays loaded.
+            crate::loader::file_of(code.cast())
+                .is_some_and(|it| !it.dli_sname.is_null() && unsafe { CStr::from_ptr(it.dli_sname) } == c"_sigtramp")
+        }
+        windows => {{
+            _ = code;
+            false
+        }}
+    }
+}
+
 /// The address, and its file with the offset there, which is what `addr2line` wants.
 pub(in crate::walk) fn place_of(address: usize) -> impl fmt::Display {
     fmt::from_fn(move |f| {

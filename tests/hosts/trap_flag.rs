@@ -1,0 +1,59 @@
+//! Stopping after every instruction, on x86-64 Linux.
+
+use std::ffi::c_int;
+use std::ptr;
+use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering::SeqCst};
+
+const TRAP_FLAG: i64 = 0x100;
+
+type Visit<'a> = &'a dyn Fn(usize);
+
+static VISIT: AtomicPtr<Visit> = AtomicPtr::new(ptr::null_mut());
+static STEPS: AtomicUsize = AtomicUsize::new(0);
+
+extern "C" fn on_step(_: c_int, _: *mut libc::siginfo_t, context: &mut libc::ucontext_t) {
+    let registers = &mut context.uc_mcontext.gregs;
+    registers[libc::REG_EFL as usize] &= !TRAP_FLAG;
+    // SAFETY: it is null, or a parameter of the running `stepping`.
+    if let Some(visit) = unsafe { VISIT.load(SeqCst).as_ref() } {
+        visit(registers[libc::REG_RIP as usize] as usize);
+        STEPS.fetch_add(1, SeqCst);
+        registers[libc::REG_EFL as usize] |= TRAP_FLAG;
+    }
+}
+
+/// Runs `body`, gives `visit` the address of each of its instructions in a signal handler, and counts them.
+#[inline(never)]
+pub fn stepping(body: &dyn Fn(), visit: Visit) -> usize {
+    step_with_flags(0, body, visit)
+}
+
+/// [`stepping`], with the handler on `stack`.
+pub fn stepping_on(stack: &mut [u8], body: &dyn Fn(), visit: Visit) -> usize {
+    let mut swapped = libc::stack_t {
+        ss_sp: stack.as_mut_ptr().cast(),
+        ss_flags: 0,
+        ss_size: stack.len(),
+    };
+    // SAFETY: the second swap takes the stack back while it is still borrowed.
+    let mut swap = || assert_eq!(unsafe { libc::sigaltstack(&{ swapped }, &mut swapped) }, 0);
+    swap();
+    let steps = step_with_flags(libc::SA_ONSTACK, body, visit);
+    swap();
+    steps
+}
+
+fn step_with_flags(flags: c_int, body: &dyn Fn(), mut visit: Visit) -> usize {
+    // SAFETY: the handler has the signature that `SA_SIGINFO` asks for, and takes the breakpoint.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        action.sa_sigaction = on_step as *const () as usize;
+        action.sa_flags = libc::SA_SIGINFO | flags;
+        assert_eq!(libc::sigaction(libc::SIGTRAP, &action, ptr::null_mut()), 0);
+        VISIT.store((&raw mut visit).cast(), SeqCst);
+        std::arch::asm!("int3");
+    }
+    body();
+    VISIT.store(ptr::null_mut(), SeqCst);
+    STEPS.swap(0, SeqCst)
+}
