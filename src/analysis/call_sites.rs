@@ -72,10 +72,7 @@ impl CallSites {
                 });
                 calls.extend(plain.map(|inst| (inst, Site::NoAction)));
             }
-            let pad = flow
-                .cfg
-                .succ_iter(block)
-                .find_map(|next| flow.pad_number(next));
+            let pad = flow.pad_after(block);
             calls.extend(func.layout.last_inst(block).zip(pad.map(Site::Pad)));
             spans[block] = (start, calls.len());
         }

@@ -87,6 +87,11 @@ impl<'a> Flow<'a> {
         self.pad_numbers[block]
     }
 
+    /// The number of the pad of the protected call that ends the block, if one does.
+    pub(crate) fn pad_after(&self, block: Block) -> Option<u32> {
+        (self.cfg.succ_iter(block)).find_map(|next| self.pad_number(next))
+    }
+
     pub(crate) fn is_pad(&self, block: Block) -> bool {
         self.pad_numbers[block].is_some()
     }

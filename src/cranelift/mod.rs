@@ -43,7 +43,7 @@ pub(crate) use call_sites::{Returns, call_sites};
 pub(crate) use flags::with_flags;
 pub(crate) use panics::{in_cranelift, relocation_is_lacking};
 pub(crate) use return_area::has_return_area;
-pub(crate) use signatures::{check_signatures, lowest_slot, may_nest_a_frame};
+pub(crate) use signatures::{check_signatures, lowest_slot, may_nest_a_frame, slot_depth};
 pub(crate) use symbols::{describe, name_of, symbol_of};
 pub use verifier::with_verifiable_calls;
 #[cfg(feature = "jit")]

@@ -1,5 +1,6 @@
 //! What Cranelift's back ends make of signatures: which they cannot compile, and which use the stack.
 
+use cranelift_codegen::MachBufferFrameLayout;
 use cranelift_codegen::ir::{AbiParam, ArgumentPurpose, Function, Signature, StackSlot, types};
 use cranelift_codegen::isa::{CallConv, TargetIsa};
 use target_lexicon::Architecture;
@@ -34,6 +35,11 @@ pub(crate) fn may_nest_a_frame(callee: &Signature) -> bool {
 /// `tail_call_frames` fails if either assumption stops holding.
 pub(crate) fn lowest_slot() -> StackSlot {
     StackSlot::from_u32(0)
+}
+
+/// How far below the frame pointer a slot starts.
+pub(crate) fn slot_depth(frame: &MachBufferFrameLayout, slot: StackSlot) -> u32 {
+    frame.frame_to_fp_offset - frame.stackslots[slot].offset
 }
 
 /// Refuses the signatures that pass the verifier but make a back end panic.

@@ -126,7 +126,8 @@ impl ClauseKind {
     }
 }
 
-/// A branch's exceptional edges, in order, also those that get no control.
+/// A branch's exceptional edges, in order, up to its first cleanup. Another unwinder passes a `default` that catches,
+/// but nothing passes a cleanup.
 pub(crate) fn clause_edges(
     func: &Function,
     branch: Inst,
@@ -134,10 +135,14 @@ pub(crate) fn clause_edges(
 ) -> impl Iterator<Item = (ClauseKind, BlockCall)> {
     let table = func.dfg.insts[branch].exception_table();
     let items = (table.into_iter()).flat_map(|table| func.dfg.exception_tables[table].items());
-    items.filter_map(move |item| match item {
+    let clauses = items.filter_map(move |item| match item {
         ExceptionTableItem::Context(_) => None,
         ExceptionTableItem::Default(edge) => Some((ClauseKind::Default, edge)),
         ExceptionTableItem::Tag(tag, edge) => Some((kind_of(tag, env), edge)),
+    });
+    let mut follows_cleanup = false;
+    clauses.take_while(move |&(kind, _)| {
+        !std::mem::replace(&mut follows_cleanup, kind == ClauseKind::Cleanup)
     })
 }
 

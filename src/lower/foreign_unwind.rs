@@ -26,6 +26,7 @@ struct Call {
 pub(super) struct ForeignUnwind {
     /// Empty unless it may be of one of the three kinds.
     calls: Vec<Call>,
+    kind: ContextKind,
     never_resumes: bool,
 }
 
@@ -36,15 +37,15 @@ impl ForeignUnwind {
         (flow, region): (&Flow<'_>, &Region),
         cleaning: &EntitySet<Inst>,
         plan: &Plan,
-        saving: Saving,
+        (kind, saving): (ContextKind, Saving),
     ) -> Self {
         let (mut calls, never_resumes) = (Vec::new(), matches!(saving, Saving::Needless));
-        let has_own_chain = plan.chain.is_in_vmctx() || plan.chain.is_behind_pinned_register();
+        let has_own_chain = matches!(kind, ContextKind::Behind { .. });
         if plan.wants_unwind_info && (never_resumes || has_own_chain || !cleaning.is_empty()) {
             let landed = reached_by_a_landing(func, flow);
             for block in flow.blocks() {
                 let last = func.layout.last_inst(block);
-                let pad = (flow.cfg.succ_iter(block)).find_map(|next| flow.pad_number(next));
+                let pad = flow.pad_after(block);
                 let insts = func.layout.block_insts(block).filter(|&inst| {
                     let opcode = func.dfg.insts[inst].opcode();
                     opcode.is_call() && !opcode.is_return()
@@ -67,16 +68,12 @@ impl ForeignUnwind {
         }
         Self {
             calls,
+            kind,
             never_resumes,
         }
     }
 
-    pub(super) fn describe(
-        mut self,
-        editor: &mut Editor<'_>,
-        kind: ContextKind,
-        entrance: Entrance,
-    ) {
+    pub(super) fn describe(mut self, editor: &mut Editor<'_>, entrance: Entrance) {
         if !editor.plan.wants_unwind_info {
             return;
         }
@@ -84,15 +81,16 @@ impl ForeignUnwind {
         let loses_registers = self.never_resumes && !matches!(entrance, Entrance::Stub(..));
         (self.calls).retain(|call| !(loses_registers && call.follows_a_throw));
         let cleans_up = (self.calls.iter()).any(|call| call.state & UnwindCall::CLEANS_UP != 0);
-        let points = if cleans_up || loses_registers || matches!(kind, ContextKind::Behind { .. }) {
-            UnwindPoints::At(self.calls.iter().map(|it| (it.inst, it.state)).collect())
-        } else {
-            UnwindPoints::Anywhere
-        };
+        let points =
+            if cleans_up || loses_registers || matches!(self.kind, ContextKind::Behind { .. }) {
+                UnwindPoints::At(self.calls.iter().map(|it| (it.inst, it.state)).collect())
+            } else {
+                UnwindPoints::Anywhere
+            };
         let lands = cleans_up && editor.plan.target.has_resumable_unwinds;
         editor.additions.passage = Some(Passage {
             context: editor.frame().slot,
-            kind,
+            kind: self.kind,
             points,
             entrance: lands.then_some(entrance),
         });

@@ -95,7 +95,8 @@ pub(crate) fn run(
         .filter(|&block| flow.is_handler_only(block))
         .collect();
     let saving = Saving::of(func, &flow, &region, additions.catches_in_cleanup);
-    let foreign_unwind = ForeignUnwind::find(func, (&flow, &region), &cleaning, plan, saving);
+    let context = (protocol.links().context_kind(plan), saving);
+    let foreign_unwind = ForeignUnwind::find(func, (&flow, &region), &cleaning, plan, context);
     let in_handlers = (handler_only.iter()).flat_map(|&block| func.layout.block_insts(block));
     additions.rethrows = in_handlers
         .filter(|&inst| always_throws(func, inst) && !additions.rare_throws.contains(inst))
@@ -152,7 +153,7 @@ pub(crate) fn run(
         }
         setjmp.entrance()
     };
-    foreign_unwind.describe(&mut editor, protocol.links().context_kind(plan), entrance);
+    foreign_unwind.describe(&mut editor, entrance);
 
     // 6. Write the dispatch block, which leads from the landing to the pads.
     landing::write_dispatch(

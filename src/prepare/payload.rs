@@ -1,8 +1,10 @@
 //! The two words of a payload, in IR whose exceptional edges are real.
 
 use cranelift_codegen::cursor::Cursor;
+use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{BlockArg, BlockCall, Function, Inst, InstBuilder, Value};
 use cranelift_sjlj_runtime::abi::symbol;
+use smallvec::SmallVec;
 
 use crate::analysis::callee_of;
 use crate::facts::{Callee, Intrinsic};
@@ -43,6 +45,18 @@ pub(super) fn passed(func: &Function, edge: BlockCall) -> impl Iterator<Item = (
     let pool = &func.dfg.value_lists;
     edge.args(pool)
         .zip(func.dfg.block_params(edge.block(pool)).iter().copied())
+}
+
+/// The values that each value becomes.
+pub(super) type Receivers = SecondaryMap<Value, SmallVec<[Value; 2]>>;
+
+/// The parameters that each value is passed to on these edges.
+pub(super) fn receivers(func: &Function, edges: impl Iterator<Item = BlockCall>) -> Receivers {
+    let mut receivers = Receivers::new();
+    for (arg, param) in edges.flat_map(|edge| passed(func, edge)) {
+        arg.as_value().inspect(|&it| receivers[it].push(param));
+    }
+    receivers
 }
 
 /// The parameters that get a word of the exception on this edge, and which.

@@ -3,6 +3,9 @@
 
 use cranelift_codegen::ir::types::{I32, I64};
 use cranelift_codegen::ir::{InstBuilder, Value};
+use cranelift_sjlj_runtime::abi::itanium::{
+    CLEANUP_PHASE, CONTINUE_UNWIND, FORCE_UNWIND, INSTALL_CONTEXT,
+};
 use cranelift_sjlj_runtime::abi::{
     RESERVED_TAG, UNWIND_MARK, UnwindCall, UnwindData, message, symbol,
 };
@@ -22,13 +25,8 @@ use crate::plan::ThreadAccess;
 /// `pass(accessors..., header, unwinder)` is what both personality routines do once they have the accessors.
 const PASS: &str = "sjlj_own.pass";
 
-const CLEANUP_PHASE: i64 = 2;
-const FORCE_UNWIND: i64 = 8;
-const INSTALL_CONTEXT: u32 = 7;
-const CONTINUE_UNWIND: u32 = 8;
-
 /// Windows' `ExceptionContinueSearch`, and offsets in its `DISPATCHER_CONTEXT`.
-const CONTINUE_SEARCH: u32 = 1;
+const CONTINUE_SEARCH: i32 = 1;
 const CONTROL_PC: i32 = 0;
 const IMAGE_BASE: i32 = 8;
 const HANDLER_DATA: i32 = 56;
@@ -99,11 +97,11 @@ fn personality(
     may_empty: bool,
 ) {
     let done = editor.write_block(|editor| finish(editor, CONTINUE_UNWIND));
-    let phase = editor.ins().band_imm_u(actions, CLEANUP_PHASE);
+    let phase = editor.ins().band_imm_u(actions, i64::from(CLEANUP_PHASE));
     editor.leave_unless(phase, done);
 
     let mut blind = stopping(editor, message::NO_ACCESSORS);
-    let forced = editor.ins().band_imm_u(actions, FORCE_UNWIND);
+    let forced = editor.ins().band_imm_u(actions, i64::from(FORCE_UNWIND));
     if may_empty {
         blind = editor.write_block(|editor| {
             editor.leave_unless(forced, blind);
@@ -174,7 +172,7 @@ fn pass(
     finish(editor, INSTALL_CONTEXT);
 }
 
-fn finish(editor: &mut Editor<'_>, result: u32) {
-    let result = editor.constant(I32, result);
+fn finish(editor: &mut Editor<'_>, result: i32) {
+    let result = editor.constant(I32, result.cast_unsigned());
     editor.ins().return_(&[result]);
 }

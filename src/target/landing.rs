@@ -25,7 +25,7 @@ use cranelift_codegen::ir::{Function, Opcode, StackSlot};
 
 use super::{Arch, aarch64, riscv64, x86_64};
 use crate::cranelift::code::default_handler;
-use crate::cranelift::{Returns, lowest_slot};
+use crate::cranelift::{Returns, lowest_slot, slot_depth};
 use crate::error::Fault;
 use crate::inspect::insts;
 use crate::unwind::{Entrance, Landing};
@@ -48,7 +48,7 @@ pub(crate) fn append_landing(
         let landing = Landing {
             record: code.len() as u32,
             handler,
-            above: frame.frame_to_fp_offset - below,
+            above: slot_depth(frame, context),
             below,
             walk_context: None,
         };
@@ -73,16 +73,15 @@ pub(crate) fn append_walked_landing(
 ) -> Result<Landing, Fault> {
     let mut append = || {
         let frame = compiled.buffer.frame_layout()?;
-        let depth_of = |slot| frame.frame_to_fp_offset - frame.stackslots[slot].offset;
         let landing = Landing {
             record: code.len() as u32,
             handler,
             above: 0,
             below: frame.frame_to_fp_offset,
-            walk_context: Some(depth_of(context)),
+            walk_context: Some(slot_depth(frame, context)),
         };
         // A tail call may have put a frame among the stack arguments below that slot.
-        write(arch, landing, depth_of(lowest_slot()), code).map(|()| landing)
+        write(arch, landing, slot_depth(frame, lowest_slot()), code).map(|()| landing)
     };
     append().ok_or_else(|| super::patches::unexpected("a landing's frame"))
 }

@@ -5,7 +5,7 @@ use cranelift_codegen::ir::{Inst, StackSlot};
 use cranelift_codegen::{CompiledCode, FxHashMap};
 use cranelift_sjlj_runtime::abi::UnwindData;
 
-use crate::cranelift::{Returns, lowest_slot};
+use crate::cranelift::{Returns, lowest_slot, slot_depth};
 
 /// What kind of context it is, and where the head of its chain is.
 #[derive(Clone, Copy)]
@@ -82,7 +82,6 @@ impl Passage {
         entry: Option<u32>,
     ) -> Option<Placed> {
         let frame = compiled.buffer.frame_layout()?;
-        let depth_of = |slot| frame.frame_to_fp_offset - frame.stackslots[slot].offset;
         let (count, calls) = match &self.points {
             UnwindPoints::Anywhere => (UnwindData::ANYWHERE, Vec::new()),
             UnwindPoints::At(states) => {
@@ -100,12 +99,12 @@ impl Passage {
         };
         let data = UnwindData {
             kind,
-            context: -(depth_of(self.context) as i32),
+            context: -(slot_depth(frame, self.context) as i32),
             field,
             offset,
             entry: entry.unwrap_or(0),
             // A tail call may have put a frame among the stack arguments below that slot.
-            depth: depth_of(lowest_slot()),
+            depth: slot_depth(frame, lowest_slot()),
             stub_result: match self.entrance {
                 Some(Entrance::Stub(_, offset)) => offset as u32,
                 _ => 0,

@@ -7,6 +7,7 @@
 pub mod backtrace;
 mod context;
 mod hooks;
+pub mod itanium;
 pub mod limit;
 pub mod lsda;
 pub mod message;

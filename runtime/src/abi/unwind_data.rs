@@ -61,7 +61,7 @@ impl UnwindData {
 pub struct UnwindCall {
     /// Where in the function's code it returns to.
     pub offset: u32,
-    /// The two flags, and above them in the walk model the number of its pad.
+    /// The two flags, and above them, if it cleans up, the number of its pad.
     pub state: u32,
 }
 

@@ -2,14 +2,11 @@
 
 use core::ffi::c_int;
 
+use crate::abi::itanium::{CLEANUP_PHASE, CONTINUE_UNWIND, FORCE_UNWIND};
 use crate::abi::message;
 use crate::abi::symbol::name;
 use crate::fatal::fatal;
 use crate::throw::default_chain;
-
-const CLEANUP_PHASE: c_int = 2;
-const FORCE_UNWIND: c_int = 8;
-const CONTINUE_UNWIND: c_int = 8;
 
 /// A forced unwind ends its thread, and with it every context of that thread.
 ///

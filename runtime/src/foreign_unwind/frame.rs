@@ -2,7 +2,7 @@
 
 use crate::Chain;
 use crate::abi::{DirectContext, LLVM_LINK, UnwindCall, UnwindData, message};
-use crate::chain::thread_chain;
+use crate::chain::{global_chain, thread_chain};
 use crate::fatal::fatal;
 
 pub(super) struct Frame {
@@ -52,7 +52,7 @@ impl Frame {
             match self.data.kind {
                 _ if self.state & UnwindCall::LINKED == 0 => None,
                 UnwindData::THREAD | UnwindData::PERSONALITY => Some(thread_chain()),
-                UnwindData::GLOBAL => Some(Chain::global()),
+                UnwindData::GLOBAL => Some(global_chain()),
                 UnwindData::BEHIND_FIELD => {
                     let field = self.context.offset(self.data.field as isize);
                     let address = field.cast::<*const Chain>().read();

@@ -7,16 +7,13 @@ use core::sync::atomic::Ordering::Relaxed;
 use super::HAS_LANDED;
 use super::frame::Frame;
 use crate::Exception;
+use crate::abi::itanium::{CLEANUP_PHASE, CONTINUE_UNWIND, INSTALL_CONTEXT};
 use crate::abi::symbol::name;
 use crate::abi::{
     DirectContext, LLVM_LINK, PersonalityContext, RESERVED_TAG, StubResult, UNWIND_MARK, UnwindCall,
     UnwindData, WalkContext,
 };
 use crate::hooks::notify;
-
-const CLEANUP_PHASE: c_int = 2;
-const INSTALL_CONTEXT: c_int = 7;
-const CONTINUE_UNWIND: c_int = 8;
 
 /// DWARF's numbers for the frame pointer, and for the first of the two registers that carry a payload.
 const REGISTERS: [c_int; 2] = cfg_select! {

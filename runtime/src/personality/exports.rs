@@ -5,11 +5,12 @@
 
 use core::ffi::{c_int, c_void};
 
-use super::itanium::{Header, Reason, Stop};
+use super::itanium::{Header, Stop};
 use super::phases::{self, llvm_context};
 use super::record;
 use super::routines::{__gcc_personality_sj0, default_personality, is_ours, receive};
 use crate::Exception;
+use crate::abi::itanium::Reason;
 use crate::abi::symbol::{self, name};
 use crate::abi::{LLVM_LINK, LlvmContext, PersonalityContext, SELECTOR};
 use crate::chain::thread_chain;

@@ -1,27 +1,9 @@
-//! The types and numbers of the Itanium ABI's unwinder interface.
+//! The types of the Itanium ABI's unwinder interface.
 
 use core::ffi::{c_int, c_void};
 
 use crate::abi::LlvmContext;
-
-/// `_Unwind_Reason_Code`.
-pub(super) type Reason = c_int;
-pub(super) const NO_REASON: Reason = 0;
-pub(super) const FOREIGN_EXCEPTION_CAUGHT: Reason = 1;
-pub(super) const FATAL_PHASE2_ERROR: Reason = 2;
-pub(super) const FATAL_PHASE1_ERROR: Reason = 3;
-pub(super) const END_OF_STACK: Reason = 5;
-pub(super) const HANDLER_FOUND: Reason = 6;
-pub(super) const INSTALL_CONTEXT: Reason = 7;
-pub(super) const CONTINUE_UNWIND: Reason = 8;
-
-/// `_Unwind_Action`.
-pub(super) type Actions = c_int;
-pub(super) const SEARCH_PHASE: Actions = 1;
-pub(super) const CLEANUP_PHASE: Actions = 2;
-pub(super) const HANDLER_FRAME: Actions = 4;
-pub(super) const FORCE_UNWIND: Actions = 8;
-pub(super) const AT_END_OF_STACK: Actions = 16;
+use crate::abi::itanium::{Actions, Reason};
 
 /// The ABI's opaque `_Unwind_Context` is the function context itself.
 pub(super) type Personality =

@@ -3,13 +3,14 @@
 use core::ffi::c_void;
 use core::mem::{replace, transmute};
 
-use super::itanium::{
-    AT_END_OF_STACK, Actions, CLEANUP_PHASE, CONTINUE_UNWIND, END_OF_STACK, FATAL_PHASE1_ERROR,
-    FATAL_PHASE2_ERROR, FORCE_UNWIND, HANDLER_FOUND, HANDLER_FRAME, Header, INSTALL_CONTEXT,
-    NO_REASON, Personality, Reason, SEARCH_PHASE, Stop,
-};
+use super::itanium::{Header, Personality, Stop};
 use super::record::{self, Record};
 use super::routines::{Decision, default_decision, default_personality, is_ours};
+use crate::abi::itanium::{
+    AT_END_OF_STACK, Actions, CLEANUP_PHASE, CONTINUE_UNWIND, END_OF_STACK, FATAL_PHASE1_ERROR,
+    FATAL_PHASE2_ERROR, FORCE_UNWIND, HANDLER_FOUND, HANDLER_FRAME, INSTALL_CONTEXT, NO_REASON,
+    Reason, SEARCH_PHASE,
+};
 use crate::abi::{LLVM_LINK, LlvmContext, PersonalityContext, SELECTOR};
 use crate::chain::jump_to_direct;
 use crate::fatal::fatal;

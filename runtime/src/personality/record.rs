@@ -7,8 +7,9 @@
 use std::boxed::Box;
 
 use super::foreign;
-use super::itanium::{FOREIGN_EXCEPTION_CAUGHT, Header, Reason};
+use super::itanium::Header;
 use crate::Exception;
+use crate::abi::itanium::{FOREIGN_EXCEPTION_CAUGHT, Reason};
 use crate::exception::Reserved;
 
 /// An [`Exception`] as the unwinder sees it.

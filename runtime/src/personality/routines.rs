@@ -3,12 +3,13 @@
 use core::ffi::c_int;
 use core::mem::transmute;
 
-use super::itanium::{
-    Actions, CONTINUE_UNWIND, FATAL_PHASE1_ERROR, FATAL_PHASE2_ERROR, FORCE_UNWIND, HANDLER_FOUND,
-    Header, INSTALL_CONTEXT, Reason, SEARCH_PHASE,
-};
+use super::itanium::Header;
 use super::record;
 use crate::Exception;
+use crate::abi::itanium::{
+    Actions, CONTINUE_UNWIND, FATAL_PHASE1_ERROR, FATAL_PHASE2_ERROR, FORCE_UNWIND, HANDLER_FOUND,
+    INSTALL_CONTEXT, Reason, SEARCH_PHASE,
+};
 use crate::abi::lsda::{Lsda, Malformed, Source, TagEntry};
 use crate::abi::symbol::name;
 use crate::abi::{LLVM_LINK, LlvmContext, PersonalityContext, RESERVED_TAG, SELECTOR};

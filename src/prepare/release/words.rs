@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use cranelift_codegen::entity::{EntitySet, SecondaryMap};
+use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::flowgraph::ControlFlowGraph;
 use cranelift_codegen::ir::{
     Block, BlockArg, BlockCall, ExceptionTableItem, Function, Inst, Opcode, Value, ValueDef,
@@ -12,9 +12,9 @@ use smallvec::SmallVec;
 
 use crate::error::Fault;
 use crate::inspect::{constant, edges_of, insts, split_edges, terminators};
-use crate::ir::{ClauseKind, clause_edges};
+use crate::ir::clause_edges;
 use crate::plan::Environment;
-use crate::prepare::payload::{Pair, THROWN, passed, received, thrown_by};
+use crate::prepare::payload::{Pair, THROWN, passed, received, receivers, thrown_by};
 use crate::prepare::unwinds::Unwinds;
 
 /// How deep the handlers that hold an exception can nest. Each level costs time in all the blocks inside it.
@@ -37,16 +37,10 @@ pub(super) fn real_edges(
     env: Environment<'_>,
 ) -> impl Iterator<Item = Edge> {
     let (edges, handlers) = (edges_of(func, branch), split_edges(func, branch)[0].len());
-    // Another unwinder passes a `default` that catches, but never a cleanup.
-    let mut taken = handlers;
-    for (index, (kind, _)) in clause_edges(func, branch, env).enumerate() {
-        if kind.takes_all() {
-            taken = index + 1;
-        }
-        if kind == ClauseKind::Cleanup {
-            break;
-        }
-    }
+    let taken = (clause_edges(func, branch, env).enumerate())
+        .filter(|(_, (kind, _))| kind.takes_all())
+        .last()
+        .map_or(handlers, |(index, _)| index + 1);
     let real = (0..taken).chain(handlers..edges.len());
     real.map(move |index| Edge {
         index,
@@ -180,12 +174,8 @@ impl Words {
         throws: &[(Inst, Pair)],
     ) {
         let edges = terminators(func).flat_map(|branch| real_edges(func, branch, env));
-        let flows = Vec::from_iter(edges.flat_map(|edge| passed(func, edge.call)));
-        let mut receivers = SecondaryMap::<Value, SmallVec<[Value; 2]>>::new();
-        for &(arg, param) in &flows {
-            arg.as_value()
-                .inspect(|&value| receivers[value].push(param));
-        }
+        let edges = Vec::from_iter(edges.map(|edge| edge.call));
+        let receivers = receivers(func, edges.iter().copied());
         let mut work = Vec::from_iter(landings.iter().flat_map(|&(_, edge)| received(func, edge)));
         while let Some((value, word)) = work.pop() {
             match self.position.insert(value, word) {
@@ -194,7 +184,7 @@ impl Words {
             }
         }
 
-        for (arg, param) in flows {
+        for (arg, param) in edges.into_iter().flat_map(|edge| passed(func, edge)) {
             match arg {
                 _ if !self.position.contains_key(&param) => {}
                 BlockArg::Value(value) if self.position.contains_key(&value) => {

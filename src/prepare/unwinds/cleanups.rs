@@ -141,21 +141,15 @@ impl Unwinds {
     }
 }
 
-/// The clauses after a cleanup get no control, and are left out.
 fn handlers(func: &Function, env: Environment<'_>) -> Vec<Handler> {
-    let mut handlers = Vec::new();
-    for call in terminators(func) {
-        for (index, (kind, edge)) in clause_edges(func, call, env).enumerate() {
-            handlers.push(Handler {
-                call,
-                index,
-                kind,
-                edge,
-            });
-            if kind == ClauseKind::Cleanup {
-                break;
-            }
-        }
-    }
-    handlers
+    let of_call = |call| {
+        let clauses = clause_edges(func, call, env).enumerate();
+        clauses.map(move |(index, (kind, edge))| Handler {
+            call,
+            index,
+            kind,
+            edge,
+        })
+    };
+    terminators(func).flat_map(of_call).collect()
 }

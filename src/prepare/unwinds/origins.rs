@@ -3,14 +3,13 @@
 use std::collections::BTreeMap;
 
 use cranelift_codegen::FxHashMap;
-use cranelift_codegen::entity::{EntitySet, SecondaryMap};
+use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{BlockCall, Function, Inst, InstructionData, Opcode, StackSlot, Value};
-use smallvec::SmallVec;
 
 use crate::facts::Intrinsic;
-use crate::inspect::{closure, constant, definition, edges_of, insts};
+use crate::inspect::{closure, constant, definition, edges_of, insts, terminators};
 use crate::plan::Environment;
-use crate::prepare::payload::{is_call_of, passed, received, thrown_by};
+use crate::prepare::payload::{Receivers, is_call_of, received, receivers, thrown_by};
 
 /// A throw that has something of a caught exception.
 #[derive(Clone, Copy)]
@@ -32,8 +31,6 @@ pub(super) enum Second {
     FromMemory,
 }
 
-type Receivers = SecondaryMap<Value, SmallVec<[Value; 2]>>;
-
 #[derive(Default)]
 pub(super) struct Origins {
     /// The parameters that each value is passed to.
@@ -46,7 +43,11 @@ pub(super) struct Origins {
 
 impl Origins {
     pub(super) fn of(func: &Function, env: Environment<'_>) -> Self {
-        let mut origins = Self::default();
+        let edges = terminators(func).flat_map(|branch| edges_of(func, branch));
+        let mut origins = Self {
+            passed: receivers(func, edges.copied()),
+            ..Self::default()
+        };
         // A place's first load stands for the others, which keeps this linear.
         let (mut first_loads, mut stores) = (FxHashMap::default(), Vec::new());
         for inst in insts(func) {
@@ -68,9 +69,6 @@ impl Origins {
                 _ => origins
                     .throws
                     .extend(thrown_by(func, inst, env).map(|_| inst)),
-            }
-            for (arg, param) in edges_of(func, inst).iter().flat_map(|&it| passed(func, it)) {
-                arg.as_value().inspect(|&it| origins.passed[it].push(param));
             }
         }
         for (value, place) in stores {

@@ -46,7 +46,7 @@ pub(crate) fn describe(
                 return Ok(Some(Unwinding::Windows(windows::tables(
                     &frame,
                     placed,
-                    has_steady_stack(),
+                    has_steady_stack,
                 ))));
             }
             exact(frame.rows())

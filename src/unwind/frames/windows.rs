@@ -36,7 +36,11 @@ struct Kept {
 }
 
 /// `has_steady_stack` says that the stack pointer is the same wherever an unwinder meets the function's body.
-pub(super) fn tables(frame: &Frame, placed: Option<Placed>, has_steady_stack: bool) -> Windows {
+pub(super) fn tables(
+    frame: &Frame,
+    placed: Option<Placed>,
+    has_steady_stack: impl FnOnce() -> bool,
+) -> Windows {
     let kept = Vec::from_iter(frame.prologue.saves.iter().filter_map(|save| {
         let (load, register) = kept_by_callees(save.register)?;
         Some(Kept {
@@ -48,11 +52,13 @@ pub(super) fn tables(frame: &Frame, placed: Option<Placed>, has_steady_stack: bo
     }));
     let saved = kept.last().map_or(0, |save| save.at);
     // Only `preserve_all` saves anything out of the frame pointer's reach.
-    let is_far = depth_of(&kept) > REACH;
-    let (base, below) = match (is_far, has_steady_stack) {
-        (false, _) => ((RBP, depth_of(&kept) as u8), depth_of(&kept)),
-        (true, true) => (STACK_POINTER, frame.size),
-        (true, false) => ((RBP, REACH as u8), REACH),
+    let depth = depth_of(&kept);
+    let is_far = depth > REACH;
+    let (base, below) = if is_far && has_steady_stack() {
+        (STACK_POINTER, frame.size)
+    } else {
+        let below = depth.min(REACH);
+        ((RBP, below as u8), below)
     };
     let (near, far): (Vec<Kept>, Vec<Kept>) = kept.iter().partition(|save| save.depth <= below);
 
