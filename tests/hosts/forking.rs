@@ -1,5 +1,6 @@
 //! A child that is forked while other threads use the runtime.
 
+use std::sync::Barrier;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 
@@ -49,14 +50,18 @@ fn a_child_goes_on_throwing_capturing_and_compiling(model: Model) {
             libc::waitpid(child, &mut status, 0) == child && status == 0
         }
     };
+    // A thread holds a lock of the standard library's as it starts, which a child's threads would wait for.
+    let started = &Barrier::new(jobs.len() + 1);
     thread::scope(|scope| {
         for job in jobs {
             scope.spawn(move || {
+                started.wait();
                 while !is_done.load(Relaxed) {
                     job();
                 }
             });
         }
+        started.wait();
         let all_finish = (0..40).all(child_finishes);
         is_done.store(true, Relaxed);
         assert!(all_finish);
