@@ -14,7 +14,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 /// Threads share a shard only when there are more than this.
 pub(crate) const SHARDS: usize = 64;
-const CLOSED: usize = usize::MAX;
+/// In a gate that has this bit, the others say who has closed it.
+const CLOSED: usize = 1 << (usize::BITS - 1);
 
 /// Aligned so that two threads do not write to one cache line.
 #[repr(align(128))]
@@ -22,10 +23,11 @@ struct Gate(AtomicUsize);
 
 static GATES: [Gate; SHARDS] = [const { Gate(AtomicUsize::new(0)) }; _];
 
-std::thread_local! {
-    static SHARD: Cell<usize> = const { Cell::new(SHARDS) };
-    /// Other handlers of this thread's fork may run while the gates are closed.
-    static IS_FORKING: Cell<bool> = const { Cell::new(false) };
+std::thread_local!(static SHARD: Cell<usize> = const { Cell::new(SHARDS) });
+
+/// What a gate holds once this thread has closed it.
+fn closed_by_this_thread() -> usize {
+    CLOSED | SHARD.with(|shard| core::ptr::from_ref(shard).addr() >> 1)
 }
 
 /// A number below [`SHARDS`] that this thread keeps.
@@ -46,9 +48,10 @@ pub(crate) fn postpone() -> Postponement {
     #[cfg(unix)]
     handlers::install();
     let gate = &GATES[own_shard()].0;
-    let enter = |count| (count != CLOSED).then(|| count + 1);
-    while gate.fetch_update(Acquire, Relaxed, enter).is_err() {
-        if IS_FORKING.get() {
+    let enter = |count| (count & CLOSED == 0).then(|| count + 1);
+    while let Err(closed) = gate.fetch_update(Acquire, Relaxed, enter) {
+        // This is a signal handler, or another handler of the fork, which cannot go on until this ends.
+        if closed == closed_by_this_thread() {
             return Postponement(None);
         }
         std::thread::yield_now();
@@ -100,7 +103,7 @@ mod handlers {
     use std::boxed::Box;
     use std::thread::yield_now;
 
-    use super::{CLOSED, GATES, Gate, IS_FORKING};
+    use super::{GATES, Gate, closed_by_this_thread};
 
     /// How often a fork yields to a thread in a gate before it lets the others go on, for which that one may be
     /// waiting.
@@ -113,34 +116,32 @@ mod handlers {
         if !IS_INSTALLED.load(Relaxed) && !IS_INSTALLED.swap(true, Relaxed) {
             drop(core::hint::black_box(Box::new(0_u8)));
             // SAFETY: the C library forgets the handlers if their library is unloaded.
-            unsafe { libc::pthread_atfork(Some(before), Some(after), Some(after)) };
+            unsafe { libc::pthread_atfork(Some(close), Some(open), Some(open)) };
         }
     }
 
-    extern "C" fn before() {
+    extern "C" fn close() {
+        let closed = closed_by_this_thread();
         let closes = |Gate(gate): &Gate| {
             (0..PATIENCE).any(|_| {
-                let is_closed = gate.compare_exchange(0, CLOSED, Acquire, Relaxed).is_ok();
+                let is_closed = gate.compare_exchange(0, closed, Acquire, Relaxed).is_ok();
                 if !is_closed {
                     yield_now();
                 }
                 is_closed
             })
         };
-        while let Some(busy) = GATES.iter().position(|gate| !closes(gate)) {
-            open(&GATES[..busy]);
+        while !GATES.iter().all(closes) {
+            open();
             yield_now();
         }
-        IS_FORKING.set(true);
     }
 
-    extern "C" fn after() {
-        if IS_FORKING.replace(false) {
-            open(&GATES);
+    /// A fork that was under way as the handlers were installed has closed none.
+    extern "C" fn open() {
+        let closed = closed_by_this_thread();
+        for Gate(gate) in &GATES {
+            _ = gate.compare_exchange(closed, 0, Release, Relaxed);
         }
-    }
-
-    fn open(gates: &[Gate]) {
-        gates.iter().for_each(|Gate(gate)| gate.store(0, Release));
     }
 }

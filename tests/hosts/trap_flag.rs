@@ -17,8 +17,21 @@ extern "C" fn on_step(_: c_int, _: *mut libc::siginfo_t, context: &mut libc::uco
     // SAFETY: it is null, or a parameter of the running `stepping`.
     if let Some(visit) = unsafe { VISIT.load(SeqCst).as_ref() } {
         visit(registers[libc::REG_RIP as usize] as usize);
+        skip_change_of_mask(registers);
         STEPS.fetch_add(1, SeqCst);
         registers[libc::REG_EFL as usize] |= TRAP_FLAG;
+    }
+}
+
+/// A step while its signal is blocked would end the process.
+fn skip_change_of_mask(registers: &mut [i64]) {
+    const SYSCALL: [u8; 2] = [0x0f, 0x05];
+    let [address, number] = [libc::REG_RIP, libc::REG_RAX].map(|index| index as usize);
+    let code = ptr::with_exposed_provenance::<[u8; 2]>(registers[address] as usize);
+    // SAFETY: it is the address of an instruction, and padding follows the last.
+    if registers[number] == libc::SYS_rt_sigprocmask && unsafe { *code } == SYSCALL {
+        registers[address] += SYSCALL.len() as i64;
+        registers[number] = 0;
     }
 }
 

@@ -1,6 +1,7 @@
 //! The way from one frame to the next.
 
-use core::sync::atomic::AtomicUsize;
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+use core::sync::atomic::{AtomicBool, AtomicUsize, compiler_fence};
 
 use super::host::{self, End, Lifetime};
 use super::registers::Registers;
@@ -12,6 +13,12 @@ use crate::signals;
 /// What the cache is up to date with.
 static GENERATION: AtomicUsize = AtomicUsize::new(0);
 static LIBRARIES_UNLOADED: AtomicUsize = AtomicUsize::new(0);
+
+std::thread_local! {
+    /// A signal handler that finds this set keeps away from the loader. glibc's lock is recursive, but not while it is
+    /// being taken. To hold signals back instead would cost each walk through a library two system calls.
+    static IS_ASKING_LOADER: AtomicBool = const { AtomicBool::new(false) };
+}
 
 #[derive(Clone, Copy)]
 pub(crate) enum Step {
@@ -70,8 +77,9 @@ impl Walk {
         let address = Some(self.registers.address).filter(|&address| address != 0)?;
         match Step::from_words(look_up(address)) {
             Step::Host(step) if step.is_in_unloadable_library() && !self.knows_libraries => {
-                self.knows_libraries = true;
-                Some(Step::from_words(look_up_again(address)))
+                self.knows_libraries = forget_unloaded_libraries();
+                let look_up = if self.knows_libraries { look_up } else { find };
+                Some(Step::from_words(look_up(address)))
             }
             step => Some(step),
         }
@@ -115,11 +123,21 @@ fn look_up(address: usize) -> [u64; 2] {
     cache::get(address).unwrap_or_else(|| find(address))
 }
 
-/// Another library may have taken the place of the one that the step was found in.
+/// Another library may have taken the place of the one that a step was found in. False if nobody can tell now.
 #[inline(never)]
-fn look_up_again(address: usize) -> [u64; 2] {
-    cache::clear_if_changed(host::libraries_unloaded(), &LIBRARIES_UNLOADED);
-    look_up(address)
+fn forget_unloaded_libraries() -> bool {
+    IS_ASKING_LOADER.with(|is_asking| {
+        if is_asking.load(Relaxed) {
+            return false;
+        }
+        is_asking.store(true, Relaxed);
+        compiler_fence(SeqCst);
+        let unloaded = host::libraries_unloaded();
+        compiler_fence(SeqCst);
+        is_asking.store(false, Relaxed);
+        cache::clear_if_changed(unloaded, &LIBRARIES_UNLOADED);
+        true
+    })
 }
 
 #[cold]
@@ -143,6 +161,9 @@ fn find(address: usize) -> [u64; 2] {
 
 #[inline(never)]
 fn find_in_host(call: usize) -> (Step, bool) {
+    if IS_ASKING_LOADER.with(|is_asking| is_asking.load(Relaxed)) {
+        return (Step::Host(host::find(call)), false);
+    }
     let lifetime = match host::lifetime_of(call) {
         // Its steps are taken out of the cache as it goes.
         Lifetime::Unknown if jit_code::contains(call) => Lifetime::Permanent,
