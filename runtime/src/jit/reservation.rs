@@ -13,6 +13,7 @@ use std::sync::Mutex;
 use super::addresses::Code;
 use crate::fork::lock;
 use crate::hooks::table::{self, Concern, HOOKS};
+#[cfg(can_walk)]
 use crate::walk::walkers;
 
 /// How a walk of the stack gets through some code.

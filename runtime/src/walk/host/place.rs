@@ -42,7 +42,7 @@ pub(in crate::walk) unsafe fn ends_a_signal(address: usize) -> bool {
             crate::loader::file_of(code.cast())
                 .is_some_and(|it| !it.dli_sname.is_null() && unsafe { CStr::from_ptr(it.dli_sname) } == c"_sigtramp")
         }
-        windows => {{
+        _ => {{
             _ = code;
             false
         }}
