@@ -60,12 +60,16 @@ fn a_throw_leaves_a_helpers_body(model: Model) {
     _ = catch(|| throwing(body));
 }
 
+pub fn ascending_stacks() -> [DefaultStack; 2] {
+    let mut stacks = [(); 2].map(|()| DefaultStack::default());
+    stacks.sort_by_key(Stack::base);
+    stacks
+}
+
 /// A context at a higher address than the thrower looks like one in its own stack.
 fn a_fiber_without_a_chain_is_suspended_in_a_try(model: Model) {
     let frames = Frames::new(model);
-    let mut stacks = [(); 2].map(|()| DefaultStack::default());
-    stacks.sort_by_key(Stack::base);
-    let [low, high] = stacks;
+    let [low, high] = ascending_stacks();
     let mut fiber = Coroutine::<(), (), ()>::with_stack(low, move |yielder, ()| {
         // In the walk model only a host's try is on the chain.
         match model {

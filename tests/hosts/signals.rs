@@ -11,7 +11,7 @@ use crate::cases::JUMPING_MODELS;
 use crate::frames::{Frames, ONE, TWO, catch, scribble, stack_address, throw};
 use crate::stepped;
 use crate::support::{self, Build, X86_64};
-use crate::trap_flag::{stepping, stepping_on};
+use crate::trap_flag::stepping;
 
 cases!(
     a_handler_catches_at_every_instruction,
@@ -60,28 +60,28 @@ fn handler(model: Model) -> impl Fn(usize) {
     }
 }
 
-fn check(model: Model, step: impl FnOnce(&dyn Fn(), &dyn Fn(usize)) -> usize) {
+fn check(model: Model, stack: Option<&mut [u8]>) {
     let (body, handler) = (interrupted_code(), handler(model));
     // A first walk through a frame asks the unwinder, whose lock holds back any signal but a step's.
     body();
     // No context is to find its words left over from that.
     scribble();
-    assert!(step(&body, &handler) > 1000);
+    assert!(stepping(stack, &body, &handler) > 1000);
 }
 
 fn a_handler_catches_at_every_instruction(model: Model) {
-    check(model, stepping);
+    check(model, None);
 }
 
 fn a_handler_catches_on_a_lower_stack(model: Model) {
     let stack = &mut vec![0; STACK_SIZE];
     assert!(stack.as_ptr().addr() < stack_address());
-    check(model, |body, handler| stepping_on(stack, body, handler));
+    check(model, Some(stack));
 }
 
 fn a_handler_catches_on_a_higher_stack(model: Model) {
     let stack = &mut [0; STACK_SIZE];
-    check(model, |body, handler| stepping_on(stack, body, handler));
+    check(model, Some(stack));
 }
 
 /// A `catch` on a chain of one's own looks for a limit that the throw has left.
@@ -91,8 +91,8 @@ fn a_handler_catches_as_a_limit_comes_and_goes(_: Model) {
     let enter = || unsafe { limit.enter(|_| Ok(()), || {}) };
     // SAFETY: the closure owns nothing, and the chain is the handler's alone.
     let handler = |_| assert_eq!(unsafe { chain.catch::<()>(|| chain.throw(ONE)) }, Err(ONE));
-    assert!(stepping(&enter, &handler) > 50);
-    assert!(stepping_on(&mut [0; STACK_SIZE], &enter, &handler) > 50);
+    assert!(stepping(None, &enter, &handler) > 50);
+    assert!(stepping(Some(&mut [0; STACK_SIZE]), &enter, &handler) > 50);
 }
 
 /// A try whose walk asks the loader about a library each time. Waiting for a lock for ever ends the process.
@@ -119,7 +119,7 @@ fn try_through_a_library() -> impl Fn() {
 
 fn a_handler_throws_through_a_library_while_its_thread_does(_: Model) {
     let attempt = try_through_a_library();
-    assert!(stepping(&attempt, &|_| attempt()) > 300);
+    assert!(stepping(None, &attempt, &|_| attempt()) > 300);
 }
 
 fn a_handler_throws_through_a_library_while_its_thread_forks(_: Model) {
@@ -132,7 +132,7 @@ fn a_handler_throws_through_a_library_while_its_thread_forks(_: Model) {
         }
         assert_eq!((libc::waitpid(child, &mut status, 0), status), (child, 0));
     };
-    assert!(stepping(&fork, &|_| attempt()) > 300);
+    assert!(stepping(None, &fork, &|_| attempt()) > 300);
 }
 
 fn a_handler_keeps_its_throws_from_the_threads_hooks(model: Model) {
@@ -145,6 +145,6 @@ fn a_handler_keeps_its_throws_from_the_threads_hooks(model: Model) {
     let (frames, jumps) = (Frames::new(model), Jumps(Cell::new(0)));
     let attempt = || assert_eq!(frames.catch_one(|| throw(ONE)), Err(ONE));
     let body = || with_hooks(&jumps, attempt);
-    assert!(stepping(&body, &|_| with_hooks(&NoHooks, attempt)) > 300);
+    assert!(stepping(None, &body, &|_| with_hooks(&NoHooks, attempt)) > 300);
     assert_eq!(jumps.0.get(), 1);
 }

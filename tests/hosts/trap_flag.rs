@@ -36,37 +36,28 @@ fn skip_change_of_mask(registers: &mut [i64]) {
 }
 
 /// Runs `body`, gives `visit` the address of each of its instructions in a signal handler, and counts them.
+/// The handler runs on `stack`, or else on the thread's own.
 #[inline(never)]
-pub fn stepping(body: &dyn Fn(), visit: Visit) -> usize {
-    step_with_flags(0, body, visit)
-}
-
-/// [`stepping`], with the handler on `stack`.
-pub fn stepping_on(stack: &mut [u8], body: &dyn Fn(), visit: Visit) -> usize {
+pub fn stepping(stack: Option<&mut [u8]>, body: &dyn Fn(), mut visit: Visit) -> usize {
     let mut swapped = libc::stack_t {
-        ss_sp: stack.as_mut_ptr().cast(),
-        ss_flags: 0,
-        ss_size: stack.len(),
+        ss_flags: if stack.is_some() { 0 } else { libc::SS_DISABLE },
+        ss_size: stack.as_ref().map_or(0, |stack| stack.len()),
+        ss_sp: stack.map_or(ptr::null_mut(), |stack| stack.as_mut_ptr().cast()),
     };
     // SAFETY: the second swap takes the stack back while it is still borrowed.
     let mut swap = || assert_eq!(unsafe { libc::sigaltstack(&{ swapped }, &mut swapped) }, 0);
     swap();
-    let steps = step_with_flags(libc::SA_ONSTACK, body, visit);
-    swap();
-    steps
-}
-
-fn step_with_flags(flags: c_int, body: &dyn Fn(), mut visit: Visit) -> usize {
     // SAFETY: the handler has the signature that `SA_SIGINFO` asks for, and takes the breakpoint.
     unsafe {
         let mut action: libc::sigaction = std::mem::zeroed();
         action.sa_sigaction = on_step as *const () as usize;
-        action.sa_flags = libc::SA_SIGINFO | flags;
+        action.sa_flags = libc::SA_SIGINFO | libc::SA_ONSTACK;
         assert_eq!(libc::sigaction(libc::SIGTRAP, &action, ptr::null_mut()), 0);
         VISIT.store((&raw mut visit).cast(), SeqCst);
         std::arch::asm!("int3");
     }
     body();
     VISIT.store(ptr::null_mut(), SeqCst);
+    swap();
     STEPS.swap(0, SeqCst)
 }

@@ -74,7 +74,7 @@ fn a_long_session_has_few_tables(_: Model) {
     }));
     assert!(lines.iter().copied().all(is_known));
     let lowest = lines.into_iter().min_by_key(|&line| line as usize).unwrap();
-    let steps = stepping(&|| assert!(is_known(lowest)), &|_| {});
+    let steps = stepping(None, &|| assert!(is_known(lowest)), &|_| {});
     assert!(steps < 2 * LINES, "{steps} instructions");
 }
 
@@ -186,5 +186,5 @@ fn every_instruction_of_a_throw_can_be_unwound(model: Model) {
         let is_unwound = reaches_stepping() || is_linkers_stub(address);
         assert!(is_unwound, "the stack is lost at {address:#x}");
     };
-    assert!(stepping(&throws, &unwind) > 300);
+    assert!(stepping(None, &throws, &unwind) > 300);
 }

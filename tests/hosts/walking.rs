@@ -6,7 +6,6 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 
 use corosensei::Coroutine;
-use corosensei::stack::{DefaultStack, Stack};
 use cranelift_reader::parse_functions;
 use cranelift_sjlj::codegen::Context;
 use cranelift_sjlj::codegen::isa::OwnedTargetIsa;
@@ -16,6 +15,7 @@ use cranelift_sjlj::module::{Linkage, Module, ModuleReloc, default_libcall_names
 use cranelift_sjlj::runtime::{Chain, Limit, with_chain};
 use cranelift_sjlj::{CallTable, Compiled, Compiler, Config, Model, RelocationTarget, SjljModule};
 
+use crate::careless::ascending_stacks;
 use crate::cases::{Case, JUMPING_MODELS};
 use crate::frames::{Frames, ONE, TWO, catch, throw};
 use crate::jit::module;
@@ -172,9 +172,7 @@ fn a_walk_passes_the_try_of_another_chain(model: Model) {
 /// The generated try must not get what is the `catch`'s.
 fn a_dead_context_hides_a_live_one(model: Model) {
     let frames = Frames::new(model);
-    let mut stacks = [(); 2].map(|()| DefaultStack::default());
-    stacks.sort_by_key(Stack::base);
-    let [low, high] = stacks;
+    let [low, high] = ascending_stacks();
     let fiber = RefCell::new(Coroutine::<(), (), _>::with_stack(low, |yielder, ()| {
         catch(|| yielder.suspend(()))
     }));
